@@ -1,0 +1,1 @@
+"""The extension API, and the host that loads extensions and drives them."""

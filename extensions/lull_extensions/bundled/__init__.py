@@ -1,0 +1,1 @@
+"""Extensions that ship with Lull. They import only public `lull` names and are loaded by name."""

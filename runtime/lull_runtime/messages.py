@@ -1,0 +1,175 @@
+"""The messages of a conversation. All are immutable, so they are shared and never copied."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
+Route = Literal["message", "user_message", "continuation", "command", "run_context", "heartbeat", "summary"]
+
+
+def now_ms() -> int:
+    return int(time.time() * 1000)
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    signature: str | None = None  # opaque; replayed only to the model that wrote it
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    data: str = field(repr=False)  # base64
+    mime_type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    text: str
+    signature: str | None = None
+    redacted: bool = False  # the provider hid the text; `signature` holds its encrypted form
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: Json
+    signature: str | None = None
+    malformed: str | None = None  # why the arguments could not be read; such a call is never run
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """In US dollars."""
+
+    input: float = 0.0
+    output: float = 0.0
+    cache_read: float = 0.0
+    cache_write: float = 0.0
+    total: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens of one request. `input` leaves out what the cache read or wrote; `output` includes thinking."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cost: Cost | None = None  # None: the price is unknown
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+
+class _Content:
+    content: Any
+
+    @property
+    def blocks(self) -> Sequence[Any]:
+        return (Text(self.content),) if isinstance(self.content, str) else tuple(self.content)
+
+    @property
+    def text(self) -> str:
+        """The visible text, without thinking, calls or images."""
+        return "\n\n".join(block.text for block in self.blocks if isinstance(block, Text) and block.text)
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(block for block in self.blocks if isinstance(block, Image))
+
+    @property
+    def memo(self) -> dict[object, Any]:
+        """Values derived from this message, such as its encoded request bytes. `replace` starts an empty one."""
+        try:
+            memo: dict[object, Any] = self.__dict__["_memo"]
+        except KeyError:
+            memo = self.__dict__["_memo"] = {}
+        return memo
+
+
+@dataclass(frozen=True)
+class UserMessage(_Content):
+    content: str | tuple[Text | Image, ...]
+    timestamp: int = field(default_factory=now_ms, compare=False)
+    role = "user"
+
+
+@dataclass(frozen=True)
+class AssistantMessage(_Content):
+    content: tuple[Text | Thinking | ToolCall, ...]
+    api: str = ""
+    provider: str = ""
+    model: str = ""
+    usage: Usage = Usage()
+    stop_reason: StopReason = "stop"
+    error: str | None = None
+    timestamp: int = field(default_factory=now_ms, compare=False)
+    role = "assistant"
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(block for block in self.content if isinstance(block, ToolCall))
+
+
+@dataclass(frozen=True)
+class ToolResultMessage(_Content):
+    call_id: str
+    name: str
+    content: tuple[Text | Image, ...]
+    is_error: bool = False
+    details: Any = None  # plain JSON for front ends, never sent to the model
+    duration: float | None = None  # seconds
+    timestamp: int = field(default_factory=now_ms, compare=False)
+    role = "toolResult"
+
+
+@dataclass(frozen=True)
+class ShellMessage(_Content):
+    """A command that the user ran with `!`, or with `!!` to keep it from the model. `content` is its output."""
+
+    command: str
+    content: str
+    exit_code: int | None = None
+    cancelled: bool = False
+    full_output_path: str | None = None
+    private: bool = False
+    timestamp: int = field(default_factory=now_ms, compare=False)
+    role = "bashExecution"
+
+
+@dataclass(frozen=True)
+class CustomMessage(_Content):
+    """Text from an extension or the host. The model sees it as the user's."""
+
+    source: str  # the extension's id, or "lull"
+    content: str | tuple[Text | Image, ...]
+    display: bool = True
+    metadata: Any = None  # never sent to the model
+    route: Route = "message"
+    timestamp: int = field(default_factory=now_ms, compare=False)
+    role = "custom"
+
+
+@dataclass(frozen=True)
+class SummaryMessage(_Content):
+    """Stands in for the history that a compaction replaced, or for a branch that was left."""
+
+    kind: Literal["compaction", "branch"]
+    content: str
+    tokens_before: int = 0
+    timestamp: int = field(default_factory=now_ms, compare=False)
+    role = "summary"
+
+
+Message = UserMessage | AssistantMessage | ToolResultMessage
+"""What a model is sent."""
+
+AnyMessage = Message | ShellMessage | CustomMessage | SummaryMessage
+"""What a session holds."""

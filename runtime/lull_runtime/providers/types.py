@@ -1,0 +1,94 @@
+"""The seam between the runtime and every model API."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, get_args
+
+from lull_runtime.errors import LullError
+from lull_runtime.messages import AssistantMessage, Json, Message
+
+Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
+ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+THINKING_LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars per million tokens."""
+
+    input: float
+    output: float
+    cache_read: float | None = None  # None: as `input`
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    provider: str
+    id: str
+    api: str = ""
+    context_window: int = 128_000
+    max_output: int | None = None  # None: left to the server
+    thinking: bool = False
+    images: bool = True
+    price: Price | None = None  # None: looked up, and unknown if that fails
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    schema: Json
+
+
+@dataclass(frozen=True)
+class Request:
+    """One request. In `messages` each call is followed by its one result, and no reply is failed or aborted."""
+
+    model: Model
+    system: Sequence[str]
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    thinking: ThinkingLevel = "off"
+    cache_key: str | None = None  # None for a one-off request that is not worth caching
+    max_output: int | None = None  # an upper bound below the model's own
+    # May change the payload and the headers (which hold no key yet) in place. When None, no payload need be built.
+    before_send: Callable[[Json, dict[str, str]], Awaitable[None]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """A piece of the reply. Pieces of one block share its `index`; a call's pieces are its arguments as JSON text."""
+
+    kind: Literal["text", "thinking", "tool_call"]
+    index: int
+    text: str
+    name: str | None = None  # of the tool
+
+
+class ProviderError(LullError):
+    """A request failed. `transient` is retried, `overflow` is compacted and retried once, the others end the run."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: Literal["transient", "overflow", "auth", "quota", "invalid"] = "invalid",
+        *,
+        retry_after: float | None = None,
+        context_window: int | None = None,  # the real window, if the server named it
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.context_window = context_window
+
+
+class Provider(Protocol):
+    def stream(self, request: Request, /) -> AsyncGenerator[Delta | AssistantMessage, None]:
+        """Make one attempt: yield deltas and then the whole reply, or raise `ProviderError`."""

@@ -1,0 +1,57 @@
+"""What a tool is, what it is given and what it returns."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from lull_runtime.errors import LullError
+from lull_runtime.messages import Image, Json
+
+Risk = Literal["low", "medium", "high"]
+
+
+class ToolError(LullError):
+    """Becomes an error result that holds just this message."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    # Plain JSON for front ends, never sent to the model. They draw "diff" (a unified diff) and "summary" (a few words).
+    details: Json | None = None
+
+
+@dataclass
+class Workspace:
+    """What the tools of one session share."""
+
+    cwd: Path
+    output_dir: Path  # for output that is too long for the model; made when first needed
+    redact: Callable[[str], str]  # every text passes it before it is written to `output_dir`; it never raises
+    seen: dict[Path, Any] = field(default_factory=dict)  # the state in which the model last saw each file
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    call_id: str
+    workspace: Workspace
+    progress: Callable[[str], None]  # appends to the call's live output; call it on the event loop
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    schema: Json
+    run: Callable[[Json, ToolUse], Awaitable[ToolResult]]  # an abort cancels it
+    # Returns the arguments in the exact shape that `run` takes, or raises ToolError. Gates judge its result.
+    prepare: Callable[[Json], Json] = dict
+    # The exact diff or command of a call, for an approval. It changes nothing, and raises ToolError as `run` would.
+    preview: Callable[[Json, Workspace], Awaitable[str]] | None = None
+    read_only: bool = False
+    risk: Risk = "high"
+    tags: tuple[str, ...] = ()
+    extension: str | None = None
