@@ -1,0 +1,72 @@
+"""Ends all the processes of a command. As a program, it does so for every command once Lull is gone.
+
+Each command leads a POSIX session of its own, which also holds the children that leave its process group, as
+`timeout` does. The program reads "+ID" and "-ID" lines until its input ends, as it does however Lull dies.
+"""
+
+import os
+import signal
+import sys
+import time
+
+_GRACE_SECONDS = 0.8
+
+
+def members(sessions: set[int]) -> list[int]:
+    """The living processes of these sessions."""
+    found = []
+    for pid in _all_processes():
+        try:
+            if os.getsid(pid) in sessions and not _is_zombie(pid):
+                found.append(pid)
+        except OSError:
+            continue
+    return found
+
+
+def end(sessions: set[int]) -> None:
+    """Ask the processes to end, then make them. Blocks for about a second at most."""
+    if not sessions:
+        return
+    for signals, seconds in (((signal.SIGTERM, signal.SIGCONT), _GRACE_SECONDS), ((signal.SIGKILL,), 0.2)):
+        deadline = time.monotonic() + seconds
+        told: set[int] = set()
+        while (living := members(sessions)) and time.monotonic() < deadline:
+            for pid in living:
+                try:
+                    # A whole group at once, so that a shell cannot go on to its next command.
+                    if (group := os.getpgid(pid)) not in told:
+                        told.add(group)
+                        for number in signals:
+                            os.killpg(group, number)
+                except OSError:
+                    continue
+            time.sleep(0.005)
+        if not living:
+            return
+
+
+def _all_processes() -> list[int]:
+    if os.path.exists("/proc/self/stat"):
+        return sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
+    import subprocess
+
+    return sorted(map(int, subprocess.run(["/bin/ps", "-axo", "pid="], capture_output=True).stdout.split()))
+
+
+def _is_zombie(pid: int) -> bool:
+    if not os.path.exists("/proc/self/stat"):
+        return False  # there, `getsid` has already failed for one
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b") ")[2].startswith(b"Z")
+
+
+def _watch() -> None:
+    sessions: set[int] = set()
+    for line in sys.stdin.buffer:
+        (sessions.add if line.startswith(b"+") else sessions.discard)(int(line[1:]))
+    end(sessions)
+
+
+if __name__ == "__main__":
+    _watch()
