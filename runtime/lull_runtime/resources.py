@@ -3,6 +3,7 @@
 import html
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,9 @@ _SKILL_DEPTH = 6
 _DESCRIPTION_CHARS = 1024
 _HIDE = "disable-model-invocation"
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_PLAIN_FIELD = re.compile(r"([\w-]+)[ \t]*:[ \t]*([^\s\"'|>&*!].*)")
+_USED = ("name", "description", "argument-hint", _HIDE)
+_ENTRY = re.compile(r"""^["']?(?P<key>[\w-]+)["']?[ \t]*:(?P<value>.*(?:\n(?:[ \t].*)?$)*)""", re.MULTILINE)
+_SIMPLY_QUOTED = re.compile(r"""'[^']*'|"[^"\\]*\"""")
 _ARGUMENT = re.compile(r"""(["'])((?:\\\1|(?!\1).)*+)\1(?!\S)|\S+""", re.DOTALL)
 _PLACEHOLDER = re.compile(
     r"\$(?P<bare>[1-9]\d{0,3}|@|ARGUMENTS\b)"
@@ -184,6 +187,8 @@ def _template(path: Path, _problems: list[str]) -> Template:
     fields = _fields(path, front)
     if not text:
         raise LullError(f"{path}: not loaded: it holds no prompt; write one")
+    if front.strip() and not fields:
+        raise LullError(f'{path}: not loaded: the lines between the --- marks must read "key: value"')
     description = fields.get("description") or " ".join(text.partition("\n")[0].split())[:80]
     return Template("-".join(path.stem.split()), description, fields.get("argument-hint", ""), path, text)
 
@@ -196,26 +201,30 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _fields(path: Path, front: str) -> dict[str, str]:
-    lines = [line.rstrip() for line in front.split("\n") if line.strip() and not line.startswith("#")]
-    # One plain value a line is the common case. It needs no YAML import, and people write colons and brackets in it
-    # that YAML would refuse.
-    plain = [found for line in lines if (found := _PLAIN_FIELD.fullmatch(line))]
-    pairs = [(found[1], re.split(r"\s#\s", found[2])[0]) for found in plain]
-    if len(plain) < len(lines):
-        import yaml
+    """The fields that Lull uses, and the names of the rest: those belong to other agents, and may be any YAML."""
+    fields = {}
+    front = textwrap.dedent(front)
+    for entry in _ENTRY.finditer(front):
+        key, value = entry["key"].lower().replace("_", "-"), entry["value"].strip()
+        if quoted := _SIMPLY_QUOTED.fullmatch(value):
+            value = quoted[0][1:-1]
+        elif not value.startswith(('"', "'", "|", ">")):
+            # Read without YAML, which is slow to import and refuses the colons and brackets that people write here.
+            value = re.sub(r"(?m)(^|\s)#\s.*", "", value)
+        elif key in _USED:
+            value = _yaml_text(entry["value"], f"{path}:{front.count(chr(10), 0, entry.start()) + 1}")
+        fields[key] = " ".join(value.split())
+    return fields
 
-        try:
-            parsed = yaml.load(front, yaml.BaseLoader)  # builds nothing but strings, lists and dicts
-        except (yaml.YAMLError, RecursionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            cause = getattr(error, "problem", None) or "it is not YAML"
-            where = f"{path}:{mark.line + 1}" if mark else path
-            raise LullError(f"{where}: not loaded: front matter: {cause}; put the value in quotes") from error
-        if not isinstance(parsed, dict):
-            raise LullError(f'{path}: not loaded: the lines between the --- marks must read "key: value"')
-        written = dict(pairs)  # YAML takes a hint such as [file] for a list
-        pairs = [(key, value if isinstance(value, str) else written.get(key, "")) for key, value in parsed.items()]
-    return {key.lower().replace("_", "-"): " ".join(value.split()) for key, value in pairs}
+
+def _yaml_text(value: str, where: str) -> str:
+    import yaml
+
+    try:
+        return str(yaml.load(f"key: {value}", yaml.BaseLoader)["key"])
+    except yaml.YAMLError as error:
+        cause = getattr(error, "problem", None) or "it is not YAML"
+        raise LullError(f"{where}: not loaded: front matter: {cause}; check the quotes and indentation") from error
 
 
 def _escape(text: str) -> str:

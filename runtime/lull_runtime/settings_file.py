@@ -27,7 +27,7 @@ class SettingsFile:
         self._path = paths.settings
         self._root = project_root(cwd)
         self._trusted: bool | None = None
-        self.current = Settings()
+        self.current: Settings = Settings()
         self.problems: list[str] = []
         self.trust: bool | None = None  # the stored decision for this project
 

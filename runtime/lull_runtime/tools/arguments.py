@@ -75,7 +75,7 @@ def _members(schema: Json, given: Json, where: str) -> Json:
     prefix = f"{where}." if where else ""
     members = {}
     for name, value in given.items():
-        if value is None and name not in required and (closed or name in known):
+        if value is None and name not in required and (closed or name in known) and not _nullable(known.get(name)):
             continue
         if closed and name not in known and name not in required:
             hint = suggest(name, known) or f"; expected {', '.join(known) or 'none'}"
@@ -86,6 +86,16 @@ def _members(schema: Json, given: Json, where: str) -> Json:
     if missing := [f'"{prefix}{name}"' for name in required if name not in members]:
         raise ToolError(f"missing argument {', '.join(missing)}")
     return members
+
+
+def _nullable(schema: object) -> bool:
+    """Whether null is a value of its own here, such as "clear this field", and not just a way to omit one."""
+    if not isinstance(schema, dict) or schema.get("default", ...) is None:
+        return False
+    declared, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf")
+    if isinstance(options, list):
+        return any(map(_nullable, options))
+    return declared == "null" or (isinstance(declared, list) and "null" in declared)
 
 
 def _wrong(where: str, expected: str, value: object) -> ToolError:

@@ -37,8 +37,8 @@ _CLASSES = {
 _Rules = tuple[str, list[tuple[re.Pattern[str], bool, bool]]]
 
 
-def main(job_text: str) -> None:
-    job = json.loads(job_text)
+def main() -> None:
+    job = json.loads(sys.argv[-1])
     try:
         scan = _Scan(job)
     except (re.error, RecursionError, OverflowError) as error:

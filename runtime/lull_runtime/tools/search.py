@@ -27,6 +27,8 @@ _PATH = re.compile(rb"([^\0]*)\0")
 _LINE = re.compile(rb"([^\0]*)\0(\d+)([:-])([^\n]*)\n")
 _BINARY_WARNING = re.compile(rb".*\(found \"\\0\" byte around offset \d+\)\n", re.DOTALL)
 
+# Run isolated with our own import path, so that no file in the searched folder can stand in for a module.
+_SCAN = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import lull_runtime.tools.scan as s; s.main()"
 _TROUBLE = 2  # the exit status after a bad pattern or an unreadable file
 
 
@@ -145,10 +147,8 @@ async def _search(
         # A pattern that ripgrep refuses, such as one that looks ahead, may be fine for Python.
         if status is None or (status not in (0, 1) and rest and not taken):
             rest = b""
-            # Isolated, so that no file in the searched folder can be imported in place of a module.
-            start = "import sys, json; sys.path[:] = json.loads(sys.argv[1]); import lull_runtime.tools.scan as s; s.main(sys.argv[2])"
             path = json.dumps([entry for entry in sys.path if os.path.isabs(entry)])
-            argv = [sys.executable, "-I", "-c", start, path, json.dumps({**job, "target": target})]
+            argv = [sys.executable, "-I", "-c", _SCAN, path, json.dumps({**job, "target": target})]
             status, _ = await stream(argv, folder, feed)
     except Full as full:
         return rows.result(str(full))
