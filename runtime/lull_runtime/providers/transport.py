@@ -1,0 +1,170 @@
+"""HTTP connections to model servers: proxies, certificates, reuse and deadlines. Redirects are never followed."""
+
+import asyncio
+import json
+import os
+import ssl
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+# httpx imports its own command line, and with it click, Rich and Pygments, unless that import fails.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+import httpx
+
+from lull_runtime import limits
+from lull_runtime.providers import failures
+from lull_runtime.providers.server import Server, is_loopback
+from lull_runtime.providers.types import ProviderError
+from lull_runtime.settings import TimeoutSettings
+
+_ERROR_BYTES = 64_000
+_CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+class UnreachableError(ProviderError):
+    """No connection came about."""
+
+
+class BrokenError(ProviderError):
+    """The connection ended in mid-exchange."""
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._pools: dict[tuple[str, bytes], httpx.AsyncHTTPTransport] = {}
+
+    async def send(
+        self, server: Server, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: TimeoutSettings
+    ) -> httpx.Response:
+        """POST `body`, or GET. Returns a successful response, unread, for the caller to close."""
+        sent = {"user-agent": "lull", **({} if body is None else {"content-type": "application/json"}), **headers}
+        with translated(server):
+            request = httpx.Request(
+                "GET" if body is None else "POST",
+                url,
+                headers=server.signed(sent),
+                content=body,
+                extensions={"timeout": {"connect": timeouts.connect}},
+            )
+            pool = await self._pool(request.url)
+            try:
+                async with asyncio.timeout(timeouts.headers):
+                    response = await pool.handle_async_request(request)
+            except TimeoutError:
+                message = f"no answer from {server.address} in {timeouts.headers:g} s (setting: timeouts.headers)"
+                raise ProviderError(message, "transient") from None
+        if response.is_success:
+            return response
+        said = bytearray()
+        with suppress(httpx.HTTPError, OSError):  # the status is enough to go on
+            await _read(response, said, _ERROR_BYTES, min(timeouts.idle, 10))
+        raise failures.from_response(response.status_code, response.headers, bytes(said))
+
+    async def json(self, server: Server, url: str, body: object = None, *, seconds: float) -> Any:
+        sent = None if body is None else json.dumps(body).encode()
+        response = await self.send(server, url, {}, sent, TimeoutSettings(seconds, seconds * 1.1, seconds))
+        data = bytearray()
+        with translated(server):
+            await _read(response, data, limits.STREAM_EVENT_BYTES, seconds)
+        try:
+            return json.loads(data)
+        except (ValueError, RecursionError):
+            raise ProviderError(f"{url.partition('?')[0]} did not answer with JSON") from None
+
+    async def aclose(self) -> None:
+        while self._pools:
+            await self._pools.popitem()[1].aclose()
+
+    async def _pool(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
+        origin = url.scheme, url.netloc
+        if origin not in self._pools:
+            verify = await asyncio.to_thread(certificates) if url.scheme == "https" else False
+            reuse = httpx.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=60)
+            try:
+                self._pools.setdefault(origin, httpx.AsyncHTTPTransport(verify, limits=reuse, proxy=_proxy(url)))
+            except ImportError:
+                raise ProviderError("a SOCKS proxy needs the socksio package; install it beside Lull") from None
+            except (ValueError, httpx.InvalidURL):
+                raise ProviderError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not like http://host:port") from None
+        return self._pools[origin]
+
+
+@contextmanager
+def translated(server: Server) -> Iterator[None]:
+    """Raise network failures as ProviderError."""
+    try:
+        yield
+    except (httpx.LocalProtocolError, httpx.InvalidURL, UnicodeError):  # their text can quote a header
+        raise ProviderError("the URL or a header holds a character that HTTP forbids; check the settings") from None
+    except httpx.ProxyError as error:
+        kind: Any = "invalid" if str(error).startswith("4") else "transient"
+        raise UnreachableError(f"the proxy refused to reach {server.address}: {error}", kind) from None
+    except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        cause = "no answer in time" if isinstance(error, httpx.ConnectTimeout) else _cause(error)
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            advice = "to trust a private authority, set SSL_CERT_FILE"
+            raise UnreachableError(f"the certificate of {server.address} was refused: {cause}; {advice}") from None
+        raise UnreachableError(f"could not connect to {server.address}: {cause}", "transient") from None
+    except (httpx.HTTPError, OSError) as error:
+        raise BrokenError(f"the connection to {server.address} broke: {_cause(error)}", "transient") from None
+
+
+def certificates() -> ssl.SSLContext:
+    """The system's authorities (else certifi's), and those that the usual variables name. Blocks the first time."""
+    return _load_certificates(tuple((name, path) for name in _CA_VARIABLES if (path := os.environ.get(name))))
+
+
+@cache
+def _load_certificates(extra: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not context.cert_store_stats()["x509_ca"]:
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+    for name, path in extra:
+        try:
+            context.load_verify_locations(*((None, path) if name == "SSL_CERT_DIR" else (path, None)))
+        except OSError as error:
+            raise ProviderError(f"{name}: could not load {path} ({error.strerror}); mend or unset it") from None
+    return context
+
+
+def _proxy(url: httpx.URL) -> httpx.Proxy | None:
+    if is_loopback(url.host):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    if not address or proxy_bypass(url.netloc.decode()):
+        return None
+    secure = certificates() if address.startswith("https://") else None
+    return httpx.Proxy(address if "://" in address else f"http://{address}", ssl_context=secure)
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost reason: the outer ones say little more than that something failed."""
+    text = str(error) or type(error).__name__
+    inner: BaseException | None = error
+    for _ in range(10):
+        if isinstance(inner, BaseExceptionGroup):
+            inner = inner.exceptions[0]
+        if isinstance(inner, ConnectionError) and inner.errno:
+            return os.strerror(inner.errno).lower()
+        inner = inner and (inner.__cause__ or inner.__context__)
+    return text
+
+
+async def _read(response: httpx.Response, data: bytearray, most: int, seconds: float) -> None:
+    try:
+        async with asyncio.timeout(seconds):
+            async for chunk in response.aiter_bytes():
+                data += chunk
+                if len(data) > most:
+                    break
+    finally:
+        await response.aclose()
