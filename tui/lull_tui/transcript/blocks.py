@@ -4,10 +4,11 @@ import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from lull_tui.text import clean
 from lull_tui.transcript.inline import code_spans, inline_spans
-from lull_tui.transcript.rows import Margin, Row, Run, Span, cells, wrap
+from lull_tui.transcript.rows import GUTTER, Margin, Row, Run, Span, cells, wrap
 
 PIECE = 4000  # characters
 _MEASURE = 120  # longer lines of prose are hard to read
@@ -21,9 +22,10 @@ class Block:
     """Plain text. Equal blocks draw alike, which is what the cache of rows relies on."""
 
     source: str
-    margin: Margin = Margin()
+    margin: Margin = GUTTER
     style: str = ""
     joined: bool = False  # it goes on with the last line of the block before
+    inset: ClassVar[int] = 0  # characters at each end of the text that are not drawn
 
     @cached_property
     def text(self) -> str:

@@ -20,6 +20,7 @@ _SHELLS = ("bash", "!")
 _LOOKS = ("read", "grep", "find", "ls")  # their header says enough
 _PREVIEW_LINES = 5
 _PREVIEW_DIFF_LINES = 16
+_PREVIEW_CHARS = 600  # of one line
 _LIVE_CHARS = 100_000
 _EARLY_ARGUMENT = re.compile(r'"(path|command|pattern)"\s*:\s*"((?:[^"\\]|\\u[0-9a-fA-F]{4}|\\[^u])*)')
 
@@ -87,7 +88,7 @@ class Call(Item):
             head += self._arguments(subject)
         if result is None:
             self._live = ["".join(self._live)]
-            return head + self._body(self._live[0], expanded, tail=True)
+            return head + self._body(_without_half_escape(self._live[0]), expanded, tail=True)
         custom, replaces = self.custom(self._renderer, self.name, result)
         if replaces:
             return head + custom
@@ -148,10 +149,12 @@ class Call(Item):
         return plain(Block, reveal("\n".join(lines)), Margin("    ", "    "), "muted")
 
     def _diff(self, diff: str, expanded: bool) -> list[Block]:
-        if expanded or diff.count("\n") <= _PREVIEW_DIFF_LINES + 5:
+        if expanded:
             return diff_blocks(diff)
+        if diff.count("\n") <= _PREVIEW_DIFF_LINES + 5:
+            return diff_blocks(_clipped(diff.split("\n")))
         *head, rest = diff.rstrip("\n").split("\n", _PREVIEW_DIFF_LINES + 3)
-        return [*diff_blocks("\n".join(head)), Hint(more(rest.count("\n") + 1), style="muted")]
+        return [*diff_blocks(_clipped(head)), Hint(more(rest.count("\n") + 1), style="muted")]
 
     def _body(self, text: str, expanded: bool, *, tail: bool) -> list[Block]:
         text = text.rstrip().lstrip("\n")
@@ -167,12 +170,19 @@ class Call(Item):
         hidden = text.count("\n") + 1 - count
         count, hidden = (count, hidden) if hidden > 1 else (count + 1, 0)
         lines = text.rsplit("\n", count)[-count:] if tail else text.split("\n", count)[:count]
-        lines = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
-        shown = "\n".join(line if len(line) <= 600 else f"{line[:600]} …" for line in lines)
+        shown = _clipped([line.rstrip("\r").rpartition("\r")[2] for line in lines])
         preview = Output(shown, BAR, style, clip=self.name != "!" and (tail or not failed))
         hidden += self._dropped_lines
         hint = [Hint(more(hidden, "earlier" if tail else "more"), BAR, "muted")] if hidden else []
         return [*hint, preview] if tail else [preview, *hint]
+
+
+def _without_half_escape(text: str) -> str:
+    return text[:-40] + re.sub(r"\x1b(\[[0-?]*)?\Z", "", text[-40:])
+
+
+def _clipped(lines: list[str]) -> str:
+    return "\n".join(line if len(line) <= _PREVIEW_CHARS else f"{line[:_PREVIEW_CHARS]} …" for line in lines)
 
 
 def _default_summary(result: ToolResultMessage) -> str:

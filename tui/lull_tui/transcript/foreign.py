@@ -28,13 +28,17 @@ class Drawing:
         self.renderable = renderable
         self.text: str | None = None
         self.error: BaseException | None = None
+        self.count = 0
+        self._last: tuple[int, list[Row]] | None = None
 
     def rows(self, width: int) -> list[Row]:
-        try:
-            return self._rows(width)
-        except (Exception, SystemExit) as error:
-            self.error, self.text = error, ""
-            return [Row()]
+        if self._last is None or self._last[0] != width:
+            self.count += 1
+            try:
+                self._last = width, self._rows(width)
+            except (Exception, SystemExit) as error:
+                self._last, self.error, self.text = (width, [Row()]), error, ""
+        return self._last[1]
 
     def _rows(self, width: int) -> list[Row]:
         console = Console(file=io.StringIO(), width=width, markup=False, emoji=False, highlight=False)
@@ -63,7 +67,11 @@ class Foreign(Block):
     drawing: Drawing = field(kw_only=True)
 
     @property
-    def text(self) -> str:  # type: ignore[override]
+    def version(self) -> int:
+        return self.drawing.count  # its text depends on the width, and must be that of the rows on screen
+
+    @property
+    def text(self) -> str:
         if self.drawing.text is None:
             self.drawing.rows(100)
         return self.drawing.text or ""

@@ -20,6 +20,7 @@ from lull_tui.transcript.calls import Call, State
 from lull_tui.transcript.items import Answer, Item, Note, Question, Renderer, Summary, Thought, ending, notice
 
 _KEPT_SLOTS = 512
+_SHOWN = frozenset(("message", "custom_message", "compaction", "branch_summary"))
 _Streams = dict[tuple[int, str], Answer | Call]
 
 
@@ -27,10 +28,11 @@ class History:
     """A row of slots. Each holds the items of one message, and keeps its number for good."""
 
     def __init__(self, entries: Sequence[Entry], renderer: Renderer) -> None:
-        self._slots: list[Entry | list[Item]] = list(entries)
+        self._slots: list[Entry | list[Item]] = [entry for entry in entries if entry.type in _SHOWN]
         self._entries = len(self._slots)
         self._renderer = renderer
         self._built: OrderedDict[int, list[Item]] = OrderedDict()
+        self._empty: set[int] = set()  # kept apart, so that hidden messages do not push out what is on screen
         self._reply: list[Item] | None = None
         self._streams: _Streams = {}
         self._calls: dict[str, Call] = {}  # those whose result is not stored yet
@@ -44,8 +46,13 @@ class History:
         slot = self._slots[index]
         if isinstance(slot, list):
             return slot
+        if index in self._empty:
+            return []
         if index not in self._built:
-            self._built[index] = self._stored(index)
+            if not (items := self._stored(index)):
+                self._empty.add(index)
+                return []
+            self._built[index] = items
             if len(self._built) > _KEPT_SLOTS:
                 self._built.popitem(last=False)
         self._built.move_to_end(index)

@@ -8,7 +8,7 @@ import re
 from typing import Literal, NamedTuple
 
 from lull_tui.transcript.blocks import PIECE, Block, Code, Prose, Rule, cut
-from lull_tui.transcript.rows import Margin
+from lull_tui.transcript.rows import GUTTER, Margin
 from lull_tui.transcript.tables import Table, TableRow
 
 _QUOTE = re.compile(r" {0,3}> ?")
@@ -32,7 +32,7 @@ _QUOTED = _Container("▎ ", "> ")
 
 
 class Document:
-    def __init__(self, text: str = "", margin: Margin = Margin(), style: str = "") -> None:  # noqa: B008
+    def __init__(self, text: str = "", margin: Margin = GUTTER, style: str = "") -> None:
         self._scanner = _Scanner(margin, style)
         self._unread = [text]
         self._continued = False

@@ -44,6 +44,9 @@ class Margin(NamedTuple):
         return [Row((rest if n else first, *row.runs), row.start, fill or row.fill) for n, row in enumerate(rows)]
 
 
+GUTTER = Margin()
+
+
 def cells(runs: Iterable[Run]) -> int:
     return sum(cell_len(run.text) for run in runs)
 

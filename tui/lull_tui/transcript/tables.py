@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 from rich.cells import cell_len
 
@@ -62,6 +63,7 @@ class Table:
 class TableRow(Block):
     table: Table = field(kw_only=True)
     number: int = 0  # the header is 0
+    inset: ClassVar[int] = 2
 
     @property
     def version(self) -> Hashable:
@@ -81,7 +83,7 @@ class TableRow(Block):
         widths = self.table.fit(inner)
         if widths is None:
             return self.margin.around(wrap([(self.text, self.style)], inner))
-        columns, offset = [], 2
+        columns, offset = [], self.inset
         for spans, size in zip(self._cells(), widths, strict=True):
             columns.append(wrap(spans, size, offset))
             offset += sum(len(text) for text, _ in spans) + 3

@@ -49,6 +49,7 @@ class Viewport:
         self.width, self.height = 80, 24
         self.open_groups: set[str] = set()
         self._toggled: dict[tuple[int, int], tuple[str, bool]] = {}
+        self._revealed: tuple[int, int] | None = None
         self._anchor: _Anchor | None = None
         self._rows: OrderedDict[Hashable, list[Row]] = OrderedDict()
 
@@ -87,17 +88,28 @@ class Viewport:
         return self.history[place.slot][place.item]
 
     def expanded(self, slot: int, index: int) -> bool:
+        group = self.history[slot][index].group
+        if group and (slot, index) == self._revealed:
+            return True
         toggled = self._toggled.get((slot, index))
-        return toggled[1] if toggled else self.history[slot][index].group in self.open_groups
+        return toggled[1] if toggled else group in self.open_groups
 
-    def expand(self, slot: int, index: int, expanded: bool) -> None:
-        if group := self.history[slot][index].group:
-            self._toggled[slot, index] = group, expanded
+    def reveal(self, point: Point) -> None:
+        """Bring that text into view. An item that had to be opened for it closes again at the next reveal."""
+        place, offset = point
+        self._revealed = place[:2]
+        runs = (run for line in self.lines()[:-1] if line.place == place for run in line.row.runs)
+        if not any(0 <= run.offset <= offset < run.offset + len(run.text) for run in runs):
+            self.show(place, offset, above=self.height // 3)
 
     def toggle(self, slot: int, index: int) -> None:
         """Open or close one item, which stays where it is on screen."""
+        items = self.history[slot]
+        if index >= len(items) or not (group := items[index].group):
+            return
         top = self.lines()[0]
-        self.expand(slot, index, not self.expanded(slot, index))
+        self._toggled[slot, index] = group, not self.expanded(slot, index)
+        self._revealed = None if self._revealed == (slot, index) else self._revealed
         if top.place[:2] == (slot, index):
             self.show(Place(slot, index, 0))
         else:
@@ -106,6 +118,7 @@ class Viewport:
     def open_group(self, group: str, expanded: bool) -> None:
         (self.open_groups.add if expanded else self.open_groups.discard)(group)
         self._toggled = {key: toggled for key, toggled in self._toggled.items() if toggled[0] != group}
+        self._revealed = None
         if self._anchor:
             slot, index, _ = self._anchor.place
             if any(item.group == group for item in self.history[slot][index : index + 1]):
@@ -121,12 +134,14 @@ class Viewport:
             if isinstance(block, Hint):
                 continue
             first = start[1] if place == start[0] else 0
+            last = end[1] if place == end[0] else len(block.text)
             if previous is not None and not block.joined:
                 parts.append("\n" if previous[:2] == place[:2] else "\n\n")
-            if first <= (2 if block.text.startswith("| ") else 0) and start[0] != end[0]:
-                parts.append(block.margin.source)
-                first = 0
-            parts.append(block.text[first : end[1] if place == end[0] else None])
+            if start[0] != end[0] and last:  # a part of one block is copied bare, without list or table marks
+                parts.append(block.margin.source if first <= block.inset else "")
+                first = 0 if first <= block.inset else first
+                last = len(block.text) if last >= len(block.text) - block.inset else last
+            parts.append(block.text[first:last])
             previous = place
         return "".join(parts)
 

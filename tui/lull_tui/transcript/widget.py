@@ -184,7 +184,7 @@ class Transcript(Widget):
         had = search.current
         search.advance()
         if search.current and not had:
-            self._show_match(search.current)
+            self._sized().reveal(search.current)
         if search.busy:
             asyncio.get_running_loop().call_soon(self._scan, search)
         self._invalidate(urgent=False)
@@ -193,18 +193,10 @@ class Transcript(Widget):
         if (search := self._search) and search.current:
             paused = not search.busy
             search.move(step)
-            self._show_match(search.current)
+            self._sized().reveal(search.current)
+            self._invalidate()
             if paused and search.busy:
                 self._scan(search)
-
-    def _show_match(self, match: Point) -> None:
-        (place, offset), view = match, self._sized()
-        if place.item < len(view.history[place.slot]):
-            view.expand(place.slot, place.item, True)
-        runs = (run for line in view.lines()[:-1] if line.place == place for run in line.row.runs)
-        if not any(0 <= run.offset <= offset < run.offset + len(run.text) for run in runs):
-            view.show(place, offset, above=view.height // 3)
-        self._invalidate()
 
     def get_selection(self, selection: Selection) -> tuple[str, str] | None:
         ends = self._ends(selection)
@@ -248,9 +240,8 @@ class Transcript(Widget):
         if not self.is_following and event.y == self.size.height - 1:
             self.go_bottom()
         elif isinstance(line.block, Header | Hint | Rule) and line.number >= 0:
-            if any(item.group for item in self._view.history[line.place.slot][line.place.item :][:1]):
-                self._view.toggle(*line.place[:2])
-                self._invalidate()
+            self._view.toggle(line.place.slot, line.place.item)
+            self._invalidate()
         elif event.chain > 1:
             self._select_around(event.screen_offset, line.block.text, _WORD if event.chain == 2 else re.compile(".+"))
 
