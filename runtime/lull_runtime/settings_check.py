@@ -55,7 +55,11 @@ def _check(kind: Any, value: Any, keys: Keys, faults: list[Fault], least: float 
             faults.append((keys, f"{dotted(keys)} must be at least {least:g}, not {value}"))
             return _WRONG
     # A header's value may be a key, so it is never quoted back.
-    given = "" if "headers" in keys[2:] or isinstance(value, dict) else f", not {json.dumps(value, default=str)[:60]}"
+    given = (
+        ""
+        if "headers" in keys[2:] or isinstance(value, dict)
+        else f", not {json.dumps(value, default=str, ensure_ascii=False)[:60]}"
+    )
     faults.append((keys, f"{dotted(keys)} must be {' or '.join(map(_describe, _options(kind)))}{given}"))
     return _WRONG
 

@@ -19,6 +19,7 @@ UTF16 = codecs.BOM_UTF16_LE
         (b"a\r\nb\r\nc\n", "a\nb", "x\ny\nz", b"x\r\ny\r\nz\r\nc\n"),
         (b"a\r\nb\r\n", "a\r\nb", "x\r\ny", b"x\r\ny\r\n"),
         (b"a\r\nb\nc\r\n", "a\nb\nc", "a\nB\nc", b"a\r\nB\nc\r\n"),
+        (b"a\rb\rc\r", "a\nb", "x\ny", b"x\ry\rc\r"),
         (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
         (b"\xef\xbb\xbfone\n", "one", "two", b"\xef\xbb\xbftwo\n"),
         (b"\xef\xbb\xbfone\n", "\ufeffone", "\ufefftwo", b"\xef\xbb\xbftwo\n"),

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from lull_runtime import limits
 from lull_runtime.tools.output import Spill, fits, size_text, tail
 from lull_runtime.tools.types import Workspace
 
@@ -17,28 +18,50 @@ _LIVE_BYTES = 16_000
 _LIVE_SECONDS = 0.05
 _LIVE_PATIENCE = 6  # ticks for which an unfinished line is held back
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]{0,4000}(?:\x07|\x1b\\)|[ -/]*[0-~])")
-_UNFINISHED = re.compile(r"(?:\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)|\r+)\Z")
-_RETURNS = re.compile(r"\r+\n?")
-_CONTROLS = dict.fromkeys({*range(32), *range(127, 160)} - {9, 10})
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]+")
+_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\r\n]{0,4000}(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
+_UNFINISHED = re.compile(rb"(?:\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\r\n]*\x1b?|[ -/]*)|\r+)\Z")
+_RETURNS = re.compile(rb"\r\r*\n?")
+_CONTROLS = bytes({*range(32), 127} - {9, 10})
+_HIGH_CONTROL = re.compile("[\x80-\x9f]")
+_HIGH_CONTROL_BYTES = re.compile(rb"\xc2[\x80-\x9f]")
 
 
 class Cleaner:
-    """Decodes UTF-8 and drops escape sequences and control characters, wherever the reads split them."""
+    """Decodes UTF-8 and drops escape sequences and control characters, wherever the reads split them.
+
+    Each regular expression is kept for the blocks that need it, since plain byte operations are many times faster.
+    """
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = ""
+        self._held = b""
 
     def feed(self, data: bytes, *, last: bool = False) -> str:
-        text, self._held = self._held + self._decoder.decode(data, last), ""
-        if "\x1b" in text or "\r" in text:
-            if not last and (unfinished := _UNFINISHED.search(text, max(0, len(text) - 4100))):
-                text, self._held = text[: unfinished.start()], unfinished[0]
-            text = _ESCAPE.sub("", _RETURNS.sub("\n", text) if "\r" in text else text)
-        # `translate` is many times faster than a regular expression on ASCII, and slower on anything else.
-        return text.translate(_CONTROLS) if text.isascii() else _CONTROL.sub("", text)
+        data, self._held = self._held + data, b""
+        if b"\x1b" in data or b"\r" in data:
+            if not last and (unfinished := _UNFINISHED.search(data, max(0, len(data) - 4100))):
+                data, self._held = data[: unfinished.start()], unfinished[0]
+            data = _without_escapes(_line_feeds(data))
+        data = data.translate(None, _CONTROLS)
+        suspect = self._decoder.getstate()[0] == b"\xc2" or (b"\xc2" in data and _HIGH_CONTROL_BYTES.search(data))
+        text = self._decoder.decode(data, last)
+        return _HIGH_CONTROL.sub("", text) if suspect else text
+
+
+def _line_feeds(data: bytes) -> bytes:
+    """A progress bar's carriage returns become lines, so that nothing it drew over is lost."""
+    if b"\r" not in data:
+        return data
+    return _RETURNS.sub(b"\n", data) if b"\r\r" in data else data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _without_escapes(data: bytes) -> bytes:
+    for _ in range(6):  # most output repeats a few colour codes
+        if not (colour := _COLOUR.match(data, max(0, data.find(b"\x1b")))):
+            break
+        data = data.replace(colour[0], b"")
+    return _ESCAPE.sub(b"", data) if b"\x1b" in data else data
 
 
 class _Recent:
@@ -86,7 +109,8 @@ class Capture:
         if not (self._spill and self._spill.full):
             self._unsaved += data
             if len(self._unsaved) > _BLOCK:
-                self._save()
+                # Counted before cleaning, so that endless control codes cannot keep us busy either.
+                self._save().full |= self._total > limits.SPILL_BYTES
 
     def finish(self) -> tuple[str, Path | None]:
         data, _ = self._recent.take()

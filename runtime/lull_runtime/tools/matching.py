@@ -30,7 +30,11 @@ class _Match:
 
 def replace(text: str, edits: list[tuple[str, str]], *, exact: bool = False) -> str:
     """`text` with every (old, new) applied, or ToolError. Unless `exact`, spacing and look-alikes may differ."""
-    view = legible(text).replace("\r\n", "\n")
+    if "\n" not in text and "\r" in text and (text.endswith("\r") or any("\n" in old for old, _ in edits)):
+        # Every line ends with a carriage return alone.
+        fed = [(_plain(old).replace("\r", "\n"), _plain(new).replace("\r", "\n")) for old, new in edits]
+        return replace(text.replace("\r", "\n"), fed, exact=exact).replace("\n", "\r")
+    view = _plain(legible(text))
     found = []
     for index, (old, new) in enumerate(edits):
         try:
@@ -55,7 +59,7 @@ def rewrite(text: str, content: str) -> str:
     if "\r\n" in content:
         return content
     usual = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
-    return _respell(text, legible(text).replace("\r\n", "\n"), content, usual)
+    return _respell(text, _plain(legible(text)), content, usual)
 
 
 def _plain(text: str) -> str:

@@ -80,7 +80,7 @@ class Spill:
     def note(self) -> str:
         if self.path is None:
             return f"The rest could not be saved: {self._failure}."
-        return f"First {size_text(limits.SPILL_BYTES)}: {self.path}" if self.full else f"Full output: {self.path}"
+        return f"Up to {size_text(limits.SPILL_BYTES)} of it: {self.path}" if self.full else f"Full output: {self.path}"
 
     def _put(self, data: bytes) -> None:
         try:
