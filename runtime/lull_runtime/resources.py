@@ -222,7 +222,7 @@ def _yaml_text(value: str, where: str) -> str:
 
     try:
         return str(yaml.load(f"key: {value}", yaml.BaseLoader)["key"])
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two for an escape past U+10FFFF
         cause = getattr(error, "problem", None) or "it is not YAML"
         raise LullError(f"{where}: not loaded: front matter: {cause}; check the quotes and indentation") from error
 

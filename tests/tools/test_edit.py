@@ -197,6 +197,15 @@ async def test_a_tolerant_match_never_undoes_the_users_change(tools):
         await tools.swap("f", 'say("hi")', 'print("hi")')
 
 
+async def test_a_redactors_placeholder_is_never_saved_over_the_secret(tools):
+    file = tools.put("f", "key = hunter2-token\ndebug = 0\n")
+    await tools.read(path="f")
+    await tools.swap("f", "debug = 0", "debug = 1")
+    with pytest.raises(ToolError, match="placeholder"):
+        await tools.write(path="f", content="key = [secret]\ndebug = 2\n")
+    assert file.read_text() == "key = hunter2-token\ndebug = 1\n"
+
+
 async def test_a_save_by_the_user_during_ours_wins(tools, monkeypatch):
     file = tools.put("f", "old")
     monkeypatch.setattr(os, "fsync", lambda _: file.write_text("the user's"))

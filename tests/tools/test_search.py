@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,19 @@ async def test_ignore_files_are_respected(tools, repository):
     assert await lines(tools.grep(pattern="needle", glob="*.log")) == ["a/keep.log:1: needle"]
     assert await lines(tools.grep(pattern="needle", path="x.log")) == ["x.log:1: needle"]
     assert await lines(tools.find(pattern="*.py")) == ["z.py"]
+
+
+async def test_gits_global_ignore_file_counts(tools):
+    tools.put(Path.home() / ".config/git/ignore", "*.swp\n")
+    for name in (".git/HEAD", "a", "a.swp"):
+        tools.put(name, "")
+    assert await lines(tools.find(pattern="*")) == ["a"]
+
+
+async def test_a_file_that_turns_binary_is_searched_up_to_there(tools):
+    tools.put("a", "needle\n" + "text\n" * 100_000 + "\0needle\n")
+    tools.put("b", "needle\n")
+    assert await lines(tools.grep(pattern="needle")) == ["a:1: needle", "b:1: needle"]
 
 
 async def test_an_outer_gitignore_stops_at_the_repository(tools):

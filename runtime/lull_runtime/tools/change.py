@@ -33,6 +33,7 @@ class Current:
     text: str
     read: bool  # the model has seen it at some time
     known: bool  # and it has not changed since
+    masked: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def written(args: Json, current: Current | None) -> str:
     if not current.known:
         cause = "it has changed since you read it" if current.read else "it exists and you have not read it"
         raise ToolError(f"{cause}, so it was not replaced; read it first")
+    if any(line not in current.text for line in current.masked.intersection(content.split("\n"))):
+        raise ToolError("part of it was hidden from you, and this would save the placeholder over it; use edit")
     return matching.rewrite(current.text, content.removeprefix("\ufeff") if current.encoding.mark else content)
 
 
@@ -90,7 +93,7 @@ async def run(revise: Revise, args: Json, use: ToolUse) -> ToolResult:
             save(path, name, plan.data, current.status if current else None)
         text = f"{'Changed' if current else 'Created'} {name} ({plan.summary})."
         if current is None or current.known or not current.data:
-            workspace.seen[path] = Seen.of(os.stat(path), plan.data)
+            workspace.seen[path] = Seen.of(os.stat(path), plan.data, current.masked if current else frozenset())
         elif current.read:
             text += " It has other changes since you read it."
         return ToolResult(text, details={"diff": plan.diff, "summary": plan.summary})
@@ -137,7 +140,8 @@ def _current(path: Path, name: str, seen: Seen | None) -> Current | None:
             raise UnicodeError
     except UnicodeError:
         raise ToolError(f"{name}: not text that can be saved again without damage; change it with bash") from None
-    return Current(status, data, encoding, text, seen is not None, seen is not None and seen.still(status, data))
+    known = seen is not None and seen.still(status, data)
+    return Current(status, data, encoding, text, seen is not None, known, seen.masked if seen else frozenset())
 
 
 def _require_unicode(text: str) -> None:

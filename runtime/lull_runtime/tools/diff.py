@@ -7,7 +7,7 @@ from collections.abc import Iterator
 Change = tuple[int, int, int, int]
 
 _CONTEXT = 3
-_DIFFLIB_CELLS = 250_000  # difflib can take cubic time, so it gets only small pieces
+_DIFFLIB_CELLS = 40_000  # difflib can take cubic time, so it gets only small pieces
 
 
 def split_lines(text: str) -> list[str]:

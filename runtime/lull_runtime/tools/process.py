@@ -1,6 +1,7 @@
 """Runs commands so that none can take the terminal, flood Lull or outlive it."""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import subprocess
@@ -17,7 +18,7 @@ from lull_runtime.tools import watcher
 from lull_runtime.tools.capture import Capture, Live
 from lull_runtime.tools.types import ToolError, Workspace
 
-_READ_BYTES = 64 * 1024
+_READ_BYTES = 256 * 1024
 _DRAIN_SECONDS = 0.1
 # The child starts with the watcher's pipe as its input and signs in itself. The pipe cannot end before it has,
 # so there is no moment at which Lull's death would leave it unwatched.
@@ -175,6 +176,9 @@ def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None) -> tup
     except ValueError:
         raise ToolError("could not start the command: it holds a NUL or half a surrogate pair; escape it") from None
     os.set_blocking(pipe, False)
+    if sys.platform == "linux":
+        with suppress(OSError):  # a larger pipe takes a flood in fewer turns of the loop
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _READ_BYTES)
     return child, pipe
 
 

@@ -5,6 +5,7 @@ import codecs
 import os
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,8 +32,12 @@ async def run(args: Json, use: ToolUse) -> ToolResult:
         found, seen = await asyncio.to_thread(_read, path, shown(path, workspace.cwd), first, count, aborted)
     finally:
         aborted.set()
-    workspace.seen[path] = seen
-    return found if isinstance(found, ToolResult) else _present(*found, first, count, workspace.redact)
+    result = found if isinstance(found, ToolResult) else _present(*found, first, count, workspace.redact)
+    masked = workspace.seen.get(path, seen).masked
+    if (redacted := workspace.redact(result.text)) != result.text:
+        masked |= set(redacted.split("\n")) - set(result.text.split("\n"))
+    workspace.seen[path] = replace(seen, masked=masked)
+    return result
 
 
 def _read(

@@ -10,10 +10,11 @@ from lull_runtime.tools.disk import Stamp, stamp
 class Seen:
     stamp: Stamp
     digest: int | None  # None for a file too large to have been read whole
+    masked: frozenset[str] = frozenset()  # lines as the model saw them, where a redactor changed them
 
     @classmethod
-    def of(cls, status: os.stat_result, data: bytes | None) -> "Seen":
-        return cls(stamp(status), None if data is None else hash(data))
+    def of(cls, status: os.stat_result, data: bytes | None, masked: frozenset[str] = frozenset()) -> "Seen":
+        return cls(stamp(status), None if data is None else hash(data), masked)
 
     def still(self, status: os.stat_result, data: bytes) -> bool:
         # Content decides where it can: times are too coarse for a quick save, and change when nothing else has.
