@@ -54,6 +54,7 @@ def test_a_file_named_after_a_built_in_theme_adjusts_it(tmp_path):
     "saved",
     [
         MINE.encode("utf-8-sig"),
+        MINE.replace(" ", "\xa0").encode(),
         MINE.replace("\n", "\r\n").encode("utf-16"),
         f"# café\n{MINE}".encode("cp1252"),
         MINE.upper().replace("COLORS", "Colours").replace("BRIGHT_", " bright ").encode(),

@@ -82,7 +82,7 @@ def _load(name: str, files: dict[str, Path], children: tuple[Path, ...]) -> Them
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path).replace("\xa0", " "))  # as pasted from a web page
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}; mend or remove it") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

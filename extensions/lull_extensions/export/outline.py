@@ -102,9 +102,11 @@ def _speaker(message: AnyMessage) -> str | None:
 def _parts(message: AnyMessage, results: dict[str, ToolResultMessage]) -> Iterator[Part]:
     match message:
         case UserMessage():
-            yield from (Passage("prompt", message.text), *message.images)
+            yield Passage("prompt", message.text)
+            yield from message.images
         case CustomMessage() if message.display:
-            yield from (Passage("markdown", message.text), *message.images)
+            yield Passage("markdown", message.text)
+            yield from message.images
         case SummaryMessage():
             label = "Summary of earlier history" if message.kind == "compaction" else "Summary of the branch left"
             yield Fold(label, (Passage("markdown", message.content),))

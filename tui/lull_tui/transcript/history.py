@@ -78,8 +78,9 @@ class History:
         if self._answer is not None:
             return self._answer
         for slot in reversed(self._slots):
-            if isinstance(slot, Entry) and _role(slot) == "assistant" and slot.message and slot.message.text.strip():
-                return slot.message.text
+            message = slot.message if isinstance(slot, Entry) and _role(slot) == "assistant" else None
+            if isinstance(message, AssistantMessage) and message.text.strip():
+                return message.text
         return None
 
     def apply(self, event: events.Event) -> bool:

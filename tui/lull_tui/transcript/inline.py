@@ -95,7 +95,11 @@ def code_spans(code: str, language: str, base: str) -> list[Span]:
     if lexer is None or max(map(len, code.split("\n"))) > _LONGEST_LEXED_LINE:
         return [(code, base)]
     spans: list[Span] = []
-    for _, token, text in lexer.get_tokens_unprocessed(code + "\n"):
+    try:
+        tokens = list(lexer.get_tokens_unprocessed(code + "\n"))
+    except Exception:  # one of hundreds of lexers, on text that may not be its language
+        return [(code, base)]
+    for _, token, text in tokens:
         style = _token_style(token) or base
         if spans and (spans[-1][1] == style or text.isspace()):
             spans[-1] = spans[-1][0] + text, spans[-1][1]

@@ -28,7 +28,7 @@ class Painter:
     def _strip(self, row: Row, marks: tuple[Mark, ...] = ()) -> Strip:
         palette, segments = self._palette, []
         for run in row.runs:
-            style = palette[f"{row.fill} {run.style}"] if isinstance(run.style, str) else palette[""] + run.style
+            style = palette[f"{row.fill} {run.style}"] if isinstance(run.style, str) else palette.foreign(run.style)
             if marks and run.offset >= 0:
                 segments += [Segment(text, style + palette.layer(over)) for text, over in _split(run, marks)]
             elif run.text:

@@ -28,7 +28,7 @@ class Palette(dict[str, Style]):
             named[name] += Style(bold=True)
         named["link"] += Style(underline=True)
         named["current"] = named["warning"] + named["background"] + Style(reverse=True, bold=True, underline=True)
-        self._named = named
+        self._named, self._color = named, color
         self._base = named["text"] + named["background"]
 
     def __missing__(self, names: str) -> Style:
@@ -36,6 +36,9 @@ class Palette(dict[str, Style]):
             self.clear()
         style = self[names] = self._base + self.layer(names)
         return style
+
+    def foreign(self, style: Style) -> Style:
+        return self._base + (style if self._color else style.without_color)
 
     def layer(self, names: str) -> Style:
         """The named styles alone, without the text and background colours beneath."""

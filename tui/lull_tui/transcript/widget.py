@@ -264,7 +264,7 @@ class Transcript(Widget):
         # Textual's own version restyles and rebuilds each row; these are final, so their encoded form is reused.
         self._catch_up()
         strips = self._strips[crop.y : crop.bottom]
-        for line_filter in self.get_line_filters():
+        for line_filter in () if self.app.no_color else self.get_line_filters():  # Textual's answer would be greys
             background = self.background_colors[1]
             strips = [strip.apply_filter(line_filter, background) for strip in strips]
         return strips if crop.width == self.size.width else [strip.crop(crop.x, crop.right) for strip in strips]
