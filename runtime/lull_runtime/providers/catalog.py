@@ -196,7 +196,8 @@ class Catalog:
             if name == CUSTOM or not spec or self._first is None or spec in self._listed.get(CUSTOM, ()):
                 return CUSTOM, (rest if name == CUSTOM else spec) or None
         if not spec:
-            return self._split(self.settings.model.strip()) if (self.settings.model or "").strip() else self._default()
+            saved = (self.settings.model or "").strip()
+            return self._split(saved) if saved else self._default()
         exact = next((model.provider for model in self.known() if model.id == spec), None)
         if name in names and (not exact or name in self._usable() or name in self._registered):
             return name, rest or None

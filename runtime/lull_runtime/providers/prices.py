@@ -27,7 +27,7 @@ def cost(usage: Usage, price: Price) -> Cost:
 
 
 def price_at(schedule: Schedule, usage: Usage, when: datetime) -> Price | None:
-    rates = next((period["rates"] for period in reversed(schedule) if _applies(period, when.astimezone(UTC))), {})
+    rates: Json = next((period["rates"] for period in reversed(schedule) if _applies(period, when.astimezone(UTC))), {})
     prompt = usage.total - usage.output
     found = {kind: [price for start, price in tiers if prompt > start][-1] for kind, tiers in rates.items()}
     return Price(**found) if "input" in found and "output" in found else None

@@ -63,7 +63,7 @@ def checked_url(text: str, api: Api, where: str) -> str:
     try:
         parts = urlsplit(text)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        valid = valid and text.isprintable() and " " not in text and (parts.hostname or "").encode("idna")
+        valid = valid and text.isprintable() and " " not in text and bool((parts.hostname or "").encode("idna"))
     except ValueError:
         valid = False
     if not valid:

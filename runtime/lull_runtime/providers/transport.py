@@ -1,5 +1,7 @@
 """HTTP connections to model servers: proxies, certificates, reuse and deadlines. Redirects are never followed."""
 
+# ruff: noqa: E402
+
 import asyncio
 import json
 import os
