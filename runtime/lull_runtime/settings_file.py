@@ -27,7 +27,7 @@ class SettingsFile:
         self._path = paths.settings
         self._root = project_root(cwd)
         self._trusted: bool | None = None
-        self.current: Settings = Settings()
+        self.current = Settings()
         self.problems: list[str] = []
         self.trust: bool | None = None  # the stored decision for this project
 
@@ -46,8 +46,9 @@ class SettingsFile:
                     for secret in ("headers", "api_key_env"):
                         table.get("providers", {}).get(name, {}).pop(secret, None)
             table = _merge(table, overlay)
-        self.current = build(Settings, table)
-        return self.current
+        settings: Settings = build(Settings, table)
+        self.current = settings
+        return settings
 
     def save(self, keys: Sequence[str], value: object) -> None:
         """Set one key in the user's file, or delete it with None. Raises SetupError or StorageError."""

@@ -66,12 +66,7 @@ def _replace(path: Path, name: str, data: bytes, before: os.stat_result | None) 
     """Rename a finished copy over the file. False if this user cannot make a copy that passes for it."""
     scratch = path.with_name(f".lull-{os.urandom(4).hex()}.tmp")
     try:
-        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if before else 0o666), "wb") as file:
-            file.write(data)
-            file.flush()
-            if before:
-                _copy_identity(path, before, file.fileno())
-            os.fsync(file.fileno())
+        _write_copy(scratch, path, data, before)
         _require_unchanged(path, name, before)
         os.replace(scratch, path)
     except OSError as error:
@@ -83,6 +78,26 @@ def _replace(path: Path, name: str, data: bytes, before: os.stat_result | None) 
         with suppress(OSError):
             scratch.unlink()
     return True
+
+
+def _write_copy(scratch: Path, path: Path, data: bytes, before: os.stat_result | None) -> None:
+    @contextmanager
+    def filled(where: Path, flags: int) -> Iterator[int]:
+        with open(os.open(where, os.O_WRONLY | flags, 0o600 if before else 0o666), "wb") as file:
+            file.write(data)
+            file.flush()
+            if before:
+                _copy_identity(path, before, file.fileno())
+            os.fsync(file.fileno())
+            yield file.fileno()
+
+    if sys.platform == "linux":
+        # Named only once it is finished, so that a kill leaves no litter. Not every file system can do that.
+        with suppress(OSError), filled(scratch.parent, os.O_TMPFILE) as fd:
+            os.link(f"/proc/self/fd/{fd}", scratch, src_dir_fd=fd)  # with a dir_fd, Python follows the link
+            return
+    with filled(scratch, os.O_CREAT | os.O_EXCL):
+        return
 
 
 def _copy_identity(path: Path, before: os.stat_result, fd: int) -> None:
