@@ -33,8 +33,16 @@ async def test_a_failed_attempt_leaves_only_the_notice_of_its_retry():
         view.apply(events.Retry(2, 5, 1.5, "Overloaded"))
         play(view, answer("whole"))
 
-        assert shown(view) == "! Overloaded. Retrying in 1.5 s (attempt 2 of 5).\n\n  whole"
+        assert shown(view) == "! Overloaded. Retrying in 1.5 s (2 of 5).\n\n  whole"
         assert view.last_answer() == "whole"
+
+
+async def test_a_reply_that_hit_the_output_limit_says_so_once():
+    async with staged(80) as (view, _):
+        play(view, answer("and th", stop_reason="length"))
+        view.apply(events.Notification("The reply reached the model's output limit and was cut off.", "warning"))
+
+        assert shown(view).count("output limit") == 1
 
 
 async def test_the_stored_reply_replaces_what_was_streamed():
@@ -129,6 +137,15 @@ async def test_a_click_opens_one_call_and_the_toggle_all():
         assert shown(view).count("body") == 2
         assert not view.toggle_tools()
         assert "body" not in shown(view)
+
+
+async def test_a_closed_call_shows_its_command_the_end_of_its_output_and_its_result_once():
+    output = "".join(f"line {n}\n" for n in range(50)) + "\n[exit 2]"
+    async with staged() as (view, _):
+        play(view, *used("bash", {"command": "make"}, output, error=True, duration=3, summary="exit 2"))
+
+        tail = [f"  │ line {n}" for n in range(45, 50)]
+        assert shown(view).split("\n") == ["✗ $ make  exit 2 · 3.0 s", "  │ … 45 earlier lines", *tail]
 
 
 async def test_a_long_prompt_folds():

@@ -95,10 +95,10 @@ class Call(Item):
         diff, body = details.get("diff"), []
         if isinstance(diff, str) and diff:
             body = self._diff(diff, expanded)
-        if result.is_error or (not body and (expanded or self.name not in _LOOKS)):
-            body += self._body(result.text, expanded, tail=self.name in _SHELLS)
-        elif body and expanded:
-            body += self._body(result.text, expanded, tail=False)
+        if expanded or result.is_error or not (body or self.name in _LOOKS):
+            # A result may end by telling the model what the header already shows.
+            text = result.text if expanded else result.text.removesuffix(f"[{details.get('summary')}]")
+            body += self._body(text, expanded, tail=self.name in _SHELLS)
         return head + body + [Block(image_label(image), BAR, "muted") for image in result.images] + custom
 
     def _header(self, subject: str, details: Json, expanded: bool) -> Header:

@@ -15,6 +15,7 @@ from lull_tui.transcript.rows import Margin
 Renderer = Callable[[str, object], RenderableType | None]
 
 BAR = Margin("  │ ", "  │ ", "border")
+CUT_OFF = "The reply reached the model's output limit and was cut off."
 _LEVELS = {"info": ("· ", "muted"), "warning": ("! ", "warning"), "error": ("✗ ", "error")}
 _PROMPT_LINES = 30
 
@@ -200,7 +201,7 @@ def ending(message: AssistantMessage) -> list[Item]:
     if message.stop_reason == "aborted":
         return [notice(f"Interrupted: {message.error}" if message.error else "Interrupted.", "warning")]
     if message.stop_reason == "length":
-        return [notice("Cut off: the reply reached the model's output limit.", "warning")]
+        return [notice(CUT_OFF, "warning")]
     return []
 
 
