@@ -1,14 +1,16 @@
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from lull_runtime.errors import NoModelError, SetupError
-from lull_runtime.messages import Usage
+from lull_runtime.errors import NoModelError, RegistrationError, SetupError
+from lull_runtime.messages import AssistantMessage, Usage
 from lull_runtime.providers import prices
 from lull_runtime.providers.local import probe
+from lull_runtime.providers.presets import PRESETS
 from lull_runtime.providers.types import Model, Price
 from lull_runtime.settings import ModelSettings, ProviderSettings
 from support.servers import say
@@ -112,3 +114,49 @@ async def test_a_broken_key_file_is_named_and_kept(text, make_catalog, tmp_path)
 def test_the_catalog_imports_nothing_heavy():
     code = "import sys, lull_runtime.providers.catalog; print({'httpx', 'pydantic', 'genai_prices'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+async def test_llamacpp_and_lm_studio_report_the_window_in_use(server):
+    server.pages["/v1/models"] = {"data": [{"id": "m", "owned_by": "organization_owner"}]}
+    server.pages["/api/v0/models"] = {
+        "data": [{"id": "m", "max_context_length": 99_000, "loaded_context_length": 9000}]
+    }
+    assert (await probe(server.url))[0].context_window == 9000
+    server.pages["/v1/models"] = {"data": [{"id": "m", "owned_by": "llamacpp", "meta": {"n_ctx": 7000}}]}
+    assert (await probe(server.url))[0].context_window == 7000
+    server.pages["/props"] = {"chat_template_caps": {"supports_tools": False}}
+    with pytest.raises(SetupError, match="no tool support"):
+        await probe(server.url)
+
+
+async def test_discovery_adds_listed_models_and_names_each_failure(server, make_catalog):
+    providers = {"good": ProviderSettings(base_url=server.url), "bad": ProviderSettings(base_url=f"{server.url}/x")}
+    catalog = make_catalog(providers=providers)
+    assert catalog.known() == [] and not server.lookups
+    models, [problem] = await catalog.discover()
+    assert [model.name for model in models] == ["good/fake"]
+    assert problem.startswith("bad: ") and "404" in problem
+
+
+async def test_a_registered_provider_answers_until_it_is_removed(make_catalog, ask):
+    class Echo:
+        async def stream(self, request):
+            yield AssistantMessage(request.messages[-1].blocks, usage=Usage(1_000_000))
+
+    catalog = make_catalog()
+    catalog.register("echo", Echo(), [Model("echo", "one", price=Price(2, 2))])
+    reply = await ask("echo/one", via=catalog)
+    assert (reply.text, reply.provider, reply.usage.cost.total) == ("hi", "echo", 2)
+    with pytest.raises(RegistrationError):
+        catalog.register("openai", Echo(), [])
+    catalog.unregister("echo")
+    with pytest.raises(SetupError):
+        await catalog.resolve("echo/one")
+
+
+async def test_a_preset_at_its_own_address_is_priced_from_the_list(server, make_catalog, ask, monkeypatch):
+    monkeypatch.setitem(PRESETS, "anthropic", replace(PRESETS["anthropic"], base_url=server.url))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "secret-key-1")
+    server.default = say("ok")
+    assert (await ask(None, via=make_catalog())).usage.cost.total > 0
+    assert (await ask("anthropic/unheard-of", via=make_catalog())).usage.cost is None

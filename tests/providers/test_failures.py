@@ -1,11 +1,14 @@
 import asyncio
+import shutil
+import ssl
+import subprocess
 from dataclasses import replace
 
 import pytest
 
 from lull_runtime.providers.types import ProviderError
 from lull_runtime.settings import TimeoutSettings
-from support.servers import APIS, Turn, fail, say
+from support.servers import APIS, FakeServer, Turn, fail, say
 
 
 @pytest.mark.parametrize(
@@ -21,6 +24,7 @@ from support.servers import APIS, Turn, fail, say
         (fail(429, "quota and billing", details=[{"retryDelay": "36s"}]), "transient", 36, None),
         (fail(429, details=[{"violations": [{"quotaId": "RequestsPerDay"}]}]), "quota", None, None),
         (fail(402), "quota", None, None),
+        (fail(200, code="image_content_policy_violation"), "invalid", None, None),
         (fail(400, details=[{"reason": "API_KEY_INVALID"}]), "auth", None, None),
         (fail(400, "prompt is too long: 210000 tokens > 200000 maximum"), "overflow", None, 200_000),
         (fail(400, type="exceed_context_size_error", n_ctx=8192), "overflow", None, 8192),
@@ -80,3 +84,18 @@ async def test_the_proxy_variable_is_used_except_for_loopback(server, make_catal
     await ask("custom/m", via=make_catalog("http://model.invalid/v1", None, 8000))
     await ask("openai-chat")
     assert [r.path for r in server.requests] == ["http://model.invalid/v1/chat/completions", "/v1/chat/completions"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+async def test_a_private_authority_is_trusted_only_once_a_variable_names_it(make_catalog, ask, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with FakeServer(tls=tls) as server:
+        server.script(say("ok"))
+        with pytest.raises(ProviderError, match="SSL_CERT_FILE"):
+            await ask("custom/m", via=make_catalog(server.url, None, 8000))
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert (await ask("custom/m", via=make_catalog(server.url, None, 8000))).text == "ok"

@@ -11,7 +11,7 @@ from dataclasses import replace
 import PIL.Image
 import pytest
 
-from lull_runtime.messages import Image, Text, ToolResultMessage, Usage, UserMessage
+from lull_runtime.messages import AssistantMessage, Image, Text, ToolResultMessage, Usage, UserMessage
 from lull_runtime.providers.types import ProviderError
 from lull_runtime.session.entries import decode_message, encode_message
 from support.servers import APIS, Turn, call, say
@@ -158,5 +158,7 @@ async def test_a_tool_round_trip_against_aimock(api, aimock, make_catalog, ask):
 async def test_a_tool_round_trip_against_a_real_model(api, make_catalog, ask):
     catalog = make_catalog(os.environ["LULL_TEST_REAL_MODEL"], api)
     final = await read_notes(ask, catalog, None)
+    chat = [UserMessage("Hi"), AssistantMessage((Text("Hello."),)), UserMessage("Bye")]
+    assert (await ask(None, chat, via=catalog, max_output=16)).usage.output
     assert (final.text or final.calls) and final.usage.output and final.usage.cost.total == 0
     assert (await catalog.resolve(None)).context_window == 8192

@@ -115,3 +115,12 @@ def test_an_endless_event_or_reply_is_refused(api, monkeypatch):
         read(api, b"data: ", *[b"x" * 1000] * 6)
     with pytest.raises(ProviderError, match="reply is over"):
         read(api, *events(api, Turn("x" * 6000, piece=500)))
+
+
+def test_openrouter_reasoning_fragments_merge_but_encrypted_entries_do_not():
+    text, sealed = {"type": "reasoning.text", "index": 0}, {"type": "reasoning.encrypted", "index": 0, "data": "x"}
+    details = [text | {"text": "a"}, text | {"text": "b", "signature": "s"}, sealed, sealed]
+    frames = [frame({"choices": [{"delta": {"reasoning_details": [detail]}}]}) for detail in details]
+    reply, _ = read("openai-chat", *frames, frame({"usage": {"cost": 0.5}}), b"data: [DONE]\n\n")
+    assert json.loads(reply.content[0].signature) == [text | {"text": "ab", "signature": "s"}, sealed, sealed]
+    assert reply.usage.cost.total == 0.5

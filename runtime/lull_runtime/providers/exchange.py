@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.providers.encoding import to_json
@@ -80,10 +80,13 @@ async def exchange(
 
 async def _read(server: Server, response: "httpx.Response", reply: Reply, arrived: asyncio.Event) -> None:
     reusable = response.headers.get("server") != "llama.cpp"  # it sometimes drops a connection after a stream
+    # The decoding layers add to the cost of every event, and Lull asks for no compression.
+    plain = "content-encoding" not in response.headers
+    chunks = cast("httpx.AsyncByteStream", response.stream) if plain else response.aiter_bytes()
     reads, size, last_read, surplus = 0, 0, 0.0, 0
     try:
         with translated(server):
-            async for chunk in response.aiter_bytes():
+            async for chunk in chunks:
                 if reply.ended:
                     if (surplus := surplus + 1) > 3:
                         return

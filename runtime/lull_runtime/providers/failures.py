@@ -24,7 +24,7 @@ _SPENT = {
 _BAD_KEY = {"authentication_error", "permission_error", "invalid_api_key", "API_KEY_INVALID", "UNAUTHENTICATED"}
 _TOO_LONG = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
 _RATE_LIMITED = {"rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED"}
-_WRONG = {"invalid_request_error", "not_found_error", "model_not_found", "INVALID_ARGUMENT", "bio_policy"}
+_WRONG = r"^invalid_|not_found|policy|image|mismatch"  # in the code of an error that has no status
 _OVERFLOW = (
     r"prompt (is )?too long|exceed context limit|exceeds the (available )?context (window|size)"
     r"|input token count.{0,40}exceeds the maximum|greater than the context length|maximum context length"
@@ -92,7 +92,7 @@ def _kind(status: int | None, codes: set[str], words: str, wait: float | None) -
     if "tool_use_failed" in codes:  # the model wrote a bad call, and may do better next time
         return "transient"
     if status is None:
-        return "invalid" if codes & _WRONG or any(code.startswith("invalid_") for code in codes) else "transient"
+        return "invalid" if any(re.search(_WRONG, code, re.I) for code in codes) else "transient"
     return "transient" if status in (408, 409) or status >= 500 else "invalid"
 
 

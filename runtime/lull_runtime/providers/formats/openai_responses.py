@@ -73,8 +73,10 @@ class ResponsesEncoder(Encoder):
                 item_id = stored.get("id")
                 if not block.text and not (linked and item_id):
                     continue
-                item: Json = {"type": "message", "role": "assistant", "status": "completed"}
-                item["content"] = [{"type": "output_text", "text": block.text, "annotations": []}]
+                item: Json = {"type": "message", "role": "assistant", "content": block.text}
+                if linked and item_id:  # the full form of an output message requires its id
+                    item["content"] = [{"type": "output_text", "text": block.text, "annotations": []}]
+                    item["status"] = "completed"
                 if stored.get("phase"):
                     item["phase"] = stored["phase"]
             else:
