@@ -1,0 +1,258 @@
+import asyncio
+import io
+import os
+import stat
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from rich.cells import cell_len
+
+from lull.testing import say
+from lull_runtime import limits
+from lull_tui.editor.field import Field
+from lull_tui.fuzzy import Search
+from support.stage import Stage
+
+LONG = "".join(f"\tline {number}  \n" for number in range(40))
+
+
+@pytest.fixture
+def stage():
+    stage = Stage()
+    stage.model.otherwise = say("Done.")
+    return stage
+
+
+async def test_emacs_keys_move_cut_and_put_back(stage):
+    async with stage.open():
+        await stage.type("one two three")
+        await stage.press("ctrl+w", "ctrl+w", "ctrl+a", "ctrl+y")
+        assert stage.typed == "two threeone "
+        await stage.press("ctrl+k", "alt+b", "ctrl+y", "alt+y")
+        assert stage.typed == "two two threethree"
+        await stage.press("ctrl+-", "ctrl+-", "ctrl+-")
+        assert stage.typed == "two threeone "
+        await stage.press("alt+-", "ctrl+a", "ctrl+]")
+        await stage.type("h")
+        await stage.press("ctrl+d", "alt+d")
+        assert stage.typed == "two t"
+
+
+async def test_a_line_can_be_broken_in_any_terminal(stage):
+    async with stage.open():
+        await stage.type("a")
+        await stage.press("shift+enter")
+        await stage.type("b")
+        await stage.press("ctrl+j")
+        await stage.say("c\\\rd")
+        assert stage.sent() == ["a\nb\nc\nd"]
+
+
+async def test_backspace_takes_a_whole_flag_family_or_accented_letter(stage):
+    async with stage.open():
+        await stage.type("x🇸🇪🇳🇴👨‍👩‍👧e\u0301")
+        for left in ("x🇸🇪🇳🇴👨‍👩‍👧", "x🇸🇪🇳🇴", "x🇸🇪", "x"):
+            await stage.press("backspace")
+            assert stage.typed == left
+
+
+@given(st.lists(st.sampled_from(["a", "word ", " ", "中", "🇸🇪", "👨‍👩‍👧", "e\u0301", "\n"])), st.integers(8, 30))
+def test_wrapping_loses_nothing_and_stays_inside_the_screen(pieces, width):
+    text = "".join(pieces)
+    rows = ["".join(part for part, _ in row[1:]) for row in Field(text).draw(width, 10_000, focused=False)]
+    assert "".join(rows) == text.replace("\n", "")
+    assert all(cell_len(row) <= width - 3 and not row.startswith(("\u0301", "\u200d", "🇪")) for row in rows)
+
+
+async def test_large_pastes_collapse_survive_undo_and_are_sent_as_pasted(stage):
+    async with stage.open():
+        await stage.paste(LONG.replace("\n", "\r"))
+        await stage.type(" [pasted 40 lines] ")
+        await stage.paste("x" * 2000)
+        await stage.until("[pasted 40 lines] [pasted 40 lines] [pasted 2,000 characters]")
+        await stage.press("backspace")
+        assert "x" not in stage.typed
+        await stage.press("ctrl+-")
+        await stage.say("")
+        assert stage.sent() == [f"{LONG} [pasted 40 lines] {'x' * 2000}"]
+
+
+async def test_a_paste_can_be_expanded_and_one_past_the_limit_is_refused(stage):
+    async with stage.open():
+        await stage.paste(LONG)
+        await stage.press("alt+e")
+        await stage.until("line 39")
+        await stage.paste("x" * limits.PROMPT_CHARS)
+        await stage.until("a prompt holds at most")
+        assert stage.typed == LONG
+
+
+async def test_markup_and_escapes_in_the_editor_stay_text(stage):
+    async with stage.open():
+        await stage.paste("[/src/x] \x1b[2J")
+        await stage.until("[/src/x] ␛[2J")
+
+
+async def test_history_outlives_the_process_and_can_be_searched(stage):
+    async with stage.open():
+        await stage.say("mend the parser")
+        await stage.say("write the docs")
+    async with stage.open():
+        await stage.type("half a thought")
+        await stage.press("up", "up")
+        assert stage.typed == "mend the parser"
+        await stage.press("down", "down")
+        assert stage.typed == "half a thought"
+        await stage.press("ctrl+r")
+        await stage.until("Earlier prompts")
+        await stage.type("pars\r")
+        await stage.until(lambda: stage.typed == "mend the parser")
+
+
+async def test_draft_and_history_are_private_and_redacted(stage):
+    def secrets(pi):
+        pi.register_redactor(lambda text: text.replace("hunter2", "***"))
+
+    async with stage.open(secrets):
+        await stage.say("log in with hunter2")
+        await stage.type("again with hunter2")
+        await stage.until(lambda: stage.draft == "again with ***")
+        for path in [*stage.paths.data.glob("drafts/*"), stage.paths.data / "history.jsonl"]:
+            assert "***" in path.read_text() and "hunter2" not in path.read_text()
+            assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    async with stage.open():
+        assert stage.typed == "again with ***"
+        await stage.say("")
+        assert stage.draft == ""
+
+
+async def test_the_draft_of_a_running_process_is_left_to_it(stage):
+    async with stage.open():
+        await stage.type("theirs")
+    (path,) = stage.paths.data.glob("drafts/*")
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
+        path.rename(path.with_name(path.name.replace(f"-{os.getpid()}.", f"-{other.pid}.")))
+        async with stage.open():
+            assert stage.typed == ""
+        other.communicate(b"\n")
+    async with stage.open():
+        assert stage.typed == "theirs"
+
+
+async def test_enter_before_the_session_is_ready_is_honoured_once_it_is(stage):
+    stage.gate = asyncio.Event()
+    async with stage.open(ready=False):
+        await stage.type("first\rsec")
+        await stage.until("starting   first")
+        stage.gate.set()
+        await stage.until("Done.")
+        assert (stage.sent(), stage.typed) == (["first"], "sec")
+
+
+async def test_commands_arguments_files_and_paths_complete(stage):
+    stage.write("src/deep/parser_rules.py", "")
+    stage.write("my notes.txt", "")
+    stage.write("build/parser.o", "")
+    stage.write(".gitignore", "build/\n")
+    subprocess.run(["git", "init", "-q"], cwd=stage.cwd, check=True)
+    async with stage.open():
+        await stage.type("/thnk")
+        await stage.press("tab")
+        await stage.type("hi")
+        await stage.until("→ high")
+        await stage.press("tab")
+        assert stage.typed == "/thinking high"
+        await stage.press("ctrl+u")
+        await stage.type("see @prsr")
+        await stage.until("→ src/deep/parser_rules.py")
+        assert "parser.o" not in stage.screen
+        await stage.type("\r@notes\r./bu")
+        await stage.press("tab", "tab")
+        assert stage.typed == 'see @src/deep/parser_rules.py @"my notes.txt" ./build/parser.o '
+        assert stage.model.requests == []
+
+
+async def test_a_search_of_many_rows_lets_the_loop_turn_and_ranks_names_first():
+    texts = [f"lib/part{number}/module{number}.py" for number in range(100_000)] + ["maintain/x.py", "src/main.py"]
+    done = asyncio.Event()
+    search = Search(texts, done.set)
+    search.start("Main.py")
+    assert search.running
+    await done.wait()
+    assert [texts[index] for index in search.found] == ["src/main.py", "maintain/x.py"]
+
+
+async def test_an_unknown_command_is_not_sent_but_a_path_is(stage):
+    async with stage.open():
+        await stage.say("/modle")
+        await stage.until('did you mean "/model"?')
+        assert (stage.typed, stage.model.requests) == ("/modle", [])
+        await stage.press("ctrl+u")
+        await stage.say("/src/app.py is slow")
+        assert stage.sent() == ["/src/app.py is slow"]
+
+
+def png():
+    Image.new("RGB", (4, 4), "red").save(data := io.BytesIO(), "PNG")
+    return data.getvalue()
+
+
+async def test_images_are_attached_by_mention_or_dropped_path_only(stage):
+    for name in "a.png", "b c.png", "logo.png":
+        (stage.cwd / name).write_bytes(png())
+    (stage.cwd / "cut.png").write_bytes(png()[:40])
+    async with stage.open():
+        await stage.paste(f"@a.png, {stage.cwd}/b\\ c.png and the file logo.png")
+        await stage.say("")
+        assert len(stage.model.requests[0].messages[0].images) == 2
+        await stage.paste("@cut.png")
+        await stage.say("")
+        await stage.until("damaged")
+        assert (stage.typed, len(stage.model.requests)) == ("@cut.png", 1)
+
+
+@pytest.fixture
+def clipboard(tmp_path, monkeypatch):
+    """Stands in for a desktop's clipboard programs; returns the file that holds the content."""
+    for name, script in ("wl-copy", "cat > '{}'"), ("wl-paste", "cat '{}'"):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script.format(tmp_path / 'held')}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("WAYLAND_DISPLAY", "test")
+    return tmp_path / "held"
+
+
+async def test_the_clipboard_gives_images_and_takes_the_last_answer(stage, clipboard):
+    clipboard.write_bytes(png())
+    async with stage.open():
+        await stage.type("what is")
+        await stage.press("ctrl+v")
+        await stage.until("what is [image]")
+        await stage.say("")
+        assert len(stage.model.requests[0].messages[0].images) == 1
+        await stage.say("/copy")
+        await stage.until("Copied the last answer")
+        assert clipboard.read_text() == "Done."
+
+
+async def test_without_a_clipboard_program_nothing_is_claimed_to_be_copied(stage):
+    async with stage.open():
+        await stage.say("hello")
+        await stage.press("ctrl+x")
+        await stage.until("Asked the terminal to copy the last answer")
+        assert stage.app.clipboard == "Done."
+
+
+async def test_keys_come_from_the_settings_and_mistakes_are_named(stage):
+    stage.paths.config.mkdir()
+    stage.paths.settings.write_text('[keys]\nnew_line = "enter"\nsubmit = "f2"\nundu = "f3"\n')
+    async with stage.open():
+        await stage.until('keys.undu in the settings: no such action; did you mean "undo"?')
+        await stage.type("a\rb")
+        await stage.press("f2")
+        await stage.until("Done.")
+        assert stage.sent() == ["a\nb"]

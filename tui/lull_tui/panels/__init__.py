@@ -1,0 +1,1 @@
+"""What takes the editor's place for a moment: dialogs and pickers."""

@@ -1,0 +1,89 @@
+"""Reads the session's state into what the footer and the tray show."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from lull_extensions.descriptors import UiItem
+from lull_extensions.session import Session
+from lull_runtime.paths import project_root
+from lull_runtime.providers.presets import nearest_level
+from lull_tui import figures
+from lull_tui.footer import Facts
+from lull_tui.keys import Keymap
+from lull_tui.rows import GUTTER, Row, Span, fit, joined, one_line, rendered, wrapped
+from lull_tui.tray import Waiting
+
+_KINDS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
+
+
+def git_branch(cwd: Path) -> str:
+    git = project_root(cwd) / ".git"
+    with suppress(OSError, ValueError):
+        if git.is_file():  # a worktree
+            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
+        if (git / "HEAD").is_file():
+            head = (git / "HEAD").read_text().strip()
+            return head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:7]
+    return ""
+
+
+def facts(session: Session, keys: Keymap, reasons: list[str], *, asking: bool) -> Facts:
+    model, usage, totals = session.model, session.context_usage(), session.totals()
+    items = [item for item in session.ui_items() if item.visible]
+    branch, folder = git_branch(session.cwd), figures.short_path(session.cwd)
+    folder = folder if len(folder) <= 28 else f"…/{session.cwd.name}"
+    place = [folder + (f" ({branch})" if branch else ""), session.name or ""]
+    level = nearest_level(model, session.thinking) if model and model.thinking else ""
+    full = "error bold" if usage.percent >= 90 else "warning" if usage.percent >= 70 else "muted"
+    spent = figures.cost(totals.cost, totals.unpriced) if totals.requests else ""
+    statuses = [text for _, text in session.statuses()] + [item.text for item in items if item.kind == "status"]
+    return Facts(
+        place=[(one_line(" · ".join(filter(None, place))), "muted")],
+        model=joined([[(model.id, "")], [(level, "muted")]]) if model else [("no model", "warning")],
+        figures=joined([[(f"{usage.percent:.0f}% of {figures.tokens(usage.window)}", full)], [(spent, "muted")]])
+        if model
+        else [],
+        badges=joined(
+            ([(f" {one_line(item.text, 24)} ", "accent reverse bold")] for item in items if item.kind == "badge"),
+            (" ", ""),
+        ),
+        items=[[(one_line(text), "muted")] for text in statuses if text.strip()],
+        waiting=reasons[0] if reasons else "",
+        way_out="" if asking else keys.hint("interrupt", "to stop"),
+    )
+
+
+def waiting(session: Session) -> list[Waiting]:
+    messages = [
+        Waiting(
+            "parked" if message.parked else _KINDS[message.deliver_as],
+            (message.text if message.display else "(a hidden message)") or "(an image)",
+            message.extension or ("lull" if message.route else ""),
+            partial(session.cancel_message, message.key),
+        )
+        for message in session.pending_messages()
+    ]
+    callbacks = session.waiting_callbacks()
+    return messages + [Waiting("when idle", one.name, one.extension or "", one.cancel) for one in callbacks]
+
+
+def cards(session: Session) -> list[UiItem]:
+    return [item for item in session.ui_items() if item.visible and item.kind == "card"]
+
+
+def exhibits(session: Session, keys: Keymap, width: int) -> list[Row]:
+    rows: list[Row] = []
+    for extension, content in session.widgets():
+        try:
+            rows += wrapped(content, width) if isinstance(content, str) else rendered(content, width)
+        except (Exception, SystemExit) as error:
+            rows += wrapped(f"✗ The widget of {extension} cannot be drawn: {error!r}", width, "error")
+    for card in cards(session):
+        edge: list[Span] = [GUTTER, ("┃ ", "accent")]
+        rows.append(fit([*edge, (one_line(card.title or card.id), "bold"), (f"  {card.extension}", "muted")], width))
+        rows += ([*edge, *row[1:]] for row in wrapped(card.text.strip(), width - 2))
+        offers = joined([(action.label, "accent")] for action in card.actions)
+        hint = keys.hint("card", "to answer" if offers else "to read it all")
+        rows.append(fit([*edge, *joined([offers, [(hint, "muted")]], ("   ", ""))], width))
+    return rows

@@ -1,0 +1,1 @@
+"""The real terminal: its modes, its input and its clipboard."""
