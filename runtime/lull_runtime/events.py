@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final, Literal, dataclass_transform
 
 from lull_runtime.errors import suggest
-from lull_runtime.messages import AnyMessage, AssistantMessage, Json, Message, Route, ToolResultMessage
+from lull_runtime.messages import AnyMessage, AssistantMessage, Image, Json, Message, Route, ToolResultMessage
 from lull_runtime.providers.types import Model, ThinkingLevel, ToolSpec
 
 Outcome = Literal["done", "aborted", "error", "step_limit", "cost_limit"]
@@ -13,6 +13,7 @@ Level = Literal["info", "warning", "error"]
 DeliverAs = Literal["next_run", "steer", "follow_up"]
 IdleState = Literal["waiting", "running", "done", "failed", "cancelled", "dropped"]
 CompactReason = Literal["manual", "threshold", "overflow"]
+RemovalReason = Literal["delivered", "cancelled", "expired", "dropped", "moved", "returned"]
 SessionReason = Literal["startup", "new", "resume", "fork", "reload", "exit"]
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -83,6 +84,7 @@ class PendingMessage:
     metadata: Any
     display: bool
     key: str  # unique in the session, where `id` is unique only per extension
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,14 @@ class Approval:
     preview: str | None = None
     choices: Sequence[str] = ("Allow",)  # the ways to say yes; the user can always say no
     on_answer: Callable[[str | None], object] | None = None
+    unanswered: str = ""  # what the model is told when there is nobody to ask
+
+
+@dataclass
+class Addition:
+    placement: Literal["before", "after"]
+    text: str
+    extension: str | None = None  # filled in by the host
 
 
 class SessionStart(Notice, name="session_start"):
@@ -238,7 +248,7 @@ class InboxRemoved(Notice, name="inbox_removed"):
     """A message left the inbox."""
 
     message: PendingMessage
-    reason: Literal["delivered", "cancelled", "expired", "dropped", "moved", "returned"]
+    reason: RemovalReason
 
 
 class ExtensionError(Notice, name="extension_error"):
@@ -250,11 +260,12 @@ class ExtensionError(Notice, name="extension_error"):
 
 
 class Notification(Notice, name="notification"):
-    """Lull or an extension has something to tell the user."""
+    """Lull or an extension has something to tell the user. `command` names the command that this answers."""
 
     text: str
     level: Level = "info"
     extension: str | None = None
+    command: str | None = None
 
 
 class Cleanup(Notice, name="cleanup"):
@@ -288,25 +299,25 @@ class BeforeAgentStart(Change, name="before_agent_start"):
     """A run is about to deliver `messages`."""
 
     messages: Final[tuple[AnyMessage, ...]]
-    _added: list[tuple[Literal["before", "after"], str]] = field(default_factory=list)
+    _added: list[Addition] = field(default_factory=list)
 
     def prepend(self, text: str) -> None:
         """Put `text` before this run's messages."""
-        self._added.append(("before", _text(text)))
+        self._added.append(Addition("before", _text(text)))
 
     def append(self, text: str) -> None:
         """Put `text` after this run's messages."""
-        self._added.append(("after", _text(text)))
+        self._added.append(Addition("after", _text(text)))
 
 
 class Heartbeat(Change, name="heartbeat"):
     """The session has been idle for the time given to `--heartbeat`."""
 
-    _added: list[tuple[Literal["before", "after"], str]] = field(default_factory=list)
+    _added: list[Addition] = field(default_factory=list)
 
     def append(self, text: str) -> None:
         """Start a run with `text`."""
-        self._added.append(("after", _text(text)))
+        self._added.append(Addition("after", _text(text)))
 
 
 class ContextEvent(Change, name="context", system=list, messages=list, tools=dict):
@@ -355,19 +366,26 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
         preview: str | None = None,
         choices: Sequence[str] = ("Allow",),
         on_answer: Callable[[str | None], object] | None = None,
+        unanswered: str = "",
     ) -> None:
         """Ask the user first. Each of `choices` is a yes; `on_answer` gets the choice, or `None` for no."""
         if isinstance(choices, str) or not choices:
             raise ValueError("choices must be a list with at least one way to say yes")
-        self._approvals.append(Approval(_text(title), description, preview, tuple(map(_text, choices)), on_answer))
+        approval = Approval(_text(title), description, preview, tuple(map(_text, choices)), on_answer, unanswered)
+        self._approvals.append(approval)
 
 
 class SessionGate(Gate):
     _cancels: list[bool] = field(default_factory=list, init=False)
+    _authors: list[str] = field(default_factory=list, init=False)  # the extensions that set `summary`
 
     def cancel(self) -> None:
         """Stop the change."""
         self._cancels.append(True)
+
+    @property
+    def _author(self) -> str | None:
+        return self._authors[-1] if self._authors else None
 
 
 class SessionBeforeSwitch(SessionGate, name="session_before_switch"):

@@ -1,0 +1,60 @@
+"""Checks, maps and writes plain JSON values."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lull_runtime import limits
+
+# Legal inside a JSON string, but many line readers end the line there.
+_LINE_BREAKS = (("\u2028", "\\u2028"), ("\u2029", "\\u2029"), ("\x85", "\\u0085"))
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def checked_copy(value: object, depth: int = 0) -> Any:
+    """A deep copy of `value`. Raises ValueError for anything that JSON cannot hold."""
+    if depth > limits.JSON_DEPTH:
+        raise ValueError(f"it holds itself, or is nested more than {limits.JSON_DEPTH} deep")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"it holds {value}")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [checked_copy(item, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        raise ValueError(f"it holds a {type(value).__name__}")
+    if not all(isinstance(key, str) for key in value):
+        raise ValueError("it has a key that is not a string")
+    return {key: checked_copy(item, depth + 1) for key, item in value.items()}
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change) for item in value]
+    if isinstance(value, dict):
+        return {map_strings(key, change): map_strings(item, change) for key, item in value.items()}
+    return value
+
+
+def strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from strings(item)
+
+
+def to_line(value: object) -> bytes:
+    """One line of JSONL, whatever text `value` holds."""
+    try:
+        text = _encode(value)
+        if not text.isascii():
+            for character, escape in _LINE_BREAKS:
+                text = text.replace(character, escape)
+        return f"{text}\n".encode()
+    except ValueError:  # half a surrogate pair, or NaN
+        finite = json.loads(json.dumps(value), parse_constant=str)
+        return json.dumps(finite, separators=(",", ":")).encode() + b"\n"

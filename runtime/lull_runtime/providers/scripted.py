@@ -1,0 +1,113 @@
+"""A model that follows a script, for tests and for the demo."""
+
+import asyncio
+import inspect
+import itertools
+import json
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lull_runtime.messages import AssistantMessage, Cost, Json, StopReason, Text, Thinking, ToolCall, Usage
+from lull_runtime.providers.types import Delta, Model, Price, ProviderError, Request
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One scripted reply."""
+
+    blocks: tuple[Text | Thinking | ToolCall, ...] = ()
+    stop_reason: StopReason | None = None
+    usage: Usage = field(default_factory=lambda: Usage(cost=Cost()))
+    error: ProviderError | None = None  # raised after the blocks have streamed
+    hold: asyncio.Event | None = None  # after the blocks have streamed, wait for this
+
+
+Step = Turn | Callable[[Request], Turn | Awaitable[Turn]]
+
+
+def say(text: str, *, thinking: str | None = None, **options: Any) -> Turn:
+    """A reply of text. `options` are the other fields of `Turn`."""
+    return Turn((Thinking(thinking), Text(text)) if thinking else (Text(text),), **options)
+
+
+def call(tool: str, /, **arguments: Any) -> Turn:
+    """A reply that calls one tool."""
+    return Turn((ToolCall("", tool, arguments),))
+
+
+def together(*turns: Turn) -> Turn:
+    """One reply that holds all of these, such as some text and two calls."""
+    return replace(turns[-1], blocks=tuple(block for turn in turns for block in turn.blocks))
+
+
+def fail(message: str = "the request was refused") -> Turn:
+    return Turn(error=ProviderError(message))
+
+
+def overloaded(retry_after: float = 0) -> Turn:
+    return Turn(error=ProviderError("the server is overloaded", "transient", retry_after=retry_after))
+
+
+def overflow() -> Turn:
+    return Turn(error=ProviderError("the prompt is too long", "overflow"))
+
+
+def hang(text: str = "") -> Turn:
+    """A reply that starts with `text` and never ends."""
+    return Turn((Text(text),) if text else (), hold=asyncio.Event())
+
+
+class ScriptedModel:
+    """A provider that answers each request with the next step. A step may be a function of the request."""
+
+    def __init__(
+        self, *steps: Step, name: str = "scripted/model", context_window: int = 128_000, pace: float = 0
+    ) -> None:
+        provider, _, model_id = name.partition("/")
+        self.info = Model(provider, model_id, "scripted", context_window, thinking=True, price=Price(0, 0))
+        self.requests: list[Request] = []
+        self.otherwise: Step = fail("the scripted model has no more replies; add one with script()")
+        self._steps = deque(steps)
+        self._pace = pace  # seconds between words
+        self._call_ids = itertools.count(1)
+        self._asked = asyncio.Event()
+
+    def script(self, *steps: Step) -> None:
+        self._steps.extend(steps)
+
+    async def asked(self, count: int = 1) -> Request:
+        """Wait for request number `count`."""
+        while len(self.requests) < count:
+            self._asked.clear()
+            await self._asked.wait()
+        return self.requests[count - 1]
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta | AssistantMessage, None]:
+        if request.before_send:
+            payload: Json = {"model": request.model.id, "system": list(request.system)}
+            await request.before_send(payload, {})
+            request = replace(request, system=payload["system"])
+        self.requests.append(request)
+        self._asked.set()
+        step = self._steps.popleft() if self._steps else self.otherwise
+        made = step(request) if callable(step) else step
+        turn = await made if inspect.isawaitable(made) else made
+        blocks = [
+            replace(b, id=b.id or f"call_{next(self._call_ids)}") if isinstance(b, ToolCall) else b for b in turn.blocks
+        ]
+        for index, block in enumerate(blocks):
+            if isinstance(block, ToolCall):
+                yield Delta("tool_call", index, json.dumps(block.arguments), block.name)
+                continue
+            words = block.text.replace(" ", " \0").split("\0") if self._pace else [block.text]
+            for word in words:
+                yield Delta("text" if isinstance(block, Text) else "thinking", index, word)
+                await asyncio.sleep(self._pace)
+        if turn.hold:
+            await turn.hold.wait()
+        if turn.error:
+            raise turn.error
+        stop = turn.stop_reason or ("toolUse" if any(isinstance(block, ToolCall) for block in blocks) else "stop")
+        yield AssistantMessage(tuple(blocks), "scripted", self.info.provider, self.info.id, turn.usage, stop)

@@ -1,0 +1,62 @@
+"""Saves the reply that is streaming, and mends a session whose process died in mid-run."""
+
+import json
+from contextlib import suppress
+
+from lull_runtime import files
+from lull_runtime.errors import LullError
+from lull_runtime.messages import AssistantMessage, ToolResultMessage, UserMessage
+from lull_runtime.plain_json import to_line
+from lull_runtime.redaction import Redactor
+from lull_runtime.session.entries import Entry, encode_message
+from lull_runtime.session.history import unknown_result
+from lull_runtime.session.log import POSITION, SessionLog
+from lull_runtime.session.store import side_file
+
+
+def save_partial(log: SessionLog, reply: AssistantMessage, redactor: Redactor) -> None:
+    if log.path:
+        with suppress(LullError):  # a full disk is reported when the reply itself is stored
+            saved = {"after": _last_message_id(log), "entry": redactor.entry(encode_message(reply))}
+            files.write_whole(side_file(log.path, "partial"), to_line(saved), sync=False)
+
+
+def forget_partial(log: SessionLog) -> None:
+    if log.path:
+        with suppress(OSError):
+            side_file(log.path, "partial").unlink()
+
+
+def recover(log: SessionLog) -> list[str]:
+    """Close what was left open, and say what that was. Nothing is run again."""
+    if not (log.writer and log.writer.exists) or (log.entries and log.entries[-1].data.get("customType") == POSITION):
+        return []
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        saved = json.loads(side_file(log.writer.path, "partial").read_bytes())
+        if saved["after"] == _last_message_id(log):
+            log.append(saved["entry"], happened=True)
+            forget_partial(log)
+            return ["Lull was stopped in the middle of a reply; what had arrived is shown. Send a prompt to go on."]
+    forget_partial(log)
+    answered = []
+    for entry in reversed(log.branch):
+        message = entry.message
+        if isinstance(message, ToolResultMessage):
+            answered.append(message.call_id)
+        elif isinstance(message, AssistantMessage) and message.stop_reason not in ("error", "aborted"):
+            cut_off = [call for call in message.calls if call.id not in answered]
+            if not cut_off:
+                break
+            log.append(*(encode_message(unknown_result(call)) for call in cut_off), happened=True)
+            names = ", ".join(call.name for call in cut_off)
+            return [f"Lull was stopped during a call ({names}). Its outcome is unknown, and it was not run again."]
+        elif isinstance(message, UserMessage) and "inboxKey" in entry.data and not log.header.get("parentSession"):
+            return ["The last prompt has had no reply. Send a prompt to go on."]
+        elif message is not None:
+            break
+    return []
+
+
+def _last_message_id(log: SessionLog) -> str | None:
+    last: Entry | None = next((entry for entry in reversed(log.branch) if entry.message), None)
+    return last.id if last else None

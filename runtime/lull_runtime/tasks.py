@@ -1,0 +1,87 @@
+"""Runs code that may hang or ignore cancellation, and refuses waits that could never end."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from lull_runtime.errors import ReentrancyError
+
+
+class Aborted(Exception):
+    """The user, or an extension, stopped the work."""
+
+
+async def stop(tasks: Iterable[asyncio.Task[Any]], grace: float) -> None:
+    """Cancel the tasks and let them clean up; one that outlasts `grace` seconds is left behind."""
+    others = [task for task in tasks if task is not asyncio.current_task()]
+    for task in others:
+        if not task.cancelling():
+            task.cancel()
+        task.add_done_callback(_ignore_result)
+    if running := [task for task in others if not task.done()]:
+        await asyncio.wait(running, timeout=grace)
+
+
+def _ignore_result(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled():
+        task.exception()
+
+
+class Home:
+    """The session's event loop, for callers on other threads."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+
+    @property
+    def is_here(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def soon(self, function: Callable[..., object], *args: object) -> None:
+        """At once on the loop's thread; from another, without waiting."""
+        if self.is_here:
+            function(*args)
+        elif not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(function, *args)
+
+
+@dataclass
+class _Scope:
+    driver: object
+    what: str
+    is_turn: bool
+    active: bool = True
+
+
+_scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("lull_waited_for", default=())
+
+
+@contextmanager
+def waited_for(driver: object, what: str, *, is_turn: bool = False) -> Iterator[None]:
+    """Marks code that idleness waits for, and with it the tasks that it starts, until it returns."""
+    scope = _Scope(driver, what, is_turn)
+    token = _scopes.set((*(outer for outer in _scopes.get() if outer.active), scope))
+    try:
+        yield
+    finally:
+        scope.active = False
+        _scopes.reset(token)
+
+
+def detach() -> None:
+    """Nothing waits for the current task, whoever started it."""
+    _scopes.set(())
+
+
+def refuse_deadlock(driver: object, action: str, *, turn_may: bool = False) -> None:
+    for scope in reversed(_scopes.get()):
+        if scope.active and scope.driver is driver and not (turn_may and scope.is_turn):
+            raise ReentrancyError(
+                f"{action} waits until the session is idle, and the session waits for {scope.what}; "
+                "use pi.run_when_idle(callback) and do not wait for it"
+            )
