@@ -1,0 +1,330 @@
+"""`ExtensionAPI`: what `setup(pi)` is given."""
+
+import asyncio
+import copy
+import math
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from lull_extensions.calling import Interrupted, accepts, require_signature
+from lull_extensions.context import Context, IdleContext
+from lull_extensions.flags import FlagValue
+from lull_extensions.jobs import Job
+from lull_extensions.registration import Registration, live
+from lull_extensions.subscriptions import EventBus, Subscription
+from lull_runtime import files, tasks
+from lull_runtime.admissions import Admission, Send, refuse_inside_filter
+from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
+from lull_runtime.events import DeliverAs, Origin, PendingMessage
+from lull_runtime.idle import IdleHandle
+from lull_runtime.messages import Json, Route
+from lull_runtime.plain_json import checked_copy
+from lull_runtime.providers.types import ThinkingLevel
+from lull_runtime.session.inbox import Item, Placement, key_for
+from lull_runtime.session.log import record
+from lull_runtime.toolbox import Toolbox
+from lull_runtime.tools.process import CommandOutput, run_command
+from lull_runtime.tools.types import Risk
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ToolInfo:
+    name: str
+    description: str
+    schema: Json
+    read_only: bool
+    risk: Risk
+    tags: tuple[str, ...]
+    extension: str | None  # None for a built-in tool
+    active: bool
+
+
+def catalogue(toolbox: Toolbox) -> list[ToolInfo]:
+    active = {tool.name for tool in toolbox.active}
+    return [
+        ToolInfo(t.name, t.description, t.schema, t.read_only, t.risk, t.tags, t.extension, t.name in active)
+        for t in toolbox.all.values()
+    ]
+
+
+class ExtensionSettings(dict[str, Any]):
+    """The extension's table in the settings, `[extensions.ID]`."""
+
+    def __init__(self, values: Mapping[str, Any], store: Callable[[str, object], None]) -> None:
+        super().__init__(copy.deepcopy(values))
+        self._saved = copy.deepcopy(dict(values))
+        self._store = store
+
+    def save(self, **values: object) -> None:
+        """Write what has changed, and `values`, to the user's settings file."""
+        self.update(values)
+        for key in self.keys() | self._saved.keys():
+            if self.get(key) != self._saved.get(key):
+                self._store(key, self.get(key))
+                self._saved[key] = copy.deepcopy(self.get(key))
+
+
+def _is_seconds(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+class ExtensionAPI(Registration):
+    """One extension's handle on Lull. It addresses whichever session is current, until the next reload."""
+
+    @property
+    def id(self) -> str:
+        return self._extension.id
+
+    @property
+    def context(self) -> Context:
+        """A context for code that is given none, such as a task."""
+        return Context(self._host, self._extension)
+
+    @cached_property
+    def events(self) -> EventBus:
+        """Channels between extensions."""
+        return EventBus(self._host, self._extension)
+
+    @cached_property
+    def settings(self) -> ExtensionSettings:
+        """This extension's own table, to read and `save()`."""
+        return ExtensionSettings(self._host.runtime.settings.extensions.get(self.id, {}), self._save_setting)
+
+    @property
+    def data_dir(self) -> Path:
+        """A private folder of this extension's own, outside the project."""
+        files.make_private_dir(folder := self._host.runtime.paths.data / "extension-data" / self.id)
+        return folder
+
+    def run_when_idle(
+        self,
+        callback: Callable[[IdleContext], object],
+        *,
+        key: str | None = None,
+        last: bool = False,
+        cancel_on_abort: bool = False,
+    ) -> IdleHandle:
+        """Run `callback(ctx)` once runs, retries, compaction and continuations are over. Any thread may call this."""
+        host, extension = self._host, self._extension
+        extension.check()
+        require_signature(callback, "an idle callback", "ctx")
+        driver, name = host.runtime.driver, getattr(callback, "__name__", "callback")
+
+        async def work(turn: IdleHandle) -> Any:
+            context = IdleContext(host, extension, turn)
+            try:
+                with tasks.waited_for(driver, turn.label, is_turn=True):
+                    what = f"the idle callback {turn.name}"
+                    return await host.caller.call(
+                        extension, what, callback, context, waited_for=False, interruptible=False
+                    )
+            except Interrupted:
+                raise asyncio.CancelledError from None
+            except Exception as error:
+                host.caller.report(extension, "run_when_idle", error)
+                raise
+
+        label = str(key or (name if name.isidentifier() else "callback"))
+        return driver.idle.add(work, label, self.id, key=key, last=last, cancel_on_abort=cancel_on_abort)
+
+    def queue_command(self, text: str, *, last: bool = False) -> IdleHandle:
+        """Run "/name args" through the idle queue, with the scopes of the client that drives the session."""
+        self._extension.check()
+        return self._host.commands.queue(text, self._extension, last)
+
+    async def send_message(
+        self,
+        text: str,
+        *,
+        deliver_as: DeliverAs = "next_run",
+        wake: bool = False,
+        id: str | None = None,
+        metadata: Any = None,
+        placement: Placement = "before",
+        ttl: float | None = None,
+        if_idle: bool = False,
+        display: bool = True,
+    ) -> Admission:
+        """Put text before the model. It is on disk when this returns, and is delivered exactly once."""
+        refuse_inside_filter()
+        if wake and deliver_as == "next_run":
+            raise AdmissionError('a "next_run" message never starts a run; with wake=True use deliver_as="steer"')
+        if placement not in get_args(Placement):
+            raise AdmissionError(f'placement must be "before" or "after", not {placement!r}')
+        if not (ttl is None or (_is_seconds(ttl) and ttl > 0)):
+            raise AdmissionError(f"ttl must be a number of seconds above 0, not {ttl!r}")
+        if not (id is None or (isinstance(id, str) and id)):
+            raise AdmissionError(f"id must be a string, not {id!r}")
+        try:
+            metadata = checked_copy(metadata)
+        except ValueError as error:
+            raise AdmissionError(f"metadata must be plain JSON, but {error}") from None
+        send = Send(
+            text, self._origin("message"), deliver_as, bool(wake), id, metadata, placement, ttl, if_idle, bool(display)
+        )
+        return await self._send(send)
+
+    async def send_user_message(
+        self, text: str, *, deliver_as: DeliverAs = "follow_up", literal: bool = False
+    ) -> Admission:
+        """Send text as if the user had typed it. Text that names a command is refused, unless `literal`."""
+        refuse_inside_filter()
+        if not literal:
+            self._host.commands.refuse_command_text(text, ", or pass literal=True")
+        return await self._send(Send(text, self._origin("user_message"), deliver_as, wake=deliver_as == "steer"))
+
+    async def schedule_continuation(self, text: str, *, delay: float) -> Admission:
+        """Start a run after `delay` seconds. The session is not idle until it has settled, and an abort cancels it."""
+        refuse_inside_filter()
+        if not _is_seconds(delay):
+            raise AdmissionError(f"delay must be a number of seconds, not {delay!r}")
+        self._host.commands.refuse_command_text(text)
+        return await self._send(Send(text, self._origin("continuation"), "follow_up", delay=delay))
+
+    async def cancel_message(self, id: str) -> bool:
+        """Withdraw a pending message of this extension's. False if there is none with that id."""
+        self._extension.check()
+        items = [item for item in self._own_messages() if item.key in (id, key_for(self.id, id))]
+        self._host.runtime.admissions.remove(items, "cancelled")
+        return bool(items)
+
+    @live
+    def pending_messages(self) -> list[PendingMessage]:
+        """This extension's messages that wait in the current session."""
+        return [item.describe() for item in self._own_messages()]
+
+    def spawn(self, coro: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Start a task whose error is reported. It ends at a reload and, unless setup started it, with the session."""
+        if not isinstance(coro, Awaitable):
+            raise RegistrationError(f"spawn takes a coroutine, as in pi.spawn(work()), not {type(coro).__name__}")
+        if not self._extension.alive:
+            coro.close()
+        return self._spawn(coro)
+
+    @live
+    def subscribe(self, *names: str) -> Subscription:
+        """An async iterator over notices from now on; no names means all. The run never waits for it."""
+        return Subscription(self._host.runtime.bus, names, self._extension.on_unload)
+
+    @live
+    def schedule_job(
+        self,
+        id: str,
+        callback: Callable[..., object],
+        *,
+        after: float | None = None,
+        every: float | None = None,
+        cleanup: Callable[..., object] | None = None,
+    ) -> Job:
+        """Call `callback` `after` some seconds, `every` so many, or both. It and `cleanup` may take a context."""
+        timed = (after is None or _is_seconds(after)) and (every is None or (_is_seconds(every) and every > 0))
+        if not timed or (after is None and every is None):
+            raise RegistrationError(f'the job "{id}" needs after= or every=, in seconds')
+        for function in [callback] if cleanup is None else [callback, cleanup]:
+            require_signature(
+                function,
+                f'a function of the job "{id}"',
+                *([] if callable(function) and accepts(function, 0) else ["ctx"]),
+            )
+        return self._host.jobs.schedule(self._extension, id, callback, after, every, cleanup)
+
+    @live
+    def tools(self) -> list[ToolInfo]:
+        """Every tool, active or not."""
+        return catalogue(self._host.runtime.toolbox)
+
+    @live
+    def active_tools(self) -> list[ToolInfo]:
+        """The tools that the model is offered."""
+        return [tool for tool in self.tools() if tool.active]
+
+    @live
+    def set_active_tools(self, names: Iterable[str] | None) -> None:
+        """Of the present tools, offer only these from the next step on; `None` offers all again."""
+        toolbox = self._host.runtime.toolbox
+        if isinstance(names, str):
+            raise LullError(f'set_active_tools takes a list of names, such as ["{names}"]')
+        toolbox.inactive = frozenset() if names is None else frozenset(toolbox.all) - toolbox.require(names)
+
+    async def set_model(self, model: str | None = None, *, thinking: ThinkingLevel | None = None) -> None:
+        """Use "[provider/]id", or another thinking level, from the next request on."""
+        self._extension.check()
+        runtime = self._host.runtime
+        runtime.selection.set(await runtime.catalog.resolve(model) if model else None, thinking)
+
+    @live
+    def set_label(self, entry_id: str, label: str | None) -> None:
+        """Mark an entry in the tree; `None` removes the mark."""
+        self._host.runtime.log.set_label(entry_id, label)
+
+    @live
+    def set_session_name(self, name: str | None) -> None:
+        """Name the session in listings."""
+        self._host.runtime.log.set_name(name)
+        self._host.runtime.bus.changed()
+
+    @live
+    def append_entry(self, custom_type: str, data: Any = None) -> str:
+        """Store plain JSON on the branch, unseen by the model. Returns the entry's id."""
+        if not isinstance(custom_type, str) or not custom_type or custom_type.startswith("lull."):
+            raise LullError(
+                f'{custom_type!r} cannot be the type of an entry; use a name that does not start with "lull."'
+            )
+        try:
+            data = checked_copy(data)
+        except ValueError as error:
+            raise LullError(f"an entry's data must be plain JSON, but {error}") from None
+        return self._host.runtime.log.append(record(custom_type, data))[0].id
+
+    @live
+    def flag(self, name: str) -> FlagValue:
+        """The value of a registered flag."""
+        flags, name = self._host.flags, name.removeprefix("--")
+        if name not in flags.registered:
+            raise NotFoundError(f'no flag "{name}" is registered{suggest(name, flags.registered)}')
+        return flags.value(name)
+
+    async def exec(
+        self,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None = None,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        on_output: Callable[[str], None] | None = None,
+    ) -> CommandOutput:
+        """Run a shell command, or a list of arguments, as the bash tool does. Cancelling it ends the processes."""
+        self._extension.check()
+        workspace = self._host.runtime.workspace
+        return await run_command(command, workspace, timeout=timeout, cwd=cwd, env=env, on_output=on_output)
+
+    @live
+    def _spawn(self, work: Awaitable[T]) -> "asyncio.Task[T]":
+        return self._host.caller.spawn(self._extension, work)
+
+    @live
+    def _save_setting(self, key: str, value: object) -> None:
+        self._host.settings.save(["extensions", self.id, key], value)
+        self._host.runtime.catalog.settings = self._host.settings.current
+
+    def _origin(self, route: Route) -> Origin:
+        return Origin(self.id, route)
+
+    def _own_messages(self) -> list[Item]:
+        return self._host.runtime.inbox.where(lambda item: item.extension == self.id)
+
+    async def _send(self, send: Send) -> Admission:
+        host, extension = self._host, self._extension
+        extension.check()
+        if send.deliver_as not in get_args(DeliverAs):
+            raise AdmissionError(f"deliver_as must be one of {', '.join(get_args(DeliverAs))}, not {send.deliver_as!r}")
+        if extension.in_setup:
+            raise AdmissionError("no message is admitted until every extension has loaded; send it from session_start")
+        await host.ready.wait()
+        extension.check()
+        return await host.runtime.admissions.send(send, extension.check)

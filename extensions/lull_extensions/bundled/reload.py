@@ -1,0 +1,20 @@
+"""Lets the agent extend itself: a tool that reloads once the run has settled, and carries on the task."""
+
+from lull import ExtensionAPI, IdleContext
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"next_step": {"type": "string", "description": "What to do once the reload is done"}},
+}
+
+
+def setup(pi: ExtensionAPI) -> None:
+    @pi.register_tool(schema=SCHEMA, risk="medium", tags=["runtime"])
+    async def reload_runtime(next_step: str = "Carry on with the task.") -> str:
+        """Load new or changed Lull extensions. End your turn after calling it; you are then prompted again."""
+
+        async def reload(ctx: IdleContext) -> None:
+            await ctx.reload(continue_with=f"The extensions were reloaded. {next_step}")
+
+        pi.run_when_idle(reload, key="reload", last=True, cancel_on_abort=True)
+        return "The reload happens when this turn ends. End it now; you will be told of any load errors."

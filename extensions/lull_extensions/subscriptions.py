@@ -1,0 +1,120 @@
+"""Ways to hear of things without holding up the run: notices as a stream, and a bus between extensions."""
+
+import asyncio
+import weakref
+from collections import deque
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Self
+
+from lull_extensions.calling import require_signature
+from lull_extensions.extension import Extension, Function
+from lull_runtime.bus import Bus
+from lull_runtime.errors import LullError, RegistrationError, suggest
+from lull_runtime.events import EVENTS, Event, Notice
+
+if TYPE_CHECKING:
+    from lull_extensions.host import Host
+
+BACKLOG = 10_000
+
+
+def event_class(name: object) -> type[Event]:
+    if not isinstance(name, str):
+        raise RegistrationError(f"expected the name of an event, not {type(name).__name__}")
+    if name not in EVENTS:
+        raise RegistrationError(f'unknown event "{name}"{suggest(name, EVENTS)}')
+    return EVENTS[name]
+
+
+class Subscription:
+    """An async iterator over notices, from the moment that it is made."""
+
+    def __init__(self, bus: Bus, names: Collection[str], closers: set[Callable[[], object]]) -> None:
+        for name in names:
+            if callable(name):
+                raise RegistrationError(
+                    "subscribe takes event names and is read with `async for`; for a handler use on"
+                )
+            if event_class(name).category != "notice":
+                raise RegistrationError(
+                    f'"{name}" is not a notice, so the run must wait for it; use pi.on("{name}", ...)'
+                )
+        self._names = frozenset(names)
+        self._events: deque[Notice] = deque()
+        self._arrived = asyncio.Event()
+        self._overrun = False
+        self._closed = False
+        me = weakref.ref(self)  # one that its reader has let go must not fill up
+
+        def listener(event: Notice) -> None:
+            if subscription := me():
+                subscription._add(event)
+
+        def close() -> None:
+            stop_listening()
+            closers.discard(close)
+            if subscription := me():
+                subscription._closed = True
+                subscription._arrived.set()
+
+        stop_listening = bus.listen(listener)
+        closers.add(close)
+        self.close = close
+        weakref.finalize(self, close).atexit = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Notice:
+        while not self._events:
+            if self._overrun:
+                raise LullError(f"this subscription fell {BACKLOG:,} events behind and was ended; subscribe again")
+            if self._closed:
+                raise StopAsyncIteration
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._events.popleft()
+
+    async def aclose(self) -> None:
+        self.close()
+
+    def _add(self, event: Notice) -> None:
+        if self._names and event.type not in self._names:
+            return
+        if len(self._events) >= BACKLOG:
+            self._overrun = True
+            self.close()
+        else:
+            self._events.append(event)
+            self._arrived.set()
+
+
+class EventBus:
+    """Channels between extensions. Any name is a channel."""
+
+    def __init__(self, host: "Host", extension: Extension) -> None:
+        self._host = host
+        self._extension = extension
+
+    def on(self, channel: str, handler: Function) -> Callable[[], None]:
+        """Call `handler(data)` for each `emit`. Returns a function that stops that."""
+        self._extension.check()
+        require_signature(handler, f'the handler of the channel "{channel}"', "data")
+        handlers = self._extension.channels.setdefault(channel, [])
+        handlers.append(handler)
+        return lambda: handlers.remove(handler) if handler in handlers else None
+
+    def emit(self, channel: str, data: Any = None) -> "asyncio.Task[None]":
+        """Hand `data` to the channel's handlers in load order. Await the result to wait for them."""
+        self._extension.check()
+        host, caller = self._host, self._host.caller
+
+        async def deliver() -> None:
+            for extension in list(host.loaded):
+                for handler in list(extension.channels.get(channel, ())):
+                    try:
+                        await caller.call(extension, f'the "{channel}" handler', handler, data, waited_for=False)
+                    except Exception as error:
+                        caller.report(extension, channel, error)
+
+        return caller.spawn(self._extension, deliver())
