@@ -1,0 +1,5 @@
+"""`python -m lull`."""
+
+from lull._cli.main import main
+
+main()
