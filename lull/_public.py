@@ -23,6 +23,7 @@ from lull_runtime.errors import (
     SetupError,
     StaleContextError,
     StorageError,
+    suggest,
 )
 from lull_runtime.events import (
     AgentEnd,
@@ -66,7 +67,9 @@ from lull_runtime.events import (
     TurnEnd,
     TurnStart,
 )
+from lull_runtime.files import read_text
 from lull_runtime.idle import IdleHandle
+from lull_runtime.images import load_image
 from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
@@ -90,7 +93,7 @@ from lull_runtime.session.entries import Entry
 from lull_runtime.session.listing import SessionInfo
 from lull_runtime.session.totals import Totals
 from lull_runtime.tools.paths import resolve_path
-from lull_runtime.tools.process import CommandOutput
+from lull_runtime.tools.process import CommandOutput, Process
 from lull_runtime.tools.types import ToolError, ToolResult
 
 __all__ = [
@@ -148,6 +151,7 @@ __all__ = [
     "Outcome",
     "PendingMessage",
     "Price",
+    "Process",
     "Provider",
     "ProviderError",
     "Receipt",
@@ -195,6 +199,9 @@ __all__ = [
     "TurnStart",
     "Usage",
     "UserMessage",
+    "load_image",
     "open_session",
+    "read_text",
     "resolve_path",
+    "suggest",
 ]

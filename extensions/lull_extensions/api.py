@@ -4,6 +4,7 @@ import asyncio
 import copy
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +27,7 @@ from lull_runtime.providers.types import ThinkingLevel
 from lull_runtime.session.inbox import Item, Placement, key_for
 from lull_runtime.session.log import record
 from lull_runtime.toolbox import Toolbox
-from lull_runtime.tools.process import CommandOutput, run_command
+from lull_runtime.tools.process import CommandOutput, Process, open_process, run_command
 from lull_runtime.tools.types import Risk
 
 T = TypeVar("T")
@@ -100,6 +101,11 @@ class ExtensionAPI(Registration):
         """A private folder of this extension's own, outside the project."""
         files.make_private_dir(folder := self._host.runtime.paths.data / "extension-data" / self.id)
         return folder
+
+    @property
+    def config_dir(self) -> Path:
+        """The folder of the user's settings, extensions and skills. It may not exist yet."""
+        return self._host.runtime.paths.config
 
     def run_when_idle(
         self,
@@ -302,6 +308,16 @@ class ExtensionAPI(Registration):
         self._extension.check()
         workspace = self._host.runtime.workspace
         return await run_command(command, workspace, timeout=timeout, cwd=cwd, env=env, on_output=on_output)
+
+    def open_process(
+        self, argv: Sequence[str], *, cwd: Path | None = None, env: Mapping[str, str | None] | None = None
+    ) -> AbstractAsyncContextManager[Process]:
+        """Start a program to talk to through pipes. Its processes end with the `async with` block, or with Lull.
+
+        `env` adds to the user's environment; a value of `None` takes that variable out.
+        """
+        self._extension.check()
+        return open_process(argv, self._host.runtime.cwd, cwd=cwd, env=env)
 
     @live
     def _spawn(self, work: Awaitable[T]) -> "asyncio.Task[T]":

@@ -15,6 +15,7 @@ from lull_runtime import changes, compaction, summaries, tasks
 from lull_runtime.errors import LullError, StaleContextError
 from lull_runtime.events import Outcome
 from lull_runtime.idle import IdleHandle
+from lull_runtime.paths import project_root
 from lull_runtime.providers.types import Model, ThinkingLevel
 from lull_runtime.requests import side_request
 from lull_runtime.runtime import ContextUsage, Runtime
@@ -103,6 +104,17 @@ class Context:
     @property
     def cwd(self) -> Path:
         return self._runtime.cwd
+
+    @property
+    def project_root(self) -> Path:
+        """The root of the repository that holds `cwd`, or `cwd` outside one."""
+        return project_root(self.cwd)
+
+    @property
+    def project_trusted(self) -> bool:
+        """Whether the user trusts the project. Until then, none of its files may configure anything."""
+        self._check()
+        return self._host.lifecycle.trusted
 
     @property
     def model(self) -> Model | None:

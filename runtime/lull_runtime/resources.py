@@ -112,7 +112,7 @@ def project_has_config(cwd: Path) -> bool:
     """Whether the project holds anything that loads only once it is trusted."""
     root = project_root(cwd)
     own = {os.path.realpath(_shared_skills()), os.path.realpath(Paths.locate().config)}
-    return any(
+    return os.path.exists(root / ".mcp.json") or any(
         _entries(folder, [])
         for folder in (root / ".lull", root / ".agents/skills")
         if os.path.realpath(folder) not in own

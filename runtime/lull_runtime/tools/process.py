@@ -8,9 +8,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from lull_runtime.paths import project_root
@@ -22,7 +23,7 @@ _READ_BYTES = 256 * 1024
 _DRAIN_SECONDS = 0.1
 # The child starts with the watcher's pipe as its input and signs in itself. The pipe cannot end before it has,
 # so there is no moment at which Lull's death would leave it unwatched.
-_SIGN_IN = 'echo "+$$" >&0; exec "$@" </dev/null'
+_SIGN_IN = 'echo "+$$" >&0; exec "$@" {stdin}'
 _UNATTENDED = {"GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "GIT_PAGER": "cat", "PAGER": "cat"}
 
 
@@ -33,6 +34,15 @@ class CommandOutput:
     signal: int | None = None
     timed_out: bool = False
     full_output_path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+    stderr: asyncio.StreamReader  # read it too, or the program blocks once the pipe is full
+    exited: "asyncio.Future[int]"  # its status: -N after signal N, 127 if there is no such program
 
 
 async def run_command(
@@ -83,7 +93,7 @@ async def stream(
     """
     loop = asyncio.get_running_loop()
     child, pipe = _start(argv, cwd, env)
-    exited: asyncio.Future[None] = loop.create_future()
+    exited = _reap(child)
     closed: asyncio.Future[None] = loop.create_future()
     broken: asyncio.Future[Exception] = loop.create_future()
 
@@ -101,18 +111,9 @@ async def stream(
         loop.remove_reader(pipe)
         return False
 
-    def reap() -> None:
-        child.wait()
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(exited.set_result, None)
-        while watcher.members({child.pid}):
-            time.sleep(1)
-        _sessions.forget(child.pid)
-
     try:
-        threading.Thread(target=reap, name="lull-command", daemon=True).start()
         loop.add_reader(pipe, read)
-        first: list[asyncio.Future[None] | asyncio.Future[Exception]] = [exited, broken]
+        first: list[asyncio.Future[int] | asyncio.Future[Exception]] = [exited, broken]
         done, _ = await asyncio.wait(first, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         if not done:
             await _end(child.pid)
@@ -138,6 +139,36 @@ async def stream(
             threading.Thread(target=_discard, args=(pipe,), name="lull-command", daemon=True).start()
 
 
+@asynccontextmanager
+async def open_process(
+    argv: Sequence[str], project: Path, *, cwd: Path | None = None, env: Mapping[str, str | None] | None = None
+) -> AsyncIterator[Process]:
+    """Start a program with a pipe for each of its streams. Raises ToolError if it cannot be started."""
+    if isinstance(argv, str):
+        raise ToolError(f'a program is given as a list of arguments, such as ["sh", "-c", {argv!r}]')
+    loop = asyncio.get_running_loop()
+    environment = {name: value for name, value in {**_environment(project), **(env or {})}.items() if value is not None}
+    with ExitStack() as ours:
+        with ExitStack() as theirs:
+            (source, stdin), (stderr, sink) = os.pipe(), os.pipe()
+            theirs.callback(os.close, source)
+            theirs.callback(os.close, sink)
+            to_stdin, from_stderr = ours.enter_context(open(stdin, "wb", 0)), ours.enter_context(open(stderr, "rb", 0))
+            child, stdout = _start(argv, project / (cwd or ""), environment, source, sink)
+        exited = _reap(child)
+        try:
+            readers = asyncio.StreamReader(), asyncio.StreamReader()
+            for pipe, reader in zip((ours.enter_context(open(stdout, "rb", 0)), from_stderr), readers, strict=True):
+                reading, _ = await loop.connect_read_pipe(partial(asyncio.StreamReaderProtocol, reader), pipe)
+                ours.callback(reading.close)
+            writing, flow = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, to_stdin)
+            ours.callback(lambda: writing.abort() if writing.get_write_buffer_size() else writing.close())
+            yield Process(child.pid, asyncio.StreamWriter(writing, flow, None, loop), *readers, exited)
+        finally:
+            if _sessions.holds(child.pid):
+                await _end(child.pid)
+
+
 def end_all() -> None:
     """End every command and whatever they left in the background. Blocks for about a second at most."""
     _sessions.end_all()
@@ -148,6 +179,22 @@ async def _end(session: int) -> None:
     await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, watcher.end, {session}))
 
 
+def _reap(child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
+    loop = asyncio.get_running_loop()
+    exited: asyncio.Future[int] = loop.create_future()
+
+    def reap() -> None:
+        status = child.wait()
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(lambda: exited.done() or exited.set_result(status))
+        while watcher.members({child.pid}):
+            time.sleep(1)
+        _sessions.forget(child.pid)
+
+    threading.Thread(target=reap, name="lull-command", daemon=True).start()
+    return exited
+
+
 def _discard(pipe: int) -> None:
     """Closing the pipe instead would kill a background child at its next line of output."""
     os.set_blocking(pipe, True)
@@ -156,7 +203,9 @@ def _discard(pipe: int) -> None:
     os.close(pipe)
 
 
-def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None) -> tuple["subprocess.Popen[bytes]", int]:
+def _start(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None, stdin: int | None = None, stderr: int | None = None
+) -> tuple["subprocess.Popen[bytes]", int]:
     if not argv:
         raise ToolError("the command is empty; name a program to run")
     if not os.path.isdir(cwd):
@@ -164,7 +213,7 @@ def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None) -> tup
     try:
         pipe, sink = os.pipe()
         try:
-            child = _sessions.start(argv, cwd, env, sink)
+            child = _sessions.start(argv, cwd, env, stdin, sink, sink if stderr is None else stderr)
         except BaseException:
             os.close(pipe)
             raise
@@ -191,8 +240,9 @@ class _Sessions:
         self._watcher: subprocess.Popen[bytes] | None = None
 
     def start(
-        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None, output: int
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None, stdin: int | None, stdout: int, stderr: int
     ) -> "subprocess.Popen[bytes]":
+        sign_in = _SIGN_IN.format(stdin="</dev/null" if stdin is None else f"<&{stdin} {stdin}<&-")
         with self._lock:
             if self._watcher is None or self._watcher.poll() is not None:
                 self._dismiss()
@@ -208,16 +258,20 @@ class _Sessions:
                 for session in self._ids:
                     self._tell(f"+{session}\n")
             child = subprocess.Popen(
-                [_shell(), "-c", _SIGN_IN, "lull", *argv],
+                [_shell(), "-c", sign_in, "lull", *argv],
                 stdin=self._watcher.stdin,
-                stdout=output,
-                stderr=output,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=() if stdin is None else (stdin,),
                 cwd=cwd,
                 env=env,
                 start_new_session=True,
             )
             self._ids.add(child.pid)
             return child
+
+    def holds(self, session: int) -> bool:
+        return session in self._ids
 
     def forget(self, session: int) -> None:
         """The system may now give this number to a stranger."""
