@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from lull_extensions.calling import Interrupted, accepts, require_signature
 from lull_extensions.context import Context, IdleContext
@@ -65,7 +65,7 @@ class ExtensionSettings(dict[str, Any]):
         """Write what has changed, and `values`, to the user's settings file."""
         self.update(values)
         for key in self.keys() | self._saved.keys():
-            if self.get(key) != self._saved.get(key):
+            if key in values or self.get(key) != self._saved.get(key):
                 self._store(key, self.get(key))
                 self._saved[key] = copy.deepcopy(self.get(key))
 
@@ -95,6 +95,26 @@ class ExtensionAPI(Registration):
     def settings(self) -> ExtensionSettings:
         """This extension's own table, to read and `save()`."""
         return ExtensionSettings(self._host.runtime.settings.extensions.get(self.id, {}), self._save_setting)
+
+    @live
+    def read_settings(self, level: Literal["user", "project"]) -> dict[str, Any]:
+        """This extension's table in one file, as it is now; empty for a project that is not trusted.
+
+        `settings` lays the project's over the user's. Raises `SetupError` if the file cannot be read.
+        """
+        tables = self._host.settings.layer(project=level == "project").get("extensions")
+        table = tables.get(self.id, {}) if isinstance(tables, dict) else {}
+        return table if isinstance(table, dict) else {}
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """A dict of this extension's own that outlasts reloads and changes of session, and is never stored."""
+        return self._host.memory.setdefault(self.id, {})
+
+    @property
+    def lull_dirs(self) -> tuple[Path, Path]:
+        """Lull's own folders: that of settings, keys and extensions, and that of sessions and other data."""
+        return self._host.runtime.paths.config, self._host.runtime.paths.data
 
     @property
     def data_dir(self) -> Path:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lull_extensions.extension import Extension
 from lull_extensions.ui import UI
 from lull_runtime import changes, compaction, summaries, tasks
-from lull_runtime.errors import LullError, StaleContextError
+from lull_runtime.errors import LullError, NotPermittedError, StaleContextError
 from lull_runtime.events import Outcome
 from lull_runtime.idle import IdleHandle
+from lull_runtime.paths import project_root
 from lull_runtime.paths import project_root
 from lull_runtime.providers.types import Model, ThinkingLevel
 from lull_runtime.requests import side_request
@@ -115,6 +116,12 @@ class Context:
         """Whether the user trusts the project. Until then, none of its files may configure anything."""
         self._check()
         return self._host.lifecycle.trusted
+
+    @property
+    def project_root(self) -> Path:
+        """The root of the repository that holds `cwd`; `cwd` outside one, or if that is the user's whole home."""
+        root = project_root(self.cwd)
+        return self.cwd if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(root) else root
 
     @property
     def model(self) -> Model | None:
@@ -271,6 +278,13 @@ class CommandContext(IdleContext):
 
     def _check(self) -> None:
         self._extension.check()  # a task that the command started may still use its dialogs
+
+    def require_scope(self, scope: str, action: str) -> None:
+        """For one use of a command that needs more than its others. Raises `LullError` if the client lacks it."""
+        try:
+            self._host.commands.require([scope], action)
+        except NotPermittedError as error:
+            raise LullError(str(error)) from None  # the user's mistake, not the extension's
 
     async def when_idle(self, callback: Callable[[IdleContext], Awaitable[T]]) -> T:
         """Run `callback` in one turn of the idle queue, for steps between which nothing else may happen."""

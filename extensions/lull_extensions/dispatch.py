@@ -103,6 +103,7 @@ class Dispatcher:
         """Policies, then handlers, then the policies again if the arguments changed; approval comes last."""
         host, tool = self._host, self._runtime.toolbox.all.get(call.name)
         asked: dict[int, tuple[Extension, list[Approval], Json]] = {}
+        last: dict[int, list[Handler]] = {}
 
         async def consult(handlers: list[Handler]) -> bool:
             changed = False
@@ -113,6 +114,7 @@ class Dispatcher:
                 event = ToolCallEvent(call.call_id, call.name, copy.deepcopy(call.args))
                 await self._call(event, *handler)
                 call._blocks.extend(event._blocks)
+                last[id(handler)] = [(handler[0], callback) for callback in event._when_allowed]
                 if event.args != call.args:
                     call.args, changed = tool.prepare(event.args) if tool else event.args, True
                 if event._approvals:
@@ -130,6 +132,14 @@ class Dispatcher:
                 if not call._blocks:
                     current = approval if judged == call.args else replace(approval, preview=None, description="")
                     await self._ask(call, tool, extension, current)
+        for extension, callback in [] if call._blocks else [one for some in last.values() for one in some]:
+            try:
+                await host.caller.call(extension, "when_allowed", callback)
+            except Interrupted as error:
+                raise HookError(str(error)) from error
+            except Exception as error:
+                line = host.caller.report(extension, "when_allowed", error)
+                raise HookError(f"when_allowed failed ({line})") from error
 
     async def _ask(self, call: ToolCallEvent, tool: Tool | None, extension: Extension, approval: Approval) -> None:
         host, choice = self._host, None

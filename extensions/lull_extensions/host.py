@@ -31,6 +31,7 @@ class Host:
         self.ready = asyncio.Event()  # clear while extensions load, when some filter may not be in place
         self.handlers: dict[str, list[Handler]] = {}
         self.policies: list[Handler] = []
+        self.memory: dict[str, dict[str, object]] = {}  # by extension
         self.caller = Caller(runtime)
         self.commands = Commands(self, options.scopes)
         self.dialogs = DialogQueue(runtime, dialogs)

@@ -353,6 +353,11 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
     args: Json
     _blocks: list[str] = field(default_factory=list)
     _approvals: list[Approval] = field(default_factory=list)
+    _when_allowed: list[Callable[[], object]] = field(default_factory=list)
+
+    def when_allowed(self, callback: Callable[[], object]) -> None:
+        """Await `callback()` just before the call runs, if no gate and no answer has refused it."""
+        self._when_allowed.append(callback)
 
     def block(self, reason: str) -> None:
         """Refuse the call; the model is told `reason`."""

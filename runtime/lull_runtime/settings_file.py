@@ -50,6 +50,12 @@ class SettingsFile:
         self.current = settings
         return settings
 
+    def layer(self, *, project: bool) -> Table:
+        """One file as it is now, unchecked. Raises SetupError."""
+        path = self._root / ".lull" / "settings.toml" if project else self._path
+        trusted = self.trust if self._trusted is None else self._trusted
+        return _parse(path, _text(path), "") if trusted or not project else {}
+
     def save(self, keys: Sequence[str], value: object) -> None:
         """Set one key in the user's file, or delete it with None. Raises SetupError or StorageError."""
         with locked(self._path):

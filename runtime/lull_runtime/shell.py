@@ -25,10 +25,10 @@ async def run_shell(runtime: "Runtime", command: str, *, private: bool) -> Shell
         live = (live + text)[-KEPT_OF_LIVE_OUTPUT:]
         runtime.bus.post(ToolExecutionUpdate(call_id, text))
 
-    runtime.bus.post(ToolExecutionStart(call_id, "!", args))
     status, saved_at, cancelled = None, None, False
     try:
         with runtime.driver.hold(f"running !{command[:60]}", abortable=True):
+            await runtime.bus.emit(ToolExecutionStart(call_id, "!", args))  # a handler may have to look first
             done = await run_command(command, runtime.workspace, on_output=on_output)
         live, status = done.output, done.exit_code
         saved_at = str(done.full_output_path) if done.full_output_path else None
