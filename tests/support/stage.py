@@ -96,7 +96,7 @@ class Stage:
         await self.until(lambda: not self.app.outbox.unsent and not self.session.status())
 
     async def press(self, *keys):
-        await self._post(events.Key(parse_key(key), None) for key in keys)
+        await self._post(events.Key(parse_key(key), key if len(key) == 1 else None) for key in keys)
 
     async def type(self, text):
         await self._post(events.Key("enter" if c == "\r" else key_name(c), c) for c in text)

@@ -89,7 +89,7 @@ def test_a_choice_replaces_the_default_and_takes_its_key_from_another_action():
     assert keys.errors == []
     assert (keys.keys("new_line"), keys.keys("submit")) == (["enter"], ["ctrl+j", "super+enter"])
     assert keys.keys("delete_to_line_end") == keys.keys("suspend") == []
-    assert keys.keys("confirm") == ["enter"]
+    assert (keys.keys("confirm"), keys.keys("undo")) == (["enter"], ["ctrl+-", "ctrl+_"])
 
 
 def test_mistakes_name_the_setting_and_leave_the_defaults():

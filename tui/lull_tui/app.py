@@ -1,7 +1,6 @@
 """The Textual app: it puts the parts on screen and connects them."""
 
 import asyncio
-import gc
 import os
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -85,7 +84,7 @@ class LullApp(App[int], inherit_bindings=False):
         yield from (self.tray, self.dock, self.footer)
 
     def on_mount(self) -> None:
-        for rows in self.dock, self.footer:
+        for rows in self.tray, self.dock, self.footer:
             rows.update()
 
     def on_ready(self) -> None:
@@ -176,12 +175,12 @@ class LullApp(App[int], inherit_bindings=False):
 
     async def close_session(self) -> None:
         self.dock.close_all()
-        try:
-            if self.link:
-                await self.link.close()
-        finally:
-            for job in self._jobs:
-                job.cancel()
+        for job in (jobs := list(self._jobs)):
+            job.cancel()
+        if jobs:
+            await asyncio.wait(jobs, timeout=2)
+        if self.link:
+            await self.link.close()
 
     def _panels_changed(self) -> None:
         self.tray.redraw()
@@ -197,18 +196,8 @@ class LullApp(App[int], inherit_bindings=False):
         self._close_messages_no_wait()
 
     async def _begin(self) -> None:
-        await asyncio.to_thread(import_module, "lull_tui.link")  # keys go on being echoed meanwhile
-        from lull_tui.link import Link
-        from lull_tui.transcript.widget import Transcript
-
-        self.transcript = Transcript(self.look)
-        self.screen.mount(self.transcript, before=0)
-        await Link.establish(self, self.transcript)
-
-    def started(self) -> None:
-        if not gc.isenabled():
-            gc.freeze()
-            gc.enable()
+        startup = await asyncio.to_thread(import_module, "lull_tui.startup")  # keys go on being echoed meanwhile
+        await startup.start_session(self)
 
     @property
     def leaving(self) -> bool:

@@ -45,6 +45,8 @@ class Controls:
         app, keys, editor = self._app, self._app.dock.keys, self._app.editor
         action = keys.action(event.key, *MAIN)
         (previous, when), self._previous = self._previous, (None, 0.0)
+        if previous == "clear" != action:
+            app.footer.flash("")
         if action == "suspend":
             self.terminal.suspend()
         elif app.dock.panel_key(event) or editor.own_key(event, keys):

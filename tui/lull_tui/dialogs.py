@@ -17,6 +17,7 @@ from lull_tui.panels.picker import Picker
 from lull_tui.panels.question import Question
 from lull_tui.rows import GUTTER, Row, rendered
 from lull_tui.text import reveal
+from lull_tui.transcript.widget import Transcript
 
 if TYPE_CHECKING:
     from lull_tui.app import LullApp
@@ -26,8 +27,9 @@ _FEW = 9
 
 
 class TerminalDialogs:
-    def __init__(self, app: "LullApp") -> None:
+    def __init__(self, app: "LullApp", transcript: Transcript) -> None:
         self._app = app
+        self._transcript = transcript
         self._custom: asyncio.Future[Any] | None = None
 
     async def confirm(self, title: str, message: str) -> bool:
@@ -47,6 +49,13 @@ class TerminalDialogs:
         return await self._ask(title, Question(title, value=text, lines=True))
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
+        self._transcript.hold(request.call_id, True)
+        try:
+            return await self._approve(request)
+        finally:
+            self._transcript.hold(request.call_id, False)
+
+    async def _approve(self, request: ApprovalRequest) -> ApprovalAnswer:
         options, preview = [*request.choices, "No", "No, and say why"], partial(self._preview, request)
         while True:
             choice = Choice(

@@ -16,6 +16,7 @@ _TIMED_AFTER = 3.0
 class Facts:
     place: Row = ()
     model: Row = ()
+    level: Row = ()
     figures: Row = ()  # context and cost
     badges: Row = ()
     items: Sequence[Row] = ()  # of extensions
@@ -49,27 +50,31 @@ class Footer(Rows):
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Row]:
-        facts = self._facts
-        rows: list[Row] = [
-            rule(width, self._activity(width), [(self.flashing, "accent")] if self.flashing else [], share=0.8)
-        ]
-        left = joined([facts.badges, facts.place], (" ", ""))
-        room = width - 4 - min(width_of(left) + 2, max(width // 4, width_of(facts.badges) + 2))
-        right = joined([fit(facts.model, room - width_of(facts.figures) - 3), facts.figures])
+        facts, room = self._facts, width - 4
+        doing, aside = self._activity()
+        left = joined([facts.badges, [*doing, *aside] if doing else facts.place], (" ", ""))
+        # As room runs out the thinking level goes, then the model; a wait is worth more room than a folder's name.
+        needed = width_of(left) if doing else min(width_of(left), width_of(facts.badges) + 12)
+        rights = [joined(parts) for parts in ([facts.model, facts.level, facts.figures], [facts.model, facts.figures])]
+        rights += [list(facts.figures)] if doing else [fit(rights[-1], room - needed - 2)]
+        right = next((one for one in rights if needed + 2 + width_of(one) <= room), [])
+        if doing and width_of(left) > room:
+            left = [*fit(joined([facts.badges, doing], (" ", "")), room - width_of(aside)), *aside]
+        items, flash = joined(facts.items), [(one_line(self.flashing), "accent")] if self.flashing else []
+        inline = width_of(items) <= room or height <= 12
+        rows: list[Row] = [rule(width, right=flash or (items if inline else []), share=1)]
         rows.append(spread([GUTTER, *left], right, width, keep=0))
-        if facts.items and height > 10:
-            rows.append(fit([GUTTER, *joined(facts.items)], width - 2))
-        return rows
+        return rows if inline else [*rows, fit([GUTTER, *items], width - 2)]
 
-    def _activity(self, width: int) -> Row:
+    def _activity(self) -> tuple[Row, Row]:
         if not self._facts.waiting:
-            return []
+            return [], []
         elapsed = self.clock() - self._busy_since
         if self._tick is None:  # only while there is work, so that an idle app never wakes
             self._tick = asyncio.get_running_loop().call_later(1.01 - elapsed % 1, self._ticked)
-        after = [duration(elapsed) if elapsed >= _TIMED_AFTER else "", self._facts.way_out]
-        tail = "".join(f" · {part}" for part in after if part)
-        return [("● ", "accent"), *fit([(one_line(self._facts.waiting), "")], width - 8 - len(tail)), (tail, "muted")]
+        parts = [duration(elapsed) if elapsed >= _TIMED_AFTER else "", self._facts.way_out]
+        aside = "".join(f" · {part}" for part in parts if part)
+        return [("● ", "accent"), (one_line(self._facts.waiting), "")], [(aside, "muted")]
 
     def _ticked(self) -> None:
         self._tick = None

@@ -1,11 +1,12 @@
 """Every action that a key can start, its default keys, and the user's own choices."""
 
 import re
+import string
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from textual.keys import KEY_NAME_REPLACEMENTS, _character_to_key, key_to_character
+from textual.keys import KEY_NAME_REPLACEMENTS, _character_to_key
 
 from lull_runtime.errors import suggest
 
@@ -132,6 +133,9 @@ def key_name(character: str) -> str:
     return KEY_NAME_REPLACEMENTS.get(name, name)
 
 
+_SYMBOLS = {key_name(symbol): symbol for symbol in string.punctuation}
+
+
 def parse_key(spelling: str) -> str:
     """The name under which the key arrives. Raises ValueError, saying what is wrong."""
     parts = [part.strip().lower() for part in re.split(r"\+(?=.)", spelling.strip())]
@@ -150,7 +154,7 @@ def show_key(key: str) -> str:
     *modifiers, name = key.split("+")
     if len(name) == 1 and name.isupper():
         modifiers, name = ["shift"], name.lower()
-    shown = name if name in _NAMED else key_to_character(name) or name
+    shown = name if name in _NAMED else _SYMBOLS.get(name, name)
     return "+".join([*sorted(modifiers, key=_MODIFIERS.index), _SHOWN.get(shown, shown)])
 
 

@@ -40,43 +40,13 @@ class Link:
         self._theme: str | None = None
         self._clashes: set[str] = set()
 
-    @classmethod
-    async def establish(cls, app: "LullApp", transcript: Transcript) -> None:
-        start, dialogs = app.start, TerminalDialogs(app)
-        session = await start.connect(dialogs)
-        app.link = link = cls(app, transcript, session, dialogs)
-        link._attach()
-        await session.start()
-        app.outbox.redact = session.redact
-        app.outbox.save()
-        app.started()
-        link.refresh()
-        try:
-            if session.model is None:
-                await commands.load("models").first_run(link)
-            if start.pick_session:
-                await session.submit("/resume")
-            if start.first_input and not app.leaving:
-                # It may be a command that runs for long; its first step puts it ahead of what was typed since.
-                app.spawn(link._first_input())
-                await asyncio.sleep(0)
-        except LullError as error:
-            app.report(error)
-        link.ready = not app.leaving
-        for outgoing in list(app.outbox.unsent) if link.ready else ():
-            app.spawn(link.send(outgoing))
-        link.changed()
-
-    async def _first_input(self) -> None:
-        if first_input := self.app.start.first_input:
-            await first_input(self.session)
-
-    def _attach(self) -> None:
+    def attach(self) -> None:
         app, session = self.app, self.session
         commands.register(self)
         self._stop = [session.listen(self._heard), session.watch(self.changed)]
         self.transcript.renderer = session.render
         app.editor.completion.commands = lambda: {one.name: one.description for one in session.commands()}
+        app.editor.completion.cwd = session.cwd
         app.editor.completion.arguments = session.completions
         app.tray.exhibits = lambda width: status.exhibits(session, app.dock.keys, width)
 
@@ -252,12 +222,8 @@ class Link:
             self.apply_settings(reread=reason == "reload")
 
     def _greeting(self) -> Text:
-        cwd, lines = self.session.cwd, ["/ for commands · @ for files · ! for the shell"]
-        lines.append(
-            " · ".join(
-                filter(None, [self.app.dock.keys.hint("toggle_tools", "expands output"), "/hotkeys lists the keys"])
-            )
-        )
+        cwd, expand = self.session.cwd, self.app.dock.keys.hint("toggle_tools", "expands output")
+        lines = ["/ commands · @ files · ! shell", " · ".join(filter(None, [expand, "/hotkeys for more"]))]
         if paths := self.session.instruction_files:
             names = (
                 str(path.relative_to(cwd)) if path.is_relative_to(cwd) else figures.short_path(path) for path in paths

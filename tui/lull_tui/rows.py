@@ -49,7 +49,7 @@ def spread(left: Row, right: Row, width: int, keep: float = 0.4) -> list[Span]:
 
 def rule(width: int, left: Row = (), right: Row = (), style: str = "border", share: float = 0.5) -> list[Span]:
     """A line across the screen with a title at either end; the right one gets at most its `share`."""
-    end: Row = [(" ", ""), *fit(right, int(width * share)), (" ─", style)] if right else []
+    end: Row = [(" ", ""), *fit(right, min(int(width * share), width - 4)), (" ─", style)] if right else []
     start: Row = [("─ ", style), *fit(left, width - width_of(end) - 4), (" ", "")] if left else []
     return [*start, ("─" * (width - width_of(start) - width_of(end)), style), *end]
 

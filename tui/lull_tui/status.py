@@ -40,7 +40,8 @@ def facts(session: Session, keys: Keymap, reasons: list[str], *, asking: bool) -
     statuses = [text for _, text in session.statuses()] + [item.text for item in items if item.kind == "status"]
     return Facts(
         place=[(one_line(" · ".join(filter(None, place))), "muted")],
-        model=joined([[(model.id, "")], [(level, "muted")]]) if model else [("no model", "warning")],
+        model=[(model.id, "")] if model else [("no model", "warning")],
+        level=[(level, "muted")],
         figures=joined([[(f"{usage.percent:.0f}% of {figures.tokens(usage.window)}", full)], [(spent, "muted")]])
         if model
         else [],
@@ -80,6 +81,7 @@ def exhibits(session: Session, keys: Keymap, width: int) -> list[Row]:
         except (Exception, SystemExit) as error:
             rows += wrapped(f"✗ The widget of {extension} cannot be drawn: {error!r}", width, "error")
     for card in cards(session):
+        rows += [[]] if rows else []
         edge: list[Span] = [GUTTER, ("┃ ", "accent")]
         rows.append(fit([*edge, (one_line(card.title or card.id), "bold"), (f"  {card.extension}", "muted")], width))
         rows += ([*edge, *row[1:]] for row in wrapped(card.text.strip(), width - 2))

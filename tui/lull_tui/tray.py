@@ -28,8 +28,9 @@ class Tray(Rows):
         self.crowded: Callable[[], object] = lambda: False  # a dialog needs the room
 
     def draw(self, width: int, height: int) -> list[Row]:
+        gap: list[Row] = [[]] if height > 12 else []
         if self.crowded():
-            return []
+            return gap
         most = max(min(_MOST_WAITING, height // 6), 1)
         rows: list[Row] = [[GUTTER, *waiting.row(width - 4)] for waiting in self.waiting[:most]]
         if rows:
@@ -38,5 +39,4 @@ class Tray(Rows):
         exhibits, room = self.exhibits(width), max(height // 2 - len(rows), 2)
         if len(exhibits) > room:  # the end holds a card's actions
             exhibits[room - 2 : -1] = [[GUTTER, (f"… {len(exhibits) - room + 1:,} more lines", "muted")]]
-        rows = exhibits + rows
-        return [[], *rows] if rows else []
+        return [*gap, *exhibits, *(gap if exhibits and rows else []), *rows]

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from lull_tui.link import Link
 
 _SETTINGS = {
-    "model": "The model that new sessions start with",
+    "model": "What new sessions start with",
     "thinking": "How much it thinks",
     "theme": "The colours",
-    "notify_after": "Seconds of work before a notice; 0 for never",
-    "compaction.enabled": "Summarise history when the window fills",
+    "notify_after": "Seconds of work worth a notification",
+    "compaction.enabled": "Summarise when the window fills",
     "compaction.reserve_tokens": "Kept free for the reply",
     "compaction.keep_tokens": "Recent history kept word for word",
     "retry.attempts": "Tries after a request fails",

@@ -23,6 +23,7 @@ async def resume(link: "Link", context: CommandContext) -> str | None:
     session, everywhere, named, query, at = link.session, False, False, "", 0
     while True:
         sessions = await session.list_sessions(everywhere=everywhere)
+        at = at or int(not query and len(sessions) > 1 and sessions[0].id == session.id)
         picker = SessionPicker(sessions, session.id, everywhere=everywhere, named=named, query=query, at=at)
         if (picked := await link.ask(picker)) is None:
             return None

@@ -38,7 +38,7 @@ class Completion:
         self.kind = ""  # "command", "argument", "file" or "path"; nothing while closed
         self.steered = False  # the user has moved the selection
         self._buffer = buffer
-        self._cwd = cwd
+        self.cwd = cwd
         self._redraw = redraw
         self._start = 0
         self._query = ""
@@ -140,7 +140,7 @@ class Completion:
         folder = query[: query.rfind("/") + 1]
         hidden = query.startswith(".", len(folder))
         if (folder, hidden) != self._source:
-            self._offer((folder, hidden), _folder_entries(self._cwd, folder, hidden))
+            self._offer((folder, hidden), _folder_entries(self.cwd, folder, hidden))
 
     def _arrived(self, source: object, values: Sequence[str]) -> None:
         self._source = None
@@ -157,7 +157,7 @@ class Completion:
         async def index() -> None:
             from lull_tui.editor.files import list_files
 
-            files = await asyncio.to_thread(list_files, self._cwd)
+            files = await asyncio.to_thread(list_files, self.cwd)
             changed, self._files = files != self._files, files
             self._indexed_at, self._indexing = time.monotonic(), None
             if self._source == "files" and changed:

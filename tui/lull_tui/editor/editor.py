@@ -120,7 +120,7 @@ class Editor:
     def draw(self, width: int, height: int, keys: Keymap, *, focused: bool = True) -> list[Row]:
         text, menu = self.buffer.text, self.completion
         shell = text.startswith("!")
-        mark: Span = ("$ ", "warning bold") if shell else ("› ", "accent bold")
+        mark: Span = ("❯ ", "warning bold" if shell else "accent bold")
         lines = self.field.draw(width, max(min(height - 1, max(6, height // 3)), 1), mark, focused=focused)
         offers = menu.draw(width, height - len(lines) - 2)
         if offers:

@@ -92,8 +92,8 @@ class Field:
                 self.cursor = (2 + width_of(before), y - self._top)
             else:
                 spans = self._spans(start, end)
-            if not self.buffer.text:
-                spans.append((self.placeholder, "muted"))
+            if self.placeholder and not self.buffer.text:
+                spans = [(self.placeholder[0], "reverse" if focused else "muted"), (self.placeholder[1:], "muted")]
             rows.append([GUTTER if y else mark, *spans])
         self.hidden = (self._top, len(starts) - self._top - len(rows))
         return rows

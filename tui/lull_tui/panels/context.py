@@ -40,7 +40,7 @@ def window_rows(sizes: Sequence[int], totals: Totals, width: int) -> list[Row]:
     for (name, (mark, style)), size in zip(_PARTS.items(), sizes, strict=True):
         rows.append([GUTTER, (mark * 2, style), (f" {name:<18}{size:>10,}", ""), (f"{size / whole:>8.1%}", "muted")])
     sent = totals.input + totals.cache_read + totals.cache_write
-    hits = f"{totals.cache_read / sent:.0%} of input read from the cache" if sent else "nothing sent yet"
+    hits = f"{totals.cache_read / sent:.0%} of input read from the cache" if sent else "no tokens counted yet"
     counts = f"{figures.tokens(sent)} in, {figures.tokens(totals.output)} out"
     for name, value in (
         ("", ""),

@@ -129,7 +129,7 @@ class Picker(Panel[Picked]):
     def draw(self, width: int, height: int) -> list[Row]:
         actions = {"confirm": "to choose", **self._actions, "cancel": "to close"}
         keys = hints(width, *(self.keys.hint(action, text) for action, text in actions.items()))
-        preview = self.preview(width, height)
+        preview = [*self.preview(width, height), *([[]] if height > 12 else [])]
         room = max(min(height - 2 - len(keys) - len(preview), max(10, height // 2), len(self.texts)), 1)
         found = self.found
         rows = self.listing.draw(

@@ -87,7 +87,6 @@ class TreePicker(Picker):
             "confirm": "to go there",
             "tree_label": "to label",
             "tree_filter": "to filter",
-            "tree_copy": "to copy",
         }
         super().__init__("", [], group="In /tree", actions=actions, ranked=False)
         self._by_id = {entry.id: entry for entry in entries}
@@ -129,10 +128,14 @@ class TreePicker(Picker):
     def preview(self, width: int, height: int) -> list[Row]:
         if height < 14:
             return []
-        room = max(3, height // 6)
-        text = self.describe(self.entry(self.current))[1][: room * width].strip() if self.found else ""
-        rows = wrapped(text, width)[:room]
-        return [rule(width, right=[("◆ you are here · • on this branch", "muted")]), *rows, *[[]] * (room - len(rows))]
+        room = max(3, height // 8)
+        text = self.describe(self.entry(self.current))[1][: room * width] if self.found else ""
+        rows = [row for row in wrapped(text, width) if row[1][0]][:room]
+        return [
+            rule(width, right=[("◆ you are here · • on this branch", "muted")], share=0.9),
+            *rows,
+            *[[]] * (room - len(rows)),
+        ]
 
     def describe(self, entry: Entry) -> tuple[str, str]:
         """Who speaks, and what they say."""
@@ -143,7 +146,7 @@ class TreePicker(Picker):
                     f"calls {calls}" if calls else f"({message.stop_reason})"
                 )
             case ToolResultMessage():
-                return message.name, f"{self._subject(entry, message.call_id)}\n{message.text}"
+                return message.name, f"{self._subject(entry, message.call_id)} →\n{message.text}"
             case ShellMessage():
                 return "$", f"{message.command}\n{message.text}"
             case CustomMessage():

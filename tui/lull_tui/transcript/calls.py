@@ -14,7 +14,7 @@ from lull_tui.transcript.diffs import diff_blocks
 from lull_tui.transcript.items import BAR, Item, Renderer, image_label, more, one_line, size
 from lull_tui.transcript.rows import Margin
 
-State = Literal["writing", "waiting", "running", "done", "not run", "no result"]
+State = Literal["writing", "waiting", "needs approval", "running", "done", "not run", "no result"]
 
 _SHELLS = ("bash", "!")
 _LOOKS = ("read", "grep", "find", "ls")  # their header says enough
@@ -104,7 +104,9 @@ class Call(Item):
     def _header(self, subject: str, details: Json, expanded: bool) -> Header:
         result = self.result
         if result is None:
-            mark, ink = ("○ ", "warning") if self.state in ("not run", "no result") else ("● ", "accent")
+            mark, ink = (
+                ("○ ", "warning") if self.state in ("not run", "no result", "needs approval") else ("● ", "accent")
+            )
             status = f"{size(self._received)}…" if self.state == "writing" else self.state
             status += "…" if self.state == "running" else ""
         else:

@@ -115,6 +115,10 @@ class History:
                 return False
         return True
 
+    def hold(self, call_id: str, held: bool) -> None:
+        if (call := self._calls.get(call_id)) and call.state in ("running", "needs approval"):
+            call.advance("needs approval" if held else "running")
+
     def _stream(self, event: events.MessageUpdate) -> None:
         item = self._streams.get((event.index, event.kind))
         if item is None:

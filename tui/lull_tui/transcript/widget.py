@@ -73,6 +73,11 @@ class Transcript(Widget):
         if self._view.history.apply(event):
             self._invalidate(urgent=event.type not in _DELTAS)
 
+    def hold(self, call_id: str, held: bool) -> None:
+        """Show that a call waits for approval, or no longer does."""
+        self._view.history.hold(call_id, held)
+        self._invalidate()
+
     def add(self, content: RenderableType, *, markdown: bool = False) -> None:
         """Show something that is not part of the session."""
         if not isinstance(content, str):
