@@ -16,7 +16,6 @@ from lull_runtime.errors import LullError, NotPermittedError, StaleContextError
 from lull_runtime.events import Outcome
 from lull_runtime.idle import IdleHandle
 from lull_runtime.paths import project_root
-from lull_runtime.paths import project_root
 from lull_runtime.providers.types import Model, ThinkingLevel
 from lull_runtime.requests import side_request
 from lull_runtime.runtime import ContextUsage, Runtime
@@ -118,8 +117,8 @@ class Context:
         return self._host.lifecycle.trusted
 
     @property
-    def project_root(self) -> Path:
-        """The root of the repository that holds `cwd`; `cwd` outside one, or if that is the user's whole home."""
+    def work_root(self) -> Path:
+        """The folder that the agent works on: `project_root`, or just `cwd` if that is the user's whole home."""
         root = project_root(self.cwd)
         return self.cwd if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(root) else root
 
