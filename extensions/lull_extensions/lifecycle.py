@@ -187,7 +187,11 @@ class Lifecycle:
             runtime.toolbox.inactive = inactive
             if isinstance(error, SetupError) and not runtime.started and source.kind == "bundled":
                 raise  # a wrong value for one of its flags
-            hint = "; install what it needs with: lull ext install" if isinstance(error, ModuleNotFoundError) else ""
+            hint = (
+                "; install what it needs with: lull ext install --deps-only"
+                if isinstance(error, ModuleNotFoundError)
+                else ""
+            )
             return runtime.redactor.lenient(extension.locate(error)) + (f"{hint} {source.path}" if hint else "")
         return None
 
@@ -222,7 +226,7 @@ class Lifecycle:
 
     def _drop_orphaned_messages(self) -> None:
         # One that failed to load keeps its messages: it may be mended.
-        present = {None, *(info.id for info in self._infos if info.state in ("loaded", "failed"))}
+        present = {None, self._host.core.id, *(info.id for info in self._infos if info.state in ("loaded", "failed"))}
         self._runtime.admissions.remove(
             self._runtime.inbox.where(lambda item: item.extension not in present), "dropped"
         )

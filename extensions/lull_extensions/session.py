@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from lull_extensions.api import ToolInfo, catalogue
+from lull_extensions.api import ExtensionAPI, ToolInfo, catalogue
 from lull_extensions.calling import HANDLER_GRACE
 from lull_extensions.commands import Command, Completer, Receipt, make_command
 from lull_extensions.context import CommandContext, SessionView
@@ -14,6 +14,7 @@ from lull_extensions.core_commands import register_core_commands
 from lull_extensions.descriptors import UiItem
 from lull_extensions.extension import ExtensionInfo, Function
 from lull_extensions.host import Host
+from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription
 from lull_runtime import tasks
 from lull_runtime.errors import AdmissionError, NotFoundError, SetupError, suggest
@@ -274,16 +275,29 @@ class Session(SessionView):
         change = partial(self._host.lifecycle.set_enabled, extension, enabled)
         await context._change(f"changing {extension}", change, last=enabled)
 
+    @property
+    def api(self) -> ExtensionAPI:
+        """The extension API in Lull's own name: messages sent with it are kept whichever extensions are loaded."""
+        return ExtensionAPI(self._host, self._host.core)
+
+    def get_state(self, extension: str, namespace: str) -> Json:
+        """An extension's session state, with the fields of its projection."""
+        return self._state(extension, namespace)._shown()
+
     def patch_state(self, extension: str, namespace: str, changes: Json) -> Json:
         """Set some fields of an extension's session state. Returns the whole value."""
+        state = self._state(extension, namespace)
+        self.require_scope(state.patch_scope, f'changing the state "{namespace}"')
+        return state._patch(changes)
+
+    def _state(self, extension: str, namespace: str) -> SessionState[Any]:
         if (owner := self._host.owner(lambda other: other.id == extension)) is None:
             raise NotFoundError(
                 f'unknown extension "{extension}"{suggest(extension, [e.id for e in self._host.loaded])}'
             )
         if (state := owner.states.get(namespace)) is None:
             raise NotFoundError(f'{extension} has no state "{namespace}"{suggest(namespace, owner.states)}')
-        self.require_scope(state.patch_scope, f'changing the state "{namespace}"')
-        return state._patch(changes)
+        return state
 
     def require_scope(self, scope: str, action: str) -> None:
         """Raise `NotPermittedError` unless the client that drives the session has the scope."""

@@ -108,6 +108,8 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     if parsed.resume and (parsed.print or parsed.mode):
         raise SetupError("--resume opens a picker, which needs the terminal app; use --continue or --session ID")
     chosen = parsed.model or parsed.base_url or parsed.session or parsed.fork or parsed.continue_last or parsed.resume
+    if parsed.mode == "acp" and (parsed.demo or parsed.print):
+        raise SetupError("--mode acp takes its prompts from the client; leave out --demo and --print")
     if parsed.demo and chosen:
         raise SetupError("--demo brings its own model and session; leave out the flags that choose those")
     return parsed, [hidden.get(word, word) for word in rest] + argv[end:]

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from typing import Any
 from lull._cli import process
 from lull_extensions.calling import Stuck, current
 from lull_extensions.extension import Exited, Extension
+from lull_extensions.host import Host
 from lull_extensions.session import Session
 from lull_runtime import files, limits
 from lull_runtime.bus import logger
@@ -27,23 +29,31 @@ from lull_runtime.tools.output import prune
 STUCK_SECONDS = 10.0  # for which one call may keep the event loop, before it is stopped
 LOG_BYTES = 5 * limits.MB
 
+_open: list[Host] = []  # the newest first; an editor may have several sessions in one process
+
 
 def guard(session: Session) -> Session:
     host, loop = session._host, asyncio.get_running_loop()
-    caller = host.caller
+
+    def host_of(extension: Extension | None) -> Host:
+        """What has no owner goes to the newest session."""
+        return next((other for other in _open if extension in (other.core, *other.loaded)), [*_open, host][0])
 
     def owner_of(error: BaseException) -> Extension | None:
         places = [Path(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__)]
-        return host.owner(lambda e: e.importer.root and any(place.is_relative_to(e.importer.root) for place in places))
+        loaded = (extension for other in _open for extension in reversed(other.loaded))
+        return next(
+            (e for e in loaded if e.importer.root and any(p.is_relative_to(e.importer.root) for p in places)), None
+        )
 
     def report(error: BaseException, extension: Extension | None, during: str) -> None:
         if isinstance(error, SystemExit | KeyboardInterrupt):
             error, cause = Exited("it tried to end the process"), error
             error.__cause__, extension = cause, extension or owner_of(cause)
         if extension := extension or owner_of(error):
-            caller.report(extension, during, error)
+            host_of(extension).caller.report(extension, during, error)
         else:
-            host.runtime.report(error)
+            host_of(None).runtime.report(error)
 
     def on_loop_error(_: object, context: dict[str, Any]) -> None:
         handle, error = context.get("handle"), context.get("exception")
@@ -60,7 +70,7 @@ def guard(session: Session) -> Session:
         root = extension.importer.root if extension else None
         if not (extension and root and code and Path(code.co_filename).is_relative_to(root)):
             return asyncio.Task(work, loop=loop, **options)
-        task = asyncio.Task(caller.guarded(extension, "a task", work), loop=loop, **options)
+        task = asyncio.Task(host_of(extension).caller.guarded(extension, "a task", work), loop=loop, **options)
         task.add_done_callback(lambda _: work.close())
         task.add_done_callback(lambda _: loop.call_soon(report_if_unseen, task, extension))
         extension.tasks[task] = False
@@ -69,11 +79,11 @@ def guard(session: Session) -> Session:
     def report_if_unseen(task: asyncio.Task[Any], extension: Extension) -> None:
         extension.tasks.pop(task, None)
         if getattr(task, "_log_traceback", False) and (error := task.exception()):  # nothing was awaiting it
-            caller.report(extension, "a task", error)
+            host_of(extension).caller.report(extension, "a task", error)
 
     def on_alarm(*_: object) -> None:
-        if caller.stepping:
-            raise Stuck(f"{caller.stepping} blocked the app for {STUCK_SECONDS:.0f} s and was stopped")
+        for stepping in filter(None, (other.caller.stepping for other in _open)):
+            raise Stuck(f"{stepping} blocked the app for {STUCK_SECONDS:.0f} s and was stopped")
 
     def on_started(_: Notice) -> None:
         stop_listening()
@@ -84,7 +94,13 @@ def guard(session: Session) -> Session:
         if failure.exc_value and not isinstance(failure.exc_value, SystemExit):
             host.runtime.home.soon(report, failure.exc_value, None, "a thread")
 
-    sys.stdout = sys.stderr = _Prints(session)
+    def forget() -> None:
+        host.core.on_unload.discard(forget)
+        _open.remove(host)
+
+    _open.insert(0, host)
+    host.core.on_unload.add(forget)
+    sys.stdout = sys.stderr = _Prints(loop, host_of)
     logging.basicConfig(
         handlers=[_LogFile(session)], level=logging.WARNING, format="%(asctime)s %(name)s %(message)s", force=True
     )
@@ -93,7 +109,7 @@ def guard(session: Session) -> Session:
     threading.excepthook = on_thread_error
     process.on_exit_attempt = lambda attempt: report(attempt, None, "a timer")
     signal.signal(signal.SIGALRM, on_alarm)
-    caller.on_step = lambda on: signal.setitimer(signal.ITIMER_REAL, STUCK_SECONDS if on else 0)
+    host.caller.on_step = lambda on: signal.setitimer(signal.ITIMER_REAL, STUCK_SECONDS if on else 0)
     stop_listening = session.listen(on_started)
     return session
 
@@ -103,19 +119,19 @@ class _Prints(io.TextIOBase):
 
     encoding = "utf-8"
 
-    def __init__(self, session: Session) -> None:
-        self._runtime = session._host.runtime
-        self._pending: dict[str | None, list[str]] = {}
+    def __init__(self, loop: asyncio.AbstractEventLoop, host_of: Callable[[Extension | None], Host]) -> None:
+        self._loop, self._host_of = loop, host_of
+        self._pending: dict[Extension | None, list[str]] = {}
         self._lock = threading.Lock()
 
     def write(self, text: str) -> int:
         extension, text = current.get(), "" + text
         with self._lock:
             first = not self._pending
-            self._pending.setdefault(extension.id if extension else None, []).append(text)
+            self._pending.setdefault(extension, []).append(text)
         if first:
             with suppress(RuntimeError):  # the loop has closed
-                self._runtime.home.loop.call_soon_threadsafe(self._announce)
+                self._loop.call_soon_threadsafe(self._announce)
         return len(text)
 
     def writable(self) -> bool:
@@ -132,8 +148,9 @@ class _Prints(io.TextIOBase):
             pending, self._pending = self._pending, {}
         for extension, pieces in pending.items():
             if text := "".join(pieces).rstrip():
-                shown = self._runtime.redactor.lenient(text)[: limits.TOOL_OUTPUT_BYTES]
-                self._runtime.bus.post(Notification(shown, "info", extension))
+                runtime = self._host_of(extension).runtime
+                shown = runtime.redactor.lenient(text)[: limits.TOOL_OUTPUT_BYTES]
+                runtime.bus.post(Notification(shown, "info", extension.id if extension else None))
 
 
 class _LogFile(logging.Handler):
@@ -146,5 +163,8 @@ class _LogFile(logging.Handler):
             files.make_private_dir(self._path.parent)
             if self._path.exists() and self._path.stat().st_size > LOG_BYTES:
                 self._path.replace(self._path.with_suffix(".old.log"))
+            text = self._redact(self.format(record))
+            for host in _open:
+                text = host.runtime.redactor.lenient(text)
             with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
-                file.write(f"{self._redact(self.format(record))}\n".encode("utf-8", "replace"))
+                file.write(f"{text}\n".encode("utf-8", "replace"))

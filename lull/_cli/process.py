@@ -30,5 +30,6 @@ def run(main: Coroutine[Any, Any, int]) -> int:
 
 def started() -> None:
     """What start-up made lives until exit, so the collector need never look at it."""
-    gc.freeze()
-    gc.enable()
+    if not gc.isenabled():  # a later session of the same process must be collected when it closes
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,1 @@
+"""`lull --mode acp`: serves editors over the Agent Client Protocol."""
