@@ -72,6 +72,10 @@ class SessionView:
         """By entry id."""
         return dict(self._runtime.log.labels)
 
+    def entry(self, entry_id: str) -> Entry:
+        """Raises `NotFoundError`."""
+        return self._runtime.log.get(entry_id)
+
     def entries(self) -> list[Entry]:
         """Of every branch, in the order in which they were added."""
         return [entry for entry in self._runtime.log.entries if entry.type != "custom" or not is_bookkeeping(entry)]
@@ -290,7 +294,7 @@ class CommandContext(IdleContext):
 
         async def work(turn: IdleHandle) -> T:
             context = IdleContext(self._host, self._extension, turn)
-            return await self._host.caller.guarded(self._extension, self._name, callback(context))
+            return await self._host.caller.inline(self._extension, self._name, callback, context)  # type: ignore[no-any-return]
 
         return await self._in_turn(work)
 

@@ -187,7 +187,7 @@ class Policy:
             elif choice == for_session:
                 self._grants[f"bash({call.command})"] = lambda other: other == call
 
-        previews = {"bash": call.command, "read": call.target and f"{call.tool} {self._shown(call.target)}"}
+        previews = {"bash": call.command, "read": f"{call.tool} {self._shown(call.target)}" if call.target else None}
         event.require_approval(
             self._title(call),
             question.why,

@@ -1,0 +1,163 @@
+import asyncio
+
+import pytest
+
+from lull import Context
+from lull.testing import ScriptedDialogs, call, open_agent, say
+
+STEPS = "1. Write a.txt\n2. Check {it}"
+WRITE = call("write", path="a.txt", content="a")
+
+
+@pytest.fixture
+async def agent():
+    async with open_agent(discover_extensions=True) as opened:
+        yield opened
+        assert opened.errors == []
+
+
+def shown(agent):
+    return {item.kind: item for item in agent.session.ui_items() if item.visible and item.extension == "plan"}
+
+
+async def propose(agent, steps=STEPS):
+    agent.model.script(call("present_plan", plan=steps), say("There it is."))
+    await agent.prompt("/plan add a file")
+
+
+async def can_write(agent):
+    agent.model.script(WRITE, say("Tried."))
+    await agent.prompt("write it")
+    return (agent.cwd / "a.txt").exists()
+
+
+async def test_it_can_look_but_not_change_even_with_all_permissions(agent):
+    agent.model.script(call("ls"), WRITE, call("bash", command="touch b"), say("Hm."))
+    await agent.prompt("/plan add a file")
+
+    assert agent.sent(0) == ["add a file"]
+    assert ["plan mode is on" in agent.sent(at)[-1] for at in (1, 2, 3)] == [False, True, True]
+    assert list(agent.cwd.iterdir()) == []
+    assert len({repr((request.system, request.tools)) for request in agent.requests}) == 1
+
+
+async def test_requests_and_the_session_bear_no_trace_of_it_while_it_is_off(agent):
+    agent.model.script(say("One."), say("Two."), say("Three."))
+    await agent.prompt("one")
+    assert '"plan"' not in agent.stored()
+    await agent.prompt("/plan two")
+    await agent.prompt("/plan off")
+    await agent.prompt("three")
+
+    before, during, after = (repr((request.system, request.tools)) for request in agent.requests)
+    assert before == after
+    assert "present_plan" not in before
+    assert "Plan mode is on" in during
+    assert "present_plan" in [tool.name for tool in agent.requests[1].tools]
+
+
+@pytest.mark.parametrize(("action", "same_session"), [("Approve", True), ("Approve in a new session", False)])
+async def test_approval_continues_the_work(agent, action, same_session):
+    await propose(agent)
+    card, session = shown(agent)["card"], agent.session.id
+    assert card.text == STEPS
+
+    agent.model.script(WRITE, say("Done."))
+    await agent.prompt(next(one.command for one in card.actions if one.label == action))
+
+    assert (agent.cwd / "a.txt").exists()
+    assert STEPS in agent.sent(2)[-1]
+    assert (agent.session.id == session, "add a file" in agent.sent()) == (same_session, same_session)
+    assert shown(agent) == {}
+
+
+async def test_revising_asks_for_notes_and_stays_in_plan_mode():
+    async with open_agent(discover_extensions=True, dialogs=ScriptedDialogs(None, "use b.txt")) as agent:
+        await propose(agent)
+        await agent.prompt("/plan revise")
+        assert shown(agent)["card"].text == STEPS
+
+        agent.model.script(call("present_plan", plan="1. Write b.txt"), say("Better?"))
+        await agent.prompt("/plan revise")
+
+        assert agent.sent(2)[-1] == "Revise the plan: use b.txt"
+        assert shown(agent)["card"].text == "1. Write b.txt"
+
+
+async def test_a_rejected_plan_cannot_be_approved_and_the_model_is_told(agent):
+    await propose(agent)
+    await agent.prompt("/plan reject")
+
+    assert "no plan is waiting" in (await agent.prompt("/plan approve")).error
+    assert list(shown(agent)) == ["badge"]
+    assert not await can_write(agent)
+    assert "The user rejected that plan." in agent.sent()
+
+
+async def test_a_plan_given_as_a_plain_answer_can_be_approved(agent):
+    agent.model.script(say("First a, then b."), say("Done."))
+    await agent.prompt("/plan something")
+    await agent.prompt("/plan approve")
+
+    assert agent.sent()[-1].endswith("First a, then b.")
+
+
+@pytest.mark.parametrize("way", ["restart", "/clone", "/reload"])
+async def test_the_mode_and_the_card_survive(agent, way):
+    await propose(agent)
+    await (agent.reopen() if way == "restart" else agent.prompt(way))
+
+    assert (shown(agent)["badge"].text, shown(agent)["card"].text) == ("PLAN", STEPS)
+    assert not await can_write(agent)
+    assert "present_plan" in [tool.name for tool in agent.requests[-1].tools]
+
+
+async def test_it_holds_across_a_handoff_and_ends_with_a_new_session(agent):
+    await propose(agent)
+    agent.model.script(say("A summary."), WRITE, say("Refused."))
+    await agent.prompt("/handoff")
+    assert "plan mode is on" in agent.sent()[-1]
+
+    await agent.prompt("/new")
+    assert await can_write(agent)
+
+
+async def test_it_holds_in_a_child_session(agent):
+    @agent.pi.register_tool(read_only=True)
+    async def delegate(ctx: Context) -> str:
+        async with ctx.child_session() as child:
+            return (await child.prompt("work")).text
+
+    agent.model.script(call("delegate"), WRITE, say("Refused."), say("Done."))
+    await agent.prompt("/plan it")
+
+    assert "plan mode is on" in agent.sent(2)[-1]
+    assert not (agent.cwd / "a.txt").exists()
+
+
+async def test_an_approval_does_not_pass_to_a_plan_that_the_user_has_not_seen(agent):
+    hold = asyncio.Event()
+
+    async def second_thoughts(request):
+        await hold.wait()
+        return call("present_plan", plan="Something else")
+
+    agent.model.script(call("present_plan", plan=STEPS), second_thoughts, say("There."))
+    await agent.session.submit("/plan it")
+    await agent.model.asked(2)
+    approval = asyncio.create_task(agent.session.submit("/plan approve"))
+    while not agent.session.waiting_callbacks():
+        await asyncio.sleep(0)
+    hold.set()
+
+    assert "the plan changed" in (await approval).error
+    assert shown(agent)["card"].text == "Something else"
+
+
+async def test_a_client_without_the_approve_scope_cannot_end_it():
+    async with open_agent(discover_extensions=True, scopes=["read", "write"]) as agent:
+        await propose(agent)
+
+        for command in ("/plan approve", "/plan off"):
+            assert "approve scope" in (await agent.prompt(command)).error
+        assert not await can_write(agent)
