@@ -186,7 +186,7 @@ def _reap(child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
     def reap() -> None:
         status = child.wait()
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(lambda: exited.done() or exited.set_result(status))
+            loop.call_soon_threadsafe(lambda: None if exited.done() else exited.set_result(status))
         while watcher.members({child.pid}):
             time.sleep(1)
         _sessions.forget(child.pid)
