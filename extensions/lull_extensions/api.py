@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
-from lull_extensions.calling import Interrupted, accepts, require_signature
+from lull_extensions.calling import accepts, require_signature
 from lull_extensions.context import Context, IdleContext
 from lull_extensions.flags import FlagValue
 from lull_extensions.jobs import Job
@@ -145,12 +145,7 @@ class ExtensionAPI(Registration):
             context = IdleContext(host, extension, turn)
             try:
                 with tasks.waited_for(driver, turn.label, is_turn=True):
-                    what = f"the idle callback {turn.name}"
-                    return await host.caller.call(
-                        extension, what, callback, context, waited_for=False, interruptible=False
-                    )
-            except Interrupted:
-                raise asyncio.CancelledError from None
+                    return await host.caller.inline(extension, f"the idle callback {turn.name}", callback, context)
             except Exception as error:
                 host.caller.report(extension, "run_when_idle", error)
                 raise

@@ -97,11 +97,21 @@ class Caller:
             try:
                 await ended
             finally:
-                self._awaited.pop(ended, None)
+                if self._awaited.pop(ended, None):
+                    self._runtime.bus.changed()
                 await tasks.stop([task], grace)
             if not task.done() or task.cancelled():
                 raise Interrupted(f"{label} was stopped before it returned")
             return task.result()
+
+    async def inline(self, extension: Extension, what: str, function: Function, *args: object) -> Any:
+        """Call a plain or async function in the current task, which must be one that exists for that alone."""
+        token = current.set(extension)
+        try:
+            result = self._step(extension, what, function, *args)
+            return await self.guarded(extension, what, result) if inspect.isawaitable(result) else result
+        finally:
+            current.reset(token)
 
     def start(self, extension: Extension, what: str, work: Awaitable[T], *, detached: bool = False) -> asyncio.Task[T]:
         context = copy_context()

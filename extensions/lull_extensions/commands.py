@@ -155,8 +155,6 @@ class Commands:
                 command, args = find()
                 with tasks.waited_for(host.runtime.driver, f"/{parsed[0]}", is_turn=True):
                     return await self._run(command, args, CommandContext(host, command.owner, f"/{parsed[0]}", turn))
-            except Interrupted:
-                raise asyncio.CancelledError from None
             except Exception as error:
                 host.caller.report(command.owner if command and command.extension else asker, f"/{parsed[0]}", error)
                 raise
@@ -170,7 +168,7 @@ class Commands:
         if command is None or command.complete is None:
             return []
         try:
-            found = await self._call(command, f"the completer of /{name}", command.complete, prefix)
+            found = await self._call(command.owner, f"the completer of /{name}", command.complete, prefix)
             return [str(option) for option in found or ()]
         except Exception as error:
             self._host.caller.report(command.owner, f"completing /{name}", error)
@@ -189,7 +187,8 @@ class Commands:
     async def _run(self, command: Command, args: str, context: CommandContext) -> str | None:
         runtime = self._host.runtime
         try:
-            result = await self._call(command, _label(command), command.handler, args, context)
+            call = self._host.caller.inline if context._turn else self._call
+            result = await call(command.owner, _label(command), command.handler, args, context)
         finally:
             context._returned = True
         result = CommandResult(result) if result is None or isinstance(result, str) else result
@@ -207,8 +206,8 @@ class Commands:
             runtime.bus.post(Notification(result.text, "info", command.extension, command.name))
         return result.text
 
-    async def _call(self, command: Command, what: str, function: Function, *args: object) -> Any:
-        return await self._host.caller.call(command.owner, what, function, *args, waited_for=False, interruptible=False)
+    async def _call(self, owner: Extension, what: str, function: Function, *args: object) -> Any:
+        return await self._host.caller.call(owner, what, function, *args, waited_for=False, interruptible=False)
 
     def _report(self, command: Command, error: BaseException) -> str:
         runtime = self._host.runtime

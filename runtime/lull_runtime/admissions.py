@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from lull_runtime import limits
+from lull_runtime import limits, tasks
 from lull_runtime.budget import Limit
 from lull_runtime.bus import HookError
 from lull_runtime.errors import AdmissionError, ReentrancyError, SessionBusyError, StorageError
@@ -111,6 +111,7 @@ class Admissions:
                 item = self._add(message, key, send.deliver_as, wake=send.wake, placement=send.placement, **fields)
             finally:
                 self._filtering.pop(key).set()
+            item.from_handler = tasks.is_waited_for(runtime.driver)
             if origin.route == "continuation":
                 item.due = runtime.home.loop.time() + send.delay
             return replace(self.announce(item), id=send.id or key)
@@ -160,12 +161,12 @@ class Admissions:
             events += [MessageStart(entry.message), MessageEnd(entry.message, entry.id)]
         await runtime.bus.emit_all(events)
 
-    def park_after_abort(self, *, spare_typed: bool = False) -> bool:
+    def park_after_abort(self, chosen: Callable[[Item], bool] = lambda item: True) -> bool:
         """Whether any run was due."""
         inbox = self._runtime.inbox
-        continuations = inbox.where(lambda item: item.starts_run and item.route == "continuation")
+        continuations = inbox.where(lambda item: item.starts_run and item.route == "continuation" and chosen(item))
         self.remove(continuations, "cancelled")
-        return bool(inbox.park(lambda item: not (spare_typed and item.typed)) or continuations)
+        return bool(inbox.park(chosen) or continuations)
 
     def park_at_limit(self, limit: Limit) -> None:
         self._runtime.inbox.park(lambda item: True)

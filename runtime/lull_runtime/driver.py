@@ -78,8 +78,7 @@ class Driver:
         if self.idle.running:
             _release(self._yielded)
         elif self.idle.waiting:
-            self.idle.start_next()
-            runtime.bus.changed()
+            self.idle.start_next(lambda: not (self.closing or self._own_reasons()))
         elif self._resting:
             _release(self._resting)
         elif self._heartbeat and runtime.home.loop.time() >= self._quiet_since + self._heartbeat:
@@ -278,9 +277,12 @@ class Driver:
 
     def reasons(self) -> list[str]:
         """Why the session is not idle; empty if it is."""
+        hooks, own = self._runtime.bus.hooks, self._own_reasons()
+        return (hooks.running() if hooks and own else []) + own
+
+    def _own_reasons(self) -> list[str]:
         runtime, now = self._runtime, self._runtime.home.loop.time()
-        reasons = runtime.bus.hooks.running() if runtime.bus.hooks else []
-        reasons += [self.doing] if self.doing else []
+        reasons = [self.doing] if self.doing else []
         reasons += [why for why, _ in self._holds.values()]
         reasons += [f"handlers of {runtime.bus.backlog}"] if runtime.bus.backlog else []
         due = runtime.inbox.where(lambda item: item.starts_run or isinstance(item.message, ShellMessage))

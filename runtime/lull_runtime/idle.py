@@ -32,7 +32,6 @@ class IdleHandle:
         self._last = last
         self._cancel_on_abort = cancel_on_abort
         self._task: asyncio.Task[Any] | None = None
-        self._stopping = False
         self._ended = asyncio.Event()
         self._value: Any = None
         self._error: BaseException | None = None
@@ -76,6 +75,7 @@ class IdleQueue:
         self._home = home
         self._on_change = on_change
         self._lock = threading.Lock()
+        self._starting: asyncio.Task[Any] | None = None
 
     def add(
         self,
@@ -96,21 +96,33 @@ class IdleQueue:
         self._home.soon(self._on_change)
         return handle
 
-    def start_next(self) -> None:
+    def start_next(self, is_idle: Callable[[], bool]) -> None:
+        if self._starting is None:
+            self._starting = asyncio.Task(self._take_turn(is_idle))  # never eager, so the loop gets a turn
+
+    async def _take_turn(self, is_idle: Callable[[], bool]) -> Any:
+        # Checked again here: input can arrive between the driver's decision and this task's first step.
+        self._starting, handle = None, self._pop() if is_idle() else None
+        if handle is None:
+            self._on_change()
+            return None
+        handle._task = task = asyncio.current_task()
+        assert task is not None
+        task.add_done_callback(lambda _: self._finished(handle, task))
+        self._on_change()
+        return await handle._work(handle)
+
+    def _pop(self) -> IdleHandle | None:
         """The session is idle: this is the moment at which `last` callbacks take their final place."""
         with self._lock:
-            if not self.waiting:
-                return
+            if self.running or not self.waiting:
+                return None
             ordered = sorted(self.waiting, key=lambda handle: handle._last)
             for handle in ordered:
                 handle._last = False
             self.running, *self.waiting = ordered
-            handle = self.running
-            handle._state = "running"
-        handle._task = asyncio.ensure_future(handle._work(handle))
-        handle._task.add_done_callback(lambda task: self._finished(handle, task))
-        if handle._stopping:  # it cancelled itself while it was starting eagerly
-            self._stop(handle)
+            self.running._state = "running"
+            return self.running
 
     def cancel(self, handle: IdleHandle) -> bool:
         if self.withdraw(lambda other: other is handle, "cancelled"):
@@ -136,7 +148,6 @@ class IdleQueue:
         return gone
 
     def _stop(self, handle: IdleHandle) -> None:
-        handle._stopping = True
         if handle._task and handle._task.cancel():
             timer = self._home.loop.call_later(self.GRACE, self._end, handle, "cancelled")
             handle._task.add_done_callback(lambda _: timer.cancel())

@@ -67,7 +67,8 @@ class Run:
         await self._close(error)
         await runtime.bus.emit(AgentEnd(self.id, self.outcome, runtime.error))
         if self.outcome == "aborted":
-            runtime.admissions.park_after_abort(spare_typed=True)  # what the dying run sent must not undo Esc
+            # What the dying run's own handlers sent must not undo Esc.
+            runtime.admissions.park_after_abort(lambda item: item.from_handler)
         elif self.outcome == "error" and not self._delivered:
             runtime.inbox.park(lambda item: True)
 

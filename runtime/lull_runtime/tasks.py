@@ -78,6 +78,11 @@ def detach() -> None:
     _scopes.set(())
 
 
+def is_waited_for(driver: object) -> bool:
+    """Whether this is the code of a handler or a tool."""
+    return any(scope.active and scope.driver is driver and not scope.is_turn for scope in _scopes.get())
+
+
 def refuse_deadlock(driver: object, action: str, *, turn_may: bool = False) -> None:
     for scope in reversed(_scopes.get()):
         if scope.active and scope.driver is driver and not (turn_may and scope.is_turn):

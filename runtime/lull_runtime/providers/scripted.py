@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lull_runtime.messages import AssistantMessage, Cost, Json, StopReason, Text, Thinking, ToolCall, Usage
-from lull_runtime.providers.types import Delta, Model, Price, ProviderError, Request
+from lull_runtime.providers.types import Delta, Model, ProviderError, Request
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class ScriptedModel:
         self, *steps: Step, name: str = "scripted/model", context_window: int = 128_000, pace: float = 0
     ) -> None:
         provider, _, model_id = name.partition("/")
-        self.info = Model(provider, model_id, "scripted", context_window, thinking=True, price=Price(0, 0))
+        self.info = Model(provider, model_id, "scripted", context_window, thinking=True)
         self.requests: list[Request] = []
         self.otherwise: Step = fail("the scripted model has no more replies; add one with script()")
         self._steps = deque(steps)

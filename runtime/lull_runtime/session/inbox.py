@@ -42,6 +42,7 @@ class Item:
         self.wakes = bool(data.get("wake")) or self.deliver_as == "follow_up"
         self.expires = float(data.get("expiresAt") or "inf")
         self.parked = False
+        self.from_handler = False  # or from a tool
         self.due = 0.0  # on the event loop's clock
 
     @property
