@@ -25,9 +25,10 @@ def address():
         server.kill()
 
 
-@pytest.fixture(params=["stdio", "http"])
-def real(request):
-    return REAL if request.param == "stdio" else {"url": f"{request.getfixturevalue('address')}/mcp", "headers": RIGHT}
+@pytest.fixture(params=["stdio", "http", "http-without-handshake"])
+def real(request, address):
+    headers = RIGHT | ({"X-No-Handshake": "1"} if request.param == "http-without-handshake" else {})
+    return REAL if request.param == "stdio" else {"url": f"{address}/mcp", "headers": headers}
 
 
 async def test_the_first_run_gets_text_errors_and_images(tmp_path, real):
@@ -42,7 +43,9 @@ async def test_the_first_run_gets_text_errors_and_images(tmp_path, real):
         spec = next(tool for tool in agent.requests[0].tools if tool.name == "mcp__s__add")
         assert (spec.description, spec.schema["required"]) == ("Add two numbers.", ["a", "b"])
         assert "Add before you echo." in agent.requests[0].system[-1]
-        assert (await answer(agent, "/mcp")).startswith("s  connected · ")
+        state = await answer(agent, "/mcp")
+        assert state.startswith("s  connected · ")
+        assert state.endswith("2026-07-28") == ("X-No-Handshake" in real.get("headers", ()))
         assert "mcp__s__add" in await answer(agent, "/mcp tools s")
 
 
@@ -57,9 +60,19 @@ async def test_progress_shows_an_abort_reaches_the_server_and_new_tools_arrive(t
         assert (await run).outcome == "aborted"
         await eventually(marker.exists)
 
-        await use(agent, "mcp__s__grow")
-        await eventually(lambda: "mcp__s__added" in [tool.name for tool in agent.pi.tools()])
-        assert (await use(agent, "mcp__s__added")).text == "new"
+        await use(agent, "mcp__s__grow", name=tmp_path.name)
+        await eventually(lambda: f"mcp__s__{tmp_path.name}" in [tool.name for tool in agent.pi.tools()])
+        assert (await use(agent, f"mcp__s__{tmp_path.name}")).text == "new"
+
+
+async def test_progress_keeps_a_long_call_from_timing_out(tmp_path, address):
+    async with agent_with(tmp_path, {"s": {"url": f"{address}/mcp", "headers": RIGHT, "timeout": 2}}) as agent:
+        assert (await use(agent, "mcp__s__plod", steps=23)).text == "arrived"
+
+
+async def test_an_oversized_reply_is_refused(tmp_path, address):
+    async with agent_with(tmp_path, {"s": {"url": f"{address}/huge", "headers": RIGHT}}) as agent:
+        assert "more than 32 MB" in await answer(agent, "/mcp")
 
 
 async def test_the_older_sse_transport_works(tmp_path, address):

@@ -33,6 +33,7 @@ async def test_a_slow_server_holds_up_nothing_and_joins_later_in_its_place(tmp_p
         ({"command": "sleep 60", "timeout": 0.1}, "it did not answer within 0.1 s"),
         ({"command": "true", "cwd": "nowhere"}, "nowhere does not exist"),
         (odd(version="1999-01-01"), "1999-01-01"),
+        (odd(pages=[["good", {"name": "bare"}]]), "breaks the protocol: tools.1.inputSchema: Field required"),
         (odd(endless=True), "its list of tools did not end after 200 pages"),
     ],
 )

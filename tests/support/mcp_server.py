@@ -44,11 +44,19 @@ async def work(marker: str, ctx: Context) -> str:
 
 
 @server.tool()
-async def grow(ctx: Context) -> str:
-    server.add_tool(lambda: "new", name="added")
+async def grow(name: str, ctx: Context) -> str:
+    server.add_tool(lambda: "new", name=name)
     await ctx.notify_tools_changed()
     await ctx.session.send_tool_list_changed()
     return "grown"
+
+
+@server.tool()
+async def plod(steps: int, ctx: Context) -> str:
+    for step in range(steps):
+        await ctx.report_progress(step)
+        await anyio.sleep(0.1)
+    return "arrived"
 
 
 @server.tool()
@@ -77,6 +85,11 @@ def serve_http():
         elif token != "Bearer right-token":
             error = {"code": -32001, "message": f"unknown token {token}"}
             answer = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 401)
+        elif path == "/huge":
+            answer = JSONResponse({"padding": "x" * 33_000_000})
+        elif b"x-no-handshake" in headers and b"mcp-protocol-version" not in headers:
+            error = {"code": -32022, "message": "Unsupported protocol version"}
+            answer = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 400)
         elif session in forgotten:
             answer = JSONResponse({}, 404)
         else:
