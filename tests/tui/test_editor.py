@@ -68,6 +68,18 @@ def test_wrapping_loses_nothing_and_stays_inside_the_screen(pieces, width):
     assert all(cell_len(row) <= width - 3 and not row.startswith(("\u0301", "\u200d", "🇪")) for row in rows)
 
 
+EDITS = st.tuples(st.integers(0, 200), st.integers(0, 12), st.text("ab \n\t中", max_size=25))
+
+
+@given(st.lists(EDITS, max_size=15))
+def test_rows_after_many_edits_equal_those_of_the_text_wrapped_whole(edits):
+    field = Field("some words that run over\nseveral rows " * 4)
+    for start, length, text in edits:
+        start = min(start, len(field.buffer.text))
+        field.buffer.replace(start, start + length, text)
+        assert field.draw(14, 10_000, focused=False) == Field(field.buffer.text).draw(14, 10_000, focused=False)
+
+
 async def test_large_pastes_collapse_survive_undo_and_are_sent_as_pasted(stage):
     async with stage.open():
         await stage.paste(LONG.replace("\n", "\r"))

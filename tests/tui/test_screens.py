@@ -197,7 +197,7 @@ async def refuse_with_reason(stage):
 
 def asker(pi):
     class Hello(ModalScreen):
-        CSS = "Hello { align: center middle; } Hello Label { border: round $accent; padding: 1 4; }"
+        CSS = "Hello { align: center middle; background: $background; } Label { border: round $accent; }"
 
         def compose(self):
             yield Label("An extension's own screen")

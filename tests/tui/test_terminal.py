@@ -1,6 +1,7 @@
 """The `lull` command in a real pseudo-terminal, against a server on loopback."""
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -187,7 +188,7 @@ def test_ctrl_z_gives_the_shell_its_terminal_and_fg_brings_the_app_back(start, s
     assert terminal.restored
     terminal.screen.reset()
     terminal.send("\r")
-    terminal.until("❯ kept")
+    terminal.until(lambda: "❯ kept" in terminal.text and terminal.screen.title.startswith("lull"))
     terminal.send("\r")
     terminal.until("All done.")
     terminal.send("\x04")
@@ -215,6 +216,17 @@ def test_title_notification_and_a_dragged_selection_reach_the_terminal(start, se
     terminal.send("again\r")
     terminal.until(lambda: terminal.text.count("All done.") == 2 and "esc to stop" not in terminal.text)
     assert terminal.output.count(b"Finished") == 1  # the user is looking
+
+
+def test_no_color_sends_no_colour(start, server):
+    server.script(say("# Title\n\n```python\nprint(1)\n```\n\nAll done."))
+    terminal = start(env={"NO_COLOR": "1"})
+    terminal.send("go\r")
+    terminal.until("All done.")
+    terminal.send("/theme\r")
+    terminal.until("→ terminal")
+    codes = {code for found in re.findall(rb"\x1b\[([\d;]+)m", terminal.output) for code in found.split(b";")}
+    assert codes and all(int(code) < 30 or code in (b"39", b"49") for code in codes)
 
 
 def test_the_editor_is_painted_before_the_runtime_is_imported(tmp_path):

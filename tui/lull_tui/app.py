@@ -52,7 +52,6 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
 class LullApp(App[int], inherit_bindings=False):
     TITLE = "lull"
-    AUTO_FOCUS = "*"
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(self, start: Start) -> None:

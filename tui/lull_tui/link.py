@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from rich.text import Text
@@ -44,6 +45,7 @@ class Link:
         app, session = self.app, self.session
         commands.register(self)
         self._stop = [session.listen(self._heard), session.watch(self.changed)]
+        app.app_resume_signal.subscribe(app, lambda _: self.alerts.write_title())
         self.transcript.renderer = session.render
         app.editor.completion.commands = lambda: {one.name: one.description for one in session.commands()}
         app.editor.completion.cwd = session.cwd
@@ -164,7 +166,8 @@ class Link:
         # A command that only waits for its picker is no work.
         reasons = [why for why in session.status() if not (app.dock.panel and why.startswith("the command /"))]
         asking = app.dock.panel is not None or len(app.screen_stack) > 1
-        app.footer.show(status.facts(session, keys, reasons, asking=asking))
+        facts = status.facts(session, keys, reasons, asking=asking)
+        app.footer.show(facts if self.shown else replace(facts, model=()))  # until then the model is not yet chosen
         self.alerts.after = session.settings.notify_after
         self.alerts.show(session.name or session.cwd.name, busy=bool(reasons), asking=asking and bool(reasons))
         steering = " · ".join(filter(None, [keys.hint("submit", "to steer"), keys.hint("follow_up", "to queue")]))

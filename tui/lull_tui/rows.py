@@ -73,8 +73,15 @@ def wrapped(text: str, width: int, style: str = "") -> list[Row]:
     rows: list[Row] = []
     room = max(width - 4, 2)
     for line in clean(text).expandtabs(4).split("\n"):
-        row = ""
-        for word in re.findall(r"\s*\S+", line):
+        row, at = "", 0
+        if line.isascii():
+            while len(line) - at > room:
+                end = space if (space := line.rfind(" ", at + 1, at + room + 1)) > 0 else at + room
+                rows.append([GUTTER, (line[at:end], style)])
+                at = end + (line[end] == " ")
+            rows.append([GUTTER, (line[at:], style)])
+            continue
+        for word in re.findall(r"\s*\S+", line.rstrip()):
             if row and cell_len(row + word) > room:
                 rows.append([GUTTER, (row, style)])
                 row, word = "", word.lstrip()

@@ -1,5 +1,7 @@
 """Moving between sessions, and within one."""
 
+import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lull_extensions.context import CommandContext
@@ -13,10 +15,12 @@ from lull_tui.panels.choice import Choice
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.question import Question
 from lull_tui.panels.sessions import SessionPicker, title_of
-from lull_tui.panels.tree import FILTERS, TreePicker
+from lull_tui.panels.tree import FILTERS, TreePicker, arrange
 
 if TYPE_CHECKING:
     from lull_tui.link import Link
+
+_MANY_ENTRIES = 5_000  # arranging more would hold up the screen
 
 
 async def resume(link: "Link", context: CommandContext) -> str | None:
@@ -62,7 +66,10 @@ async def fork(link: "Link", context: CommandContext) -> str | None:
 async def navigate(link: "Link", context: CommandContext) -> str | None:
     session, view, selected = link.session, FILTERS[0], None
     while True:
-        tree = TreePicker(session.entries(), session.branch(), session.labels, view=view, selected=selected)
+        entries, branch, labels = session.entries(), session.branch(), session.labels
+        draw = partial(arrange, entries, labels, view)
+        drawing = await asyncio.to_thread(draw) if len(entries) > _MANY_ENTRIES else draw()
+        tree = TreePicker(entries, branch, labels, drawing=drawing, selected=selected)
         if (picked := await link.ask(tree)) is None:
             return None
         entry = tree.entry(picked.item)
@@ -102,7 +109,7 @@ async def _go(link: "Link", context: CommandContext, entry: Entry, way: str) -> 
         await link.run(f"/undo {entry.id}")
         if link.session.leaf_id == leaf:
             return None
-    elif _target(entry) == leaf and entry.id == leaf:
+    elif entry.id == leaf == _target(entry):
         return "You are there already."
     elif not await context.navigate_tree(_target(entry), summarize=way == "summarize"):
         return STOPPED

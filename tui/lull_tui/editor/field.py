@@ -1,7 +1,7 @@
 """A buffer on screen: wrapping, the cursor, and the keys that edit."""
 
 from bisect import bisect_right
-from functools import lru_cache
+from collections.abc import Callable
 
 from rich.cells import cell_len
 from textual.events import Key
@@ -18,14 +18,17 @@ def _shown(piece: str) -> str:
     return piece if piece.isprintable() else reveal(piece).replace("\t", _TAB).replace("\n", "␤")
 
 
-@lru_cache(maxsize=2048)
-def _row_length(text: str, width: int, chips: tuple[tuple[str, int], ...]) -> int:
+def _shared(same: Callable[[int], bool], most: int) -> int:
+    """The greatest size up to `most` for which two texts are the `same`."""
+    return bisect_right(range(1, most + 1), False, key=lambda size: not same(size))
+
+
+def _row_length(text: str, width: int, chips: dict[str, int]) -> int:
     """How much of `text` goes on one row: whole words if possible, and always whole characters."""
     used = at = 0
-    sizes = dict(chips)
     while at < len(text):
         end = grapheme_end(text, at)
-        used += sizes.get(text[at]) or cell_len(_shown(text[at:end]))
+        used += chips.get(text[at]) or cell_len(_shown(text[at:end]))
         if used > width and at:
             return at + 1 if text[at] == " " else text.rfind(" ", 0, at) + 1 or at
         at = end
@@ -108,27 +111,37 @@ class Field:
         return [*spans, (_shown(text[at:]), "")]
 
     def _layout(self) -> list[int]:
-        """Where in the text each row starts."""
-        text, width = self.buffer.text, self._width
-        if (text, width) != self._laid_out:
-            self._laid_out, self._starts, at = (text, width), [], 0
-            for line in text.split("\n"):
-                self._starts.append(at)
-                done = 0
-                while len(line) > width or not (line.isascii() and "\t" not in line):
-                    done += self._fitting(line[done : done + 3 * width])
-                    if done >= len(line):
-                        break
-                    self._starts.append(at + done)
-                at += len(line) + 1
+        """Where in the text each row starts. Only the rows around what changed are wrapped again."""
+        text, (before, width) = self.buffer.text, self._laid_out
+        if width != self._width:
+            before, self._starts = "", [0]
+        if text != before:
+            old, grown = self._starts, len(text) - len(before)
+            head = _shared(lambda size: text[:size] == before[:size], min(len(text), len(before)))
+            tail = _shared(lambda size: text[-size:] == before[-size:], min(len(text), len(before)) - head)
+            self._starts = starts = old[: max(bisect_right(old, head) - 2, 1)]  # a shorter word may move up a row
+            while (start := self._next_start(starts[-1])) is not None:
+                if start > len(text) - tail and old[row := bisect_right(old, start - grown) - 1] == start - grown:
+                    starts += [later + grown for later in old[row:]]
+                    break
+                starts.append(start)
+        self._laid_out = (text, self._width)
         return self._starts
 
-    def _fitting(self, text: str) -> int:
-        width = self._width
-        if text.isascii() and text.isprintable():
-            return len(text) if len(text) <= width else text.rfind(" ", 0, width + 1) + 1 or width
-        chips = tuple((mark, cell_len(self.buffer.chips[mark].label)) for mark in CHIP.findall(text))
-        return _row_length(text, width, chips)
+    def _next_start(self, start: int) -> int | None:
+        text, width = self.buffer.text, self._width
+        line, broken, _ = text[start : start + 8 * width].partition("\n")
+        if line.isascii() and line.isprintable():
+            length = len(line) if len(line) <= width else line.rfind(" ", 0, width + 1) + 1 or width
+        elif chips := {mark: cell_len(self.buffer.chips[mark].label) for mark in CHIP.findall(line)}:
+            length = _row_length(line, width, chips)
+        else:
+            length = (
+                len(line) if len(line) <= width and cell_len(_shown(line)) <= width else _row_length(line, width, {})
+            )
+        if length == len(line) and broken:
+            return start + length + 1
+        return start + length if start + length < len(text) else None
 
     def _end(self, row: int) -> int:
         if row + 1 == len(self._starts):

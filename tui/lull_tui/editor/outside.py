@@ -33,7 +33,11 @@ async def edit_file(path: Path, driver: TtyDriver) -> None:
         process = await asyncio.create_subprocess_exec(
             "/bin/sh", "-c", f'{chosen} "$@"', "sh", path, stdin=0, stdout=terminal, stderr=terminal
         )
-        status = await process.wait()
+        try:
+            status = await process.wait()
+        finally:
+            if process.returncode is None:  # the app is ending, and the shell is about to get the terminal
+                process.terminate()
     if status:
         cause = (
             "was not found; set $EDITOR" if status == 127 else f"exited with status {status}, so nothing was taken over"

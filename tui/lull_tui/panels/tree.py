@@ -1,12 +1,11 @@
 """Draws a session's branches, with search, labels and a preview."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 from lull_runtime.messages import AssistantMessage, CustomMessage, ShellMessage, SummaryMessage, ToolResultMessage
 from lull_runtime.plain_json import strings
 from lull_runtime.session.entries import Entry
-from lull_runtime.session.log import is_bookkeeping
 from lull_tui.panels.picker import Picker
 from lull_tui.rows import Row, one_line, rule, wrapped
 
@@ -73,6 +72,31 @@ def outline(parents: Sequence[int | None]) -> list[tuple[int, str]]:
     return rows
 
 
+class Drawing(NamedTuple):
+    view: str
+    rows: list[tuple[Entry, str]]  # each with the lines that lead to it
+    place: dict[str | None, int | None]  # for each entry, its row or that of its closest ancestor that has one
+
+
+def arrange(entries: Iterable[Entry], labels: Mapping[str, str], view: str) -> Drawing:
+    shown, parents, wanted = list[Entry](), list[int | None](), _SHOWN[view]
+    nearest: dict[str | None, int | None] = {}
+    for entry in entries:
+        # pi goes on from a file's last line, which can be a record of Lull's own that is not among the entries.
+        parent = (
+            entry.parent_id if entry.parent_id is None or entry.parent_id in nearest else next(reversed(nearest), None)
+        )
+        nearest[entry.id] = nearest.get(parent)
+        if (wanted(_role(entry)) or entry.id in labels) and entry.type not in ("label", "session_info"):
+            parents.append(nearest[entry.id])
+            nearest[entry.id] = len(shown)
+            shown.append(entry)
+    order = outline(parents)
+    row_of: dict[int | None, int] = {node: row for row, (node, _) in enumerate(order)}
+    rows = [(shown[node], lead) for node, lead in order]
+    return Drawing(view, rows, {key: row_of.get(node) for key, node in nearest.items()})
+
+
 class TreePicker(Picker):
     def __init__(
         self,
@@ -80,7 +104,7 @@ class TreePicker(Picker):
         branch: Sequence[Entry],
         labels: Mapping[str, str],
         *,
-        view: str = FILTERS[0],
+        drawing: Drawing,
         selected: str | None = None,
     ) -> None:
         actions = {
@@ -93,7 +117,7 @@ class TreePicker(Picker):
         self._branch = {entry.id for entry in branch}
         self._leaf = branch[-1].id if branch else None
         self._labels = labels
-        self._arrange(view, selected or self._leaf)
+        self._use(drawing, selected or self._leaf)
 
     def entry(self, index: int) -> Entry:
         return self._nodes[index][0]
@@ -101,9 +125,9 @@ class TreePicker(Picker):
     def act(self, action: str) -> None:
         selected = self.entry(self.current).id if self.found else self._leaf
         if action == "tree_filter":
-            self._arrange(FILTERS[(FILTERS.index(self.view) + 1) % len(FILTERS)], selected)
+            self._show_view(FILTERS[(FILTERS.index(self.view) + 1) % len(FILTERS)], selected)
         elif action in _FILTER_OF:
-            self._arrange(FILTERS[0] if self.view == _FILTER_OF[action] else _FILTER_OF[action], selected)
+            self._show_view(FILTERS[0] if self.view == _FILTER_OF[action] else _FILTER_OF[action], selected)
         elif action in ("tree_previous_branch", "tree_next_branch"):
             at, found = self.listing.at, self.found
             onward = range(at + 1, len(found)) if action == "tree_next_branch" else range(at - 1, -1, -1)
@@ -165,25 +189,14 @@ class TreePicker(Picker):
         calls = (call for call in getattr(entry.message, "calls", ()) if call.id == call_id)
         return next((text for call in calls for text in strings(list(call.arguments.values()))), "")
 
-    def _arrange(self, view: str, selected: str | None) -> None:
-        shown, parents = list[Entry](), list[int | None]()
-        nearest: dict[str | None, int | None] = {}  # for each entry, itself or its closest ancestor that is shown
-        wanted = _SHOWN[view]
-        for entry in self._by_id.values():
-            nearest[entry.id] = nearest.get(entry.parent_id)
-            if (wanted(_role(entry)) or entry.id in self._labels) and not (
-                entry.type in ("label", "session_info") or is_bookkeeping(entry)
-            ):
-                parents.append(nearest[entry.id])
-                nearest[entry.id] = len(shown)
-                shown.append(entry)
-        order = outline(parents)
-        place: dict[int | None, int] = {node: index for index, (node, _) in enumerate(order)}
-        self._nodes = nodes = [(shown[node], lead) for node, lead in order]
-        self._here = place.get(nearest.get(self._leaf))
-        self.view, self.title = view, f"Session tree · {view}"
+    def _show_view(self, view: str, selected: str | None) -> None:
+        self._use(arrange(self._by_id.values(), self._labels, view), selected)
+
+    def _use(self, drawing: Drawing, selected: str | None) -> None:
+        self.view, self._nodes, place = drawing
+        self.title, self._here, nodes = f"Session tree · {self.view}", place.get(self._leaf), self._nodes
 
         def text(index: int) -> str:
             return " ".join((self._labels.get(nodes[index][0].id, ""), *self.describe(nodes[index][0])))
 
-        self.show(_Texts(len(nodes), text), place.get(nearest.get(selected), 0))
+        self.show(_Texts(len(nodes), text), place.get(selected) or 0)

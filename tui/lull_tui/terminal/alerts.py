@@ -19,7 +19,10 @@ class Alerts:
         title = one_line(f"{'? ' if asking else '● ' if busy else ''}lull · {name}", 100)
         if title != self._title:
             self._title = title
-            self._write(f"\x1b]2;{title}\x07")
+            self.write_title()
+
+    def write_title(self) -> None:
+        self._write(f"\x1b]2;{self._title}\x07")
 
     def began(self) -> None:
         self._busy_since = self._busy_since or time.monotonic()

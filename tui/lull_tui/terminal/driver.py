@@ -71,6 +71,7 @@ class TtyDriver(Driver):
             if self._app.is_running:
                 self._take()
                 self._app.screen.refresh(layout=True)
+                self._app.app_resume_signal.publish(self._app)
 
     def suspend(self) -> None:
         """Stop as Ctrl+Z stops any program, and return when the shell brings it back."""

@@ -17,7 +17,19 @@ from lull_runtime.messages import (
 )
 from lull_runtime.session.entries import Entry
 from lull_tui.transcript.calls import Call, State
-from lull_tui.transcript.items import CUT_OFF, Answer, Item, Note, Question, Renderer, Summary, Thought, ending, notice
+from lull_tui.transcript.items import (
+    CUT_OFF,
+    Answer,
+    Item,
+    Note,
+    Question,
+    Renderer,
+    Summary,
+    Thought,
+    ending,
+    notice,
+    patch,
+)
 
 _KEPT_SLOTS = 512
 _SHOWN = frozenset(("message", "custom_message", "compaction", "branch_summary"))
@@ -107,6 +119,8 @@ class History:
                 self.add(notice(f"{event.error.rstrip('. ')}. Retrying in {event.delay:.3g} s ({attempt}).", "warning"))
             case events.Notification(extension=None) if event.text == CUT_OFF:
                 return False  # meant for front ends that do not draw the reply's own ending
+            case events.Notification() if event.text.startswith("diff --git "):
+                self.add(patch(event.text))
             case events.Notification():
                 self.add(notice(f"{event.extension}: {event.text}" if event.extension else event.text, event.level))
             case events.ExtensionError():

@@ -8,6 +8,7 @@ from lull_runtime.events import Level
 from lull_runtime.messages import AssistantMessage, CustomMessage, Image, SummaryMessage, UserMessage
 from lull_tui.text import clean
 from lull_tui.transcript.blocks import Block, Header, Hint, Prompt, Rule, plain
+from lull_tui.transcript.diffs import diff_blocks
 from lull_tui.transcript.foreign import Drawing, Foreign, failure
 from lull_tui.transcript.markdown import Document
 from lull_tui.transcript.rows import Margin
@@ -192,6 +193,21 @@ def notice(text: str, level: Level = "info") -> Item:
     item = Fixed(plain(Block, text.strip("\n"), Margin(mark, "  ", style), style))
     item.compact = "\n" not in text
     return item
+
+
+def patch(text: str) -> Item:
+    """A git diff of one or more files, and any remarks after a blank line."""
+    diff, _, remarks = text.partition("\n\n")
+    blocks: list[Block] = []
+    for file in f"\n{diff}".split("\ndiff --git ")[1:]:
+        head, mark, hunks = file.partition("\n@@ ")
+        names, *about = head.split("\n")
+        name = names[len(names) // 2 + 1 :].replace("b/", "", 1)  # the same name, twice
+        notes = (line.split(" mode")[0] for line in about if line.startswith(("new file", "deleted file")))
+        status = next(notes, "" if hunks else "binary" if about[-1:] and "Binary" in about[-1] else "mode changed")
+        blocks.append(Header(one_line(name), Margin("± ", "  ", "accent"), "bold", status=status))
+        blocks += diff_blocks(mark[1:] + hunks) if hunks else []
+    return Fixed([*blocks, *(plain(Block, remarks, Margin("  "), "muted") if remarks else ())])
 
 
 def ending(message: AssistantMessage) -> list[Item]:
