@@ -45,11 +45,12 @@ class ToolInfo:
     active: bool
 
 
-def catalogue(toolbox: Toolbox) -> list[ToolInfo]:
+def catalogue(toolbox: Toolbox, only: str | None = None) -> list[ToolInfo]:
     active = {tool.name for tool in toolbox.active}
     return [
         ToolInfo(t.name, t.description, t.schema, t.read_only, t.risk, t.tags, t.extension, t.name in active)
         for t in toolbox.all.values()
+        if only in (None, t.name)
     ]
 
 
@@ -258,6 +259,11 @@ class ExtensionAPI(Registration):
     def tools(self) -> list[ToolInfo]:
         """Every tool, active or not."""
         return catalogue(self._host.runtime.toolbox)
+
+    @live
+    def tool(self, name: str) -> ToolInfo | None:
+        """One tool of the catalogue, if there is one of that name."""
+        return next(iter(catalogue(self._host.runtime.toolbox, only=name)), None)
 
     @live
     def active_tools(self) -> list[ToolInfo]:

@@ -187,6 +187,13 @@ async def test_guarded_places_ask_first_whatever_the_spelling_or_link(start, tmp
     assert {await attempt(agent, turn) for turn in free} == {"goes"}
 
 
+async def test_a_path_that_cannot_be_one_is_refused_as_the_models_mistake(start):
+    agent = await start("edits")
+
+    assert await attempt(agent, put("a\0b")) == "refused"
+    assert "is not a path" in agent.sent()[-1]
+
+
 async def test_a_link_out_of_the_project_is_outside_it(start, tmp_path):
     agent = await start("edits")
     (agent.cwd / "out").symlink_to(tmp_path)

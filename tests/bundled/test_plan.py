@@ -4,6 +4,8 @@ import pytest
 
 from lull import Context
 from lull.testing import ScriptedDialogs, call, open_agent, say
+from support import servers
+from support.command import lull
 
 STEPS = "1. Write a.txt\n2. Check {it}"
 WRITE = call("write", path="a.txt", content="a")
@@ -161,3 +163,14 @@ async def test_a_client_without_the_approve_scope_cannot_end_it():
         for command in ("/plan approve", "/plan off"):
             assert "approve scope" in (await agent.prompt(command)).error
         assert not await can_write(agent)
+
+
+@pytest.mark.process
+def test_it_can_be_driven_without_the_terminal_app(tmp_path):
+    with servers.FakeServer() as server:
+        server.script(servers.call("present_plan", plan=STEPS), servers.say("There."))
+        server.script(servers.call("write", path="a.txt", content="a"), servers.say("Done."))
+
+        assert STEPS in lull(*server.flags, "-p", "/plan add a file", cwd=tmp_path).stderr
+        assert lull(*server.flags, "-c", "-p", "/plan approve", cwd=tmp_path).stdout == "Done.\n"
+    assert (tmp_path / "a.txt").exists()

@@ -64,4 +64,4 @@ def setup(pi: ExtensionAPI) -> None:
         ctx.require_scope("admin", "changing the permission mode")
         pi.memory["mode"] = args
         show_mode(ctx)
-        return f"Permissions: {args} ({MODES[args]})."
+        return f"The mode is now {args}: {MODES[args]}."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lull import Context, ExtensionAPI, LullError, ToolCallEvent
+from lull import Context, ExtensionAPI, LullError, ToolCallEvent, ToolError, ToolInfo
 
 from . import MODES, shell
 from .places import Places, Target, literal
@@ -35,12 +35,17 @@ class Policy:
             pi.context.ui.notify(problem[0].upper() + problem[1:], "warning")
 
     def judge(self, event: ToolCallEvent, ctx: Context) -> None:
-        tool = next((tool for tool in self._pi.tools() if tool.name == event.name), None)
+        tool = self._pi.tool(event.name)
         read_only, is_shell = bool(tool and tool.read_only), bool(tool and "shell" in tool.tags)
-        call = Call.of(event.name, event.args, self._cwd, read_only=read_only, is_shell=is_shell)
+        try:
+            self._judge(event, ctx, Call.of(event.name, event.args, self._cwd, read_only, is_shell), tool)
+        except ToolError as error:  # it names something that cannot be a path
+            event.block(str(error))
+
+    def _judge(self, event: ToolCallEvent, ctx: Context, call: Call, tool: ToolInfo | None) -> None:
         if rule := self._first("deny", call):
             event.block(f"the user's rule {rule.text} denies it. Do not look for a way around that.")
-        elif self._mode() == "read-only" and not read_only:
+        elif self._mode() == "read-only" and not call.read_only:
             event.block(why := "the session is read-only (--permissions read-only).")
             if not ctx.has_ui:
                 ctx.ui.notify(f"Refused {self._subject(call)}: {why}", "warning")
@@ -79,7 +84,7 @@ class Policy:
         lines += [f"{name}: {', '.join(texts)}" for name, texts in lists.items() if texts]
         settings = self._pi.lull_dirs[0] / "settings.toml"
         way = f"/permissions MODE changes the mode. Rules go under [extensions.permissions] in {settings}."
-        return "\n".join([*lines, *self._rules.problems, way])
+        return "\n".join([f"The mode is {self._mode()}.", *lines, *self._rules.problems, way])
 
     @property
     def _grants(self) -> dict[str, Callable[[Call], bool]]:

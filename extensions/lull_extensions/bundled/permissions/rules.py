@@ -26,7 +26,7 @@ class Call:
     command: str | None = None
 
     @classmethod
-    def of(cls, tool: str, args: dict[str, Any], cwd: Path, *, read_only: bool, is_shell: bool = False) -> "Call":
+    def of(cls, tool: str, args: dict[str, Any], cwd: Path, read_only: bool, is_shell: bool = False) -> "Call":
         path, command = args.get("path", "." if tool in ("grep", "find", "ls") else None), args.get("command")
         kind = "bash" if is_shell else _KINDS.get(tool, "other")
         target = Target.of(cwd, path) if isinstance(path, str) and (kind != "other" or "\0" not in path) else None

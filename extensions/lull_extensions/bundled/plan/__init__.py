@@ -70,7 +70,7 @@ def setup(pi: ExtensionAPI) -> None:
 
     @pi.register_tool_policy
     def only_look(event: ToolCallEvent, ctx: Context) -> None:
-        if state.get().active and not any(tool.name == event.name and tool.read_only for tool in pi.tools()):
+        if state.get().active and not ((tool := pi.tool(event.name)) and tool.read_only):
             event.block("plan mode is on, so only tools that read are allowed. Put this step in your plan.")
 
     async def arrive(carried: dict[str, object]) -> None:

@@ -47,7 +47,7 @@ def setup(pi: ExtensionAPI) -> None:
 
     @pi.on("tool_call")
     def before_call(event: ToolCallEvent, ctx: Context) -> None:
-        if not any(tool.name == event.name and tool.read_only for tool in pi.tools()):
+        if not ((tool := pi.tool(event.name)) and tool.read_only):
             event.when_allowed(partial(recorder().begin_call, event))
 
     @pi.on("tool_execution_start")

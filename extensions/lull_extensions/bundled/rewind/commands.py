@@ -10,6 +10,7 @@ from lull import CommandContext, CustomMessage, Entry, IdleContext, LullError, N
 from .journal import Span, key_of, on_branch
 from .recorder import Recorder
 from .restore import Restore, carry_out, prepare
+from .store import Unavailable
 
 MOST_LISTED = 200
 MOST_DIFF_BYTES = 400_000
@@ -73,7 +74,10 @@ class Rewind:
                 notes.append(f"The diff is cut off here. It covers {_some(set(restore.files))}")
             return "\n\n".join([patch.decode(errors="replace").rstrip("\n") or "No file has changed.", *notes])
 
-        return await self._recorder.work(compare) if changes else "No file has changed."
+        try:
+            return await self._recorder.work(compare) if changes else "No file has changed."
+        except Unavailable as error:
+            raise LullError(f"there is no diff: {error}") from None
 
     async def _spans(self) -> list[Span]:
         if self._recorder.off:
