@@ -278,7 +278,7 @@ class Driver:
     def reasons(self) -> list[str]:
         """Why the session is not idle; empty if it is."""
         hooks, own = self._runtime.bus.hooks, self._own_reasons()
-        return (hooks.running() if hooks and own else []) + own
+        return (hooks.running() if hooks and (own or not self._runtime.started) else []) + own
 
     def _own_reasons(self) -> list[str]:
         runtime, now = self._runtime, self._runtime.home.loop.time()

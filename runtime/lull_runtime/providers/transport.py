@@ -1,19 +1,13 @@
 """HTTP connections to model servers: proxies, certificates, reuse and deadlines. Redirects are never followed."""
 
-# ruff: noqa: E402
-
 import asyncio
 import json
 import os
 import ssl
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
-
-# httpx imports its own command line, and with it click, Rich and Pygments, unless that import fails.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 import httpx
 

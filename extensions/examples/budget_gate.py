@@ -1,0 +1,33 @@
+"""Asks before costly tools once the session has spent its budget. `/budget 2.50` sets the budget.
+
+A policy needs trust: add "budget_gate" to `trusted_extensions` in your settings.
+"""
+
+from pydantic import BaseModel, Field
+
+from lull import CommandContext, Context, ExtensionAPI, ToolCallEvent
+
+
+class Budget(BaseModel):
+    dollars: float = Field(default=1.0, ge=0)
+
+
+def setup(pi: ExtensionAPI) -> None:
+    state = pi.register_session_state("budget", Budget, project=lambda budget: {"limit": f"${budget.dollars:.2f}"})
+    pi.register_ui({"id": "budget", "kind": "status", "state": "budget", "text": "budget {limit}"})
+    for name in ("bash", "edit", "write"):
+        pi.register_tool_metadata(name, tags=["costly"])
+
+    def gate(event: ToolCallEvent, ctx: Context) -> None:
+        spent, budget = ctx.session.totals().cost, state.get().dollars
+        if spent >= budget and any(tool.name == event.name and "costly" in tool.tags for tool in pi.tools()):
+            event.require_approval("Go over the budget?", f"${spent:.2f} of ${budget:.2f} is spent.")
+
+    pi.register_tool_policy(gate)
+
+    @pi.register_command("budget", required_scopes=["approve"])
+    async def budget(args: str, ctx: CommandContext) -> str:
+        """Show or set this session's budget, in dollars"""
+        if args:
+            await state.set(Budget(dollars=float(args)))
+        return f"The budget is ${state.get().dollars:.2f}."

@@ -1,0 +1,31 @@
+"""Lets the model tag a point in the conversation and go back to it later, keeping only what it has learnt."""
+
+from lull import Context, ExtensionAPI, IdleContext, SessionStart, ToolError
+
+
+def setup(pi: ExtensionAPI) -> None:
+    async def context_tag(name: str, ctx: Context) -> str:
+        """Tag the user's latest request, so that context_checkout can return to it."""
+        request = next(
+            entry for entry in reversed(ctx.session.branch()) if entry.message and entry.message.role == "user"
+        )
+        pi.set_label(request.id, name)
+        return f"Tagged as {name}."
+
+    async def context_checkout(name: str, findings: str, ctx: Context) -> str:
+        """Drop the conversation after a tag and keep only `findings`. Files stay as they are."""
+        target = next((entry for entry, label in ctx.session.labels.items() if label == name), None)
+        if target is None:
+            raise ToolError(f"There is no tag {name}.")
+
+        async def go_back(idle: IdleContext) -> None:
+            if await idle.navigate_tree(target):
+                await pi.send_message(f"You explored this and found:\n{findings}", deliver_as="follow_up")
+
+        pi.run_when_idle(go_back, key="checkout", cancel_on_abort=True)
+        return "The checkout happens when this turn ends. End it now."
+
+    @pi.on("session_start")
+    def enable(event: SessionStart, ctx: Context) -> None:
+        for tool in (context_tag, context_checkout):
+            pi.register_tool(tool, risk="low", replace=True)

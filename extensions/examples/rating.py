@@ -1,0 +1,40 @@
+"""A tool with a dialog of its own, and a renderer for its result."""
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.events import Key
+from textual.screen import ModalScreen
+from textual.widgets import Label
+
+from lull import Context, ExtensionAPI, ToolResult, ToolResultMessage
+
+
+class Rating(ModalScreen[int | None]):
+    DEFAULT_CSS = "Rating { align: center middle; } Rating Label { border: round $accent; padding: 1 2; }"
+
+    def __init__(self, question: str) -> None:
+        super().__init__()
+        self.question = question
+
+    def compose(self) -> ComposeResult:
+        yield Label(f"{self.question}\n\nPress 1 to 5, or Esc.", markup=False)  # the model's text is not markup
+
+    def on_key(self, event: Key) -> None:
+        if event.key in ("1", "2", "3", "4", "5", "escape"):
+            event.stop()
+            self.dismiss(int(event.key) if event.key.isdigit() else None)
+
+
+def draw(result: ToolResultMessage) -> Text | None:
+    stars = (result.details or {}).get("stars")
+    return Text("★" * stars + "☆" * (5 - stars), style="yellow") if stars else None
+
+
+def setup(pi: ExtensionAPI) -> None:
+    @pi.register_tool(read_only=True)
+    async def ask_rating(question: str, ctx: Context) -> ToolResult:
+        """Ask the user for a rating from 1 to 5."""
+        stars = await ctx.ui.custom(Rating(question))
+        return ToolResult(f"{stars} of 5" if stars else "The user gave no rating.", details={"stars": stars})
+
+    pi.register_renderer("ask_rating", draw)
