@@ -225,6 +225,18 @@ async def test_a_broken_widget_is_named_and_a_shortcut_runs_unless_its_key_is_ta
         await stage.until("toys: pressed")
 
 
+async def test_a_calls_lists_are_counted_until_it_is_expanded(stage):
+    async def poll(question: str, options: list[str]) -> str:
+        """Ask."""
+        return "ok"
+
+    async with stage.open(lambda pi: pi.register_tool(poll) and None):
+        await busy(stage, call("poll", question="Which one?", options=["left", "right"]))
+        await stage.until("✓ poll Which one? (options: 2)")
+        await stage.press("ctrl+o")
+        await stage.until('options: ["left", "right"]')
+
+
 async def test_a_cards_action_runs_its_command(stage):
     def planner(pi):
         pi.register_command("go", lambda args, ctx: f"going {args}")

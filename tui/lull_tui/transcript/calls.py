@@ -140,9 +140,14 @@ class Call(Item):
             if self.name == "read" and isinstance(first, int):
                 lines = f":{first}-{first + count - 1}" if isinstance(count, int) else f":{first}" * (first > 1)
             return reveal(f"{args.get('path') or '.'}{lines}")
-        if len(args) == 1 and isinstance(only := next(iter(args.values())), str):
-            return " ".join(reveal(only[:300]).split())
-        return " ".join(reveal(" ".join(f"{name}={_short(value)}" for name, value in args.items())[:300]).split())
+        # Lists are only counted here; expanding the call shows them.
+        counts = [f"({name}: {len(value)})" for name, value in args.items() if isinstance(value, list)]
+        rest = {name: value for name, value in args.items() if not isinstance(value, list)}
+        if len(rest) == 1 and isinstance(only := next(iter(rest.values())), str):
+            parts = [only[:300]]
+        else:
+            parts = [f"{name}={_short(value)}" for name, value in rest.items()]
+        return " ".join(reveal(" ".join(parts + counts)[:300]).split())
 
     def _arguments(self, subject: str) -> list[Block]:
         if list(self.args.values()) == [subject]:
