@@ -1,0 +1,96 @@
+"""One small adapter per agent: how to configure it, start it, and call its tools.
+
+Each keeps its defaults except: the mock as its model, tools approved, updates and telemetry off.
+"""
+
+import json
+import os
+import shutil
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import fixtures
+from mock_server import ToolCall
+
+CONTEXT_WINDOW = 100_000_000  # so that nothing compacts
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def peer(relative: str) -> str:
+    return str(Path(os.environ.get("PEERS", "peers"), relative).absolute())
+
+
+def write(path: Path, content: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+class Agent(ABC):
+    def __init__(self, scratch: Path, url: str) -> None:
+        self.url = url
+        self.scratch = scratch
+        self.state = scratch / "state"  # restored before every sample
+        self.home, self.project, self.tmp = self.state / "home", self.state / "project", self.state / "tmp"
+
+    @abstractmethod
+    def interactive(self) -> list[str]: ...
+
+    @abstractmethod
+    def configure(self) -> None: ...
+
+    def env(self) -> dict[str, str]:
+        return {
+            "PATH": SYSTEM_PATH,
+            "HOME": str(self.home),
+            "TMPDIR": str(self.tmp),
+            "SHELL": "/bin/bash",
+            "LANG": "C.UTF-8",
+            "TERM": "xterm-256color",
+            "COLORTERM": "truecolor",
+            "DO_NOT_TRACK": "1",
+            # Python agents get cached bytecode even when installed without it.
+            "PYTHONPYCACHEPREFIX": str(self.scratch / "pycache"),
+        }
+
+    def one_shot(self, prompt: str) -> list[str]:
+        return [*self.interactive(), "-p", prompt]
+
+    def resume(self, messages: int) -> list[str]:
+        session = fixtures.write_pi_session(self.home / "session.jsonl", self.project, messages)
+        return [*self.interactive(), "--session", str(session)]
+
+    def read(self, path: Path) -> ToolCall:
+        return ToolCall("read", {"path": str(path)})
+
+    def bash(self, command: str) -> ToolCall:
+        return ToolCall("bash", {"command": command})
+
+
+class Pi(Agent):
+    def interactive(self) -> list[str]:
+        return [peer("js/node_modules/.bin/pi"), "--model", "mock/mock"]
+
+    def configure(self) -> None:
+        model = {"id": "mock", "contextWindow": CONTEXT_WINDOW}
+        provider = {"baseUrl": self.url, "api": "openai-completions", "apiKey": "mock", "models": [model]}
+        write(self.home / ".pi/agent/models.json", {"providers": {"mock": provider}})
+
+    def env(self) -> dict[str, str]:
+        return super().env() | {"PATH": f"{peer('node/bin')}:{SYSTEM_PATH}", "PI_OFFLINE": "1"}
+
+
+class Lull(Agent):
+    def interactive(self) -> list[str]:
+        name = os.environ.get("LULL", "lull")
+        model = ["--base-url", self.url, "--api", "openai-chat", "--model", "mock"]
+        command = os.path.abspath(shutil.which(name) or name)
+        return [command, *model, "--context-window", str(CONTEXT_WINDOW), "--permissions", "all"]
+
+    def configure(self) -> None:
+        (self.home / "lull").mkdir()
+
+    def env(self) -> dict[str, str]:
+        return super().env() | {"LULL_HOME": str(self.home / "lull")}
+
+
+AGENTS: dict[str, type[Agent]] = {"lull": Lull, "pi": Pi}

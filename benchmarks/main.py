@@ -1,0 +1,122 @@
+"""Runs Lull beside pi in a terminal, against a scripted server, and prints how they compare. Needs Linux.
+
+It moves itself into private network (loopback only) and PID namespaces, warms each agent once, and restores that
+warmed state before every sample. PEERS is the folder that holds pi, LULL the command to measure.
+Exit status: 1 if a target is missed or a sample fails.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+
+import procs
+from agents import AGENTS, Agent
+from mock_server import Mock
+from report import Sample, number, report
+from scenarios import SCENARIOS, Rig, Scenario, one_shot, warm_up
+from terminal import Failure
+
+
+def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if unknown := [name for name in text.split(",") if name not in known]:
+            raise argparse.ArgumentTypeError(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
+        return text.split(",")
+
+    return parse
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--agents", type=names_from(AGENTS), default=list(AGENTS), help=",".join(AGENTS))
+    parser.add_argument("--scenarios", type=names_from(SCENARIOS), default=list(SCENARIOS), help=",".join(SCENARIOS))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--timeout", type=float, default=300, help="seconds allowed for one sample")
+    parser.add_argument("--json", type=Path, help="save every sample here, as it is taken")
+    parser.add_argument("--screens", type=Path, help="save each sample's last screen in this folder")
+    return parser.parse_args()
+
+
+def isolate() -> None:
+    """Restart as PID 1 of new namespaces: agents reach only the mock and cannot outlive us."""
+    if os.environ.get("BENCH_ISOLATED") is None or os.getpid() != 1:
+        unshare = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+        if os.geteuid() != 0:
+            unshare.append("--map-root-user")
+        os.execvpe("unshare", [*unshare, sys.executable, *sys.argv], os.environ | {"BENCH_ISOLATED": "1"})
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+def take(sample: Sample, scenario: Scenario, rig: Rig, screens: Path | None, grace: float = 0.0) -> Sample:
+    """Run one scenario, stop the agent, and fill `sample` in."""
+    cpu = time.process_time()
+    try:
+        for metric, value in scenario(rig):
+            sample.metrics[metric] = value
+    except Failure as failure:
+        sample.failure = str(failure)
+    finally:
+        sample.harness_cpu, sample.load = time.process_time() - cpu, os.getloadavg()[0]
+        procs.stop_all(grace)
+        if rig.terminal:
+            rig.terminal.close()
+    if screens and rig.terminal:
+        screens.mkdir(parents=True, exist_ok=True)
+        (screens / f"{sample.agent}-{sample.scenario}.txt").write_text(rig.terminal.screen())
+    outcome = [f"{metric} = {number(value)}" for metric, value in sample.metrics.items()]
+    outcome += [f"FAILED: {sample.failure}"] if sample.failure else []
+    print(f"{sample.agent} {sample.scenario}: {'; '.join(outcome)}", file=sys.stderr)
+    return sample
+
+
+def prepare(name: str, agent: Agent, mock: Mock, args: argparse.Namespace) -> None:
+    """Configure the agent, run it once each way, and keep the resulting state."""
+    for folder in (agent.home, agent.project, agent.tmp):
+        folder.mkdir(parents=True)
+    subprocess.run(["git", "init", "--quiet"], cwd=agent.project, env=agent.env(), check=True)
+    agent.configure()
+    for scenario in (warm_up, one_shot):
+        take(Sample(name, "warmup"), scenario, Rig(agent, mock, args.timeout), args.screens, grace=3.0)
+    subprocess.run(["cp", "-a", agent.state, agent.scratch / "warm"], check=True)
+
+
+def restore(agent: Agent) -> None:
+    shutil.rmtree(agent.state)
+    subprocess.run(["cp", "-a", agent.scratch / "warm", agent.state], check=True)
+
+
+def main() -> None:
+    args = parse_args()
+    isolate()
+    sys.setswitchinterval(0.0005)  # keep the mock's thread from delaying the terminal's timestamps
+    mock = Mock()
+    samples: list[Sample] = []
+    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+        agents: dict[str, Agent] = {}
+        for name in args.agents:
+            agent = AGENTS[name](Path(scratch, name), mock.url)
+            if not shutil.which(agent.interactive()[0]):
+                sys.exit(f"{name}: there is no {agent.interactive()[0]}; set PEERS or LULL, or run scripts/benchmark")
+            prepare(name, agent, mock, args)
+            agents[name] = agent
+        # Agents vary fastest, so that a noisy minute falls on all of them.
+        for _, scenario, (name, agent) in product(range(args.runs), args.scenarios, agents.items()):
+            restore(agent)
+            rig = Rig(agent, mock, args.timeout)
+            samples.append(take(Sample(name, scenario), SCENARIOS[scenario], rig, args.screens))
+            if args.json:
+                args.json.write_text(json.dumps([asdict(sample) for sample in samples], indent=1))
+    sys.exit(report(samples))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Samples as Markdown tables of medians, each beside its target. `python report.py FILE...` reprints saved JSON."""
+
+import json
+import statistics
+import sys
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+# The most that Lull may take, as a multiple of what pi takes in the same run.
+RATIOS = {
+    ("launch", "to first key echo, ms"): 0.8,
+    ("launch", "to first request, ms"): 1.0,
+    ("oneshot", "wall, ms"): 0.7,
+    ("idle", "RSS, MB"): 0.7,
+    ("stream", "CPU, s"): 0.7,
+    ("stream", "key echo p99, ms"): 1.5,
+    ("burst", "request to last word, s"): 0.8,
+    ("resume10k", "to usable, ms"): 0.33,
+    ("resume10k", "RSS, MB"): 0.4,
+    ("resume10k", "key echo p50, ms"): 0.4,
+    ("resume10k", "Enter to request, ms"): 0.4,
+    ("tools", "wall per step, ms"): 1.0,
+    ("flood", "call to final reply, s"): 0.7,
+    ("flood", "peak RSS, MB"): 0.5,
+}
+CEILINGS = {("idle", "CPU, % of a core"): 0.5}
+
+
+@dataclass
+class Sample:
+    agent: str
+    scenario: str
+    metrics: dict[str, float] = field(default_factory=dict)
+    failure: str | None = None
+    load: float = 0.0  # one-minute load average when the sample ended
+    harness_cpu: float = 0.0  # seconds used by the driver and the mock together
+    size: int | None = None  # of a scaling scenario
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def median(samples: list[Sample], metric: str) -> float | None:
+    values = [sample.metrics[metric] for sample in samples if metric in sample.metrics and not sample.failure]
+    return statistics.median(values) if values else None
+
+
+def metrics(samples: list[Sample]) -> list[str]:
+    return list(dict.fromkeys(metric for sample in samples for metric in sample.metrics))
+
+
+def by_scenario(samples: list[Sample]) -> dict[str, list[Sample]]:
+    return {name: [s for s in samples if s.scenario == name] for name in dict.fromkeys(s.scenario for s in samples)}
+
+
+def judged(value: float | None, most: float | None, unit: str) -> list[str]:
+    """The target's cell and the verdict's."""
+    if most is None:
+        return ["", ""]
+    return [f"{number(most)}{unit}", "–" if value is None else "yes" if value <= most else "NO"]
+
+
+def comparison(samples: list[Sample]) -> list[list[str]]:
+    rows = [["Scenario", "Metric", "Lull", "pi", "Ratio", "At most", "Holds"]]
+    for scenario, taken in by_scenario(samples).items():
+        for metric in metrics(taken):
+            lull, pi = (median([s for s in taken if s.agent == agent], metric) for agent in ("lull", "pi"))
+            ratio, key = lull / pi if lull is not None and pi else None, (scenario, metric)
+            verdict = judged(lull, CEILINGS[key], "") if key in CEILINGS else judged(ratio, RATIOS.get(key), " x")
+            rows.append(
+                [scenario, metric, number(lull), number(pi), "–" if ratio is None else f"{ratio:.2f}", *verdict]
+            )
+    return rows
+
+
+def markdown(rows: list[list[str]]) -> str:
+    rows = [rows[0], ["---", "---", *["---:"] * (len(rows[0]) - 2)], *rows[1:]]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def report(samples: list[Sample]) -> int:
+    """Print the tables, and return the exit status."""
+    tables = [comparison(samples)]
+    for rows in tables:
+        if len(rows) > 1:
+            print(markdown(rows))
+    loads = [sample.load for sample in samples]
+    print(f"Load average: median {statistics.median(loads):.1f}, highest {max(loads):.1f}.")
+    failures = Counter(f"{s.agent} {s.scenario}: {s.failure}" for s in samples if s.failure)
+    for failure, count in failures.items():
+        print(f"Failed, and left out of the figures: {failure} (x{count})")
+    return int(bool(failures) or any(row[-1] == "NO" for rows in tables for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(report([Sample(**row) for name in sys.argv[1:] for row in json.loads(Path(name).read_text())]))
