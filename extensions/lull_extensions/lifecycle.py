@@ -52,7 +52,7 @@ class Lifecycle:
     def infos(self) -> list[ExtensionInfo]:
         live = {extension.id: tuple(extension.errors) for extension in self._host.loaded}
         return [
-            ExtensionInfo(i.id, i.source, i.path, i.state, live[i.id]) if i.state == "loaded" else i
+            ExtensionInfo(i.id, i.source, i.path, i.state, live.get(i.id, ())) if i.state == "loaded" else i
             for i in self._infos
         ]
 

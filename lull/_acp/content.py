@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from acp import schema
-
 from lull._cli.first_input import Prompt
 from lull_runtime.errors import AdmissionError, LullError
 from lull_runtime.images import load_image, sniff

@@ -1,7 +1,6 @@
 """What a client draws around the conversation: modes, models, commands, cards and usage."""
 
 from contextlib import suppress
-from typing import Any
 
 from lull_extensions.session import Session
 from lull_runtime.errors import NotFoundError, SetupError, suggest
@@ -90,14 +89,20 @@ def _option(option: str, category: str, current: str, names: dict[str, str]) -> 
     return fields | {"type": "select", "currentValue": current, "options": listed}
 
 
+def _bundled(session: Session) -> set[str]:
+    return {info.id for info in session.extensions() if info.state == "loaded" and info.source == "bundled"}
+
+
 def _offered(session: Session) -> list[str]:
-    bundled = {info.id for info in session.extensions() if info.state == "loaded" and info.source == "bundled"}
+    bundled = _bundled(session)
     return [mode for mode in _MODES if "permissions" in bundled and (mode != PLAN or PLAN in bundled)]
 
 
-def _stored(session: Session, extension: str, field: str) -> Any:
-    with suppress(NotFoundError):  # the extension is off
-        return session.get_state(extension, extension).get(field)
+def _stored(session: Session, extension: str, namespace: str) -> Json:
+    with suppress(NotFoundError):  # it is being reloaded
+        if extension in _bundled(session):
+            return session.get_state(extension, namespace)
+    return {}
 
 
 def _permission_mode(session: Session) -> str:
@@ -106,9 +111,9 @@ def _permission_mode(session: Session) -> str:
 
 
 def _mode(session: Session) -> str | None:
-    if not (offered := _offered(session)):
+    if not _offered(session):
         return None
-    return PLAN if PLAN in offered and _stored(session, PLAN, "active") else _permission_mode(session)
+    return PLAN if _stored(session, PLAN, PLAN).get("active") else _permission_mode(session)
 
 
 def _way_to(session: Session, mode: str) -> list[str]:
@@ -126,4 +131,8 @@ def _way_to(session: Session, mode: str) -> list[str]:
 
 
 def _todos(session: Session) -> list[Json]:
-    return []
+    statuses = {"in_progress": "in_progress", "done": "completed"}
+    return [
+        {"content": item["text"], "priority": "medium", "status": statuses.get(item["status"], "pending")}
+        for item in _stored(session, "todo", "list").get("items", ())
+    ]

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from acp import RequestError, schema
 from pydantic import ValidationError
 
+from acp import RequestError, schema
 from lull._acp import calls
 from lull._acp.updates import Updates
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
@@ -30,7 +30,7 @@ class ClientDialogs:
             preview = calls.diffs(request.preview, request.args, self._cwd)
             content += preview or [calls.shown(calls.fenced(request.preview))]
         # A child session's call is not in the client's list, and its id may be one that is.
-        if not (listed := self._updates.open_calls.get(request.call_id) is not None):
+        if not (listed := self._updates.is_running(request.call_id, request.tool)):
             call["toolCallId"] = str(uuid.uuid4())
         return await self._permit(call | {"content": content}, request.choices, listed=listed, lasting=True)
 

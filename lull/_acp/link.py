@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from acp import RequestError, schema
 from acp.connection import Connection
 
+from acp import RequestError, schema
 from lull._acp import controls
 from lull._acp.content import read_prompt
 from lull._acp.dialogs import ClientDialogs
@@ -53,6 +53,7 @@ class Link:
         self._held: list[Json] | None = []  # until the client has had the response that opens the session
         self._told: dict[str, Json] = {}
         self._cancels = 0
+        self._reloading = False
         self._stop_watching: Callable[[], None] = lambda: None
 
     async def open(self, options: Options, servers: dict[str, Json]) -> None:
@@ -99,6 +100,9 @@ class Link:
         self.sync()
 
     def sync(self) -> None:
+        self._reloading = self._reloading and not (self.session.is_idle or self.session.is_running)
+        if self._reloading:  # commands and modes are gone only for the moment
+            return
         for kind, fields in controls.state(self.session).items():
             if self._told.get(kind, controls.BLANK.get(kind)) != fields:
                 self._told[kind] = fields
@@ -161,6 +165,8 @@ class Link:
         if event.type in self.subscribed:
             self._client.wire.notify("_lull/event", {"sessionId": self.id, "event": to_json(event)})
         self.updates.apply(event)
+        if isinstance(event, events.SessionShutdown) and event.reason == "reload":
+            self._reloading = True
         if isinstance(event, events.SessionStart) and event.reason != "reload":
             self._follow(event)
         if isinstance(event, events.TurnEnd | events.SessionCompact | events.SessionStart) and self.session.model:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from acp import RequestError, schema
 from acp.connection import Connection
 from pydantic import BaseModel, ValidationError
 
+from acp import RequestError, schema
 from lull import __version__
 from lull._acp import controls
 from lull._acp.directory import Directory, folder

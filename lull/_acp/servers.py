@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from acp import schema
-
 from lull_extensions.api import ExtensionAPI
 from lull_extensions.context import Context
 from lull_runtime.errors import SetupError

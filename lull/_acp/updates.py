@@ -33,9 +33,12 @@ class Updates:
         self._streamed: set[str] = set()  # the kinds of delta that the current reply has had
         self._tails: dict[str, str] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self.open_calls: dict[str, Json] = {}  # their arguments, by id
+        self._calls: dict[str, tuple[str, Json]] = {}  # the name and arguments of each that is running
 
-    def send(self, kind: str, **fields: object) -> None:
+    def is_running(self, call_id: str, name: str) -> bool:
+        return call_id in self._calls and self._calls[call_id][0] == name
+
+    def send(self, kind: str, /, **fields: object) -> None:
         self._send({"sessionUpdate": kind, **fields})
 
     def say(self, text: str) -> None:
@@ -64,7 +67,7 @@ class Updates:
                 self._replay(event.message)
             case events.ToolExecutionStart():
                 self._start(event.call_id, event.name, event.args)
-            case events.ToolExecutionUpdate() if event.call_id in self.open_calls:
+            case events.ToolExecutionUpdate() if event.call_id in self._calls:
                 self._tails[event.call_id] = (self._tails.get(event.call_id, "") + event.delta)[-LIVE_CHARS:]
                 if event.call_id not in self._timers:
                     timer = asyncio.get_running_loop().call_later(LIVE_SECONDS, self._show_tail, event.call_id)
@@ -88,11 +91,11 @@ class Updates:
                 self.tell("The conversation goes on from another point of its tree.")
 
     def replay(self, entries: Iterable[Entry]) -> None:
-        running = dict(self.open_calls)
+        running = dict(self._calls)
         for entry in entries:
             if entry.message:
                 self._replay(entry.message)
-        for call_id in self.open_calls.keys() - running.keys():
+        for call_id in self._calls.keys() - running.keys():
             self._finish(ToolResultMessage(call_id, "", (), is_error=True))
 
     def _replay(self, message: AnyMessage) -> None:
@@ -119,7 +122,7 @@ class Updates:
                     self.send(kind, content=calls.block(part), messageId=message_id)
 
     def _start(self, call_id: str, name: str, args: Json) -> None:
-        self.open_calls[call_id] = args
+        self._calls[call_id] = name, args
         self.send("tool_call", **calls.describe(call_id, name, args, self._cwd), status="in_progress")
 
     def _show_tail(self, call_id: str) -> None:
@@ -130,5 +133,5 @@ class Updates:
         self._tails.pop(result.call_id, None)
         if timer := self._timers.pop(result.call_id, None):
             timer.cancel()
-        if (args := self.open_calls.pop(result.call_id, None)) is not None:
-            self.send("tool_call_update", **calls.finished(result, args, self._cwd))
+        if call := self._calls.pop(result.call_id, None):
+            self.send("tool_call_update", **calls.finished(result, call[1], self._cwd))

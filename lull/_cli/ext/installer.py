@@ -16,12 +16,13 @@ from pathlib import Path
 
 from lull import __version__
 from lull._cli.ext.programs import run_program
-from lull._cli.ext.shelf import packages_in
+from lull._cli.ext.shelf import canonical, packages_in
 from lull_runtime.errors import LullError, SetupError
 
 OURS, STRANGER = "lull-agent", "lull"
 NOT_OURS = f'the package "{STRANGER}" is another project; Lull is "{OURS}"'
 _ROOT = "the-extension"
+_VERSION = re.compile(r"(\d+!)?\d+(\.\d+)*(\.?(a|b|rc|post|dev)\d+)*(\+[\w.]+)?")
 
 
 def without_passwords(text: str) -> str:
@@ -44,26 +45,25 @@ class Installer:
         self, needs: Sequence[str], python: str | None, extras: str, kept: Mapping[str, Distribution]
     ) -> tuple[list[str], dict[str, Distribution]]:
         """The names of all that `needs` takes beyond Lull's environment, and of these the ones that are new."""
-        stand_ins = {STRANGER: self._wheel(STRANGER, "0", []), OURS: self._wheel(OURS, __version__, [])}
+        present = {OURS: self._wheel(OURS, __version__, [])}
         for name, package in {**kept, **self.environment}.items():
-            if name not in stand_ins and re.fullmatch(
-                r"(\d+!)?\d+(\.\d+)*(\.?(a|b|rc|post|dev)\d+)*(\+[\w.]+)?", package.version
-            ):
-                # What the environment needs is in it, but for extras.
-                more = [need for need in package.requires or () if name not in self.environment or "extra" in need]
-                stand_ins[name] = self._wheel(name, package.version, more)
-        # A relative name, as uv splits this argument at spaces.
-        (self._scratch / "pins.txt").write_text("".join(f"{n} @ {w.as_uri()}\n" for n, w in stand_ins.items()))
+            if name not in (OURS, STRANGER) and _VERSION.fullmatch(package.version):
+                # What it needs is there too, but for its extras.
+                optional = [need for need in package.requires or () if re.search(r";.*\bextra\b", need)]
+                present[name] = self._wheel(name, package.version, optional)
+        # As requirements, since pip mishandles a constraint on a package that is asked for with an extra. The files'
+        # names are relative, since uv splits these arguments at spaces.
+        (self._scratch / "present.txt").write_text("".join(f"{n} @ {w.as_uri()}\n" for n, w in present.items()))
+        (self._scratch / "stranger.txt").write_text(f"{STRANGER} @ {self._wheel(STRANGER, '0', []).as_uri()}\n")
         root, target = self._wheel(_ROOT, "0", needs, python), self._scratch / "dependencies"
         try:
-            self._install(target, ["--constraint", "pins.txt"], f"{_ROOT}{extras} @ {root.as_uri()}")
+            self._install(target, ["-r", "present.txt", "-c", "stranger.txt"], f"{_ROOT}{extras} @ {root.as_uri()}")
         except LullError as error:
             raise LullError(f"{error}{self._hint(str(error), kept)}") from None
-        found = packages_in(target)
-        if STRANGER in found:
+        new = {name: package for name, package in packages_in(target).items() if name not in (*present, _ROOT)}
+        if STRANGER in new:
             raise SetupError(f"it depends on {STRANGER}, but {NOT_OURS}; its author should name that instead")
-        names = [name for name in found if name not in (*self.environment, OURS, _ROOT)]
-        return names, {name: found[name] for name in names if name not in kept}
+        return sorted({*new, *_closure(needs, {**kept, **new}, self.environment)}), new
 
     def _hint(self, complaint: str, kept: Mapping[str, Distribution]) -> str:
         named = {name.lower().replace("_", "-") for name in re.findall(r"([\w-]+)(?:\[\S*\])? ?[<>=~!]=?\d", complaint)}
@@ -104,10 +104,25 @@ class Installer:
         return path
 
 
+def _closure(needs: Sequence[str], ours: Mapping[str, Distribution], others: Mapping[str, Distribution]) -> list[str]:
+    """Those of `ours` that `needs` leads to. Markers are ignored, which at worst keeps a package for longer."""
+    seen: set[str] = set()
+    waiting = list(needs)
+    while waiting:
+        name = canonical(re.split(r"[^\w.-]", waiting.pop().strip())[0])
+        if name not in seen and (package := ours.get(name) or others.get(name)):
+            seen.add(name)
+            waiting += package.requires or ()
+    return sorted(seen & ours.keys())
+
+
 def _cause(output: str, scratch: Path) -> str:
     """The installer's own words, from its first error on, as one line."""
     start = re.search(r"^\s*(ERROR|error|×|x )", output, re.MULTILINE)
-    told = output[start.start() if start else -600 :].partition("To fix this you could")[0]
-    told = re.sub(rf"\(from file:\S*\)|(@ )?(file://)?{re.escape(str(scratch))}\S*|ERROR: |error: |[×╰─▶├│]", " ", told)
+    told = re.split("To fix this you could|Additionally, some", output[start.start() if start else -600 :])[0]
+    told = re.sub(
+        rf"\(from (file:|/)\S*\)|(@ )?(file://)?{re.escape(str(scratch))}\S*|ERROR: |error: |[×╰─▶├│]", " ", told
+    )
+    told = re.sub(r"(?s)Traceback \(most.*?\n\s*(?=\w+(Error|Exception)\b)|note: This error originates.*", "", told)
     line = " ".join(without_passwords(re.sub(rf"{_ROOT}(==0| 0)?", "the extension", told)).split())
     return (line if len(line) < 900 else f"{line[:300]} … {line[-600:]}").rstrip(".") or "the installer failed silently"

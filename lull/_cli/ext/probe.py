@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from dataclasses import asdict
 from typing import NoReturn
 
@@ -50,12 +51,15 @@ async def probe(order: Json) -> int:
         os._exit(0)
 
     def time_out() -> None:
+        while not (host.ready.is_set() or any(e.id in reports for e in host.loaded)):  # the others' time is not theirs
+            time.sleep(0.02)
+        time.sleep(order["seconds"])
         busy = "; ".join([host.caller.stepping] if host.caller.stepping else host.caller.running() or session.status())
         name = next((e.id for e in host.loaded if e.in_setup or f"{busy};".count(f" of {e.id};")), order["ids"][0])
         blame(name, f"still busy after {order['seconds']:g} s, in {busy or 'its own code'}; use pi.spawn for long work")
         finish()
 
-    threading.Timer(order["seconds"], time_out).start()
+    threading.Thread(target=time_out, daemon=True).start()
     session.listen(hear)
     try:
         await (session.start() if order["start"] else host.lifecycle.load())

@@ -1,0 +1,66 @@
+"""`lull doctor`, as typed."""
+
+import os
+import pty
+import subprocess
+from itertools import takewhile
+from pathlib import Path
+
+import pytest
+
+from support.command import LULL, lull
+from support.servers import FakeServer
+
+pytestmark = pytest.mark.process
+KEY = "sk-never-to-be-shown-0123456789"
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := Path(os.environ["LULL_HOME"])).mkdir()
+    return folder
+
+
+def test_a_sound_set_up_passes_and_nothing_is_contacted_or_shown(home, monkeypatch):
+    monkeypatch.setenv("MINE_KEY", KEY)
+    with FakeServer() as server:
+        settings = f'model = "mine/fake"\n[providers.mine]\nbase_url = "{server.url}"\napi_key_env = "MINE_KEY"\n'
+        (home / "settings.toml").write_text(settings)
+        (home / "mcp.json").write_text(f'{{"mcpServers": {{"web": {{"url": "{server.url}/mcp"}}}}}}')
+
+        done = lull("doctor")
+
+    assert done.returncode == 0 and "mine: a key in MINE_KEY" in done.stdout and KEY not in done.stdout
+    assert not server.requests and not server.lookups
+
+
+def test_each_fault_gets_one_line(home, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY} and more")
+    monkeypatch.setenv("GROQ_API_KEY", KEY)
+    monkeypatch.setenv("PATH", str(home))
+    (home / "settings.toml").write_text('thinkng = "low"\nmodel = "anthropic/x"\n[keys]\nnew_lien = "ctrl+j"\n')
+    (home / "auth.json").write_text('{"version": 1, "providers": {}}')
+    (home / "auth.json").chmod(0o644)
+    (home / "themes").mkdir()
+    (home / "themes" / "mine.toml").write_text("[colors]\ntext = 'blurple'\n")
+    (home / "extensions").mkdir()
+    (home / "extensions" / "leaky.py").write_text("import os\nraise ValueError(os.environ['GROQ_API_KEY'])\n")
+
+    done = lull("doctor")
+
+    broken = [line for line in done.stdout.split("\n") if line.startswith("broken")]
+    causes = ['"thinking"', "chmod 600", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "leaky.py:2", "mine.toml", '"new_line"']
+    assert done.returncode == 1 and len(broken) == len(causes), done.stdout
+    assert all(cause in line for cause, line in zip(causes, broken, strict=True)), done.stdout
+    assert "git is missing" in done.stdout and KEY not in done.stdout
+
+
+def test_a_terminal_that_cannot_draw_is_named(home):
+    ours, theirs = pty.openpty()
+    dumb = os.environ | {"TERM": "dumb"}
+    with open(ours, errors="replace") as screen, subprocess.Popen([LULL, "doctor"], stdout=theirs, env=dumb) as process:
+        lines = list(takewhile(lambda line: "bindings" not in line, screen))
+    os.close(theirs)
+
+    assert process.returncode == 1 and any('TERM is "dumb"' in line for line in lines)
