@@ -282,7 +282,7 @@ class ExtensionAPI(Registration):
         """Use "[provider/]id", or another thinking level, from the next request on."""
         self._extension.check()
         runtime = self._host.runtime
-        runtime.selection.set(await runtime.catalog.resolve(model) if model else None, thinking)
+        runtime.selection.choose(await runtime.catalog.resolve(model) if model else None, thinking)
 
     @live
     def set_label(self, entry_id: str, label: str | None) -> None:

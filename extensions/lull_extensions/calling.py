@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 from lull_extensions.extension import Exited, Extension, Function
 from lull_runtime import tasks
-from lull_runtime.admissions import filtering
 from lull_runtime.bus import logger
 from lull_runtime.errors import LullError, RegistrationError
 from lull_runtime.events import ExtensionError, Notification
@@ -160,11 +159,11 @@ class Caller:
         threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
         return await answer
 
-    def report(self, extension: Extension, during: str, error: BaseException) -> str:
+    def report(self, extension: Extension, during: str, error: BaseException, *, log: bool = True) -> str:
         runtime = self._runtime
         line = runtime.redactor.lenient(extension.locate(error))
         extension.errors = [*extension.errors[-4:], line]
-        if not filtering.get():  # its traceback may quote text that the filter was about to remove
+        if log:
             logger.error("%s failed in %s", extension.id, during, exc_info=error)
         runtime.bus.post(ExtensionError(extension.id, during, line))
         return line

@@ -17,6 +17,7 @@ from lull_runtime.events import (
     Event,
     Heartbeat,
     SessionGate,
+    Synthetic,
     ToolCallEvent,
 )
 from lull_runtime.messages import Json, Message
@@ -93,11 +94,18 @@ class Dispatcher:
             if event.fails_closed:
                 raise HookError(str(error)) from error
         except Exception as error:
+            failure = f"the {event.type} handler of {extension.id} failed"
+            if event.fails_closed and event.category == "change":
+                # A filter's error may quote the very text that it was to remove, so its words go into no file.
+                line = extension.locate(error, quote=False)
+                if isinstance(event, Synthetic):  # the sender is told, and no event may fire for the message
+                    extension.errors = [*extension.errors[-4:], line]
+                else:
+                    caller.report(extension, event.type, error, log=False)
+                raise HookError(f"{failure} ({line})") from None
             line = caller.report(extension, event.type, error)
             if event.fails_closed:
-                # A filter's error may quote the very text that it was to remove, and this message can be stored.
-                cause = f" ({line})" if event.category == "gate" else ""
-                raise HookError(f"the {event.type} handler of {extension.id} failed{cause}") from error
+                raise HookError(f"{failure} ({line})") from error
 
     async def _judge(self, call: ToolCallEvent) -> None:
         """Policies, then handlers, then the policies again if the arguments changed; approval comes last."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lull_extensions.importer import Importer, Snapshot
 from lull_extensions.sources import Source
-from lull_runtime.errors import LullError, StaleContextError
+from lull_runtime.errors import LullError, ReentrancyError, StaleContextError
 from lull_runtime.tools.types import Risk, Tool
 
 if TYPE_CHECKING:
@@ -60,9 +60,10 @@ class Extension:
         if not self.alive:
             raise StaleContextError(f"{self.id} has been reloaded or unloaded since; use the `pi` of its latest setup")
 
-    def locate(self, error: BaseException) -> str:
-        """`file:line: cause`, for the innermost line that is the extension's own."""
-        cause = str(error) if isinstance(error, LullError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    def locate(self, error: BaseException, *, quote: bool = True) -> str:
+        """`file:line: cause`, for the innermost line that is the extension's own. Without `quote`, only its kind."""
+        words = f"{type(error).__name__}: {error if quote else ''}".removesuffix(": ")
+        cause = str(error) if isinstance(error, LullError if quote else ReentrancyError) else words
         shown = error.__cause__ if isinstance(error, Exited) and error.__cause__ else error
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(shown.__traceback__)]
         if isinstance(error, SyntaxError) and error.filename:

@@ -280,8 +280,9 @@ class Registration(TypedOn):
                     raise TypeError
             except BaseException as error:
                 # Only the kind of error is told: its message may quote the text.
-                where = extension.locate(error).partition(": ")[0]
-                failure = RedactionError(f"the redactor of {extension.id} failed ({where}: {error.__class__.__name__})")
+                failure = RedactionError(
+                    f"the redactor of {extension.id} failed ({extension.locate(error, quote=False)})"
+                )
                 host.report_once(extension, "redacting", str(failure))
                 raise failure from None
             return result

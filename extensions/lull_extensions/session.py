@@ -19,8 +19,10 @@ from lull_extensions.subscriptions import Subscription
 from lull_runtime import tasks
 from lull_runtime.errors import AdmissionError, NotFoundError, SetupError, suggest
 from lull_runtime.events import Cleanup, DeliverAs, Notice, Outcome, PendingMessage
+from lull_runtime.groundwork import groundwork
 from lull_runtime.idle import IdleHandle
 from lull_runtime.messages import Image, Json
+from lull_runtime.pacing import in_slices
 from lull_runtime.providers.types import Model, Request, ThinkingLevel
 from lull_runtime.results import RunResult, result_of
 from lull_runtime.runtime import ContextUsage
@@ -50,14 +52,14 @@ class Session(SessionView):
         if options.strict and (errors := self.load_errors()):
             raise SetupError("\n".join(errors))
         self.words = host.flags.words()
-        if options.tools is not None:
-            try:
-                runtime.toolbox.allowed = runtime.toolbox.require(options.tools)
-            except NotFoundError as error:
-                raise SetupError(f"--tools: {error}") from None
+        runtime.toolbox.allow(options.tools)
         await runtime.selection.start(options.model, options.thinking, asked=bool(options.model or options.base_url))
         runtime.started = True
         await runtime.announce_session("startup")
+        try:  # only now, as session_start handlers add tools too
+            runtime.toolbox.require(name for name in options.tools or () if "*" not in name)
+        except NotFoundError as error:
+            raise SetupError(f"--tools: {error}") from None
         host.lifecycle.announce_problems()
         runtime.driver.start()
 
@@ -169,13 +171,18 @@ class Session(SessionView):
         return self._runtime.selection.thinking
 
     async def set_model(self, model: str | Model) -> None:
-        self._runtime.selection.set(await self.catalog.resolve(model) if isinstance(model, str) else model)
+        self._runtime.selection.choose(await self.catalog.resolve(model) if isinstance(model, str) else model)
 
     def set_thinking(self, level: str) -> None:
-        self._runtime.selection.set(thinking=cast(ThinkingLevel, level))
+        self._runtime.selection.choose(thinking=cast(ThinkingLevel, level))
 
     def context_usage(self) -> ContextUsage:
         return self._runtime.context_usage()
+
+    async def warm_up(self) -> None:
+        """Get the next request ready while a prompt is being written. Keys go first, and it may be cancelled."""
+        await asyncio.to_thread(self.catalog.warm_up)
+        await in_slices(groundwork(self._runtime))
 
     def model_context(self) -> Request:
         """What the next request would hold, before `context` handlers."""

@@ -58,8 +58,8 @@ def given_source(given: Given, cwd: Path) -> Source:
     if isinstance(given, tuple):
         return Source(given[0], "given", setup=given[1])
     if callable(given):
-        name = getattr(given, "__name__", "extension")
-        return Source(given.__module__.rpartition(".")[2] if name == "setup" else name, "given", setup=given)
+        name, module = getattr(given, "__name__", "extension"), given.__module__ or "extension"
+        return Source(module.rpartition(".")[2] if name == "setup" else name, "given", setup=given)
     path = Path(os.path.abspath(cwd / os.path.expanduser(given)))
     path = path.parent if path.name == "__init__.py" else path
     problem = (

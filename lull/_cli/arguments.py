@@ -89,7 +89,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument_group("extensions and limits").add_argument
     add("-e", "--extension", action="append", default=[], metavar="PATH", help="load this extension too")
     add("--no-extensions", action="store_true", help="load only the permission policy and those given with -e")
-    add("--tools", type=_names, metavar="LIST", help="offer only these tools")
+    add("--tools", type=_names, metavar="LIST", help="offer only these tools; * matches any text")
     add("--trust", action="store_true", help="load this project's .lull folder this time")
     add("--max-steps", type=_at_least(int, 1), metavar="N", help="model requests after each prompt")
     add("--max-cost", type=_at_least(float, 0.000001), metavar="USD")

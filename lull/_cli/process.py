@@ -18,6 +18,8 @@ def run(main: Coroutine[Any, Any, int]) -> int:
         while True:
             try:
                 return loop.run_until_complete(task)
+            except asyncio.CancelledError:  # by a signal, before there was a session to close
+                raise KeyboardInterrupt from None
             except (SystemExit, KeyboardInterrupt) as attempt:
                 if task.done() or on_exit_attempt is None:
                     raise

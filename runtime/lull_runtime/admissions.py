@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 HOST = "lull"
 
 # Never reset in the tasks that a filter starts: a filter that sends by way of a task would feed itself for ever.
-filtering: ContextVar[bool] = ContextVar("lull_filtering", default=False)
+_filtering: ContextVar[bool] = ContextVar("lull_filtering", default=False)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Send:
 
 
 def refuse_inside_filter() -> None:
-    if filtering.get():
+    if _filtering.get():
         raise ReentrancyError("a synthetic handler cannot send messages; send from a pi.run_when_idle callback instead")
 
 
@@ -127,13 +127,13 @@ class Admissions:
         self.announce(self._runtime.inbox.add(data, happened=True))
 
     async def filter(self, text: str, origin: Origin, metadata: Any = None) -> str:
-        token = filtering.set(True)
+        token = _filtering.set(True)
         try:
             text = (await self._runtime.bus.emit(Synthetic(text, origin, _frozen(metadata)))).text
         except HookError as error:
             raise AdmissionError(f"the message was not admitted: {error}") from error
         finally:
-            filtering.reset(token)
+            _filtering.reset(token)
         self._check(text, after="synthetic")
         return text
 
@@ -175,8 +175,6 @@ class Admissions:
 
     def _add(self, message: AnyMessage, key: str, deliver_as: DeliverAs, **fields: object) -> Item:
         runtime = self._runtime
-        if runtime.driver.closing:
-            raise AdmissionError("the session is closing, so it takes no more messages")
         if len(runtime.inbox.items) >= limits.PENDING_MESSAGES:
             raise AdmissionError(
                 f"{limits.PENDING_MESSAGES} messages are pending already; cancel some, or let them run"

@@ -111,7 +111,7 @@ class Run:
         await runtime.admissions.deliver(messages)
         self._delivered = True
         for entry in runtime.log.branch[before:]:
-            if isinstance(entry.message, CustomMessage) and entry.message.route == "heartbeat":
+            if isinstance(entry.message, CustomMessage) and entry.message.route == "heartbeat" == self._start.route:
                 self._heartbeats[entry.id] = UserMessage(entry.message.content)
 
     async def _step(self) -> None:

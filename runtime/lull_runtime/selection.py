@@ -57,6 +57,12 @@ class Selection:
             self._runtime.bus.post(ModelSelect(self.model, previous, self.thinking))
             self._runtime.bus.changed()
 
+    def choose(self, model: Model | None = None, thinking: ThinkingLevel | None = None) -> None:
+        """A choice is stored at once, unless that alone would create the session's file."""
+        self.set(model, thinking)
+        if self.model and (writer := self._runtime.log.writer) and writer.exists:
+            self.record()
+
     def learn_window(self, window: int | None) -> None:
         if self.model and window and window < self.model.context_window:
             self.model = replace(self.model, context_window=window)

@@ -1,6 +1,7 @@
 """The tools that exist, and which of them the model is offered."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from lull_runtime.errors import NotFoundError, suggest
@@ -12,9 +13,14 @@ from lull_runtime.tools.types import Tool
 class Toolbox:
     def __init__(self, tools: Iterable[Tool]) -> None:
         self.all = {tool.name: tool for tool in tools}
-        self.allowed: frozenset[str] | None = None  # the user's --tools, which no extension can widen
+        self._allowed = re.compile(".*")
         self.inactive: frozenset[str] = frozenset()
         self._specs: tuple[list[Tool], list[ToolSpec], int] = [], [], 0
+
+    def allow(self, patterns: Iterable[str] | None) -> None:
+        """The user's --tools, which no extension can widen. A `*` covers tools that come later, such as a server's."""
+        if patterns is not None:
+            self._allowed = re.compile("|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in patterns))
 
     def require(self, names: Iterable[str]) -> frozenset[str]:
         names = frozenset(names)
@@ -24,8 +30,7 @@ class Toolbox:
 
     @property
     def active(self) -> list[Tool]:
-        allowed = self.all if self.allowed is None else self.allowed
-        return [tool for name, tool in self.all.items() if name in allowed and name not in self.inactive]
+        return [tool for name, tool in self.all.items() if self._allowed.fullmatch(name) and name not in self.inactive]
 
     def specs(self) -> list[ToolSpec]:
         return list(self._current()[1])

@@ -90,7 +90,8 @@ async def test_S4_a_failing_filter_admits_nothing_and_leaves_the_id_free(agent):
     await agent.idle()
 
     assert agent.stored() == "" and not agent.requests
-    assert [event.type for event in agent.events] == ["session_start", "extension_error"]
+    assert [event.type for event in agent.events] == ["session_start"]
+    assert "ZeroDivisionError" in agent.session.extensions()[-1].errors[0]
     assert (await agent.pi.send_message("fine", id="x")).enqueued
 
 

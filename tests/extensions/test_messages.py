@@ -294,6 +294,17 @@ async def test_M8_a_command_can_abort_and_start_something_else(agent):
     assert (await agent.prompt("/instead this")).text == "ok" and agent.sent() == ["go", "this"]
 
 
+async def test_a_note_can_be_left_on_the_way_out(agent):
+    pi = agent.pi
+    pi.on("session_shutdown", lambda *_: pi.send_message("for tomorrow"))
+    agent.model.otherwise = say("ok")
+    await agent.prompt("today")
+    await agent.reopen()
+    await agent.prompt("tomorrow")
+
+    assert agent.sent()[-2:] == ["for tomorrow", "tomorrow"]
+
+
 async def test_pending_messages_and_their_size_have_a_limit(start):
     agent = await start(persist=False)
     for number in range(1000):

@@ -195,11 +195,12 @@ async def test_a_providers_key_never_reaches_a_file_or_the_model(start, monkeypa
 
 
 async def test_tools_can_be_limited_and_no_extension_widens_that(start):
-    agent = await start(tools=["read", "ls"])
+    agent = await start(tools=["read", "ls", "late_*"])
     agent.pi.set_active_tools(["read", "bash"])
+    agent.pi.register_tool(lambda: "", name="late_one")
     agent.model.script(hang())
     await agent.session.submit("go")
 
-    assert [tool.name for tool in (await agent.model.asked()).tools] == ["read"]
+    assert [tool.name for tool in (await agent.model.asked()).tools] == ["read", "late_one"]
     with pytest.raises(lull.SetupError, match='did you mean "grep"'):
         await start(tools=["grp"])

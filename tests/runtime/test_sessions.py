@@ -85,12 +85,22 @@ async def test_a_fork_holds_the_branch_up_to_the_entry_and_leaves_the_source_alo
 
 
 async def test_a_resumed_session_keeps_its_thinking_level(agent):
-    await agent.prompt("/thinking high")
     await agent.prompt("one")
+    await agent.prompt("/thinking high")
     await agent.reopen()
     await agent.prompt("two")
 
     assert agent.requests[1].thinking == "high"
+
+
+async def test_a_closed_session_is_never_written_again(agent):
+    await agent.prompt("one")
+    closed, before = agent.session, agent.stored()
+    await agent.reopen()
+
+    with pytest.raises(lull.StorageError, match="closed"):
+        closed.set_name("late")
+    assert agent.stored() == before
 
 
 async def test_a_second_process_is_refused_or_offered_a_fork(agent, start):

@@ -37,6 +37,7 @@ class Writer:
         self.path = path
         self._descriptor = descriptor
         self._opening = opening
+        self._closed = False
         self._unwritten = b""
         self._reserve = path.parent / ".reserve"
         self._reserve_spent = False
@@ -87,11 +88,14 @@ class Writer:
             if self._unwritten:
                 self.write(b"")
         finally:
+            self._closed = True
             if self._descriptor is not None:
                 os.close(self._descriptor)
                 self._descriptor = None
 
     def _append(self, lines: bytes) -> None:
+        if self._closed:  # another process may hold the file by now
+            raise OSError(errno.EBADF, "the session is closed")
         if self._descriptor is None:
             self._create(lines)
             return
@@ -127,7 +131,7 @@ class Writer:
     def _publish(self, data: bytes) -> int:
         """No crash leaves a file without its header: it gets its name only once it is whole."""
         files.make_private_dir(self.path.parent)
-        scratch = self.path.with_suffix(".tmp")
+        scratch = files.scratch_beside(self.path)
         descriptor = os.open(scratch, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -1,0 +1,95 @@
+"""The samples in the docs run and pass a type checker, and what is derived from the code is up to date."""
+
+import asyncio
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import lull
+from lull.testing import call, open_agent, say
+from support import servers
+from support.agents import write
+
+pytestmark = pytest.mark.process
+ROOT = Path(__file__).parents[2]
+
+
+def samples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+SETUPS = [
+    text
+    for page in ("README.md", "docs/extensions.md", "docs/tutorial.md")
+    for text in samples(page)
+    if "def setup" in text
+]
+
+
+@pytest.mark.parametrize("source", SETUPS, ids=range(len(SETUPS)))
+async def test_a_sample_loads_and_lives_through_a_run(source, tmp_path):
+    async with open_agent(write(tmp_path / "sample.py", source)) as agent:
+        agent.model.script(call("bash", command="true"), say("ok"))
+
+        assert (await agent.prompt("go")).text == "ok" and not agent.errors
+
+
+@pytest.mark.parametrize(("page", "tested"), [("docs/extensions.md", 0), ("docs/tutorial.md", -2)])
+def test_the_sample_test_passes(page, tested):
+    names = {}
+    exec(samples(page)[tested] + samples(page)[-1], names)
+    (test,) = [value for name, value in names.items() if name.startswith("test_")]
+
+    asyncio.run(test()) if inspect.iscoroutinefunction(test) else test()
+
+
+async def test_the_embedding_sample_runs(server, project, capsys):
+    names = {}
+    exec(samples("docs/embedding.md")[0], names)
+    server.script(servers.say("It adds."))
+
+    assert await names["explain"](server.url) == "It adds." == capsys.readouterr().out
+
+
+def test_a_type_checker_passes_the_samples_and_flags_wrong_handlers(tmp_path):
+    wrong = """
+        from lull import AgentEnd, Context, ExtensionAPI, ToolCallEvent
+
+        def ended(event: AgentEnd, ctx: Context) -> None: ...
+        def rename(event: ToolCallEvent, ctx: Context) -> None:
+            event.name = "other"
+
+        def setup(pi: ExtensionAPI) -> None:
+            pi.on("agent_end", lambda event, ctx: print(event.outcome))
+            pi.on("agent_end", lambda event, ctx: print(event.outcom))
+            pi.on("agent_ends", ended)
+            pi.on("tool_call", ended)
+    """
+    files = [write(tmp_path / f"sample{number}.py", text) for number, text in enumerate(SETUPS)]
+    command = [sys.executable, "-m", "mypy", "--strict", *files, write(tmp_path / "wrong.py", wrong)]
+
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+
+    assert set(re.findall(r"(\w+\.py:\d+): error", report)) == {f"wrong.py:{line}" for line in (5, 9, 10, 11)}, report
+
+
+def test_what_is_generated_from_the_events_is_up_to_date():
+    assert subprocess.run([sys.executable, ROOT / "scripts/generate.py", "--check"]).returncode == 0
+
+
+@pytest.mark.parametrize("kind", [lull.ExtensionAPI, lull.CommandContext, lull.UI, lull.SessionView])
+def test_the_reference_names_every_public_member(kind):
+    reference = (ROOT / "docs/extensions.md").read_text()
+
+    assert [name for name in dir(kind) if name[0] != "_" and not re.search(rf"[`. ]{name}\b", reference)] == []
+
+
+def test_links_between_the_pages_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
+
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
