@@ -42,7 +42,7 @@ def finished(result: ToolResultMessage, args: Json, cwd: Path) -> Json:
     return {
         "toolCallId": result.call_id,
         "status": "failed" if result.is_error else "completed",
-        "content": content or [shown(fenced(result.text)), *map(shown, result.images)],
+        "content": content or [shown(fenced(result.text or "(no output)")), *map(shown, result.images)],
         "rawOutput": {"text": result.text, "details": result.details},
     }
 

@@ -14,4 +14,4 @@ def wheels(tmp_path, monkeypatch):
     for name, value in (variables | {"UV_OFFLINE": "1", "UV_NO_CONFIG": "1", "UV_FIND_LINKS": folder}).items():
         monkeypatch.setenv(name, str(value))
     yield folder
-    assert not list(scratch.glob("lull-*"))
+    assert not list(scratch.glob("lull-*")) + list(scratch.glob("pip-*"))

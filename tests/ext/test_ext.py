@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command import lull
+from support.command import launch, lull
 
 pytestmark = pytest.mark.process
 
@@ -153,13 +153,20 @@ def test_a_git_url_installs_and_a_broken_update_keeps_what_works(project):
     assert answer("/greet") == "two"
 
 
-def test_a_project_is_built_from_its_pyproject(project, wheels, tmp_path):
+def test_a_project_is_built_and_a_stopped_build_leaves_nothing(project, wheels, tmp_path):
     wheel(tmp_path, "built", "1.0", extension("built"), entry=True)
     (folder := project / "built").mkdir()
     (folder / "pyproject.toml").write_text(
         '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
         '[project]\nname = "built"\nversion = "1.0"\n[project.entry-points."lull.extensions"]\nbuilt = "built"\n'
     )
+    os.mkfifo(building := tmp_path / "building")
+    (folder / "backend.py").write_text(f"import time\nheld = open({str(building)!r}, 'w')\ntime.sleep(600)\n")
+    with launch("ext", "install", "built") as process, building.open() as held:
+        process.terminate()
+        held.read()  # it ends when the build's process does
+    assert process.returncode == 130 and not home().exists()
+
     (folder / "backend.py").write_text(
         "import os, shutil\ndef build_wheel(out, config_settings=None, metadata_directory=None):\n"
         f"    return os.path.basename(shutil.copy({str(next(tmp_path.glob('*.whl')))!r}, out))\n"
@@ -183,7 +190,9 @@ def test_one_in_the_users_folder_gets_its_dependencies_and_no_copy(project, whee
 
 def test_what_is_no_extension_is_refused(project, wheels):
     wheel(wheels, "plain", "1.0")
+    (wheels / "undeclared.py").write_text(extension("undeclared", imports="plain"))
     for source, cause in [
+        (wheels / "undeclared.py", "No module named 'plain'; declare it"),
         ("--target=x", "no existing path"),
         ("ssh://-oProxyCommand=x/y", "no existing path"),
         (f"{project.as_uri()}@--orphan", "names no repository"),

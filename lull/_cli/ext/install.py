@@ -46,7 +46,10 @@ def install(inventory: Inventory, source: str, *, deps_only: bool, checked: bool
             _refuse_taken(inventory, record, old)
             for report in try_loading(inventory, staged.sources, staged.folders) if checked else ():
                 if report.errors:
-                    raise LullError(f"{report.errors[0]} (--no-check installs it anyway)")
+                    # The loader's way out for a missing module is this very command.
+                    cause, missing, _ = report.errors[0].partition("; install what it needs")
+                    way_out = '; declare it, as with the lines "# /// script", "# dependencies = [...]", "# ///"'
+                    raise LullError(f"{cause}{way_out if missing else ''} (--no-check installs it anyway)")
         except LullError as error:
             raise type(error)(f"{origin} was not installed: {error}") from None
         added = ", ".join(sorted(f"{package.name} {package.version}" for package in staged.packages))

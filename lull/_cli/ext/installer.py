@@ -74,7 +74,8 @@ class Installer:
 
     def _install(self, target: Path, options: list[str], requirement: str) -> None:
         command = [*self._command, "--target", str(target), *options, "--", requirement]
-        status, output = run_program(command, self._scratch, env={"NO_COLOR": "1", "UV_NO_WRAP": "1"})
+        env = {"NO_COLOR": "1", "UV_NO_WRAP": "1", "TMPDIR": str(self._scratch)}  # a killed pip leaves its files
+        status, output = run_program(command, self._scratch, env=env)
         if status != 0:
             raise LullError(_cause(output, self._scratch))
 
@@ -82,6 +83,7 @@ class Installer:
     def _command(self) -> list[str]:
         """The environments of pipx and uv have no pip of their own."""
         pip = ["-P", "-m", "pip", "install", "--no-input", "--no-compile", "--disable-pip-version-check", "--no-user"]
+        pip.append("--no-warn-conflicts")  # it would compare the stand-ins with the real ones
         if importlib.util.find_spec("pip"):
             return [sys.executable, *pip]
         if uv := shutil.which("uv"):

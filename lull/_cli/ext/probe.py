@@ -54,8 +54,10 @@ async def probe(order: Json) -> int:
         while not (host.ready.is_set() or any(e.id in reports for e in host.loaded)):  # the others' time is not theirs
             time.sleep(0.02)
         time.sleep(order["seconds"])
-        busy = "; ".join([host.caller.stepping] if host.caller.stepping else host.caller.running() or session.status())
-        name = next((e.id for e in host.loaded if e.in_setup or f"{busy};".count(f" of {e.id};")), order["ids"][0])
+        caller = host.caller
+        loading = [f"the setup of {extension.id}" for extension in host.loaded if extension.in_setup]
+        busy = "; ".join(loading or ([caller.stepping] if caller.stepping else caller.running() or session.status()))
+        name = next((e.id for e in host.loaded if f" of {e.id};" in f"{busy};"), order["ids"][0])
         blame(name, f"still busy after {order['seconds']:g} s, in {busy or 'its own code'}; use pi.spawn for long work")
         finish()
 
