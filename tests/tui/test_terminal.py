@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from lull_runtime.paths import Paths
-from support.servers import FakeServer, say
+from support.servers import FakeServer, call, say
 from tui.terminal_rig import Terminal
 
 
@@ -239,3 +239,15 @@ def test_the_editor_is_painted_before_the_runtime_is_imported(tmp_path):
     terminal.until("loaded: [")
     terminal.close()
     assert terminal.text.strip() == "loaded: []"
+
+
+def test_the_agent_writes_a_tool_reloads_and_calls_it_with_no_key_pressed(start, server):
+    source = "def setup(pi):\n    @pi.register_tool\n    def shout(text: str) -> str:\n        return text.upper()\n"
+    writing = call("write", path=str(Paths.locate().extensions / "shout.py"), content=source)
+    server.script(writing, call("reload_runtime"), say("Reloading."), call("shout", text="it works"))
+    terminal = start("--permissions", "all")
+
+    terminal.send("Give yourself a tool\r")
+    terminal.until("All done.")
+
+    assert server.requests[-1].results[-1] == "IT WORKS" and "shout it works" in terminal.text

@@ -11,7 +11,7 @@ from lull_runtime.providers.presets import nearest_level
 from lull_tui import figures
 from lull_tui.footer import Facts
 from lull_tui.keys import Keymap
-from lull_tui.rows import GUTTER, Row, Span, fit, joined, one_line, rendered, wrapped
+from lull_tui.rows import GUTTER, Row, Span, fit, joined, markdown_rows, one_line, rendered, wrapped
 from lull_tui.tray import Waiting
 
 _KINDS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
@@ -82,9 +82,9 @@ def exhibits(session: Session, keys: Keymap, width: int) -> list[Row]:
             rows += wrapped(f"✗ The widget of {extension} cannot be drawn: {error!r}", width, "error")
     for card in cards(session):
         rows += [[]] if rows else []
-        edge: list[Span] = [GUTTER, ("┃ ", "accent")]
+        edge: list[Span] = [GUTTER, ("┃  ", "accent")]
         rows.append(fit([*edge, (one_line(card.title or card.id), "bold"), (f"  {card.extension}", "muted")], width))
-        rows += ([*edge, *row[1:]] for row in wrapped(card.text.strip(), width - 2))
+        rows += ([GUTTER, ("┃", "accent"), *row] for row in markdown_rows(card.text.strip(), width - 3))
         offers = joined([(action.label, "accent")] for action in card.actions)
         hint = keys.hint("card", "to answer" if offers else "to read it all")
         rows.append(fit([*edge, *joined([offers, [(hint, "muted")]], ("   ", ""))], width))

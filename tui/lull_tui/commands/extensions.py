@@ -1,5 +1,6 @@
 """Lists extensions and turns them on and off, and answers their cards."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lull_extensions.context import CommandContext
@@ -7,7 +8,7 @@ from lull_tui import figures, status
 from lull_tui.panels.choice import Choice
 from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
-from lull_tui.rows import Row, one_line, wrapped
+from lull_tui.rows import Row, markdown_rows, one_line
 
 if TYPE_CHECKING:
     from lull_tui.link import Link
@@ -51,9 +52,10 @@ async def answer_card(link: "Link") -> None:
     if at is None:
         return
     card = cards[at]
+    body = partial(markdown_rows, card.text)
     if not card.actions:
-        await link.ask(Pager(card.title or card.id, lambda width: wrapped(card.text, width)))
+        await link.ask(Pager(card.title or card.id, body))
         return
     options = [(action.label, action.command) for action in card.actions]
-    if (chosen := await link.ask(Choice(card.title or card.id, options, card.text, tone="accent"))) is not None:
+    if (chosen := await link.ask(Choice(card.title or card.id, options, preview=body, tone="accent"))) is not None:
         await link.run(card.actions[chosen].command)

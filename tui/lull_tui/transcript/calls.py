@@ -144,7 +144,8 @@ class Call(Item):
         counts = [f"({name}: {len(value)})" for name, value in args.items() if isinstance(value, list)]
         rest = {name: value for name, value in args.items() if not isinstance(value, list)}
         if len(rest) == 1 and isinstance(only := next(iter(rest.values())), str):
-            parts = [only[:300]]
+            first, *more_lines = only[:300].strip().split("\n")
+            parts = [first + " …" * bool(more_lines)]
         else:
             parts = [f"{name}={_short(value)}" for name, value in rest.items()]
         return " ".join(reveal(" ".join(parts + counts)[:300]).split())

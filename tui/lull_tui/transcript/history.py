@@ -124,7 +124,8 @@ class History:
             case events.Notification():
                 self.add(notice(f"{event.extension}: {event.text}" if event.extension else event.text, event.level))
             case events.ExtensionError():
-                self.add(notice(f"Extension {event.extension} failed in {event.during}: {event.error}", "error"))
+                when = "to load" if event.during == "load" else f"in {event.during}"
+                self.add(notice(f"Extension {event.extension} failed {when}: {event.error}", "error"))
             case _:
                 return False
         return True
