@@ -92,6 +92,7 @@ from lull_runtime.runtime import ContextUsage
 from lull_runtime.session.entries import Entry
 from lull_runtime.session.listing import SessionInfo
 from lull_runtime.session.totals import Totals
+from lull_runtime.tools.disk import save_file
 from lull_runtime.tools.paths import resolve_path
 from lull_runtime.tools.process import CommandOutput, Process
 from lull_runtime.tools.types import ToolError, ToolResult
@@ -203,5 +204,6 @@ __all__ = [
     "open_session",
     "read_text",
     "resolve_path",
+    "save_file",
     "suggest",
 ]

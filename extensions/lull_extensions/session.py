@@ -69,11 +69,18 @@ class Session(SessionView):
         await asyncio.shield(self._closing)
 
     async def submit(
-        self, text: str, *, images: Sequence[Image] = (), deliver_as: DeliverAs = "steer", literal: bool = False
+        self,
+        text: str,
+        *,
+        images: Sequence[Image] = (),
+        deliver_as: DeliverAs = "steer",
+        literal: bool = False,
+        key: str | None = None,
     ) -> Receipt:
         """Take what the user typed: a prompt, a `/command` or a `!command`; with `literal`, always a prompt.
 
         Returns once a prompt is on disk, or a command has ended. Raises `LullError` if nothing was taken.
+        A prompt is stored under `key`, which must be new, so that the caller can look for it after a crash.
         """
         host, runtime = self._host, self._runtime
         await host.ready.wait()
@@ -88,7 +95,7 @@ class Session(SessionView):
             return await self._shell(command, private=text.startswith("!!"))
         host.commands.require(["write"], "sending a prompt")
         runtime.require_model()
-        return Receipt(message_id=(await runtime.admissions.typed(text, images, deliver_as)).id)
+        return Receipt(message_id=(await runtime.admissions.typed(text, images, deliver_as, key)).id)
 
     async def prompt(self, text: str, *, images: Sequence[Image] = (), literal: bool = False) -> RunResult:
         """Submit, and wait until the runs and idle callbacks that follow have all ended."""

@@ -88,7 +88,12 @@ def guard(session: Session) -> Session:
     def on_started(_: Notice) -> None:
         stop_listening()
         process.started()
-        threading.Thread(target=prune, args=(session.paths.output,), daemon=True).start()
+        threading.Thread(target=tidy_up, daemon=True).start()
+
+    def tidy_up() -> None:
+        paths, sessions = session.paths, host.runtime.store.folder
+        files.sweep(paths.config, paths.data, *paths.data.glob("*/"), sessions, sessions / ".side", session.cwd)
+        prune(paths.output)
 
     def on_thread_error(failure: threading.ExceptHookArgs) -> None:
         if failure.exc_value and not isinstance(failure.exc_value, SystemExit):

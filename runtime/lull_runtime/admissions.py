@@ -73,7 +73,9 @@ class Admissions:
         self._filtering: dict[str, asyncio.Event] = {}  # keys whose first send is in the filter
         self._typed_order = asyncio.Lock()
 
-    async def typed(self, text: str, images: Sequence[Image], deliver_as: DeliverAs) -> Admission:
+    async def typed(
+        self, text: str, images: Sequence[Image], deliver_as: DeliverAs, key: str | None = None
+    ) -> Admission:
         refuse_inside_filter()
         runtime = self._runtime
         self._check(text, may_be_blank=bool(images))
@@ -85,7 +87,8 @@ class Admissions:
                     raise AdmissionError(f"the prompt was not sent: {error}") from error
                 self._check(text, may_be_blank=bool(images), after="input")
                 content: tuple[Text | Image, ...] = (Text(text), *images) if text.strip() else tuple(images)
-                item = self._add(UserMessage(content), key_for(None, None), deliver_as, wake=deliver_as != "next_run")
+                key = key or key_for(None, None)
+                item = self._add(UserMessage(content), key, deliver_as, wake=deliver_as != "next_run")
                 runtime.budget.steps = 0
                 return self.announce(item)
 
@@ -212,22 +215,3 @@ def _message(text: str, send: Send) -> AnyMessage:
         return UserMessage(text)
     source = send.origin.extension or HOST
     return CustomMessage(source, text, send.display, checked_copy(send.metadata), send.origin.route)
-
-
-def _refuse(*_: object, **__: object) -> Any:
-    raise TypeError("metadata is read-only here; a synthetic handler can change only event.text")
-
-
-class _FrozenDict(dict[str, Any]):
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-
-class _FrozenList(list[Any]):
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = append = extend = insert = _refuse
-    clear = pop = remove = reverse = sort = _refuse
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, dict):
-        return _FrozenDict({key: _frozen(item) for key, item in value.items()})
-    return _FrozenList(map(_frozen, value)) if isinstance(value, list) else value

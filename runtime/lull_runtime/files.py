@@ -2,13 +2,17 @@
 
 import codecs
 import os
+import re
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lull_runtime.errors import StorageError
 
+_SCRATCH = re.compile(r"\.lull-[0-9a-f]{8}\.tmp")
+_SCRATCH_SECONDS = 60
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -50,10 +54,25 @@ def make_private_dir(folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
+def scratch_beside(path: Path) -> Path:
+    """Where a file is written before it takes the place of `path`."""
+    return path.with_name(f".lull-{os.urandom(4).hex()}.tmp")
+
+
+def sweep(*folders: Path) -> None:
+    """Remove the scratch files that killed processes left. A fresh one may still be in use."""
+    oldest = time.time() - _SCRATCH_SECONDS
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as found:
+            for entry in found:
+                if _SCRATCH.fullmatch(entry.name) and entry.stat(follow_symlinks=False).st_mtime < oldest:
+                    os.unlink(entry)
+
+
 def write_whole(path: Path, data: bytes, *, mode: int | None = None, sync: bool = True) -> None:
     """Replace the file, or the target of the link, in one step. It keeps its mode; a new file is private."""
     path = Path(os.path.realpath(path))
-    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    scratch = scratch_beside(path)
     try:
         make_private_dir(path.parent)
         if mode is None:
@@ -79,7 +98,7 @@ def locked(path: Path) -> Iterator[None]:
     path = Path(os.path.realpath(path))
     try:
         make_private_dir(path.parent)
-        with FileLock(path.with_name(f".{path.name}.lock"), timeout=5):
+        with FileLock(path.with_name(f".{path.name}.lock"), timeout=5, mode=0o600):
             yield
     except OSError as error:  # filelock's Timeout is one
         raise StorageError(f"could not save {path}: {error.strerror or 'another process holds its lock'}") from error

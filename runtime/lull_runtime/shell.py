@@ -9,6 +9,7 @@ from lull_runtime.calls import KEPT_OF_LIVE_OUTPUT, filter_result
 from lull_runtime.errors import LullError
 from lull_runtime.events import ToolExecutionEnd, ToolExecutionStart, ToolExecutionUpdate
 from lull_runtime.messages import ShellMessage, Text, ToolResultMessage
+from lull_runtime.session import recovery
 from lull_runtime.tools.process import run_command
 from lull_runtime.tools.types import ToolResult
 
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 async def run_shell(runtime: "Runtime", command: str, *, private: bool) -> ShellMessage:
     """Await it in a task of its own: an abort cancels that task, and the output so far is recorded."""
+    with recovery.running(runtime.log, runtime.redactor.lenient(command)[:200]):
+        return await _run(runtime, command, private)
+
+
+async def _run(runtime: "Runtime", command: str, private: bool) -> ShellMessage:
     call_id, args, live, started = f"shell-{os.urandom(4).hex()}", {"command": command}, "", time.monotonic()
 
     def on_output(text: str) -> None:

@@ -88,7 +88,9 @@ class Link:
                     images = await asyncio.to_thread(outside.load_images, paths, session.cwd) if paths else []
             with suppress(LullError):  # a full disk is reported by the session and the draft
                 app.editor.history.store(session.redact(text))
-            await session.submit(text, images=images, deliver_as="follow_up" if outgoing.follow_up else "steer")
+            deliver_as: events.DeliverAs = "follow_up" if outgoing.follow_up else "steer"
+            key = app.outbox.address(outgoing, session.path)
+            await session.submit(text, images=images, deliver_as=deliver_as, key=key)
         except Exception:
             app.outbox.give_back(outgoing)
             raise
@@ -102,8 +104,8 @@ class Link:
             return False
         texts = [outside.with_images(one.text, one.images, session.cwd, session.paths.data) for one in own]
         text, before = "\n\n".join(texts), app.editor.buffer.value
-        # After a crash at this very point, a reopened session and the draft both hold them.
-        if not (only_parked and f"{before}\n\n".startswith(f"{text}\n\n")):
+        # After a crash at this very point, the draft holds them all, and a reopened session the last of them.
+        if not (only_parked and f"\n\n{text}\n\n" in f"\n\n{before}\n\n"):
             app.editor.restore(text)
         if not app.outbox.save():
             app.editor.recall(before)

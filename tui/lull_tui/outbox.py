@@ -1,12 +1,14 @@
 """Holds what the user typed, on disk too, until the session has it."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from lull_runtime.errors import LullError
 from lull_tui.editor.editor import Editor
-from lull_tui.editor.saved import Draft
+from lull_tui.editor.saved import Draft, Sending
 
 _SAVE_AFTER = 0.5
 
@@ -15,6 +17,7 @@ _SAVE_AFTER = 0.5
 class Outgoing:
     text: str
     follow_up: bool = False
+    sending: Sending | None = None
 
 
 class Outbox:
@@ -41,9 +44,10 @@ class Outbox:
             self._timer = None
         if self.redact is None:
             return False
-        texts = [*(outgoing.text for outgoing in self.unsent), self._editor.buffer.value]
+        texts = [*(outgoing.text for outgoing in self.unsent if not outgoing.sending), self._editor.buffer.value]
+        sending = [outgoing.sending for outgoing in self.unsent if outgoing.sending]
         try:
-            self._draft.save("\n\n".join(filter(None, texts)), self.redact)
+            self._draft.save("\n\n".join(filter(None, texts)), self.redact, sending)
         except LullError as error:
             if not self.failing:
                 self._warn(f"The draft is not saved: {error}")
@@ -56,6 +60,14 @@ class Outbox:
         self.unsent.append(outgoing := Outgoing(self._editor.take(), follow_up))
         self._editor.history.remember(outgoing.text)
         return outgoing
+
+    def address(self, outgoing: Outgoing, session: Path | None) -> str:
+        """The key to submit it under, so that a crash cannot leave it both in the session and in the draft."""
+        key = os.urandom(8).hex()
+        outgoing.sending = Sending(outgoing.text, key, session) if session else None
+        if self._draft.is_on_disk:
+            self.save()
+        return key
 
     def sent(self, outgoing: Outgoing) -> None:
         if outgoing in self.unsent:

@@ -1,7 +1,8 @@
 """Saves the reply that is streaming, and mends a session whose process died in mid-run."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from lull_runtime import files
 from lull_runtime.errors import LullError
@@ -27,8 +28,43 @@ def forget_partial(log: SessionLog) -> None:
             side_file(log.path, "partial").unlink()
 
 
+@contextmanager
+def running(log: SessionLog, command: str) -> Iterator[None]:
+    """A `!command` is stored when it ends. Until then, this is what tells of it after a crash."""
+    _save_commands(log, [*_commands(log), command])
+    try:
+        yield
+    finally:
+        if command in (commands := _commands(log)):
+            commands.remove(command)
+            _save_commands(log, commands)
+
+
 def recover(log: SessionLog) -> list[str]:
     """Close what was left open, and say what that was. Nothing is run again."""
+    if commands := _commands(log):
+        _save_commands(log, [])
+    told = [f"Lull was stopped during !{one}. Its outcome is unknown, and it was not run again." for one in commands]
+    return told + _recover_run(log)
+
+
+def _commands(log: SessionLog) -> list[str]:
+    if log.path:
+        with suppress(OSError, ValueError, TypeError):
+            return list(map(str, json.loads(side_file(log.path, "commands").read_bytes())))
+    return []
+
+
+def _save_commands(log: SessionLog, commands: list[str]) -> None:
+    if log.writer and log.writer.exists:
+        with suppress(OSError, LullError):
+            if commands:
+                files.write_whole(side_file(log.writer.path, "commands"), to_line(commands), sync=False)
+            else:
+                side_file(log.writer.path, "commands").unlink()
+
+
+def _recover_run(log: SessionLog) -> list[str]:
     if not (log.writer and log.writer.exists) or (log.entries and log.entries[-1].data.get("customType") == POSITION):
         return []
     with suppress(OSError, ValueError, KeyError, TypeError):
@@ -46,7 +82,8 @@ def recover(log: SessionLog) -> list[str]:
         elif isinstance(message, AssistantMessage) and message.stop_reason not in ("error", "aborted"):
             cut_off = [call for call in message.calls if call.id not in answered]
             if not cut_off:
-                break
+                unanswered = answered and not log.header.get("parentSession")
+                return ["The last run stopped after a tool call. Send a prompt to go on."] * bool(unanswered)
             log.append(*(encode_message(unknown_result(call)) for call in cut_off), happened=True)
             names = ", ".join(call.name for call in cut_off)
             return [f"Lull was stopped during a call ({names}). Its outcome is unknown, and it was not run again."]

@@ -14,7 +14,7 @@ from lull_runtime.session import reader, writer
 from lull_runtime.session.entries import now_iso
 from lull_runtime.session.log import SessionLog
 
-SIDE_FILES = ("partial", "summary")
+SIDE_FILES = ("partial", "summary", "commands")
 
 
 def side_file(session: Path, kind: str) -> Path:

@@ -11,6 +11,7 @@ from lull_runtime import files, limits
 from lull_runtime.errors import SessionLockedError, SetupError, StorageError
 
 RESERVE_BYTES = 2 * limits.MB
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def lock(path: Path) -> int:
@@ -40,7 +41,6 @@ class Writer:
         self._closed = False
         self._unwritten = b""
         self._reserve = path.parent / ".reserve"
-        self._reserve_spent = False
         self._size = os.fstat(descriptor).st_size if descriptor is not None else 0
         self._torn = descriptor is not None and os.pread(descriptor, 1, self._size - 1) != b"\n"
 
@@ -61,10 +61,9 @@ class Writer:
             self._append(lines)
         except OSError as error:
             self._unwritten += lines
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno in _NO_ROOM:
                 with suppress(OSError):
                     self._reserve.unlink()
-                    self._reserve_spent = True
                     self._append(b"")
 
     def check(self) -> None:
@@ -72,9 +71,8 @@ class Writer:
         try:
             if self._unwritten:
                 self._append(b"")
-            if self._reserve_spent:
+            if self.exists:
                 self._set_reserve_aside()
-                self._reserve_spent = False
         except OSError as error:
             raise self._failure(error) from error
 
@@ -115,9 +113,8 @@ class Writer:
     def _create(self, lines: bytes) -> None:
         self._descriptor = self._publish(self._opening() + lines)  # the opening holds every earlier entry
         self._unwritten = b""
-        if not self._reserve.exists():
-            with suppress(OSError):
-                self._set_reserve_aside()
+        with suppress(OSError):
+            self._set_reserve_aside()
 
     def _put_back(self, size: int) -> None:
         """The file was deleted or replaced under us; what we appended to it would be lost at exit."""
@@ -144,14 +141,18 @@ class Writer:
         return descriptor
 
     def _set_reserve_aside(self) -> None:
-        descriptor = os.open(self._reserve, os.O_WRONLY | os.O_CREAT, 0o600)
+        """Another process, or an earlier one, may have spent it. Only a lack of room is an error."""
+        with suppress(OSError):
+            if self._reserve.stat().st_size >= RESERVE_BYTES:
+                return
         try:
-            _write_all(descriptor, bytes(RESERVE_BYTES))
-        except OSError:
-            self._reserve.unlink()
-            raise
-        finally:
-            os.close(descriptor)
+            with open(os.open(self._reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(bytes(RESERVE_BYTES))
+        except OSError as error:
+            with suppress(OSError):
+                self._reserve.unlink()
+            if error.errno in _NO_ROOM:
+                raise
 
     def _failure(self, error: OSError) -> StorageError:
         return StorageError(

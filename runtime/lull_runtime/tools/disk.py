@@ -7,15 +7,18 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
+from lull_runtime import files
 from lull_runtime.errors import suggest
 from lull_runtime.tools import overwrite
 from lull_runtime.tools.paths import printable
 from lull_runtime.tools.types import ToolError
 
 Stamp = tuple[int, int, int]
+_sweep_once = lru_cache(1024)(files.sweep)
 
 
 def stamp(status: os.stat_result) -> Stamp:
@@ -62,9 +65,25 @@ def save(path: Path, name: str, data: bytes, before: os.stat_result | None) -> N
         raise ToolError(f"{name}: could not save: {error.strerror}; the file is unchanged") from error
 
 
+def save_file(path: Path, data: bytes) -> None:
+    """Save as `write` does: whole or not at all, keeping its mode, owner and links. It blocks; raises `LullError`."""
+    real = Path(os.path.realpath(path))
+    try:
+        before = os.stat(real)
+        _require_regular(before, str(path))
+        if not os.access(real, os.W_OK):
+            raise ToolError(f"{path}: the file is read-only")
+    except FileNotFoundError:
+        before = None
+    except OSError as error:
+        raise failure(real, str(path), error) from error
+    save(real, str(path), data, before)
+
+
 def _replace(path: Path, name: str, data: bytes, before: os.stat_result | None) -> bool:
     """Rename a finished copy over the file. False if this user cannot make a copy that passes for it."""
-    scratch = path.with_name(f".lull-{os.urandom(4).hex()}.tmp")
+    scratch = files.scratch_beside(path)
+    _sweep_once(path.parent)
     try:
         _write_copy(scratch, path, data, before)
         _require_unchanged(path, name, before)

@@ -3,14 +3,16 @@
 import json
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from lull_runtime import files
 from lull_runtime.errors import StorageError
 
+_TRAILER = "\0sending "
 _PROMPTS = 1_000
 _PROMPT_CHARS = 100_000  # a longer prompt is in its session, and would make every start of the history slow
 
@@ -21,6 +23,32 @@ def _running(pid: str) -> bool:
     except (OSError, ValueError, OverflowError):
         return False
     return int(pid) != os.getpid()
+
+
+class Sending(NamedTuple):
+    """A prompt on its way into a session. After a crash, its key tells whether it got there."""
+
+    text: str
+    key: str
+    session: Path
+
+
+def _unsent(saved: str) -> str:
+    text, found, trailer = saved.rpartition(_TRAILER)
+    if not found:
+        return saved
+    try:
+        sending = json.loads(trailer)
+        return "\n\n".join(filter(None, [*(one["text"] for one in sending if not _arrived(one)), text]))
+    except (ValueError, TypeError, KeyError):
+        return saved
+
+
+def _arrived(sending: dict[str, str]) -> bool:
+    mark = f'"key":"{sending["key"]}"'.encode()
+    with suppress(OSError), open(sending["session"], "rb") as file:
+        return any(mark in line and line.endswith(b"\n") for line in file)
+    return False
 
 
 class Draft:
@@ -37,21 +65,42 @@ class Draft:
         with suppress(OSError):
             for path in sorted(self._path.parent.iterdir()):
                 if path.name.startswith(self._prefix) and not _running(path.stem.removeprefix(self._prefix)):
-                    texts.append(path.read_bytes().decode("utf-8", "replace"))
+                    texts.append(_unsent(path.read_bytes().decode("utf-8", "replace")))
                     self._inherited.append(path)
                     self._saved = None
-        return "\n\n".join(dict.fromkeys(texts))
+        return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
-    def save(self, text: str, redact: Callable[[str], str]) -> None:
-        if text == self._saved:
+    @property
+    def is_on_disk(self) -> bool:
+        return self._saved != ""
+
+    def save(self, text: str, redact: Callable[[str], str], sending: Sequence[Sending] = ()) -> None:
+        trailer = [{"text": redact(one.text), "key": one.key, "session": str(one.session)} for one in sending]
+        trailer_text = _TRAILER + json.dumps(trailer) if trailer else ""
+        if text + trailer_text == self._saved:
             return
-        if text.strip():
-            files.write_whole(self._path, redact(text).encode("utf-8", "replace"), sync=False)
+        if text.strip() or trailer:
+            self._write((redact(text) + trailer_text).encode("utf-8", "replace"))
+        text += trailer_text
         with suppress(OSError):
             for path in {*self._inherited, self._path}:
                 if path != self._path or not text.strip():
                     path.unlink(missing_ok=True)
         self._saved, self._inherited = text, []
+
+    def _write(self, data: bytes) -> None:
+        try:
+            files.write_whole(self._path, data, sync=False)
+        except StorageError as error:
+            # A full disk has no room for a copy, and the old draft would bring back what has since been sent.
+            try:
+                if self._inherited and not self._path.exists():
+                    self._inherited[0].rename(self._path)
+                with self._path.open("r+b") as file:
+                    file.write(data)
+                    file.truncate()
+            except OSError:
+                raise error from None
 
 
 class PromptHistory:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lull import LullError
+from lull import LullError, save_file
 
 from .journal import Span
 from .store import Blob, Store, is_ignore_file
@@ -63,6 +63,8 @@ def carry_out(store: Store, restore: Restore) -> list[str]:
                 _delete(full, store.root)
         except OSError as error:
             failures.append(f"{path} ({error.strerror})")
+        except LullError as error:
+            failures.append(f"{path} ({str(error).removeprefix(f'{full}: ')})")
     return failures
 
 
@@ -88,7 +90,7 @@ def _write(path: Path, content: bytes, mode: str) -> None:
     if mode == "120000":
         os.symlink(content, os.fsencode(path))
         return
-    path.write_bytes(content)  # in place, which keeps its owner, its permissions and its other names
+    save_file(path, content)
     bits = stat.S_IMODE(path.stat().st_mode)
     if (mode == "100755") != bool(bits & stat.S_IXUSR):
         path.chmod(bits | (bits & 0o444) >> 2 if mode == "100755" else bits & ~0o111)

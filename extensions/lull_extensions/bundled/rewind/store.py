@@ -160,8 +160,9 @@ class Store:
             shutil.rmtree(self._git_dir, ignore_errors=True)
             env = {name: value for name, value in self._env.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
             made = _run(["init", "--quiet", "--bare", "--template=", str(self._git_dir)], self.folder, env)
-            if made.returncode:
-                raise Unavailable(f"git init failed: {made.stderr.decode(errors='replace').strip()}")
+            if made.returncode:  # a full disk, perhaps, so the next checkpoint tries again
+                shutil.rmtree(self._git_dir, ignore_errors=True)
+                raise LullError(f"git init failed: {made.stderr.decode(errors='replace').strip()}")
         # All that is taken from the user's own git set-up is what it ignores.
         asked = self._user_env | {name: os.environ[name] for name in ["GIT_CONFIG_GLOBAL"] if name in os.environ}
         everywhere = _run(["config", "--path", "core.excludesFile"], self.root, asked).stdout.rstrip(b"\n")

@@ -1,0 +1,76 @@
+"""Kills a busy Lull at random points, reopens it, and reports what was lost: python benchmarks/crash --points 500"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+
+from chain import Chain
+
+from support.servers import APIS, FakeServer
+
+POINTS_PER_PROJECT = 20
+MOST_AGE = 1.0  # seconds
+FAULTS = (
+    *("lost", "duplicated", "unopenable", "damaged lines", "surviving commands", "torn files", "calls run again"),
+    *("unasked requests", "rejected requests", "unexplained results", "crashed", "hung", "logged errors"),
+    "leftover files",
+)
+
+
+def run_chain(lull, seed, index, points, disk):
+    folder = Path(tempfile.mkdtemp(prefix="lull-crash-")).resolve()
+    disk = disk and Path(tempfile.mkdtemp(dir=disk)).resolve()
+    with FakeServer(APIS[index % len(APIS)]) as server:
+        chain = Chain(lull, server, folder, f"{seed} {index}", disk)
+        chain.run(points)
+    if disk:
+        shutil.move(disk, folder / "disk")
+    if any(chain.faults.values()):
+        print(f"{folder} is kept:", {kind: found for kind, found in chain.faults.items() if found}, file=sys.stderr)
+    else:
+        shutil.rmtree(folder)
+    return Counter({kind: len(found) for kind, found in chain.faults.items()}), chain.counts, chain.ages
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--points", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=1, help="fixes the moments, signals and keys, not the scheduling")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--disk", help="a small file system to work on, which is filled up before each kill")
+    parser.add_argument("--lull", default=str(Path(sys.executable).with_name("lull")))
+    parser.add_argument("flags", nargs="*", help="for Lull, after --")
+    options = parser.parse_args()
+    if options.disk and (options.jobs > 1 or shutil.disk_usage(options.disk).total > 100_000_000):
+        parser.error("--disk takes one job, and a file system of its own of at most 100 MB")
+    began, faults, counts, ages = time.monotonic(), Counter(), Counter(), defaultdict(list)
+    with ProcessPoolExecutor(options.jobs) as pool:
+        sizes = [min(POINTS_PER_PROJECT, left) for left in range(options.points, 0, -POINTS_PER_PROJECT)]
+        lull = [options.lull, *options.flags]
+        for work in [pool.submit(run_chain, lull, options.seed, *one, options.disk) for one in enumerate(sizes)]:
+            its_faults, its_counts, its_ages = work.result()
+            faults, counts = faults + its_faults, counts + its_counts
+            for what, seconds in its_ages.items():
+                ages[what] += seconds
+            print(f"{counts['points']} points, {faults.total()} faults", file=sys.stderr)
+    report = {
+        "faults": {kind: faults[kind] for kind in FAULTS},
+        "seconds behind": {what: {"kills": len(found), "worst": round(max(found), 2)} for what, found in ages.items()},
+        "covered": dict(sorted(counts.items())),
+        "seconds": round(time.monotonic() - began),
+    }
+    print(json.dumps(report, indent=2))
+    late = any(max(found) > MOST_AGE for found in ages.values()) and not options.disk  # a full disk takes neither
+    return int(faults.total() > 0 or late)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,86 @@
+"""One Lull process in a pseudo-terminal, and when each marked word first showed on its screen."""
+
+import fcntl
+import os
+import re
+import select
+import signal
+import struct
+import subprocess
+import termios
+import time
+from contextlib import suppress
+
+_ESCAPE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+_WORD = re.compile(rb"\b(?:[pP]\d+[zZ]|w\d+n\d+z)")
+PATIENCE = 60  # seconds
+
+
+def _own_the_terminal():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+class Life:
+    def __init__(self, argv, cwd, env):
+        self._fd, child = os.openpty()
+        fcntl.ioctl(self._fd, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 120, 0, 0))
+        self.shown = {}
+        self.output = b""
+        self.process = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=child,
+            stdout=child,
+            stderr=child,
+            start_new_session=True,
+            preexec_fn=_own_the_terminal,
+        )
+        os.close(child)
+
+    @property
+    def text(self):
+        return _ESCAPE.sub(b" ", self.output).decode(errors="replace")
+
+    def send(self, keys):
+        with suppress(OSError):  # it has died, which its exit status tells
+            os.write(self._fd, keys.encode())
+
+    def watch(self, seconds):
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self._read(left)
+
+    def until(self, condition):
+        """False if the process ended, or hung, first."""
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                return False
+            self._read(0.01)
+        return True
+
+    def end(self, number):
+        """Whether the signal ended it. What it had already written to the screen still counts as shown."""
+        self.process.send_signal(number)
+        self.until(lambda: False)
+        ended = self.process.poll() is not None
+        self.process.kill()
+        self.process.wait()
+        while self._read(0):
+            pass
+        os.close(self._fd)
+        return ended
+
+    def _read(self, timeout):
+        try:
+            data = os.read(self._fd, 1 << 16) if select.select([self._fd], [], [], timeout)[0] else b""
+        except OSError:
+            time.sleep(min(timeout, 0.002))
+            return False
+        # From a whole escape sequence on, as a word or a sequence may straddle two reads.
+        start, self.output = max(self.output.rfind(b"\x1b"), 0), self.output + data
+        for word in _WORD.findall(_ESCAPE.sub(b" ", self.output[start:])):
+            self.shown.setdefault(word.decode(), time.monotonic())
+        return bool(data)

@@ -1,0 +1,46 @@
+"""The model of the crash test: it keeps Lull busy, and its summaries keep every mark."""
+
+import re
+
+from support.servers import Turn, say
+
+# P a prompt, M an extension's message, C a call, R its result, A the end of a reply
+MARK = re.compile(r"\b[PMCRA]\d+Z")
+FILES = ("plain.txt", "linked.txt")  # the second has two names, so it cannot be replaced by renaming
+FILLER = "a line that no edit touches\n" * 4_000
+
+
+def marks(request):
+    return MARK.findall(request.raw.decode().replace("\\n", " "))
+
+
+class Model:
+    def __init__(self, random, numbers):
+        self._random, self._numbers = random, numbers
+        self.busy = True
+        self.slow = False  # replies outlast the process
+        self.brief = False  # runs end soon, so that the session is often idle
+        self.last = None  # the number of the last reply in words
+
+    def __call__(self, request):
+        random, number = self._random, next(self._numbers)
+        if not request.json.get("tools"):
+            return say(" ".join(["Notes:", *marks(request)]), piece=200, delay=0.02 * self.busy)
+        if not self.busy:
+            return say("Quiet now.")
+        usage = (random.choice([100] * 9 + [127_000]), 20, 0)  # the large one brings a compaction
+        if self.slow or random.random() < (0.9 if self.brief else 0.45):
+            self.last = number
+            words = (
+                f"w{number}n{at}z" for at in range(200 if self.slow else random.randint(1, 2 if self.brief else 12))
+            )
+            return say(f"{' '.join(words)} A{number}Z", delay=0.02 if self.slow else 0.005, usage=usage)
+        return Turn(calls=[self._call() for _ in range(random.randint(1, 3))], piece=100, usage=usage)
+
+    def _call(self):
+        random, mark = self._random, f"C{next(self._numbers)}Z"
+        if random.random() < 0.5:
+            return "edit", {"path": random.choice(FILES), "edits": [{"oldText": "END", "newText": f"{mark} END"}]}
+        stubborn = "trap '' TERM HUP; " * (random.random() < 0.1)
+        journal = f'printf "ran {mark}\\npid $$\\npid $!\\n" >> "$CRASH_JOURNAL"'
+        return "bash", {"command": f"{stubborn}sleep 60 >/dev/null 2>&1 & {journal}; sleep {random.random() / 10:.3f}"}
