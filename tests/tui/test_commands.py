@@ -78,6 +78,13 @@ async def test_the_first_run_reads_a_local_servers_models_and_remembers_it(stage
             await stage.until("Hello there.")
 
 
+async def test_a_command_does_not_wait_for_the_first_run(stage):
+    async with stage.open(ready=False, model=None, providers={}):
+        await stage.until("Welcome")
+        await stage.type("/quit\r")
+        await stage.until(lambda: stage.app.leaving)
+
+
 async def test_the_first_run_can_ask_for_the_demo_or_be_put_off(stage):
     async with stage.open(model=None, ready=False):
         await stage.type("hi\r")

@@ -13,6 +13,7 @@ from lull_tui.tray import Waiting
 
 if TYPE_CHECKING:
     from lull_tui.app import LullApp
+    from lull_tui.panels.panel import Panel
     from lull_tui.transcript.widget import Transcript
 
 _DOUBLE_PRESS_SECONDS = 0.5
@@ -23,6 +24,7 @@ _OSC_52_BYTES = 74_000  # terminals cut or refuse more
 class Controls:
     def __init__(self, app: "LullApp") -> None:
         self._app = app
+        self.welcome: Panel[int] | None = None  # the first-run question
         self._previous: tuple[str | None, float] = (None, 0.0)  # the last action, and when
 
     def take(self, event: events.Key | events.Paste) -> bool:
@@ -87,6 +89,11 @@ class Controls:
                 app.spawn(app.link.send(outgoing))
             else:
                 self.show_unsent()
+                if self.welcome and app.dock.panel is self.welcome:
+                    if outgoing.text.startswith("/"):  # such as /quit, which must not have to wait for a model
+                        self.welcome.finish(None)
+                    else:
+                        app.footer.flash("That is sent once there is a model")
 
     def show_unsent(self) -> None:
         """List what was sent before the session was ready."""

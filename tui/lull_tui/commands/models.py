@@ -107,6 +107,7 @@ async def first_run(link: "Link") -> None:
         welcome = Choice(
             "Welcome to Lull", options, "Lull needs a model. Where should it come from?", cancel="for later"
         )
+        link.app.controls.welcome = welcome
         way = await link.app.dock.ask(welcome, unasked=True)
         try:
             if way is None:
@@ -160,7 +161,7 @@ async def _find_server(link: "Link", info: ProviderInfo | None) -> None:
         typed = await link.ask(Question(title, problem, value=url, placeholder="http://127.0.0.1:8000/v1"))
         if typed is None:
             return
-        url = typed.strip()
+        url = typed.strip() if "://" in typed or not typed.strip() else f"http://{typed.strip()}"
         link.app.footer.flash("Asking the server for its models")
         try:
             models = await local.probe(url, provider=info.name if info else "custom")
