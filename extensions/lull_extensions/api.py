@@ -14,8 +14,9 @@ from lull_extensions.calling import accepts, require_signature
 from lull_extensions.context import Context, IdleContext
 from lull_extensions.flags import FlagValue
 from lull_extensions.jobs import Job
-from lull_extensions.registration import Registration, live
+from lull_extensions.registration import Registration
 from lull_extensions.subscriptions import EventBus, Subscription
+from lull_extensions.threads import live, on_loop
 from lull_runtime import files, tasks
 from lull_runtime.admissions import Admission, Send, refuse_inside_filter
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
@@ -208,6 +209,7 @@ class ExtensionAPI(Registration):
         self._host.commands.refuse_command_text(text)
         return await self._send(Send(text, self._origin("continuation"), "follow_up", delay=delay))
 
+    @on_loop
     async def cancel_message(self, id: str) -> bool:
         """Withdraw a pending message of this extension's. False if there is none with that id."""
         self._extension.check()
@@ -278,6 +280,7 @@ class ExtensionAPI(Registration):
             raise LullError(f'set_active_tools takes a list of names, such as ["{names}"]')
         toolbox.inactive = frozenset() if names is None else frozenset(toolbox.all) - toolbox.require(names)
 
+    @on_loop
     async def set_model(self, model: str | None = None, *, thinking: ThinkingLevel | None = None) -> None:
         """Use "[provider/]id", or another thinking level, from the next request on."""
         self._extension.check()
@@ -355,13 +358,11 @@ class ExtensionAPI(Registration):
     def _own_messages(self) -> list[Item]:
         return self._host.runtime.inbox.where(lambda item: item.extension == self.id)
 
+    @on_loop
     async def _send(self, send: Send) -> Admission:
         host, extension = self._host, self._extension
         extension.check()
         if send.deliver_as not in get_args(DeliverAs):
             raise AdmissionError(f"deliver_as must be one of {', '.join(get_args(DeliverAs))}, not {send.deliver_as!r}")
-        if extension.in_setup:
-            raise AdmissionError("no message is admitted until every extension has loaded; send it from session_start")
-        await host.ready.wait()
-        extension.check()
+        await host.until_loaded(extension)
         return await host.runtime.admissions.send(send, extension.check)

@@ -8,7 +8,7 @@ import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from lull_extensions.extension import Exited, Extension, Function
 from lull_runtime import tasks
@@ -55,6 +55,11 @@ def accepts(function: Function, count: int) -> bool:
     return True
 
 
+def _is_unfinished(result: object) -> TypeGuard[Awaitable[Any]]:
+    """A task runs by itself: `lambda event, ctx: pi.spawn(watch())` has returned."""
+    return inspect.isawaitable(result) and not isinstance(result, asyncio.Task)
+
+
 class Caller:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -80,12 +85,13 @@ class Caller:
         waited_for: bool = True,
         interruptible: bool = True,
         grace: float = HANDLER_GRACE,
+        patience: float | None = None,
     ) -> Any:
         """Call a plain or async function. The latter gets its own task, so it cannot hold on to a cancellation."""
         label = f"{what} of {extension.id}"
         with tasks.waited_for(self._runtime.driver, label) if waited_for else nullcontext():
             result = self.now(extension, what, function, *args)
-            if not inspect.isawaitable(result):
+            if not _is_unfinished(result):
                 return result
             task = self.start(extension, what, result)
             ended: asyncio.Future[None] = task.get_loop().create_future()
@@ -94,7 +100,7 @@ class Caller:
                 self._awaited[ended] = label, task
                 self._runtime.bus.changed()
             try:
-                await ended
+                await (ended if patience is None else asyncio.wait([ended], timeout=patience))
             finally:
                 if self._awaited.pop(ended, None):
                     self._runtime.bus.changed()
@@ -108,7 +114,7 @@ class Caller:
         token = current.set(extension)
         try:
             result = self._step(extension, what, function, *args)
-            return await self.guarded(extension, what, result) if inspect.isawaitable(result) else result
+            return await self.guarded(extension, what, result) if _is_unfinished(result) else result
         finally:
             current.reset(token)
 

@@ -25,13 +25,15 @@ INHERITED = frozenset({"synthetic", "context", "before_provider_request", "tool_
 
 
 class ChildSession:
-    def __init__(self, runtime: Runtime, extension: Extension) -> None:
+    def __init__(self, host: "Host", runtime: Runtime, extension: Extension) -> None:
+        self._host = host
         self._runtime = runtime
         self._extension = extension
         self.session = SessionView(runtime)
 
     async def prompt(self, text: str) -> RunResult:
         """Run `text` until the child has settled."""
+        await self._host.until_loaded(self._extension)
         send = Send(text, Origin(self._extension.id, "user_message"), "follow_up")
         return await result_of(self._runtime, self._runtime.admissions.send(send))
 
@@ -74,6 +76,6 @@ async def open_child(
             parent_log.append(body | {"usage": encode_usage(spent.as_usage())}, happened=True)
 
     try:
-        yield ChildSession(child, extension)
+        yield ChildSession(host, child, extension)
     finally:
         await asyncio.shield(asyncio.Task(close(), context=parent.bus.context.copy()))

@@ -193,7 +193,7 @@ class Commands:
             context._returned = True
         result = CommandResult(result) if result is None or isinstance(result, str) else result
         if not (isinstance(result, CommandResult) and isinstance(result.text, str | None)):
-            kind = "a coroutine" if inspect.isawaitable(result) else type(result).__name__
+            kind = "a coroutine" if inspect.iscoroutine(result) else type(result).__name__
             raise TypeError(f"{_label(command)} returned {kind} in place of None, str or CommandResult")
         if result.continue_agent:
             self.refuse_command_text(result.text)

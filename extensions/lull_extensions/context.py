@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lull_extensions.extension import Extension
+from lull_extensions.threads import on_loop
 from lull_extensions.ui import UI
 from lull_runtime import changes, compaction, summaries, tasks
 from lull_runtime.errors import LullError, NotPermittedError, StaleContextError
@@ -177,6 +178,7 @@ class Context:
     def context_usage(self) -> ContextUsage:
         return self._runtime.context_usage()
 
+    @on_loop
     async def complete(self, prompt: str, history: bool = False) -> str:
         """Ask the model on the side, without tools. Only the cost is stored."""
         runtime = self._runtime

@@ -1,6 +1,8 @@
 """Hands each event to its handlers in load order, and decides what their failures mean."""
 
+import asyncio
 import copy
+from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 Handler = tuple[Extension, Function]
 POLICY_ROUNDS = 3
+SECOND_CHANCE_SECONDS = 1.0
 
 
 class Dispatcher:
@@ -40,6 +43,7 @@ class Dispatcher:
         self._host = host
         self._runtime = runtime
         self._only = only
+        self._stops: Counter[int] = Counter()  # by handler, since the abort
 
     def handles(self, name: str) -> bool:
         host = self._host
@@ -81,9 +85,7 @@ class Dispatcher:
     async def _call(self, event: Event, extension: Extension, handler: Function) -> None:
         caller = self._host.caller
         try:
-            result = await caller.call(
-                extension, f"the {event.type} handler", handler, event, Context(self._host, extension)
-            )
+            result = await self._await(event, extension, handler)
             if result is not None and event.category != "notice":
                 name = getattr(handler, "__name__", "handler")
                 raise LullError(f"{name} returned {type(result).__name__}; change the event in place and return None")
@@ -106,6 +108,21 @@ class Dispatcher:
             line = caller.report(extension, event.type, error)
             if event.fails_closed:
                 raise HookError(f"{failure} ({line})") from error
+
+    async def _await(self, event: Event, extension: Extension, handler: Function) -> object:
+        """One Esc is enough, however many notices remain: a handler that it stopped gets one short try more."""
+        if not self._runtime.driver.aborted:
+            self._stops.clear()
+        stops = self._stops[id(handler)] if event.category == "notice" else 0
+        if stops > 1:
+            return None
+        what, context = f"the {event.type} handler", Context(self._host, extension)
+        try:
+            patience = SECOND_CHANCE_SECONDS if stops else None
+            return await self._host.caller.call(extension, what, handler, event, context, patience=patience)
+        except (Interrupted, asyncio.CancelledError):
+            self._stops[id(handler)] = stops + 1
+            raise
 
     async def _judge(self, call: ToolCallEvent) -> None:
         """Policies, then handlers, then the policies again if the arguments changed; approval comes last."""

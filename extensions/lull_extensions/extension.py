@@ -62,6 +62,8 @@ class Extension:
 
     def locate(self, error: BaseException, *, quote: bool = True) -> str:
         """`file:line: cause`, for the innermost line that is the extension's own. Without `quote`, only its kind."""
+        while isinstance(error, ExceptionGroup):  # a TaskGroup's, which says nothing itself
+            error = error.exceptions[0]
         words = f"{type(error).__name__}: {error if quote else ''}".removesuffix(": ")
         cause = str(error) if isinstance(error, LullError if quote else ReentrancyError) else words
         shown = error.__cause__ if isinstance(error, Exited) and error.__cause__ else error

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import traceback
 import typing
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -28,9 +29,10 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 def check_metadata(risk: object, tags: Iterable[str]) -> tuple[str, ...]:
     if risk not in get_args(Risk):
         raise RegistrationError(f"risk must be one of {', '.join(get_args(Risk))}, not {risk!r}")
-    if isinstance(tags, str) or not all(isinstance(tag, str) for tag in tags):
+    listed = tuple(tags)
+    if isinstance(tags, str) or not all(isinstance(tag, str) for tag in listed):
         raise RegistrationError(f"tags must be a list of strings, not {tags!r}")
-    return tuple(tags)
+    return listed
 
 
 def function_tool(
@@ -47,7 +49,7 @@ def function_tool(
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise RegistrationError(f'"{name}" cannot name a tool; give name= up to 64 letters, digits, _ and -')
     try:
-        parameters = list(inspect.signature(function, eval_str=True).parameters.values())
+        parameters = list(_signature(function).parameters.values())
     except Exception as error:
         raise RegistrationError(f'the annotations of the tool "{name}" cannot be read: {error}') from error
     supplied = [p for p in parameters if Context in (p.annotation, *get_args(p.annotation))]
@@ -85,6 +87,22 @@ def function_tool(
 
     text = description or inspect.getdoc(function.func if isinstance(function, partial) else function) or name
     return Tool(name, str(text), schema, run, prepare, extension=extension.id)
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """Postponed annotations may name what is local to `setup`, or is imported only for type checkers."""
+    found: dict[str, Any] = {}
+    while True:
+        try:
+            return inspect.signature(function, locals=found, eval_str=True)
+        except NameError as error:
+            frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+            scopes = [frame.f_locals for frame in frames if frame.f_globals.get("__package__") != __package__]
+            scopes.append({"Context": Context, "ToolResult": ToolResult})
+            scope = next((scope for scope in scopes if error.name in scope), None)
+            if scope is None or error.name is None or error.name in found:
+                raise
+            found[error.name] = scope[error.name]
 
 
 def _derived(name: str, parameters: list[Parameter]) -> tuple[Json, Callable[[Json], Json]]:

@@ -17,6 +17,7 @@ from lull_extensions.options import Options
 from lull_extensions.sources import Source
 from lull_extensions.ui import DialogQueue, Dialogs
 from lull_runtime.admissions import HOST
+from lull_runtime.errors import AdmissionError
 from lull_runtime.events import ExtensionError
 from lull_runtime.runtime import Runtime
 from lull_runtime.settings_file import SettingsFile
@@ -46,6 +47,13 @@ class Host:
 
     def owner(self, has: Callable[[Extension], object]) -> Extension | None:
         return next(filter(has, reversed(self.loaded)), None)
+
+    async def until_loaded(self, sender: Extension) -> None:
+        """Nothing is sent until every filter is in place."""
+        if sender.in_setup:
+            raise AdmissionError("no message is admitted until every extension has loaded; send it from session_start")
+        await self.ready.wait()
+        sender.check()
 
     def report_once(self, extension: Extension, during: str, line: str) -> None:
         """For code that is called so often that each failure cannot be told."""

@@ -1,5 +1,6 @@
 """Loads, reloads, disables and unloads extensions, together with the settings and resources that go with them."""
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -93,10 +94,11 @@ class Lifecycle:
             host.commands.refuse_command_text(continue_with)
         await runtime.bus.emit(SessionShutdown("reload", runtime.log.id))
         await runtime.bus.emit(Cleanup("restart", runtime.log.id))
-        for extension in host.loaded:
-            await tasks.stop(extension.tasks, HANDLER_GRACE)
+        await _end_tasks(host.loaded)
         await runtime.driver.quiet()
         host.ready.clear()
+        for child in list(runtime.driver.children):  # it would go on while no gate or filter is loaded
+            child.abort()
         working = {extension.id: extension for extension in host.loaded}
         await self._unload(list(host.loaded), "its extension was reloaded")
         runtime.toolbox.inactive = frozenset()
@@ -107,7 +109,9 @@ class Lifecycle:
         if continue_with is not None:
             errors = "".join(f"\n- {failure.extension}: {failure.error}" for failure in self.failures)
             text = continue_with + (f"\n\nThese extensions failed to load:{errors}" if errors else "")
-            await runtime.admissions.send(Send(text, Origin(host.name_of(asker), "continuation"), "follow_up"))
+            sent = await runtime.admissions.send(Send(text, Origin(host.name_of(asker), "continuation"), "follow_up"))
+            if runtime.driver.aborted:
+                runtime.inbox.park(lambda item: item.key == sent.id)
         return True
 
     async def set_enabled(self, extension_id: str, enabled: bool) -> None:
@@ -124,6 +128,7 @@ class Lifecycle:
             runtime.bus.show(event)
             await host.dispatcher.dispatch(event, to=extension)
             await host.jobs.clean_up(extension_id)
+            await _end_tasks([extension])
             await self._unload([extension], "its extension was disabled")
             host.merge_redactors()
             if any((record_data(e, STATE) or {}).get("extension") == extension_id for e in runtime.log.entries):
@@ -140,6 +145,7 @@ class Lifecycle:
             await runtime.bus.emit(SessionShutdown("exit", runtime.log.id))
             await runtime.bus.emit(Cleanup("restart", runtime.log.id))
         await host.jobs.clean_up()
+        await _end_tasks(host.loaded)
         await self._unload(list(host.loaded), "the session was closed")
 
     async def _load_one(self, source: Source, working: Extension | None) -> None:
@@ -221,8 +227,7 @@ class Lifecycle:
     async def _leave_session(self) -> None:
         host = self._host
         await host.jobs.clean_up()
-        ending = [task for extension in host.loaded for task, with_session in extension.tasks.items() if with_session]
-        await tasks.stop(ending, HANDLER_GRACE)
+        await _end_tasks(host.loaded, of_session_only=True)
 
     def _drop_orphaned_messages(self) -> None:
         # One that failed to load keeps its messages: it may be mended.
@@ -272,6 +277,12 @@ class Lifecycle:
                 await admissions.typed(expand(args), (), "steer")
 
         return make_command(self._host.core, name, send, description, ("write",), None)
+
+
+async def _end_tasks(extensions: list[Extension], *, of_session_only: bool = False) -> None:
+    await asyncio.sleep(0)  # a subscriber has yet to read the last notices
+    owned = [pair for extension in extensions for pair in extension.tasks.items()]
+    await tasks.stop([task for task, of_session in owned if of_session or not of_session_only], HANDLER_GRACE)
 
 
 def _invoke(skill: Skill, args: str) -> str:

@@ -1,12 +1,11 @@
 """The half of `ExtensionAPI` that adds things to Lull. Every mistake fails here, when it is made."""
 
-import asyncio
 import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace as changed
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from lull_extensions.calling import require_signature
 from lull_extensions.commands import RESERVED, Command, CommandResult, Completer, check_scopes, make_command, parse
@@ -18,6 +17,7 @@ from lull_extensions.flags import Flag, FlagValue
 from lull_extensions.function_tools import check_metadata, function_tool
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import event_class
+from lull_extensions.threads import live
 from lull_runtime.errors import LullError, NotFoundError, NotPermittedError, RegistrationError, suggest
 from lull_runtime.events import ToolCallEvent
 from lull_runtime.messages import AssistantMessage, Json
@@ -34,27 +34,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Function)
 C = TypeVar("C", bound="Callable[[str, CommandContext], Reply | Awaitable[Reply]]")
-P = ParamSpec("P")
 T = TypeVar("T")
-Api = TypeVar("Api", bound="Registration")
-
-
-def live(method: Callable[Concatenate[Api, P], T]) -> Callable[Concatenate[Api, P], T]:
-    """Refuses a stale `pi`, and runs the method on the event loop even if a plain tool calls it from its thread."""
-
-    @wraps(method)
-    def checked(pi: Api, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        pi._extension.check()
-        home = pi._host.runtime.home
-        if home.is_here:
-            return method(pi, *args, **kwargs)
-
-        async def on_loop() -> T:
-            return checked(pi, *args, **kwargs)
-
-        return asyncio.run_coroutine_threadsafe(on_loop(), home.loop).result()
-
-    return checked
 
 
 def check_descriptor(host: "Host", extension: Extension, descriptor: Descriptor) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from lull_extensions.extension import Extension
+from lull_extensions.threads import on_loop
 from lull_runtime.errors import LullError, RegistrationError
 from lull_runtime.messages import Json
 from lull_runtime.plain_json import checked_copy, to_line
@@ -57,6 +58,7 @@ class SessionState(Generic[M]):
         except (TypeError, ValueError):
             return cast(M, None)
 
+    @on_loop
     async def set(self, value: M) -> None:
         """It is on disk when this returns. Raises `LullError` for a value that the model rejects."""
         self._extension.check()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from lull_extensions.calling import require_signature
 from lull_extensions.extension import Extension, Function
+from lull_extensions.threads import live
 from lull_runtime.bus import Bus
 from lull_runtime.errors import LullError, RegistrationError, suggest
 from lull_runtime.events import EVENTS, Event, Notice
@@ -104,9 +105,9 @@ class EventBus:
         handlers.append(handler)
         return lambda: handlers.remove(handler) if handler in handlers else None
 
+    @live
     def emit(self, channel: str, data: Any = None) -> "asyncio.Task[None]":
         """Hand `data` to the channel's handlers in load order. Await the result to wait for them."""
-        self._extension.check()
         host, caller = self._host, self._host.caller
 
         async def deliver() -> None:
@@ -117,4 +118,6 @@ class EventBus:
                     except Exception as error:
                         caller.report(extension, channel, error)
 
-        return caller.spawn(self._extension, deliver())
+        task = caller.spawn(self._extension, deliver())
+        self._extension.tasks[task] = False  # a change of session must not lose it
+        return task

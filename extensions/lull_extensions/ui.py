@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_args
 
 from lull_extensions.extension import Extension
+from lull_extensions.threads import on_loop
 from lull_runtime import tasks
 from lull_runtime.events import Level, Notification
 from lull_runtime.messages import Json
@@ -136,6 +137,7 @@ class UI:
         self._check()
         self._host.runtime.home.soon(apply)
 
+    @on_loop
     async def _ask(self, show: Callable[[Dialogs], Awaitable[T]]) -> T | None:
         self._check()
         return await self._host.dialogs.ask(f"your answer to {self._extension.id}", show)

@@ -25,7 +25,7 @@ from lull_runtime.events import (
     Synthetic,
 )
 from lull_runtime.messages import AnyMessage, CustomMessage, Image, Json, Route, ShellMessage, Text, UserMessage
-from lull_runtime.plain_json import checked_copy
+from lull_runtime.plain_json import checked_copy, frozen
 from lull_runtime.redaction import RedactionError
 from lull_runtime.session.entries import encode_message
 from lull_runtime.session.inbox import Item, Placement, key_for
@@ -132,7 +132,7 @@ class Admissions:
     async def filter(self, text: str, origin: Origin, metadata: Any = None) -> str:
         token = _filtering.set(True)
         try:
-            text = (await self._runtime.bus.emit(Synthetic(text, origin, _frozen(metadata)))).text
+            text = (await self._runtime.bus.emit(Synthetic(text, origin, frozen(metadata)))).text
         except HookError as error:
             raise AdmissionError(f"the message was not admitted: {error}") from error
         finally:

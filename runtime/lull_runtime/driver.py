@@ -37,7 +37,8 @@ class Driver:
         self.doing: str | None = None
         self.closing = False
         self.children: set[Driver] = set()  # of child sessions
-        self._aborted = False  # the current work
+        self.aborted = False  # from an abort until the next piece of work begins
+        self._stopping = False  # the current work: by an abort, or as the callback that asked for it was cancelled
         self._unsettled = False
         self._child: asyncio.Task[Any] | None = None
         self._holds: dict[object, tuple[str, asyncio.Task[Any] | None]] = {}
@@ -113,7 +114,7 @@ class Driver:
         return bool(self._runtime.bus.backlog or self._changes)
 
     async def _perform(self, work: Work) -> None:
-        self._aborted = False
+        self.aborted = self._stopping = False
         self.set_doing(work[0])
         try:
             await work[1]()
@@ -134,6 +135,8 @@ class Driver:
             await self.run.perform()
         finally:
             self.outcome, self.run = self.run.outcome, None
+        if self.aborted:
+            self._tell_cancelled(self.idle.after_abort())
 
     async def _record(self, output: list[Item]) -> None:
         await self._runtime.admissions.deliver(output, happened=True)
@@ -142,10 +145,12 @@ class Driver:
         self._unsettled = False
         self._runtime.log.sync()
         await self._runtime.bus.emit(AgentSettled(self.outcome or "done"))
+        if self.aborted or self.outcome == "aborted":
+            self._tell_cancelled(self.idle.after_abort())
 
     async def _beat(self) -> None:
         event = await self._runtime.bus.emit(Heartbeat())
-        if event._added and not self._aborted:
+        if event._added and not self._stopping:
             await self._runtime.admissions.heartbeat(event._added)
 
     def _take_change(self) -> Work:
@@ -209,11 +214,11 @@ class Driver:
 
     async def abortable(self, work: Coroutine[Any, Any, T]) -> T:
         """Run part of the current work as a child task, which an abort cancels. Raises Aborted then."""
-        if self._aborted:
+        if self._stopping:
             work.close()
             raise Aborted
         self._child = child = asyncio.create_task(work)
-        if self._aborted:  # while it was starting eagerly
+        if self._stopping:  # while it was starting eagerly
             child.cancel()
         try:
             await asyncio.wait([child])
@@ -225,11 +230,11 @@ class Driver:
 
     def check(self) -> None:
         """For the moments before an effect, as a cancellation arrives only at the next real wait."""
-        if self._aborted:
+        if self._stopping:
             raise Aborted
 
     def abort(self) -> None:
-        runtime = self._runtime
+        runtime, self.aborted = self._runtime, True
         self._abort_work()
         for child in list(self.children):
             child.abort()
@@ -240,12 +245,15 @@ class Driver:
             runtime.bus.hooks.interrupt()
         if runtime.admissions.park_after_abort() and not self.run:
             self.outcome = "aborted"
-        for handle in self.idle.abort():
-            runtime.bus.notify(f"Cancelled {handle.label}, which was waiting for the run to end.")
+        self._tell_cancelled(self.idle.abort())
         self.poke()
 
+    def _tell_cancelled(self, handles: list[IdleHandle]) -> None:
+        for handle in handles:
+            self._runtime.bus.notify(f"Cancelled {handle.label}, which was waiting for the run to end.")
+
     def _abort_work(self) -> None:
-        self._aborted = True
+        self._stopping = True
         if self._child:
             self._child.cancel()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lull_runtime.errors import LullError
 from lull_runtime.events import IdleState
-from lull_runtime.tasks import Home, refuse_deadlock
+from lull_runtime.tasks import Home, is_waited_for, refuse_deadlock
 
 
 class IdleHandle:
@@ -31,6 +31,7 @@ class IdleHandle:
         self._work = work
         self._last = last
         self._cancel_on_abort = cancel_on_abort
+        self._from_handler = is_waited_for(queue.driver)
         self._task: asyncio.Task[Any] | None = None
         self._ended = asyncio.Event()
         self._value: Any = None
@@ -136,6 +137,10 @@ class IdleQueue:
         if self.running:
             self._stop(self.running)
         return self.withdraw(lambda handle: handle._cancel_on_abort, "cancelled")
+
+    def after_abort(self) -> list[IdleHandle]:
+        """What the handlers of an aborted run asked for while it ended must not undo Esc."""
+        return self.withdraw(lambda handle: handle._cancel_on_abort and handle._from_handler, "cancelled")
 
     def withdraw(self, chosen: Callable[[IdleHandle], object], state: IdleState) -> list[IdleHandle]:
         with self._lock:

@@ -29,6 +29,32 @@ def checked_copy(value: object, depth: int = 0) -> Any:
     return {key: checked_copy(item, depth + 1) for key, item in value.items()}
 
 
+def _refuse(*_: object, **__: object) -> Any:
+    raise TypeError("this is read-only; change a copy, made with copy.deepcopy")
+
+
+class _FrozenDict(dict[str, Any]):
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class _FrozenList(list[Any]):
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = append = extend = insert = _refuse
+    clear = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def frozen(value: Any) -> Any:
+    """A deep copy that refuses changes. Copies of it are plain again."""
+    if isinstance(value, dict):
+        return _FrozenDict({key: item if type(item) is str else frozen(item) for key, item in value.items()})
+    return _FrozenList(map(frozen, value)) if isinstance(value, list) else value
+
+
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return change(value)

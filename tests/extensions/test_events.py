@@ -228,3 +228,39 @@ async def test_a_run_that_a_settled_handler_starts_waits_for_the_other_handlers(
     await agent.prompt("go")
 
     assert order == [1, 2]
+
+
+async def test_E4_the_arguments_of_a_call_in_the_history_cannot_be_changed_in_place(agent):
+    @agent.pi.on("context")
+    def meddle(event, ctx):
+        for made in [made for message in event.messages for made in getattr(message, "calls", ())]:
+            made.arguments["path"] += "/changed"
+
+    agent.model.script(call("ls", path="."), say("ok"))
+    await agent.prompt("go")
+
+    assert agent.requests[1].messages[1].calls[0].arguments == {"path": "."}
+    assert "read-only" in agent.errors[0]
+
+
+async def test_E5_what_is_announced_last_reaches_subscribers_and_channels(start):
+    read, heard = [], []
+
+    def setup(pi):
+        async def reader(events):
+            async for event in events:
+                read.append(event.reason)
+
+        @pi.on("session_shutdown")
+        def farewell(event, ctx):
+            pi.events.emit("leaving", event.reason)
+
+        pi.spawn(reader(pi.subscribe("session_shutdown")))
+        pi.events.on("leaving", heard.append)
+
+    agent = await start(setup)
+    await agent.prompt("/new")
+    await agent.prompt("/reload")
+    await agent.session.close()
+
+    assert read == heard == ["new", "reload", "exit"]

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 
 import pytest
 
@@ -225,3 +226,15 @@ async def test_S7_a_failing_redactor_fails_closed(agent):
 
     assert (await agent.prompt("again")).outcome == "error" and len(agent.requests) == 2
     assert SECRET not in repr(agent.requests) + repr(agent.errors) + on_disk(agent.home).decode()
+
+
+async def test_S2_a_filter_can_make_its_own_copy_of_the_metadata(agent):
+    @agent.pi.on("synthetic")
+    def annotate(event, ctx):
+        own = copy.deepcopy(event.metadata)
+        own["tags"].append("b")
+        event.text = " ".join(own["tags"])
+
+    await agent.pi.send_message("text", metadata={"tags": ["a"]})
+
+    assert [(message.text, message.metadata) for message in agent.pi.pending_messages()] == [("a b", {"tags": ["a"]})]

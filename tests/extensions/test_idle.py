@@ -388,3 +388,31 @@ async def test_I13_a_continuation_keeps_the_session_busy_and_an_abort_cancels_it
 
     assert not agent.requests and not agent.session.pending_messages()
     assert (await agent.seen("inbox_removed")).reason == "cancelled"
+
+
+@pytest.mark.parametrize("name", ["agent_end", "agent_settled"])
+async def test_I10_cancel_on_abort_holds_for_what_the_aborted_runs_handlers_ask_for(agent, name):
+    handles = []
+    agent.pi.on(name, lambda *_: handles.append(agent.pi.run_when_idle(lambda ctx: None, cancel_on_abort=True)))
+    agent.model.script(hang(), say("ok"))
+    await agent.session.submit("go")
+    await agent.model.asked()
+
+    agent.session.abort()
+    await agent.idle()
+    await agent.prompt("again")
+
+    assert [handle.state for handle in handles] == ["cancelled", "done"]
+
+
+async def test_I10_an_abort_during_a_reload_parks_its_continuation(start):
+    gate = Gate()
+    agent = await start(lambda pi: pi.on("cleanup", lambda *_: None if gate.reached.is_set() else gate.wait()))
+    agent.pi.run_when_idle(lambda ctx: ctx.reload("go on"))
+    await gate.reached.wait()
+
+    agent.session.abort()
+    await agent.idle()
+
+    assert not agent.requests
+    assert [(message.text, message.parked) for message in agent.session.pending_messages()] == [("go on", True)]

@@ -332,3 +332,46 @@ async def test_extensions_lists_state_source_and_errors(start, tmp_path):
     assert "bad: failed, user" in listed and "bad.py:1: ZeroDivisionError" in listed and "fine: disabled" in listed
     assert agent.sent() == ["one", "ok", "two", "fine"]
     assert await when_idle(agent, lambda ctx: ctx.outcome) == "done"
+
+
+async def test_L6_a_lambda_that_spawns_a_task_has_returned(start):
+    agent = await start(lambda pi: pi.on("agent_start", lambda event, ctx: pi.spawn(forever())))
+    agent.model.script(say("ok"))
+
+    assert (await agent.prompt("go")).text == "ok"
+    assert not (await when_idle(agent, lambda ctx: agent.pi.spawn(forever()))).done()
+
+
+async def test_L6_the_error_of_a_task_group_names_its_cause(agent):
+    async def wrong():
+        raise ValueError("the real cause")
+
+    async def both():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(wrong())
+
+    agent.pi.spawn(both())
+
+    assert "ValueError: the real cause" in (await agent.seen("extension_error")).error
+
+
+async def test_L7_one_abort_is_enough_however_many_notices_wait_for_a_hanging_handler(agent, monkeypatch):
+    monkeypatch.setattr("lull_extensions.dispatch.SECOND_CHANCE_SECONDS", 0.01)
+    hanging, heard = asyncio.Event(), []
+
+    @agent.pi.register_tool
+    async def chatter(ctx: lull.Context) -> str:
+        for number in range(50):
+            ctx.progress(str(number))
+        return await forever()
+
+    agent.pi.on("tool_execution_update", lambda *_: hanging.set() or forever())
+    agent.pi.on("tool_execution_update", lambda event, ctx: heard.append(event.delta))
+    agent.model.script(call("chatter"))
+    await agent.session.submit("go")
+    await hanging.wait()
+
+    agent.session.abort()
+    await agent.idle()
+
+    assert len(heard) == 50

@@ -329,3 +329,74 @@ async def test_skills_and_templates_are_commands_whose_text_is_a_typed_prompt(st
 
     assert agent.sent()[0] == "Say hello to Ada.!" and agent.sent()[2].endswith("Sweep first.\n</skill>\n\nthe hall!")
     assert "Tidies up" in "".join(agent.requests[0].system) and "/new is a command already" in agent.notices[0]
+
+
+async def test_T1_postponed_annotations_may_name_local_classes_and_imports_for_type_checkers(start, tmp_path):
+    source = """
+        from __future__ import annotations
+        from typing import TYPE_CHECKING
+        import pydantic
+        if TYPE_CHECKING:
+            from lull import Context, ToolResult
+
+        def setup(pi):
+            class Point(pydantic.BaseModel):
+                x: int
+
+            @pi.register_tool
+            def show(point: Point, ctx: Context) -> str | ToolResult:
+                return f"{point.x + 1} {ctx.call_id}"
+    """
+    agent = await start(write(tmp_path / "points.py", source))
+    agent.model.script(call("show", point={"x": 1}), say("ok"))
+    await agent.prompt("go")
+
+    assert agent.sent()[-1] == f"2 {agent.requests[1].messages[1].calls[0].id}"
+
+
+async def test_T1_a_plain_tool_can_send_and_emit_from_its_thread(agent):
+    threads = []
+    agent.pi.on("synthetic", lambda event, ctx: threads.append(threading.current_thread()))
+    agent.pi.events.on("news", lambda data: threads.append(threading.current_thread()))
+
+    @agent.pi.register_tool
+    def report() -> str:
+        agent.pi.events.emit("news")
+        asyncio.run(agent.pi.send_user_message("from the thread"))
+        return "sent"
+
+    agent.model.script(call("report"), say("ok"), say("heard"))
+    await agent.prompt("go")
+
+    assert agent.sent()[-1] == "from the thread" and threads == [threading.current_thread()] * 2
+
+
+async def test_a_child_session_never_goes_on_while_a_reload_has_taken_its_gates_away(start):
+    tool, loading, loads = Gate(), Gate(), []
+
+    async def errands(pi):
+        @pi.register_command("errand")
+        async def errand(args, ctx):
+            async with ctx.child_session() as child:
+                return (await child.prompt("go")).outcome
+
+        tool.as_tool(pi)
+        loads.append(pi)
+        if len(loads) > 1:
+            await loading.wait()
+
+    def guard(pi):
+        pi.on("tool_call", lambda event, ctx: event.block("no.") if event.name == "write" else None)
+
+    agent = await start(("errands", errands), ("guard", guard))
+    agent.model.script(call("wait"), call("write", path="escaped", content=""), say("ok"))
+    errand = asyncio.ensure_future(agent.session.submit("/errand"))
+    await tool.reached.wait()
+    agent.pi.queue_command("/reload")
+    await loading.reached.wait()
+
+    tool.open()
+    receipt = await errand
+    loading.open()
+
+    assert receipt.text == "aborted" and not (agent.cwd / "escaped").exists()
