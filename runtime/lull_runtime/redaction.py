@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from lull_runtime.errors import LullError
 from lull_runtime.messages import Json, Message
-from lull_runtime.plain_json import map_strings
+from lull_runtime.plain_json import map_strings, to_line
 from lull_runtime.providers.types import Request, ToolSpec
 from lull_runtime.session.entries import decode_message, encode_message
 
@@ -31,8 +32,8 @@ class Redactor:
         self._keys = keys
         self.rules: Sequence[Callable[[str], str]] = ()  # replaced, never changed: it keys the memo of each message
 
-    def text(self, text: str) -> str:
-        for key in self._keys():
+    def text(self, text: str, keys: Iterable[str] | None = None) -> str:
+        for key in self._keys() if keys is None else keys:
             # Local servers take any word as a key, and words must not vanish from the conversation.
             if key in text and len(key) >= (8 if any(map(str.isdigit, key)) else 16):
                 text = text.replace(key, "[redacted key]")
@@ -40,15 +41,20 @@ class Redactor:
             text = rule(text)
         return text
 
-    def lenient(self, text: str) -> str:
+    def lenient(self, text: str, keys: Iterable[str] | None = None) -> str:
         """For text that cannot be refused, because it tells of something that has happened."""
         try:
-            return self.text(text)
+            return self.text(text, keys)
         except RedactionError:
             return WITHHELD
 
     def entry(self, body: Json, *, lenient: bool = False) -> Json:
-        return cast(Json, _walk(body, self.lenient if lenient else self.text))
+        return cast(Json, _walk(body, partial(self.lenient if lenient else self.text, keys=tuple(self._keys()))))
+
+    def spares(self, lines: bytes) -> bool:
+        """Whether it is certain that `entry` would change nothing in these lines, which `to_line` wrote."""
+        absent = (key.isascii() and key.isprintable() and to_line(key)[1:-2] not in lines for key in self._keys())
+        return not self.rules and all(absent)
 
     def request(self, request: Request) -> Request:
         """History may predate a rule, and handlers may have added to it, so rules apply again here."""

@@ -1,12 +1,13 @@
 """Finds and ranks the rows that match what the user typed, without holding up the next key."""
 
-import asyncio
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
-_SLICE_SECONDS = 0.003
+from lull_runtime.pacing import SLICE, when_quiet
+
 _LOOSE_LENGTH = 300  # in a longer text, scattered letters would match nearly any query
 _RANKS = 6
 
@@ -57,10 +58,10 @@ class Search:
 
     def _advance(self, work: Iterator[None]) -> None:
         if work is self._work:
-            deadline = time.perf_counter() + _SLICE_SECONDS
+            deadline = time.perf_counter() + SLICE
             for _ in work:
                 if time.perf_counter() > deadline:
-                    asyncio.get_running_loop().call_soon(self._advance, work)
+                    when_quiet(partial(self._advance, work))
                     return
 
     def _match(self, query: str) -> Iterator[None]:

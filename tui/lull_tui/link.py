@@ -20,6 +20,7 @@ from lull_tui.outbox import Outgoing
 from lull_tui.panels.panel import Panel
 from lull_tui.terminal.alerts import Alerts
 from lull_tui.text import clean
+from lull_tui.transcript import inline
 from lull_tui.transcript.widget import Transcript
 
 if TYPE_CHECKING:
@@ -95,6 +96,15 @@ class Link:
             app.outbox.give_back(outgoing)
             raise
         app.outbox.sent(outgoing)
+
+    def warm_up(self) -> None:
+        """Use the time in which a prompt is being written."""
+
+        async def work() -> None:
+            await self.session.warm_up()
+            await asyncio.to_thread(inline.warm_up)
+
+        self.app.spawn(work())
 
     def take_back(self, *, only_parked: bool = False) -> bool:
         """Move the user's pending messages to the editor. They leave the inbox only once the draft is on disk."""
@@ -219,6 +229,8 @@ class Link:
             self.transcript.load(branch := self.session.branch())
             if not any(entry.type == "message" for entry in branch):
                 self.transcript.add(self._greeting())
+        if self.ready and self.session.model:
+            self.warm_up()
         self.shown, early, self._early = True, self._early, []
         for notice in early:
             self.transcript.apply(notice)

@@ -45,7 +45,7 @@ async def start_session(app: "LullApp") -> None:
         app.spawn(link.send(outgoing))
     link.changed()
     if session.model and session.is_idle and not app.outbox.unsent:
-        app.spawn(asyncio.to_thread(session.catalog.warm_up))  # while the first prompt is being written
+        link.warm_up()
 
 
 async def _reporting(app: "LullApp", work: Awaitable[None]) -> None:

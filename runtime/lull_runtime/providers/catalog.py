@@ -128,6 +128,14 @@ class Catalog:
                     piece = replace(piece, api=api or piece.api, provider=model.provider, model=model.id, usage=usage)
                 yield piece
 
+    def prepare(self, request: Request) -> None:
+        """Encode the messages, which keep their bytes for the request that sends them."""
+        if request.model.provider not in self._registered:
+            from lull_runtime.providers.formats import FORMATS
+
+            server = self._server_for(request.model)
+            FORMATS[server.api][0](server, request).pieces()
+
     def warm_up(self) -> None:
         """Load what the first request needs. Blocks, and contacts nobody."""
         if self._first and self._first.provider in self._registered:

@@ -110,12 +110,12 @@ class Encoder(ABC):
 
     def body(self) -> bytes:
         opening = b'%b,"%b":[' % (to_json(self.envelope())[:-1], self.history_field.encode())
-        items = self.join(self._pieces()) or [b""]
+        items = self.join(self.pieces()) or [b""]
         items[0] = opening + items[0]
         items[-1] += b"]}"
         return b",".join(items)
 
-    def _pieces(self) -> list[Piece]:
+    def pieces(self) -> list[Piece]:
         # Whatever changes the bytes of a message is in the key or, for call ids, stored beside it.
         key = f"{self.server.api} {self.model.name} {self.model.images} {self.replays_thinking}"
         pieces: list[Piece] = []

@@ -1,6 +1,8 @@
 """Folds a branch into the messages that a model is sent, one entry at a time."""
 
 import json
+import sys
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -104,6 +106,8 @@ class History:
         self._branch: list[Entry] | None = None
         self._folded = 0
         self._pairing = Pairing()
+        self._waiting: deque[Entry] = deque()  # counted as folded, and not yet in the pairing
+        self._edits: dict[str, object] = {}
 
     @property
     def messages(self) -> list[Message]:
@@ -126,18 +130,25 @@ class History:
             later += estimate(message) if message else 0
         return overhead + sum(map(estimate, self.messages))
 
-    def _fold(self) -> Pairing:
-        branch = self._log.branch
+    def prepare(self, entries: int) -> bool:
+        """Fold at most that many entries. True if more are left."""
+        self._fold(entries)
+        return bool(self._waiting)
+
+    def _fold(self, most: int = sys.maxsize) -> Pairing:
+        branch, waiting, edits = self._log.branch, self._waiting, self._edits
         fresh = branch[self._folded :]
-        edits: dict[object, object] = {}
         if branch is not self._branch or any(entry.type in ("compaction", "context_edit") for entry in fresh):
             fresh, self._pairing = _since_compaction(branch), Pairing()
             edits = {str(e.data.get("targetId")): e.data.get("replacement") for e in fresh if e.type == "context_edit"}
-        for entry in fresh:
+            waiting.clear()
+        waiting.extend(fresh)
+        self._branch, self._folded, self._edits = branch, len(branch), edits
+        for _ in range(min(most, len(waiting))):
+            entry = waiting.popleft()
             message = for_model(_edited(entry, edits[entry.id]) if entry.id in edits else entry.message)
             if message:
                 self._pairing.add(message, entry.id)
-        self._branch, self._folded = branch, len(branch)
         return self._pairing
 
 

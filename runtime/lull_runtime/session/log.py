@@ -14,6 +14,7 @@ from lull_runtime.session.entries import Entry, now_iso
 from lull_runtime.session.writer import Writer
 
 INBOX, POSITION, STATE, FORGET = "lull.inbox", "lull.position", "lull.state", "lull.forget"
+_BATCH = 100  # entries
 
 
 def record(kind: str, data: Any = None) -> Json:
@@ -51,6 +52,8 @@ class SessionLog:
         self._forgotten: set[str] = set()  # state entries of extensions that were disabled
         self._branch: list[Entry] | None = None
         self._states: dict[tuple[str, str], Json] | None = None
+        self._encoded: list[tuple[list[Entry], bytes]] = []
+        self._encoded_entries = 0
         for row in rows:
             parent = row.get("parentId")
             if parent is not None and not (isinstance(parent, str) and parent in self._by_id):
@@ -128,8 +131,23 @@ class SessionLog:
 
     def opening(self) -> bytes:
         """The whole session, as the start of a new file."""
-        rows = (self._redactor.entry(entry.data, lenient=True) for entry in self.entries)
-        return to_line(self.header) + b"".join(map(to_line, rows))
+        while self.prepare_opening():
+            pass
+        batches, self._encoded, self._encoded_entries = self._encoded, [], 0
+        parts = [to_line(self.header)]
+        for entries, lines in batches:
+            if self._redactor.spares(lines):
+                parts.append(lines)
+            else:
+                parts += (to_line(self._redactor.entry(entry.data, lenient=True)) for entry in entries)
+        return b"".join(parts)
+
+    def prepare_opening(self) -> bool:
+        """Encode a few more entries for `opening`, unredacted and in memory. False if none was left."""
+        if batch := self.entries[self._encoded_entries : self._encoded_entries + _BATCH]:
+            self._encoded.append((batch, b"".join(to_line(entry.data) for entry in batch)))
+            self._encoded_entries += len(batch)
+        return bool(batch)
 
     def check(self) -> None:
         if self.writer:

@@ -41,6 +41,12 @@ _TOKENS = (
 )
 
 
+def warm_up() -> None:
+    """Load what the first reply is likely to need. Blocks."""
+    _parser()
+    _lexer("text")
+
+
 def inline_spans(source: str, base: str) -> list[Span]:
     source = clean(source)
     if not _MARKUP.search(source):

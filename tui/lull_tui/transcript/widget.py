@@ -14,6 +14,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from lull_runtime.events import Event
+from lull_runtime.pacing import when_quiet
 from lull_runtime.session.entries import Entry
 from lull_themes import Theme, load_theme
 from lull_tui.transcript.blocks import Block, Header, Hint, Rule, plain
@@ -191,7 +192,7 @@ class Transcript(Widget):
         if search.current and not had:
             self._sized().reveal(search.current)
         if search.busy:
-            asyncio.get_running_loop().call_soon(self._scan, search)
+            when_quiet(lambda: self._scan(search))
         self._invalidate(urgent=False)
 
     def _move_match(self, step: int) -> None:

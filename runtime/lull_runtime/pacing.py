@@ -1,0 +1,43 @@
+"""Lets long work share the event loop with keys.
+
+A key takes many turns of the loop to reach the screen, so work that went on at each turn would delay it many times.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+
+SLICE = 0.003  # seconds of work between pauses
+_EMPTY_TURN = 0.0002  # a turn of the loop in which nothing else ran is shorter than this
+_EMPTY_TURNS = 6
+_PATIENCE = 0.02  # however busy the loop stays
+
+
+def when_quiet(callback: Callable[[], object]) -> None:
+    """Call back as soon as the loop has nothing else to do."""
+    loop, began = asyncio.get_running_loop(), time.monotonic()
+
+    def look(empty: int, before: float) -> None:
+        now = time.monotonic()
+        empty = empty + 1 if now - before < _EMPTY_TURN else 0
+        if empty == _EMPTY_TURNS or now - began > _PATIENCE:
+            callback()
+        else:
+            loop.call_soon(look, empty, now)
+
+    loop.call_soon(look, 0, began)
+
+
+async def give_way() -> None:
+    quiet = asyncio.Event()
+    when_quiet(quiet.set)
+    await quiet.wait()
+
+
+async def in_slices(work: Iterable[object]) -> None:
+    """Exhaust `work`, which yields wherever it may be paused."""
+    deadline = time.monotonic() + SLICE
+    for _ in work:
+        if time.monotonic() > deadline:
+            await give_way()
+            deadline = time.monotonic() + SLICE
