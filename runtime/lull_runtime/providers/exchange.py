@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, cast
 
 from lull_runtime.messages import AssistantMessage
+from lull_runtime.pacing import give_way
+from lull_runtime.providers.chunks import join_chunks
 from lull_runtime.providers.encoding import to_json
 from lull_runtime.providers.formats import FORMATS
 from lull_runtime.providers.reply import Reply
@@ -22,6 +24,7 @@ _USAGE_WAIT = 5.0  # seconds, for the figures that follow a whole reply
 _CLOSE_WAIT = 0.2  # for the end of the response, which makes the connection reusable
 _GATHER = 0.012  # for a fast trickle to pile up: a read costs far more than an event does
 _TRICKLE_READS, _TRICKLE_BYTES = 50, 2_000
+_FLOOD_BYTES = 16_000  # in one read: the server is ahead of us, and the next read would not wait
 
 
 async def exchange(
@@ -83,6 +86,7 @@ async def _read(server: Server, response: "httpx.Response", reply: Reply, arrive
     # The decoding layers add to the cost of every event, and Lull asks for no compression.
     plain = "content-encoding" not in response.headers
     chunks = cast("httpx.AsyncByteStream", response.stream) if plain else response.aiter_bytes()
+    join_chunks(response)
     reads, size, last_read, surplus = 0, 0, 0.0, 0
     try:
         with translated(server):
@@ -101,6 +105,8 @@ async def _read(server: Server, response: "httpx.Response", reply: Reply, arrive
                 arrived.set()
                 if reply.ended and not reusable:
                     return
+                if len(chunk) > _FLOOD_BYTES and not reply.ended:
+                    await give_way()
     except BrokenError:
         if not reply.complete:
             raise
