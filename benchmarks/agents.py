@@ -55,8 +55,8 @@ class Agent(ABC):
     def one_shot(self, prompt: str) -> list[str]:
         return [*self.interactive(), "-p", prompt]
 
-    def resume(self, messages: int) -> list[str]:
-        session = fixtures.write_pi_session(self.home / "session.jsonl", self.project, messages)
+    def resume(self, messages: int, marked: bool = False) -> list[str]:
+        session = fixtures.write_pi_session(self.home / "session.jsonl", self.project, messages, marked)
         return [*self.interactive(), "--session", str(session)]
 
     def read(self, path: Path) -> ToolCall:

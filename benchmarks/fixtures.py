@@ -5,13 +5,14 @@ import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from terminal import HISTORY_END
+from terminal import HISTORY_END, HISTORY_START, NEEDLE
 
 VOCABULARY = (
     "the a of to and in parser buffer request handler returns value cache index module before after "
     "every stream token session reads writes error retry config path test function keeps small state"
 )
 WORDS = VOCABULARY.split()
+NEEDLE_WORD = "heliotrope"
 EPOCH_MS = 1_733_234_400_000
 EPOCH_ISO = "2024-12-03T14:00:00.000Z"
 
@@ -44,11 +45,45 @@ def markdown(size: int) -> str:
     return text
 
 
+def code(size: int) -> str:
+    return source(random.Random(1), size // 90)[:size].rpartition("\n")[0] + "\n"
+
+
+def fence(size: int) -> str:
+    return f"```python\n{code(size)}```"
+
+
+def table(rows: int) -> str:
+    rng = random.Random(1)
+    body = "".join(f"| {row} | `{rng.choice(WORDS)}` | {sentence(rng)} |\n" for row in range(rows))
+    return f"| Row | Name | Remark |\n| ---: | --- | --- |\n{body}"
+
+
+def items(count: int) -> str:
+    rng = random.Random(1)
+    return "".join(f"{number + 1}. {sentence(rng)}\n" for number in range(count))
+
+
+def paragraph(size: int) -> str:
+    rng = random.Random(1)
+    return " ".join(sentence(rng) for _ in range(size // 50))[:size]
+
+
+def cjk(size: int) -> str:
+    """Paragraphs of about 2,000 two-cell characters, without a space to wrap at."""
+    rng = random.Random(1)
+    letters = [
+        chr(point) for block in ((0x4E00, 0x5A00), (0x3041, 0x3094), (0xAC00, 0xAD00)) for point in range(*block)
+    ]
+    sentences = ("".join(rng.choices(letters, k=24)) + "。" + "\n\n" * (n % 80 == 79) for n in range(size // 25))
+    return "".join(sentences)
+
+
 def turn_label(turn: int) -> str:
     return f"Question {turn:05}"
 
 
-def history(count: int) -> Iterator[Json]:
+def history(count: int, marked: bool = False) -> Iterator[Json]:
     """`count` pi messages, four per turn: question, read call, its result, Markdown answer."""
     rng = random.Random(2)
     zero = {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0}
@@ -60,11 +95,13 @@ def history(count: int) -> Iterator[Json]:
         return [{"type": "text", "text": body}]
 
     turns = count // 4
+    marks = {0: f" {HISTORY_START}", 10: f" {NEEDLE_WORD} {NEEDLE}"} if marked else {}
     for turn in range(turns):
         call = {"type": "toolCall", "id": f"call_{turn}", "name": "read", "arguments": {"path": f"src/m{turn}.py"}}
         result: Json = {"role": "toolResult", "toolCallId": call["id"], "toolName": "read", "isError": False}
         ending = f"Finished {HISTORY_END}" if turn == turns - 1 else "Finished."
-        yield {"role": "user", "content": text(f"{turn_label(turn)}: {sentence(rng)}"), "timestamp": EPOCH_MS}
+        question = f"{turn_label(turn)}: {sentence(rng)}{marks.get(turn, '')}"
+        yield {"role": "user", "content": text(question), "timestamp": EPOCH_MS}
         yield assistant | {"content": [*text(sentence(rng)), call], "stopReason": "toolUse"}
         yield result | {"content": text(source(rng, 6)), "timestamp": EPOCH_MS}
         yield assistant | {"content": text(section(rng) + ending), "stopReason": "stop"}
@@ -85,7 +122,7 @@ def write_jsonl(path: Path, rows: Iterable[Json]) -> Path:
     return path
 
 
-def write_pi_session(path: Path, cwd: Path, count: int) -> Path:
+def write_pi_session(path: Path, cwd: Path, count: int, marked: bool = False) -> Path:
     header: Json = {"type": "session", "version": 3, "id": "0193a6c0-0000-7000-8000-000000000001"}
     header |= {"timestamp": EPOCH_ISO, "cwd": str(cwd)}
-    return write_jsonl(path, [header, *chain(history(count))])
+    return write_jsonl(path, [header, *chain(history(count, marked))])

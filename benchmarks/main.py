@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
@@ -22,6 +22,7 @@ import procs
 from agents import AGENTS, Agent
 from mock_server import Mock
 from report import Sample, number, report
+from scaling import SCALING
 from scenarios import SCENARIOS, Rig, Scenario, one_shot, warm_up
 from terminal import Failure
 
@@ -38,7 +39,8 @@ def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--agents", type=names_from(AGENTS), default=list(AGENTS), help=",".join(AGENTS))
-    parser.add_argument("--scenarios", type=names_from(SCENARIOS), default=list(SCENARIOS), help=",".join(SCENARIOS))
+    known = [*SCENARIOS, *SCALING]
+    parser.add_argument("--scenarios", type=names_from(known), default=known, help=",".join(known))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--timeout", type=float, default=300, help="seconds allowed for one sample")
     parser.add_argument("--json", type=Path, help="save every sample here, as it is taken")
@@ -74,7 +76,8 @@ def take(sample: Sample, scenario: Scenario, rig: Rig, screens: Path | None, gra
         (screens / f"{sample.agent}-{sample.scenario}.txt").write_text(rig.terminal.screen())
     outcome = [f"{metric} = {number(value)}" for metric, value in sample.metrics.items()]
     outcome += [f"FAILED: {sample.failure}"] if sample.failure else []
-    print(f"{sample.agent} {sample.scenario}: {'; '.join(outcome)}", file=sys.stderr)
+    size = f" {sample.size:,}" if sample.size else ""
+    print(f"{sample.agent} {sample.scenario}{size}: {'; '.join(outcome)}", file=sys.stderr)
     return sample
 
 
@@ -87,6 +90,15 @@ def prepare(name: str, agent: Agent, mock: Mock, args: argparse.Namespace) -> No
     for scenario in (warm_up, one_shot):
         take(Sample(name, "warmup"), scenario, Rig(agent, mock, args.timeout), args.screens, grace=3.0)
     subprocess.run(["cp", "-a", agent.state, agent.scratch / "warm"], check=True)
+
+
+def cases(agent: str, name: str) -> Iterator[tuple[Sample, Scenario]]:
+    if name in SCENARIOS:
+        yield Sample(agent, name), SCENARIOS[name]
+    elif agent == "lull":
+        scenario, sizes = SCALING[name]
+        for size in sizes:
+            yield Sample(agent, name, size=size), lambda rig, size=size: scenario(rig, size)
 
 
 def restore(agent: Agent) -> None:
@@ -109,10 +121,10 @@ def main() -> None:
             prepare(name, agent, mock, args)
             agents[name] = agent
         # Agents vary fastest, so that a noisy minute falls on all of them.
-        for _, scenario, (name, agent) in product(range(args.runs), args.scenarios, agents.items()):
-            restore(agent)
-            rig = Rig(agent, mock, args.timeout)
-            samples.append(take(Sample(name, scenario), SCENARIOS[scenario], rig, args.screens))
+        for _, chosen, (name, agent) in product(range(args.runs), args.scenarios, agents.items()):
+            for sample, scenario in cases(name, chosen):
+                restore(agent)
+                samples.append(take(sample, scenario, Rig(agent, mock, args.timeout), args.screens))
             if args.json:
                 args.json.write_text(json.dumps([asdict(sample) for sample in samples], indent=1))
     sys.exit(report(samples))

@@ -21,14 +21,12 @@ class Text:
     text: str
     rate: float | None = None  # deltas per second; None sends as fast as the socket takes them
 
-    def deltas(self) -> list[str]:
-        return [self.text[i : i + DELTA_CHARS] for i in range(0, len(self.text), DELTA_CHARS)]
-
 
 @dataclass(frozen=True)
 class ToolCall:
     name: str
     arguments: Mapping[str, object]
+    rate: float | None = None  # None sends the arguments in one piece
 
 
 Reply = Text | ToolCall
@@ -38,6 +36,7 @@ Reply = Text | ToolCall
 class Exchange:
     body: bytes
     arrived: float  # the whole request body had been read
+    began: bool = False  # the reply is encoded and on its way
     sent: float = float("nan")  # the last byte of the reply was handed to the kernel
 
 
@@ -56,6 +55,10 @@ class Script:
         return self.replies[turn] if turn < len(self.replies) else Text("ok")
 
 
+def deltas(text: str) -> list[str]:
+    return [text[i : i + DELTA_CHARS] for i in range(0, len(text), DELTA_CHARS)]
+
+
 def chat_events(reply: Reply) -> Iterator[Event]:
     head: Event = {"id": uuid4().hex[:8], "object": "chat.completion.chunk", "created": 1, "model": "mock"}
 
@@ -64,10 +67,12 @@ def chat_events(reply: Reply) -> Iterator[Event]:
 
     yield chunk({"role": "assistant", "content": ""})
     if isinstance(reply, Text):
-        yield from (chunk({"content": delta}) for delta in reply.deltas())
+        yield from (chunk({"content": delta}) for delta in deltas(reply.text))
     else:
-        function = {"name": reply.name, "arguments": json.dumps(reply.arguments)}
+        first, *rest = deltas(json.dumps(reply.arguments)) if reply.rate else [json.dumps(reply.arguments)]
+        function = {"name": reply.name, "arguments": first}
         yield chunk({"tool_calls": [{"index": 0, "id": uuid4().hex[:9], "type": "function", "function": function}]})
+        yield from (chunk({"tool_calls": [{"index": 0, "function": {"arguments": delta}}]}) for delta in rest)
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
     yield chunk({}, "stop" if isinstance(reply, Text) else "tool_calls") | {"usage": usage}
 
@@ -94,10 +99,10 @@ class Handler(BaseHTTPRequestHandler):
         exchange = Exchange(self.rfile.read(int(self.headers["Content-Length"])), time.monotonic())
         reply = self.server.script.answer(exchange)
         payloads = [*map(json.dumps, chat_events(reply)), "[DONE]"]
-        self.stream(payloads, reply.rate if isinstance(reply, Text) else None)
+        self.stream(payloads, reply.rate, exchange)
         exchange.sent = time.monotonic()
 
-    def stream(self, payloads: list[str], rate: float | None) -> None:
+    def stream(self, payloads: list[str], rate: float | None, exchange: Exchange) -> None:
         """Send one HTTP chunk per event, on an absolute schedule so that pacing does not drift."""
         events = [f"data: {payload}\n\n".encode() for payload in payloads]
         chunks = [b"%x\r\n%b\r\n" % (len(event), event) for event in events] + [b"0\r\n\r\n"]
@@ -105,13 +110,14 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
+        exchange.began = True
         if rate is None:
             self.wfile.write(b"".join(chunks))
             return
-        start = time.monotonic()
-        for index, chunk in enumerate(chunks):
+        start, batch = time.monotonic(), max(int(rate) // 1000, 1)  # at most 1,000 writes a second
+        for index in range(0, len(chunks), batch):
             time.sleep(max(0.0, start + index / rate - time.monotonic()))
-            self.wfile.write(chunk)
+            self.wfile.write(b"".join(chunks[index : index + batch]))
 
 
 class Mock(ThreadingHTTPServer):

@@ -25,6 +25,8 @@ RATIOS = {
     ("flood", "peak RSS, MB"): 0.5,
 }
 CEILINGS = {("idle", "CPU, % of a core"): 0.5}
+ECHO_MS = 100  # the longest wait for a key that still feels immediate
+NOISE = 1.25  # by how much a cost may seem to outgrow its size
 
 
 @dataclass
@@ -77,6 +79,22 @@ def comparison(samples: list[Sample]) -> list[list[str]]:
     return rows
 
 
+def growth(samples: list[Sample]) -> list[list[str]]:
+    rows = [["Scenario", "Metric", "Small", "Large", "Growth", "At most", "Holds"]]
+    for scenario, taken in by_scenario(samples).items():
+        least, most = min(s.size or 1 for s in taken), max(s.size or 1 for s in taken)
+        rows.append([scenario, "size", number(least), number(most), f"{most / least:.1f}", "", ""])
+        for metric in metrics(taken):
+            small, large = (median([s for s in taken if s.size == size], metric) for size in (least, most))
+            grown = large / small if small and large is not None else None
+            if "key echo" in metric:
+                cells = ["", *judged(large and max(small or 0, large), ECHO_MS, " ms")]
+            else:
+                cells = ["–" if grown is None else f"{grown:.1f}", *judged(grown, most / least * NOISE, " x")]
+            rows.append(["", metric, number(small), number(large), *cells])
+    return rows
+
+
 def markdown(rows: list[list[str]]) -> str:
     rows = [rows[0], ["---", "---", *["---:"] * (len(rows[0]) - 2)], *rows[1:]]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
@@ -84,7 +102,7 @@ def markdown(rows: list[list[str]]) -> str:
 
 def report(samples: list[Sample]) -> int:
     """Print the tables, and return the exit status."""
-    tables = [comparison(samples)]
+    tables = [comparison([s for s in samples if not s.size]), growth([s for s in samples if s.size])]
     for rows in tables:
         if len(rows) > 1:
             print(markdown(rows))

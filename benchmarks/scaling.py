@@ -1,0 +1,151 @@
+"""Scenarios for Lull alone, each at two sizes: cost must grow no faster than size, and typing must not stall."""
+
+import math
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+
+import fixtures
+import procs
+from mock_server import Reply, Text, ToolCall
+from scenarios import DONE, Metrics, Rig, submit
+from terminal import HISTORY_END, HISTORY_START, NEEDLE, REPLY_END, Failure, Terminal
+
+RATE = 20_000  # deltas a second: fast, yet the text is drawn many times as it grows
+TYPING_SECONDS = 1.5
+CLEAR_LINE, TO_TOP, TO_BOTTOM, SEARCH, CLOSE = "\x15", "\x1b[1;5H", "\x1b[1;5F", "\x13", "\x03"
+
+EXTENSION = '''
+def setup(pi):
+    @pi.register_tool
+    def count_NUMBER(text: str, word: str = "") -> str:
+        """Count how often a word occurs in a text."""
+        return str(text.count(word))
+
+    pi.register_command("count-NUMBER", lambda args, ctx: str(len(args)), description="Count letters")
+    for name in ("context", "tool_call", "tool_result", "message_update", "turn_end"):
+        pi.on(name, lambda event, ctx: None)
+'''
+
+
+def echo(terminal: Terminal, during: str = "") -> Metrics:
+    """Of the keys typed since the last call."""
+    latencies = sorted(terminal.key_latencies())
+    terminal.forget_keys()
+    yield f"{during}key echo p99, ms", latencies[math.ceil(len(latencies) * 0.99) - 1] * 1000
+
+
+def type_past(terminal: Terminal, mark: str) -> float:
+    """Type until `mark` has been on screen for a while, and return when it appeared."""
+    terminal.type_until(lambda: time.monotonic() > terminal.seen.get(mark, math.inf) + TYPING_SECONDS, repr(mark))
+    return terminal.seen[mark]
+
+
+def replies(rig: Rig, *script: Reply) -> Metrics:
+    requests = rig.mock.play(*script)
+    terminal = rig.ready()
+    submit(terminal, requests)
+    terminal.wait(lambda: requests[0].began, "start of the reply")
+    cpu = procs.cpu_seconds()
+    terminal.type_until(lambda: REPLY_END in terminal.seen, "last word")
+    procs.settle()
+    yield "CPU, s", procs.cpu_seconds() - cpu
+    yield from echo(terminal)
+
+
+def shape(make: Callable[[int], str], rig: Rig, size: int) -> Metrics:
+    return replies(rig, Text(f"{make(size)}\n\n{DONE}", RATE))
+
+
+def argument(rig: Rig, size: int) -> Metrics:
+    content = fixtures.code(size)
+    yield from replies(rig, ToolCall("write", {"path": "large.py", "content": content}, RATE), Text(DONE))
+    if (rig.agent.project / "large.py").read_text() != content:
+        raise Failure("the file was not written as the call said")
+
+
+def messages(rig: Rig, size: int) -> Metrics:
+    requests = rig.mock.play(Text(DONE))
+    terminal = rig.launch(rig.agent.resume(size, marked=True))
+    echoed = terminal.first_echo()
+    terminal.wait(lambda: HISTORY_END in terminal.seen, "last message")
+    yield "resume: to usable, ms", (max(echoed, terminal.seen[HISTORY_END]) - terminal.started) * 1000
+    type_past(terminal, HISTORY_END)
+    yield from echo(terminal, "resume: ")
+    procs.settle()
+    yield "resume: RSS, MB", procs.memory_mb()
+
+    pressed = terminal.send(TO_TOP)
+    yield "top: shown, ms", (type_past(terminal, HISTORY_START) - pressed) * 1000
+    yield from echo(terminal, "top: ")
+
+    pressed = terminal.send(f"{TO_BOTTOM}{SEARCH}{fixtures.NEEDLE_WORD}")
+    terminal.wait(lambda: NEEDLE in terminal.seen, "match")
+    yield "search: oldest found, ms", (terminal.seen[NEEDLE] - pressed) * 1000
+    terminal.send(CLEAR_LINE)
+    type_past(terminal, NEEDLE)  # each key starts a search of everything
+    yield from echo(terminal, "search: ")
+    terminal.send(CLOSE)
+
+    yield from picker(terminal, "/tree", "Session tree", "/tree: ")
+    terminal.send(f"{CLEAR_LINE}Go on")
+    procs.settle()
+    pressed = submit(terminal, requests)
+    yield "Enter to request, ms", (requests[0].arrived - pressed) * 1000
+
+
+def picker(terminal: Terminal, command: str, title: str, name: str) -> Metrics:
+    """Open it, type in its search field, and close it."""
+    terminal.send(CLEAR_LINE + command)
+    procs.settle()
+    terminal.watch(title)
+    pressed = terminal.send("\r")
+    yield f"{name}shown, ms", (type_past(terminal, title) - pressed) * 1000
+    yield from echo(terminal, name)
+    terminal.send(CLOSE)
+    procs.settle()
+
+
+def sessions(rig: Rig, size: int) -> Metrics:
+    (folder,) = (rig.agent.home / "lull/sessions").iterdir()  # made by the warm-up
+    for number in range(size):
+        fixtures.write_pi_session(folder / f"{number}.jsonl", rig.agent.project, 20)
+    terminal = rig.ready()
+    yield from picker(terminal, "/resume", "Resume a session", "first time: ")
+    yield from picker(terminal, "/resume", "Resume a session", "again: ")
+
+
+def extensions(rig: Rig, size: int) -> Metrics:
+    folder = rig.agent.home / "lull/extensions"
+    folder.mkdir(exist_ok=True)
+    for number in range(size):
+        (folder / f"counter_{number}.py").write_text(EXTENSION.replace("NUMBER", str(number)))
+    rng = random.Random(3)
+    calls = [ToolCall(f"count_{step % size}", {"text": fixtures.sentence(rng), "word": "a"}) for step in range(50)]
+    requests = rig.mock.play(*calls, Text(fixtures.markdown(10_000) + DONE, 1000))
+    terminal = rig.launch()
+    terminal.first_echo()
+    terminal.send("\r")
+    terminal.type_until(lambda: requests, "model request")
+    if requests[0].body.count(b'"count_') != size:
+        raise Failure("not every extension was loaded")
+    yield "launch: to first request, ms", (requests[0].arrived - terminal.started) * 1000
+    yield from echo(terminal, "launch: ")
+    cpu = procs.cpu_seconds()
+    terminal.type_until(lambda: REPLY_END in terminal.seen, "last word")
+    yield "50 calls and a reply: CPU, s", procs.cpu_seconds() - cpu
+    yield from echo(terminal, "50 calls and a reply: ")
+
+
+SCALING: dict[str, tuple[Callable[[Rig, int], Metrics], tuple[int, int]]] = {
+    "fence": (partial(shape, fixtures.fence), (125_000, 500_000)),  # characters
+    "table": (partial(shape, fixtures.table), (500, 2_000)),  # rows
+    "list": (partial(shape, fixtures.items), (1_250, 5_000)),
+    "paragraph": (partial(shape, fixtures.paragraph), (250_000, 1_000_000)),
+    "cjk": (partial(shape, fixtures.cjk), (50_000, 200_000)),
+    "argument": (argument, (250_000, 1_000_000)),
+    "messages": (messages, (10_000, 100_000)),
+    "sessions": (sessions, (500, 5_000)),
+    "extensions": (extensions, (5, 50)),
+}
