@@ -78,7 +78,7 @@ class Chain:
             life.watch(share / 3)
         elif self._open(life):
             life.send(f" {self._word()}{ENTER}")
-            self._type(life, 0.6 + 1.2 * share if self._model.slow else 0.9 * share)
+            self._type(life, 0.6 * self._model.slow + 1.2 * share)
             if self._fill_the_disk():
                 self._type(life, 0.8 * random.random())
         killed = time.monotonic()
