@@ -80,6 +80,8 @@ class Run:
             await self._step()
             steering = runtime.inbox.where(lambda item: item.deliver_as == "steer" and item.starts_run)
             if not (self._last_step or steering):
+                if runtime.budget.unpriced and (limit := runtime.budget.out_of_money()):
+                    runtime.bus.notify(limit.why, "warning")
                 return "done"
             if limit := runtime.budget.reached():
                 runtime.admissions.park_at_limit(limit)

@@ -146,6 +146,13 @@ async def test_an_unknown_price_shows_as_unknown_and_cannot_pass_a_cost_limit(st
     assert "Cost      unknown" in (await agent.prompt("/session")).text and len(agent.requests) == 1
 
 
+async def test_a_cost_limit_that_cannot_be_kept_is_mentioned_after_a_single_step_too(start):
+    agent = await start(max_cost=1)
+    agent.model.script(say("ok", usage=Usage(10, 10)))
+
+    assert (await agent.prompt("go")).outcome == "done" and "--max-cost cannot be kept" in agent.notices[0]
+
+
 async def test_every_run_has_the_same_prefix_with_the_instructions_from_the_root_down(start, tmp_path):
     (tmp_path / ".git").mkdir()
     write(tmp_path / "home/AGENTS.md", "mine")
