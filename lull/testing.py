@@ -179,7 +179,8 @@ async def open_agent(
 
     Only the given extensions load, unless `discover_extensions=True`. `permissions` defaults to "all".
     """
-    with tempfile.TemporaryDirectory(prefix="lull-test-") as scratch:
+    # The thread of an aborted call may still be writing there.
+    with tempfile.TemporaryDirectory(prefix="lull-test-", ignore_cleanup_errors=True) as scratch:
         agent = Agent((folder or Path(scratch)).resolve(), extensions, model or ScriptedModel(), options)
         agent.cwd.mkdir(parents=True, exist_ok=True)
         try:

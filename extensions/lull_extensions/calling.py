@@ -101,11 +101,13 @@ class Caller:
                 self._runtime.bus.changed()
             try:
                 await (ended if patience is None else asyncio.wait([ended], timeout=patience))
+                stopped = not task.done()
             finally:
                 if self._awaited.pop(ended, None):
                     self._runtime.bus.changed()
                 await tasks.stop([task], grace)
-            if not task.done() or task.cancelled():
+            # Also if it swallowed the cancellation: a gate or a filter that was cut short has passed nothing.
+            if task.cancelled() or (stopped and not (task.done() and task.exception())):
                 raise Interrupted(f"{label} was stopped before it returned")
             return task.result()
 
@@ -202,7 +204,8 @@ class Caller:
     def _step(
         self, extension: Extension, what: str, step: Callable[..., T], *args: object, may_cancel: bool = False
     ) -> T:
-        timed = self._runtime.home.is_here and not extension.in_setup
+        timed = self._runtime.home.is_here
+        may_block = extension.in_setup or extension.source.kind in ("core", "bundled")
         outer, nested, started = self.stepping, self._nested, time.monotonic()
         if timed:
             self.stepping, self._nested = f"{what} of {extension.id}", 0.0
@@ -222,7 +225,7 @@ class Caller:
                     self.on_step(False)
                 elapsed = time.monotonic() - started
                 own, self.stepping, self._nested = elapsed - self._nested, outer, nested + elapsed
-                if own > BLOCKING_SECONDS and extension.source.kind not in ("core", "bundled"):
+                if own > BLOCKING_SECONDS and not may_block:
                     text = f"{extension.id} blocked the app for {own:.1f} s in {what}; slow work belongs in a thread."
                     self._runtime.bus.post(Notification(text, "warning", extension.id))
 

@@ -369,6 +369,7 @@ class Session(SessionView):
                 host.caller.interrupt()
             farewell.result()
         finally:
+            host.core.alive = False
             host.ready.set()
             runtime.release(runtime.log)
             runtime.bus.close()

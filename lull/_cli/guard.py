@@ -27,6 +27,7 @@ from lull_runtime.events import Notice, Notification
 from lull_runtime.tools.output import prune
 
 STUCK_SECONDS = 10.0  # for which one call may keep the event loop, before it is stopped
+STUCK_LOADING_SECONDS = 60.0  # the same for a setup, whose imports may be slow
 LOG_BYTES = 5 * limits.MB
 
 _open: list[Host] = []  # the newest first; an editor may have several sessions in one process
@@ -81,9 +82,13 @@ def guard(session: Session) -> Session:
         if getattr(task, "_log_traceback", False) and (error := task.exception()):  # nothing was awaiting it
             host_of(extension).caller.report(extension, "a task", error)
 
+    def patience() -> float:
+        loading = any(other.loaded and other.loaded[-1].in_setup for other in _open)
+        return STUCK_LOADING_SECONDS if loading else STUCK_SECONDS
+
     def on_alarm(*_: object) -> None:
         for stepping in filter(None, (other.caller.stepping for other in _open)):
-            raise Stuck(f"{stepping} blocked the app for {STUCK_SECONDS:.0f} s and was stopped")
+            raise Stuck(f"{stepping} blocked the app for {patience():.0f} s and was stopped")
 
     def on_started(_: Notice) -> None:
         stop_listening()
@@ -114,7 +119,7 @@ def guard(session: Session) -> Session:
     threading.excepthook = on_thread_error
     process.on_exit_attempt = lambda attempt: report(attempt, None, "a timer")
     signal.signal(signal.SIGALRM, on_alarm)
-    host.caller.on_step = lambda on: signal.setitimer(signal.ITIMER_REAL, STUCK_SECONDS if on else 0)
+    host.caller.on_step = lambda on: signal.setitimer(signal.ITIMER_REAL, patience() if on else 0)
     stop_listening = session.listen(on_started)
     return session
 

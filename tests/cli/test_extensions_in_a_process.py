@@ -103,6 +103,15 @@ def test_L7_a_handler_that_never_yields_is_stopped_and_named(project, server):
     assert done.stdout == "ok\n" and "the agent_start handler of spin blocked the app" in done.stderr
 
 
+def test_L7_a_setup_that_never_yields_is_stopped_and_named(project, server):
+    hurry = write(project / "hurry.py", "from lull._cli import guard\ndef setup(pi): guard.STUCK_LOADING_SECONDS = 0.2")
+    spin = write(project / "spin.py", "def setup(pi):\n    while True: pass")
+
+    done = lull(*server.flags, "-e", hurry, "-e", spin, "-p", "go")
+
+    assert done.returncode == 2 and "spin.py:2: the setup of spin blocked the app" in done.stderr
+
+
 @pytest.mark.parametrize("mode", [["-p"], ["--mode", "json"]])
 def test_I12_callbacks_and_their_work_are_drained_before_the_exit(project, server, mode):
     source = """

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import copy
 
 import pytest
@@ -238,3 +239,22 @@ async def test_S2_a_filter_can_make_its_own_copy_of_the_metadata(agent):
     await agent.pi.send_message("text", metadata={"tags": ["a"]})
 
     assert [(message.text, message.metadata) for message in agent.pi.pending_messages()] == [("a b", {"tags": ["a"]})]
+
+
+@pytest.mark.parametrize("name", ["input", "synthetic"])
+async def test_E3_a_filter_that_swallows_an_abort_has_passed_nothing(agent, name):
+    gate = Gate()
+
+    @agent.pi.on(name)
+    async def slow(event, ctx):
+        with contextlib.suppress(asyncio.CancelledError):
+            await gate.wait()
+            scrub(event, ctx)
+
+    sending = asyncio.ensure_future((agent.session.submit if name == "input" else agent.pi.send_user_message)(SECRET))
+    await gate.reached.wait()
+    agent.session.abort()
+
+    with pytest.raises(lull.AdmissionError):
+        await sending
+    assert SECRET.encode() not in on_disk(agent.home)

@@ -314,3 +314,12 @@ async def test_pending_messages_and_their_size_have_a_limit(start):
         await agent.pi.send_message("one more")
     with pytest.raises(lull.AdmissionError, match="the limit is 10,000,000"):
         await agent.session.submit("x" * 10_000_001)
+
+
+async def test_the_embedders_own_api_takes_nothing_once_the_session_is_closed(agent):
+    await agent.session.close()
+
+    with pytest.raises(lull.StaleContextError):
+        await agent.session.api.send_message("too late")
+    with pytest.raises(lull.StaleContextError):
+        agent.session.api.run_when_idle(print)
