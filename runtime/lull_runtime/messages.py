@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lull_runtime.plain_json import frozen
-
 Json = dict[str, Any]
 StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
 Route = Literal["message", "user_message", "continuation", "command", "run_context", "heartbeat", "summary"]
@@ -42,9 +40,6 @@ class ToolCall:
     arguments: Json
     signature: str | None = None
     malformed: str | None = None  # why the arguments could not be read; such a call is never run
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "arguments", frozen(self.arguments))
 
 
 @dataclass(frozen=True, slots=True)

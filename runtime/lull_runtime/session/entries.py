@@ -20,6 +20,7 @@ from lull_runtime.messages import (
     Usage,
     UserMessage,
 )
+from lull_runtime.plain_json import frozen
 
 _STORED_API = {"anthropic": "anthropic-messages", "openai-chat": "openai-completions", "gemini": "google-generative-ai"}
 _API = {stored: api for api, stored in _STORED_API.items()}
@@ -186,5 +187,5 @@ def _decode_block(stored: Json) -> Text | Image | Thinking | ToolCall | None:
             return Thinking(_string(stored["thinking"]), stored.get("thinkingSignature"), bool(stored.get("redacted")))
         case "toolCall":
             call_id, name, arguments = _string(stored["id"]), _string(stored["name"]), dict(stored["arguments"] or {})
-            return ToolCall(call_id, name, arguments, stored.get("thoughtSignature"), stored.get("malformed"))
+            return ToolCall(call_id, name, frozen(arguments), stored.get("thoughtSignature"), stored.get("malformed"))
     return None
