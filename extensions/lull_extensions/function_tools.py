@@ -5,7 +5,7 @@ import re
 import traceback
 import typing
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from lull_extensions.context import Context
@@ -87,6 +87,12 @@ def function_tool(
 
     text = description or inspect.getdoc(function.func if isinstance(function, partial) else function) or name
     return Tool(name, str(text), schema, run, prepare, extension=extension.id)
+
+
+@cache
+def warm_up() -> None:
+    """Load what a first tool with parameters needs. Blocks."""
+    _derived("first", [Parameter("text", Parameter.KEYWORD_ONLY, annotation=str)])
 
 
 def _signature(function: Function) -> inspect.Signature:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from lull_extensions import function_tools
 from lull_extensions.api import ExtensionAPI
 from lull_extensions.calling import HANDLER_GRACE, require_signature
 from lull_extensions.commands import RESERVED, Command, make_command
@@ -20,6 +21,7 @@ from lull_runtime.admissions import Send
 from lull_runtime.errors import LullError, NotFoundError, RegistrationError, SetupError, suggest
 from lull_runtime.events import Cleanup, ExtensionError, Origin, SessionShutdown
 from lull_runtime.instructions import load_instructions
+from lull_runtime.pacing import give_way
 from lull_runtime.resources import Skill, load_resources, project_has_config
 from lull_runtime.session.log import FORGET, STATE, record, record_data
 from lull_runtime.system_prompt import system_prompt
@@ -69,6 +71,8 @@ class Lifecycle:
         sources = find_sources(
             runtime.paths, runtime.cwd, host.options.extensions, trusted=self.trusted, discover=discover
         )
+        if not host.options.strict and any(source.kind != "bundled" and source.path for source in sources):
+            await asyncio.to_thread(function_tools.warm_up)  # `setup` runs on the loop, where it would hold up keys
         for at, source in enumerate(sources):
             # Asking for it with -e outranks the setting.
             if source.id in settings.disabled_extensions and source.kind != "given":
@@ -78,6 +82,8 @@ class Lifecycle:
                 self.problems.append(f'Your extension "{source.id}" replaces the bundled one of that name.')
             else:
                 await self._load_one(source, (working or {}).get(source.id))
+                if not host.options.strict and source.kind != "bundled":
+                    await give_way()
         self._load_resources()
         host.ready.set()
         host.merge_redactors()

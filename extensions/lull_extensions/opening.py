@@ -1,5 +1,6 @@
 """Puts a session together from its options."""
 
+import asyncio
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -47,6 +48,8 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
         if endpoint.base_url and not any(mark in endpoint.base_url for mark in "@?"):  # these may hide a password
             stored = {"baseUrl": endpoint.base_url, "api": endpoint.api, "contextWindow": endpoint.context_window}
             runtime.selection.endpoint = stored
+        if log.entries and not options.strict:
+            await asyncio.to_thread(runtime.totals)  # the footer's first figures
         host = Host(runtime, options, settings, dialogs)
         if (
             dialogs
@@ -77,7 +80,7 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
         log.problems += ["This folder has no earlier session, so this is a new one."] * options.continue_last
         return log
     try:
-        log = store.open(path)
+        log = store.open(path) if options.strict else await _open_aside(store, path)
     except SessionLockedError:
         if dialogs and await dialogs.confirm("This session is open in another process", "Go on in a fork of it?"):
             return store.fork(path)
@@ -92,6 +95,21 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
             log.writer.close()
         raise SetupError(f"the session's folder {home} is gone; open the session from the folder to go on in")
     return log
+
+
+async def _open_aside(store: Store, path: Path) -> SessionLog:
+    """In a thread, so that keys are echoed while a long session is read."""
+
+    def release(opened: asyncio.Future[SessionLog]) -> None:
+        if not opened.exception() and (writer := opened.result().writer):
+            writer.close()
+
+    opening = asyncio.get_running_loop().run_in_executor(None, store.open, path)
+    try:
+        return await asyncio.shield(opening)
+    except asyncio.CancelledError:
+        opening.add_done_callback(release)
+        raise
 
 
 def _endpoint(options: Options, log: SessionLog, paths: Paths) -> Endpoint:

@@ -186,10 +186,10 @@ class Session(SessionView):
     def context_usage(self) -> ContextUsage:
         return self._runtime.context_usage()
 
-    async def warm_up(self) -> None:
+    async def warm_up(self, between: Callable[[], object] = tuple) -> None:
         """Get the next request ready while a prompt is being written. Keys go first, and it may be cancelled."""
         await asyncio.to_thread(self.catalog.warm_up)
-        await in_slices(groundwork(self._runtime))
+        await in_slices(groundwork(self._runtime), between)
 
     def model_context(self) -> Request:
         """What the next request would hold, before `context` handlers."""

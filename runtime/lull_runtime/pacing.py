@@ -34,10 +34,11 @@ async def give_way() -> None:
     await quiet.wait()
 
 
-async def in_slices(work: Iterable[object]) -> None:
+async def in_slices(work: Iterable[object], between: Callable[[], object] = tuple) -> None:
     """Exhaust `work`, which yields wherever it may be paused."""
     deadline = time.monotonic() + SLICE
     for _ in work:
         if time.monotonic() > deadline:
+            between()
             await give_way()
             deadline = time.monotonic() + SLICE

@@ -36,6 +36,7 @@ async def run_app(
     """The exit status, or `DEMO`. Raises what `connect`, starting the session or the app itself raised."""
     loop = asyncio.get_running_loop()
     gc.disable()  # until the session has started: imports make many objects and no garbage
+    sys.setswitchinterval(0.001)  # a key needs the interpreter many times, and a busy thread keeps it this long
     tty = Tty()  # before Textual is imported, so that keys typed meanwhile are read as they were meant
     handlers = {number: signal.getsignal(number) for number in _ENDING}
 

@@ -1,6 +1,7 @@
 """Joins the app to a session: sends it what the user typed, and shows what it does."""
 
 import asyncio
+import gc
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
@@ -100,8 +101,13 @@ class Link:
     def warm_up(self) -> None:
         """Use the time in which a prompt is being written."""
 
+        def set_aside() -> None:
+            # The messages of a long session stay, and a collection that went through them all would stall the keys.
+            gc.collect()
+            gc.freeze()
+
         async def work() -> None:
-            await self.session.warm_up()
+            await self.session.warm_up(set_aside)
             await asyncio.to_thread(inline.warm_up)
 
         self.app.spawn(work())
@@ -229,6 +235,8 @@ class Link:
             self.transcript.load(branch := self.session.branch())
             if not any(entry.type == "message" for entry in branch):
                 self.transcript.add(self._greeting())
+        if reason not in ("startup", "reload", "tree"):
+            gc.unfreeze()  # or the session that was left could never be collected
         if self.ready and self.session.model:
             self.warm_up()
         self.shown, early, self._early = True, self._early, []

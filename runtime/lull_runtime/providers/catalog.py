@@ -38,6 +38,7 @@ class Catalog:
         self._listed: dict[str, dict[str, Model]] = {}  # what servers said, by provider and id
         self._prices = prices.PriceList(paths.data / "cache" / "prices.json")
         self._schedules: dict[str, asyncio.Future[prices.Schedule]] = {}
+        self._warm = False
         self._secrets: tuple[Settings, list[str]] | None = None
 
     @property
@@ -112,6 +113,8 @@ class Catalog:
         if model.provider in self._registered:
             pieces = self._registered[model.provider][0].stream(request)
         else:
+            if not self._warm:
+                await asyncio.to_thread(self.warm_up)
             from lull_runtime.providers.exchange import exchange
 
             server = self._server_for(model)
@@ -148,6 +151,7 @@ class Catalog:
         with suppress(LullError):  # the request itself will report it
             if self._first and self._directory.server(self._first.provider).base_url.startswith("https:"):
                 transport.certificates()
+        self._warm = True
 
     async def aclose(self) -> None:
         if transport := self.__dict__.pop("_transport", None):

@@ -8,6 +8,7 @@ from lull_extensions.context import CommandContext
 from lull_extensions.core_commands import STOPPED
 from lull_runtime.errors import LullError, SessionLockedError
 from lull_runtime.messages import UserMessage
+from lull_runtime.pacing import give_way
 from lull_runtime.session.entries import Entry
 from lull_runtime.session.listing import SessionInfo
 from lull_tui.editor.outside import with_images
@@ -66,10 +67,13 @@ async def fork(link: "Link", context: CommandContext) -> str | None:
 async def navigate(link: "Link", context: CommandContext) -> str | None:
     session, view, selected = link.session, FILTERS[0], None
     while True:
-        entries, branch, labels = session.entries(), session.branch(), session.labels
+        branch = session.branch()
+        if len(branch) > _MANY_ENTRIES:
+            await give_way()
+        entries, labels = session.entries(), session.labels
         draw = partial(arrange, entries, labels, view)
         drawing = await asyncio.to_thread(draw) if len(entries) > _MANY_ENTRIES else draw()
-        tree = TreePicker(entries, branch, labels, drawing=drawing, selected=selected)
+        tree = TreePicker(branch, labels, drawing=drawing, selected=selected)
         if (picked := await link.ask(tree)) is None:
             return None
         entry = tree.entry(picked.item)

@@ -76,12 +76,14 @@ class Drawing(NamedTuple):
     view: str
     rows: list[tuple[Entry, str]]  # each with the lines that lead to it
     place: dict[str | None, int | None]  # for each entry, its row or that of its closest ancestor that has one
+    by_id: dict[str, Entry]
 
 
 def arrange(entries: Iterable[Entry], labels: Mapping[str, str], view: str) -> Drawing:
     shown, parents, wanted = list[Entry](), list[int | None](), _SHOWN[view]
     nearest: dict[str | None, int | None] = {}
-    for entry in entries:
+    by_id = {entry.id: entry for entry in entries}
+    for entry in by_id.values():
         # pi goes on from a file's last line, which can be a record of Lull's own that is not among the entries.
         parent = (
             entry.parent_id if entry.parent_id is None or entry.parent_id in nearest else next(reversed(nearest), None)
@@ -94,13 +96,12 @@ def arrange(entries: Iterable[Entry], labels: Mapping[str, str], view: str) -> D
     order = outline(parents)
     row_of: dict[int | None, int] = {node: row for row, (node, _) in enumerate(order)}
     rows = [(shown[node], lead) for node, lead in order]
-    return Drawing(view, rows, {key: row_of.get(node) for key, node in nearest.items()})
+    return Drawing(view, rows, {key: row_of.get(node) for key, node in nearest.items()}, by_id)
 
 
 class TreePicker(Picker):
     def __init__(
         self,
-        entries: Sequence[Entry],
         branch: Sequence[Entry],
         labels: Mapping[str, str],
         *,
@@ -113,7 +114,6 @@ class TreePicker(Picker):
             "tree_filter": "to filter",
         }
         super().__init__("", [], group="In /tree", actions=actions, ranked=False)
-        self._by_id = {entry.id: entry for entry in entries}
         self._branch = {entry.id for entry in branch}
         self._leaf = branch[-1].id if branch else None
         self._labels = labels
@@ -193,7 +193,7 @@ class TreePicker(Picker):
         self._use(arrange(self._by_id.values(), self._labels, view), selected)
 
     def _use(self, drawing: Drawing, selected: str | None) -> None:
-        self.view, self._nodes, place = drawing
+        self.view, self._nodes, place, self._by_id = drawing
         self.title, self._here, nodes = f"Session tree · {self.view}", place.get(self._leaf), self._nodes
 
         def text(index: int) -> str:

@@ -10,7 +10,7 @@ from lull_tui.transcript.history import History
 from lull_tui.transcript.items import Item
 from lull_tui.transcript.rows import Row
 
-_KEPT_BLOCKS = 512
+_KEPT_ROWS, _KEPT_BLOCKS = 1500, 40  # whichever is more; the collector goes through all that is kept
 
 
 class Place(NamedTuple):
@@ -52,6 +52,7 @@ class Viewport:
         self._revealed: tuple[int, int] | None = None
         self._anchor: _Anchor | None = None
         self._rows: OrderedDict[Hashable, list[Row]] = OrderedDict()
+        self._row_count = 0
 
     @property
     def following(self) -> bool:
@@ -190,8 +191,9 @@ class Viewport:
         rows = self._rows.get(key)
         if rows is None:
             rows = self._rows[key] = block.rows(self.width)
-            if len(self._rows) > _KEPT_BLOCKS:
-                self._rows.popitem(last=False)
+            self._row_count += len(rows)
+            while self._row_count > _KEPT_ROWS and len(self._rows) > _KEPT_BLOCKS:
+                self._row_count -= len(self._rows.popitem(last=False)[1])
         else:
             self._rows.move_to_end(key)
         lines = [Line(place, n, row, block) for n, row in enumerate(rows)]
