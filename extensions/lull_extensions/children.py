@@ -56,6 +56,8 @@ async def open_child(
 ) -> AsyncIterator[ChildSession]:
     parent, parent_log = host.runtime, host.runtime.log
     chosen = await parent.catalog.resolve(model) if model else parent.require_model()
+    if instructions:
+        instructions = await parent.admissions.filter(instructions, Origin(extension.id, "run_context"))
     names = None if tools is None else parent.toolbox.require(tools)
     store = Store(parent.paths.sessions, parent.cwd, parent.redactor, persist=False)
     budget = Budget(max_steps, parent=parent.budget)

@@ -135,8 +135,8 @@ class Driver:
             await self.run.perform()
         finally:
             self.outcome, self.run = self.run.outcome, None
-        if self.aborted:
-            self._tell_cancelled(self.idle.after_abort())
+        if self.aborted or self.outcome == "error":
+            self._tell_cancelled(self.idle.after_bad_run(failed=self.outcome == "error"))
 
     async def _record(self, output: list[Item]) -> None:
         await self._runtime.admissions.deliver(output, happened=True)
@@ -145,8 +145,8 @@ class Driver:
         self._unsettled = False
         self._runtime.log.sync()
         await self._runtime.bus.emit(AgentSettled(self.outcome or "done"))
-        if self.aborted or self.outcome == "aborted":
-            self._tell_cancelled(self.idle.after_abort())
+        if self.aborted or self.outcome in ("aborted", "error"):
+            self._tell_cancelled(self.idle.after_bad_run())
 
     async def _beat(self) -> None:
         event = await self._runtime.bus.emit(Heartbeat())
@@ -168,6 +168,8 @@ class Driver:
                 result = await change()
                 if not answer.done():
                     answer.set_result(result)
+                elif result:
+                    self._runtime.bus.notify(f"It was too late to stop {doing}; that is done.")
             except Aborted:
                 pass
             except Exception as error:

@@ -138,9 +138,9 @@ class IdleQueue:
             self._stop(self.running)
         return self.withdraw(lambda handle: handle._cancel_on_abort, "cancelled")
 
-    def after_abort(self) -> list[IdleHandle]:
-        """What the handlers of an aborted run asked for while it ended must not undo Esc."""
-        return self.withdraw(lambda handle: handle._cancel_on_abort and handle._from_handler, "cancelled")
+    def after_bad_run(self, *, failed: bool = False) -> list[IdleHandle]:
+        """An abort has withdrawn those that were waiting, but not what handlers asked for as the run ended."""
+        return self.withdraw(lambda handle: handle._cancel_on_abort and (failed or handle._from_handler), "cancelled")
 
     def withdraw(self, chosen: Callable[[IdleHandle], object], state: IdleState) -> list[IdleHandle]:
         with self._lock:

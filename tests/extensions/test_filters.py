@@ -69,6 +69,16 @@ async def test_S2_only_the_text_can_change(agent, tamper):
     assert metadata == {"list": [1]} and agent.stored() == ""
 
 
+async def test_S1_what_a_child_session_is_told_passes_the_filter_too(agent):
+    agent.pi.on("synthetic", scrub)
+    agent.model.script(say("ok"))
+
+    async with agent.pi.context.child_session(instructions=f"use {SECRET}") as child:
+        await child.prompt(f"with {SECRET}")
+
+    assert (agent.requests[0].system[-1], agent.sent()) == ("use ***", ["with ***"])
+
+
 async def test_S3_the_filter_runs_once_for_an_id(agent):
     seen = []
 

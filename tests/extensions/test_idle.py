@@ -304,7 +304,8 @@ async def test_I10_callbacks_run_after_an_abort_or_a_failure_unless_they_opt_out
     assert (await kept.result(), gone.state) == ("aborted", "cancelled")
 
     await agent.session.submit("again")
-    assert await when_idle(agent, lambda ctx: ctx.outcome) == "error"
+    gone = agent.pi.run_when_idle(print, cancel_on_abort=True)
+    assert (await when_idle(agent, lambda ctx: ctx.outcome), gone.state) == ("error", "cancelled")
 
 
 async def test_I10_abort_cancels_a_running_callback_and_its_change(agent):
