@@ -1,11 +1,13 @@
 """Turns rows into Textual's strips, with their highlights and the offsets that selecting needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from rich.segment import Segment
 from rich.style import Style
+from textual.color import Color
+from textual.filter import LineFilter
 from textual.geometry import Offset
 from textual.strip import Strip
 
@@ -19,11 +21,27 @@ Mark = tuple[int, int, str]
 _BITS = 28
 
 
+class _Whole(Strip):
+    """Textual's strips keep themselves in their own caches, so they would pile up for one long collection."""
+
+    __slots__ = ()
+
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        cuts = list(cuts)
+        return [self] if cuts == [self.cell_length] else super().divide(cuts)
+
+    def apply_filter(self, filter: LineFilter, background: Color) -> Strip:
+        if (filtered := self._filter_cache.get((filter, background))) is None:
+            filtered = _Whole(filter.apply(list(self), background), self.cell_length)
+            self._filter_cache[filter, background] = filtered
+        return filtered
+
+
 class Painter:
     def __init__(self, palette: Palette, width: int) -> None:
         self._palette, self._width = palette, width
         # An unchanged row gives the very same strip, which is how the widget knows what to repaint.
-        self.strip = lru_cache(512)(self._strip)
+        self.strip = lru_cache(256)(self._strip)
 
     def _strip(self, row: Row, marks: tuple[Mark, ...] = ()) -> Strip:
         palette, segments = self._palette, []
@@ -33,7 +51,9 @@ class Painter:
                 segments += [Segment(text, style + palette.layer(over)) for text, over in _split(run, marks)]
             elif run.text:
                 segments.append(Segment(run.text, style))
-        return Strip(segments).adjust_cell_length(self._width, palette[row.fill]).simplify()
+        return _Whole(
+            Segment.simplify(Segment.adjust_line_length(segments, self._width, palette[row.fill])), self._width
+        )
 
 
 def _split(run: Run, marks: Sequence[Mark]) -> Iterator[tuple[str, str]]:
