@@ -69,7 +69,7 @@ def test_a_huge_stream_event_fails_the_run_at_once(capped, server):
 
 def test_huge_output_and_deep_arguments_cost_only_their_calls(capped, server):
     deep = [("ls", '{"path":' + "[" * depth + "]" * depth + "}") for depth in (limits.JSON_DEPTH + 1, 900, 1_000_000)]
-    server.script(Turn(calls=deep), call("bash", command="head -c 100000000 /dev/zero | tr '\\0' x"))
+    server.script(Turn(calls=deep, piece=10_000), call("bash", command="head -c 100000000 /dev/zero | tr '\\0' x"))
 
     done = capped("go")
 

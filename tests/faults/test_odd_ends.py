@@ -33,7 +33,7 @@ def test_a_stream_may_last_longer_than_any_timeout(server, project):
 
 def test_a_huge_argument_in_small_pieces_arrives_whole(server, project):
     content = "a line of text\n" * 70_000
-    server.script(Turn(calls=[("write", {"path": "big.txt", "content": content})], piece=50), say("ok"))
+    server.script(Turn(calls=[("write", {"path": "big.txt", "content": content})], piece=100), say("ok"))
     server.default = say("ok")
 
     lull(*server.flags, "-p", "go")
