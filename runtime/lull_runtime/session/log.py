@@ -129,8 +129,8 @@ class SessionLog:
                 rows.append(stamp | {"targetId": entry.id, "label": self.labels[entry.id]})
         return rows
 
-    def opening(self) -> bytes:
-        """The whole session, as the start of a new file."""
+    def opening(self) -> list[bytes]:
+        """The whole session, as the start of a new file. In parts, which spares a copy of it all."""
         while self.prepare_opening():
             pass
         batches, self._encoded, self._encoded_entries = self._encoded, [], 0
@@ -139,8 +139,8 @@ class SessionLog:
             if self._redactor.spares(lines):
                 parts.append(lines)
             else:
-                parts += (to_line(self._redactor.entry(entry.data, lenient=True)) for entry in entries)
-        return b"".join(parts)
+                parts.append(b"".join(to_line(self._redactor.entry(entry.data, lenient=True)) for entry in entries))
+        return parts
 
     def prepare_opening(self) -> bool:
         """Encode a few more entries for `opening`, unredacted and in memory. False if none was left."""

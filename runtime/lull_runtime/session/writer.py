@@ -34,7 +34,7 @@ class Writer:
     A new file appears with the first write, so looking at a session leaves nothing behind.
     """
 
-    def __init__(self, path: Path, descriptor: int | None = None, opening: Callable[[], bytes] = bytes) -> None:
+    def __init__(self, path: Path, descriptor: int | None = None, opening: Callable[[], list[bytes]] = list) -> None:
         self.path = path
         self._descriptor = descriptor
         self._opening = opening
@@ -111,7 +111,7 @@ class Writer:
         self._unwritten, self._torn = b"", False
 
     def _create(self, lines: bytes) -> None:
-        self._descriptor = self._publish(self._opening() + lines)  # the opening holds every earlier entry
+        self._descriptor = self._publish(*self._opening(), lines)  # the opening holds every earlier entry
         self._unwritten = b""
         with suppress(OSError):
             self._set_reserve_aside()
@@ -125,14 +125,15 @@ class Writer:
         self._descriptor = self._publish(os.pread(old, size, 0))
         os.close(old)
 
-    def _publish(self, data: bytes) -> int:
+    def _publish(self, *parts: bytes) -> int:
         """No crash leaves a file without its header: it gets its name only once it is whole."""
         files.make_private_dir(self.path.parent)
         scratch = files.scratch_beside(self.path)
         descriptor = os.open(scratch, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            _write_all(descriptor, data)
+            for part in parts:
+                _write_all(descriptor, part)
             scratch.rename(self.path)
         except OSError:
             os.close(descriptor)
