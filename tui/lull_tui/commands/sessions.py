@@ -8,7 +8,6 @@ from lull_extensions.context import CommandContext
 from lull_extensions.core_commands import STOPPED
 from lull_runtime.errors import LullError, SessionLockedError
 from lull_runtime.messages import UserMessage
-from lull_runtime.pacing import give_way
 from lull_runtime.session.entries import Entry
 from lull_runtime.session.listing import SessionInfo
 from lull_tui.editor.outside import with_images
@@ -16,7 +15,7 @@ from lull_tui.panels.choice import Choice
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.question import Question
 from lull_tui.panels.sessions import SessionPicker, title_of
-from lull_tui.panels.tree import FILTERS, TreePicker, arrange
+from lull_tui.panels.tree import FILTERS, Drawing, TreePicker, arrange
 
 if TYPE_CHECKING:
     from lull_tui.link import Link
@@ -67,13 +66,11 @@ async def fork(link: "Link", context: CommandContext) -> str | None:
 async def navigate(link: "Link", context: CommandContext) -> str | None:
     session, view, selected = link.session, FILTERS[0], None
     while True:
-        branch = session.branch()
-        if len(branch) > _MANY_ENTRIES:
-            await give_way()
-        entries, labels = session.entries(), session.labels
-        draw = partial(arrange, entries, labels, view)
-        drawing = await asyncio.to_thread(draw) if len(entries) > _MANY_ENTRIES else draw()
-        tree = TreePicker(branch, labels, drawing=drawing, selected=selected)
+        branch, labels = session.branch(), session.labels
+        draw = partial(_draw_tree, link, branch, view)
+        many = len(branch) > _MANY_ENTRIES or len(session.entries()) > _MANY_ENTRIES
+        drawing, ids = await asyncio.to_thread(draw) if many else draw()
+        tree = TreePicker(ids, labels, leaf=branch[-1].id if branch else None, drawing=drawing, selected=selected)
         if (picked := await link.ask(tree)) is None:
             return None
         entry = tree.entry(picked.item)
@@ -86,6 +83,10 @@ async def navigate(link: "Link", context: CommandContext) -> str | None:
                 session.set_label(entry.id, label.strip() or None)
         elif way := await _way_there(link, entry):
             return await _go(link, context, entry, way)
+
+
+def _draw_tree(link: "Link", branch: list[Entry], view: str) -> tuple[Drawing, set[str]]:
+    return arrange(link.session.entries(), link.session.labels, view), {entry.id for entry in branch}
 
 
 def _target(entry: Entry) -> str | None:

@@ -1,6 +1,6 @@
 """Draws a session's branches, with search, labels and a preview."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
 from lull_runtime.messages import AssistantMessage, CustomMessage, ShellMessage, SummaryMessage, ToolResultMessage
@@ -53,22 +53,23 @@ class _Texts(Sequence[str]):
 
 def outline(parents: Sequence[int | None]) -> list[tuple[int, str]]:
     """Each node in reading order with the lines that lead to it. Only a branching indents."""
-    children: dict[int | None, list[int]] = {}
+    first: dict[int | None, int] = {}
+    children: dict[int | None, list[int]] = {}  # only at branchings: a list for every node would burden the collector
     for node, parent in enumerate(parents):
-        children.setdefault(parent, []).append(node)
+        if first.setdefault(parent, node) != node:
+            children.setdefault(parent, [first[parent]]).append(node)
     rows: list[tuple[int, str]] = []
     stack: list[tuple[int | None, str, str]] = [(None, "", "")]
     while stack:
         at, lead, under = stack.pop()
         if at is not None:
             rows.append((at, lead))
-        below = children.get(at, [])
-        if len(below) == 1:
-            stack.append((below[0], under, under))
-        elif below:
+        if below := children.get(at):
             under = under if len(under) < _DEEPEST else "…" + under[4:]
             stack.append((below[-1], under + "└─ ", under + "   "))
             stack += ((child, under + "├─ ", under + "│  ") for child in reversed(below[:-1]))
+        elif at in first:
+            stack.append((first[at], under, under))
     return rows
 
 
@@ -102,9 +103,10 @@ def arrange(entries: Iterable[Entry], labels: Mapping[str, str], view: str) -> D
 class TreePicker(Picker):
     def __init__(
         self,
-        branch: Sequence[Entry],
+        branch: Container[str],
         labels: Mapping[str, str],
         *,
+        leaf: str | None,
         drawing: Drawing,
         selected: str | None = None,
     ) -> None:
@@ -114,8 +116,7 @@ class TreePicker(Picker):
             "tree_filter": "to filter",
         }
         super().__init__("", [], group="In /tree", actions=actions, ranked=False)
-        self._branch = {entry.id for entry in branch}
-        self._leaf = branch[-1].id if branch else None
+        self._branch, self._leaf = branch, leaf
         self._labels = labels
         self._use(drawing, selected or self._leaf)
 
