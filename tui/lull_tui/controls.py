@@ -89,9 +89,9 @@ class Controls:
                 app.spawn(app.link.send(outgoing))
             else:
                 self.show_unsent()
-                if self.welcome and app.dock.panel is self.welcome:
+                if (welcome := self.welcome) and welcome is app.dock.panel:
                     if outgoing.text.startswith("/"):  # such as /quit, which must not have to wait for a model
-                        self.welcome.finish(None)
+                        welcome.finish(None)
                     else:
                         app.footer.flash("That is sent once there is a model")
 
