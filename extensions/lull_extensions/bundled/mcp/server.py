@@ -31,7 +31,7 @@ class Server:
         self.settled = asyncio.Event()
         self.settled.set()
         self._pi, self._on_change = pi, on_change
-        self._task: asyncio.Task[None] | None = None
+        self.task: asyncio.Task[None] | None = None
         self._closed = False
 
     @property
@@ -46,13 +46,13 @@ class Server:
             self.state, self.error = "starting", ""
             self.settled.clear()
             # Not pi.spawn, whose tasks end with the session: a server lasts until a reload or the exit.
-            self._task = asyncio.create_task(self._run((replacing or self)._task))
+            self.task = asyncio.create_task(self._run((replacing or self).task))
             self._on_change()
 
     async def close(self) -> None:
         self._closed, self.state, self.error = True, "disabled", "it was shut down"
         self.settled.set()
-        await _stop(self._task)
+        await _stop(self.task)
 
     async def call(self, tool: str, args: dict[str, Any], progress: Callable[[str], None]) -> ToolResult:
         from .connection import NotReceived
@@ -82,7 +82,7 @@ class Server:
             await self._serve(handshake=False)
         except Exception as error:
             why = str(error) if isinstance(error, LullError) else f"{type(error).__name__}: {error}"
-            if self._task is asyncio.current_task() and not self._closed:
+            if self.task is asyncio.current_task() and not self._closed:
                 self._fail(self.config.scrub(why))
 
     async def _serve(self, *, handshake: bool) -> None:
