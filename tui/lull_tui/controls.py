@@ -89,7 +89,7 @@ class Controls:
                 app.spawn(app.link.send(outgoing))
             else:
                 self.show_unsent()
-                if (welcome := self.welcome) and welcome is app.dock.panel:
+                if (welcome := self.welcome) is app.dock.panel and welcome is not None:
                     if outgoing.text.startswith("/"):  # such as /quit, which must not have to wait for a model
                         welcome.finish(None)
                     else:
