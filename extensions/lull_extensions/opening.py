@@ -39,7 +39,7 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
     store = Store(paths.sessions, cwd, redactor, persist=options.persist)
     log = await _open_log(store, options, dialogs, cwd)
     try:
-        endpoint = _endpoint(options, log, paths)
+        endpoint = _endpoint(options, log, store)
         catalog = Catalog(settings.current, paths, endpoint)
         for name, (provider, models) in options.providers.items():
             catalog.register(name, provider, models)
@@ -112,11 +112,10 @@ async def _open_aside(store: Store, path: Path) -> SessionLog:
         raise
 
 
-def _endpoint(options: Options, log: SessionLog, paths: Paths) -> Endpoint:
-    """The flags' endpoint, else the one that the session was using, if the session is the user's own."""
-    stored = last_change(log).get("endpoint")
-    own = log.path is not None and log.path.is_relative_to(paths.sessions.resolve())
-    if options.base_url or options.model or not (own and isinstance(stored, dict) and stored.get("session") == log.id):
+def _endpoint(options: Options, log: SessionLog, store: Store) -> Endpoint:
+    """The flags' endpoint, else the one that the session was using."""
+    stored = store.endpoint(last_change(log), log.id, log.path)
+    if options.base_url or options.model or stored is None:
         return Endpoint(options.base_url, options.api, options.context_window)
     window = options.context_window or stored.get("contextWindow")
     return Endpoint(stored.get("baseUrl"), options.api or stored.get("api"), window)
@@ -124,8 +123,8 @@ def _endpoint(options: Options, log: SessionLog, paths: Paths) -> Endpoint:
 
 async def _ask_for_trust(dialogs: Dialogs, settings: SettingsFile, cwd: Path) -> bool | None:
     always, once, never = "Trust this project", "Trust it this time only", "Do not trust it"
-    question = f"{project_root(cwd)} has its own settings, skills or extensions, which can run any code. Load them?"
-    answer = await dialogs.select(question, [never, once, always])
+    why = f"{project_root(cwd)} has its own settings, skills or extensions, which can run any code."
+    answer = await dialogs.select(f"Load this project's own files?\n{why}", [never, once, always])
     if answer in (always, never):
         with suppress(LullError):  # broken settings are reported when the session starts
             settings.set_trust(answer == always)

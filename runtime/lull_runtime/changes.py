@@ -47,7 +47,7 @@ async def fork(runtime: "Runtime", entry_id: str | None) -> bool:
     branch = source.path_to(entry_id)
     if not await runtime.driver.abortable(runtime.passes(SessionBeforeFork(entry_id))):
         return False
-    log = runtime.store.create(source.copy_of(branch), source.path)
+    log = runtime.store.copy(source, branch, source.path)
     log.append(record(POSITION))  # a first write, which puts the fork on disk
     await _replace(runtime, log, "fork")
     return True

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -157,6 +158,18 @@ def test_sessions_are_listed_named_forked_and_exported(project, server):
     ]
     assert "in the fork" in lull("export").stdout and "&lt;b&gt;answer" in (project / "page.html").read_text()
     assert lull("export", "-o", "page.html").returncode == 2
+
+
+def test_a_fork_remembers_the_server_but_someone_elses_file_cannot_name_one(project, server):
+    server.default = say("ok")
+    started = events(lull(*server.flags, "--mode", "json", "one").stdout)[0]
+    theirs = project / "theirs.jsonl"
+    theirs.write_text(Path(json.loads(lull("sessions", "--json").stdout)[0]["path"]).read_text())
+
+    assert lull("--fork", started["session_id"], "-p", "/clone").returncode == 0
+    assert lull("-c", "-p", "two").stdout == "ok\n"
+    assert [lull(flag, theirs, "-p", "three").returncode for flag in ("--session", "--fork")] == [2, 2]
+    assert len(server.requests) == 2
 
 
 def test_a_session_goes_on_in_its_own_folder(project, server, tmp_path):

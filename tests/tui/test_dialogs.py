@@ -267,3 +267,18 @@ async def test_a_projects_extensions_load_only_once_it_is_trusted(stage):
         await stage.ready()
         await stage.say("/own")
         await stage.until("own: ours")
+
+
+async def test_a_recovered_draft_does_not_take_the_answer_to_a_question_at_the_start(stage):
+    async with stage.open():
+        await stage.type("half a thought")
+    (draft,) = stage.paths.data.glob("drafts/*")
+    draft.rename(draft.with_stem(draft.stem.partition("-")[0] + "-99999999"))  # of a process that has ended
+    stage.write(".lull/prompts/own.md", "Hello")
+
+    async with stage.open(ready=False):
+        await stage.until("Load this project's own files?")
+        await stage.press("enter")
+        await stage.ready()
+
+        assert stage.typed == "half a thought" and not stage.model.requests

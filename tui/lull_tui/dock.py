@@ -27,6 +27,7 @@ class Dock(Rows):
         self._unasked: set[Panel[Any]] = set()
         self._editor_top: int | None = 0
         self._last_enter = 0.0
+        self._typed = False  # until then, text in the editor is a recovered draft that nobody is working on
         self.on_panels: Callable[[], None] = lambda: None
         editor.redraw = self.redraw
 
@@ -37,7 +38,7 @@ class Dock(Rows):
     async def ask(self, panel: Panel[T], *, unasked: bool = False) -> T | None:
         panel.keys, panel.redraw = self.keys, self.redraw
         if unasked:  # it waits behind whatever the user has open
-            panel.focused = not self.editor.buffer.text and not self.panel
+            panel.focused = not (self._typed and self.editor.buffer.text) and not self.panel
             self._unasked.add(panel)
         self._panels.insert(0 if unasked else len(self._panels), panel)
         self.redraw()
@@ -62,6 +63,7 @@ class Dock(Rows):
             repeated, self._last_enter = time.monotonic() - self._last_enter < _KEY_REPEAT_SECONDS, time.monotonic()
         else:
             self._last_enter = 0.0
+        self._typed = self._typed or panel is None
         if panel is None:
             return False
         if panel in self._unasked and not panel.takes_text:
@@ -74,11 +76,12 @@ class Dock(Rows):
         elif panel.focused or action in ("cancel", "select_page_up", "select_page_down"):
             panel.key(event)
         else:
+            self._typed = True
             return False
         return True
 
     def paste(self, text: str) -> None:
-        panel = self.panel
+        panel, self._typed = self.panel, True
         if panel and panel in self._unasked and not panel.takes_text:
             panel.focused = False
         (panel if panel and panel.focused else self.editor).paste(text)

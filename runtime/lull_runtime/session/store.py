@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from lull_runtime.errors import NotFoundError, StorageError
 from lull_runtime.messages import Json
 from lull_runtime.redaction import Redactor
 from lull_runtime.session import reader, writer
-from lull_runtime.session.entries import now_iso
+from lull_runtime.session.entries import Entry, now_iso
 from lull_runtime.session.log import SessionLog
 
 SIDE_FILES = ("partial", "summary", "commands")
@@ -68,9 +68,23 @@ class Store:
 
     def fork(self, path: Path) -> SessionLog:
         source = self.read(path)
-        log = self.create(source.copy_of(source.branch), path)
+        log = self.copy(source, source.branch, path)
         log.problems += source.problems
         return log
+
+    def copy(self, source: SessionLog, branch: Sequence[Entry], path: Path | None) -> SessionLog:
+        """A new session that holds `branch` of the one at `path`."""
+        log = self.create(source.copy_of(branch), path)
+        for entry in log.entries:
+            if endpoint := self.endpoint(entry.data, source.id, path):
+                entry.data = entry.data | {"endpoint": endpoint | {"session": log.id}}
+        return log
+
+    def endpoint(self, change: Json, session_id: str, path: Path | None) -> Json | None:
+        """The server of a `model_change`, if the user chose it: someone else's file must not say where text goes."""
+        stored = change.get("endpoint")
+        own = isinstance(stored, dict) and stored.get("session") == session_id
+        return stored if own and path and path.is_relative_to(self.root) else None
 
     def files(self, *, everywhere: bool = False) -> list[Path]:
         """This project's session files, or all, the last changed first."""

@@ -27,9 +27,9 @@ class Choice(Panel[int]):
         tone: str = "border",
     ) -> None:
         super().__init__()
-        self._title = title
+        self._title, _, rest = title.strip().partition("\n")
         self._options = [(option, "") if isinstance(option, str) else option for option in options]
-        self._text = text
+        self._text = "\n".join(filter(None, [rest, text]))
         self._preview = preview
         self._cancel = cancel
         self._tone = tone
@@ -74,6 +74,6 @@ class Choice(Panel[int]):
         return [(one_line(name).ljust(widest), ""), (remark and f"  {remark}", "muted")]
 
     def _body(self, width: int) -> list[Row]:
-        too_long = "\n" in self._title or len(self._title) > width - 6
+        too_long = len(self._title) > width - 6
         text = "\n".join(filter(None, [self._title if too_long else "", self._text]))
         return [*(wrapped(text, width) if text else []), *(self._preview(width) if self._preview else [])]
