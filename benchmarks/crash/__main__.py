@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import shutil
 import sys
 import tempfile
@@ -52,7 +53,8 @@ def main():
     if options.disk and (options.jobs > 1 or shutil.disk_usage(options.disk).total > 100_000_000):
         parser.error("--disk takes one job, and a file system of its own of at most 100 MB")
     began, faults, counts, ages = time.monotonic(), Counter(), Counter(), defaultdict(list)
-    with ProcessPoolExecutor(options.jobs) as pool:
+    # Forked, as a fresh interpreter cannot import the __main__ of a folder.
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         sizes = [min(POINTS_PER_PROJECT, left) for left in range(options.points, 0, -POINTS_PER_PROJECT)]
         lull = [options.lull, *options.flags]
         for work in [pool.submit(run_chain, lull, options.seed, *one, options.disk) for one in enumerate(sizes)]:

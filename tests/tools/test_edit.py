@@ -150,7 +150,7 @@ async def test_links_stay_links_and_parallel_edits_land_in_order(tools):
 @pytest.mark.parametrize("new", ["x", "much longer"])
 async def test_mode_owner_and_every_name_hold(tools, names, new):
     file = tools.put("f", "old\n")
-    os.chown(file, *((1234, 4321) if os.getuid() == 0 else (-1, os.getgroups()[-1])))
+    os.chown(file, *((1234, 4321) if os.getuid() == 0 else (-1, [os.getgid(), *os.getgroups()][-1])))
     file.chmod(0o755)
     for name in names[1:]:
         os.link(file, tools.cwd / name)
