@@ -44,7 +44,7 @@ async def test_a_tool_round_trip_returns_signatures_to_their_model(api, server, 
     assert server.requests[0].port == server.requests[1].port
 
 
-@pytest.mark.parametrize(("first", "second"), list(itertools.permutations([*APIS, "mistral", "deepseek"], 2)))
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations([*APIS, "mistral", "deepseek", "groq"], 2)))
 async def test_history_replays_after_a_switch_and_back(first, second, server, ask):
     server.default, history = TWO_CALLS, [UserMessage("go")]
 

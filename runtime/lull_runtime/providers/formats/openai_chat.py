@@ -68,7 +68,7 @@ class ChatEncoder(Encoder):
         if not ids and not encoded["content"].strip():
             return []
         for block in message.content:
-            if own and isinstance(block, Thinking):
+            if own and isinstance(block, Thinking) and self.dialect != "groq":  # it refuses fields it does not know
                 self._replay(block, encoded)
         if self.dialect == "deepseek":
             encoded.setdefault("reasoning_content", "")
