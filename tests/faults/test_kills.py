@@ -84,6 +84,12 @@ def test_the_user_is_told_of_a_shell_command_and_a_run_that_were_cut_off(server,
     assert (project / "runs").read_text() == "ran\n" and len(server.requests) == 1
 
 
+def test_a_cut_off_shell_command_is_told_of_even_as_a_sessions_first_act(project):
+    assert lull("-p", "!kill -9 $PPID").returncode == -9
+
+    assert "stopped during !kill" in lull("-c", "-p", "/session").stderr
+
+
 def test_scratch_files_of_killed_processes_are_cleared_and_nothing_else(app, server, project):
     data = Paths.locate().data
     stale = [write(folder / ".lull-0123abcd.tmp", "half") for folder in (data, data / "drafts", project, project / "a")]

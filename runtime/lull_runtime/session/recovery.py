@@ -31,6 +31,8 @@ def forget_partial(log: SessionLog) -> None:
 @contextmanager
 def running(log: SessionLog, command: str) -> Iterator[None]:
     """A `!command` is stored when it ends. Until then, this is what tells of it after a crash."""
+    if log.writer and not log.writer.exists:
+        log.writer.keep(b"")  # or there would be no session to tell it in
     _save_commands(log, [*_commands(log), command])
     try:
         yield
