@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
+from lull_extensions.loading.sources import Given
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options, StrPath
 from lull_extensions.session import Session
-from lull_extensions.sources import Given
 from lull_extensions.ui import Dialogs
 from lull_runtime.events import Notice
-from lull_runtime.providers.types import Api, Model, Provider, ThinkingLevel
+from lull_runtime.models import Api, Model, Provider, ThinkingLevel
 
 
 @asynccontextmanager

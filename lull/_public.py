@@ -11,7 +11,10 @@ from lull_extensions.session import Session
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription
 from lull_extensions.ui import UI, ApprovalAnswer, ApprovalRequest, Dialogs
-from lull_runtime.admissions import Admission
+from lull_runtime.agent.admissions import Admission
+from lull_runtime.agent.idle import IdleHandle
+from lull_runtime.agent.run_result import RunResult
+from lull_runtime.agent.runtime import ContextUsage
 from lull_runtime.errors import (
     AdmissionError,
     LullError,
@@ -67,9 +70,6 @@ from lull_runtime.events import (
     TurnEnd,
     TurnStart,
 )
-from lull_runtime.files import read_text
-from lull_runtime.idle import IdleHandle
-from lull_runtime.images import load_image
 from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
@@ -86,15 +86,15 @@ from lull_runtime.messages import (
     Usage,
     UserMessage,
 )
-from lull_runtime.providers.types import Delta, Model, Price, Provider, ProviderError, Request, ToolSpec
-from lull_runtime.results import RunResult
-from lull_runtime.runtime import ContextUsage
-from lull_runtime.session.entries import Entry
-from lull_runtime.session.listing import SessionInfo
-from lull_runtime.session.totals import Totals
-from lull_runtime.tools.disk import save_file
+from lull_runtime.models import Delta, Model, Price, Provider, ProviderError, Request, ToolSpec
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.session_list import SessionInfo
+from lull_runtime.storage.totals import Totals
+from lull_runtime.system.files import read_text
+from lull_runtime.system.images import load_image
+from lull_runtime.system.processes import CommandOutput, Process
+from lull_runtime.system.user_files import save_file
 from lull_runtime.tools.paths import resolve_path
-from lull_runtime.tools.process import CommandOutput, Process
 from lull_runtime.tools.types import ToolError, ToolResult
 
 __all__ = [

@@ -16,11 +16,13 @@ from typing import Any
 
 from lull._embed import open_session
 from lull_extensions.api import ExtensionAPI
+from lull_extensions.loading.sources import Given
 from lull_extensions.session import Session
-from lull_extensions.sources import Given
 from lull_extensions.subscriptions import event_class
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
+from lull_runtime.agent.run_result import RunResult
 from lull_runtime.events import ExtensionError, Notice, Notification
+from lull_runtime.models import Request
 from lull_runtime.providers.scripted import (
     ScriptedModel,
     Turn,
@@ -32,8 +34,6 @@ from lull_runtime.providers.scripted import (
     say,
     together,
 )
-from lull_runtime.providers.types import Request
-from lull_runtime.results import RunResult
 
 __all__ = [
     "Agent",

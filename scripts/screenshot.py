@@ -12,7 +12,7 @@ from pathlib import Path
 from lull._cli.demo import PROMPT, in_demo
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 from lull_tui.app import LullApp, Start
 
 TARGET = Path(__file__).parents[1] / "docs" / "screenshot.svg"

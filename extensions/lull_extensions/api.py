@@ -17,18 +17,18 @@ from lull_extensions.jobs import Job
 from lull_extensions.registration import Registration
 from lull_extensions.subscriptions import EventBus, Subscription
 from lull_extensions.threads import live, on_loop
-from lull_runtime import files, tasks
-from lull_runtime.admissions import Admission, Send, refuse_inside_filter
+from lull_runtime.agent.admissions import Admission, Send, refuse_inside_filter
+from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
 from lull_runtime.events import DeliverAs, Origin, PendingMessage
-from lull_runtime.idle import IdleHandle
 from lull_runtime.messages import Json, Route
-from lull_runtime.plain_json import checked_copy
-from lull_runtime.providers.types import ThinkingLevel
-from lull_runtime.session.inbox import Item, Placement, key_for
-from lull_runtime.session.log import record
-from lull_runtime.toolbox import Toolbox
-from lull_runtime.tools.process import CommandOutput, Process, open_process, run_command
+from lull_runtime.models import ThinkingLevel
+from lull_runtime.storage.inbox import Item, Placement, key_for
+from lull_runtime.storage.log import record
+from lull_runtime.system import files, tasks
+from lull_runtime.system.plain_json import checked_copy
+from lull_runtime.system.processes import CommandOutput, Process, open_process, run_command
+from lull_runtime.tools.toolbox import Toolbox
 from lull_runtime.tools.types import Risk
 
 T = TypeVar("T")

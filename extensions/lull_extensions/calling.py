@@ -11,11 +11,11 @@ from contextvars import ContextVar, copy_context
 from typing import Any, TypeGuard, TypeVar
 
 from lull_extensions.extension import Exited, Extension, Function
-from lull_runtime import tasks
-from lull_runtime.bus import logger
+from lull_runtime.agent.bus import logger
+from lull_runtime.agent.runtime import Runtime
 from lull_runtime.errors import LullError, RegistrationError
 from lull_runtime.events import ExtensionError, Notification
-from lull_runtime.runtime import Runtime
+from lull_runtime.system import tasks
 
 T = TypeVar("T")
 

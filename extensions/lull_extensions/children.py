@@ -9,14 +9,14 @@ from lull_extensions.calling import HANDLER_GRACE
 from lull_extensions.context import SessionView
 from lull_extensions.dispatch import Dispatcher
 from lull_extensions.extension import Extension
-from lull_runtime.admissions import Send
-from lull_runtime.budget import Budget
+from lull_runtime.agent.admissions import Send
+from lull_runtime.agent.budget import Budget
+from lull_runtime.agent.run_result import RunResult, result_of
+from lull_runtime.agent.runtime import Runtime
 from lull_runtime.events import Notice, Origin
-from lull_runtime.results import RunResult, result_of
-from lull_runtime.runtime import Runtime
-from lull_runtime.session.entries import encode_usage
-from lull_runtime.session.store import Store
-from lull_runtime.toolbox import Toolbox
+from lull_runtime.storage.entries import encode_usage
+from lull_runtime.storage.store import Store
+from lull_runtime.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from lull_extensions.host import Host

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from lull_extensions.calling import Interrupted, require_signature
 from lull_extensions.context import CommandContext
 from lull_extensions.extension import Extension, Function
-from lull_runtime import tasks
-from lull_runtime.admissions import Send
+from lull_runtime.agent.admissions import Send
+from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, NotPermittedError, RegistrationError, suggest
 from lull_runtime.events import Notification, Origin
-from lull_runtime.idle import IdleHandle
+from lull_runtime.system import tasks
 
 if TYPE_CHECKING:
     from lull_extensions.host import Host

@@ -12,17 +12,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lull_extensions.extension import Extension
 from lull_extensions.threads import on_loop
 from lull_extensions.ui import UI
-from lull_runtime import changes, compaction, summaries, tasks
+from lull_runtime.agent import compaction, summaries
+from lull_runtime.agent import navigation as changes
+from lull_runtime.agent.idle import IdleHandle
+from lull_runtime.agent.model_calls import side_request
+from lull_runtime.agent.runtime import ContextUsage, Runtime
 from lull_runtime.errors import LullError, NotPermittedError, StaleContextError
 from lull_runtime.events import Outcome
-from lull_runtime.idle import IdleHandle
-from lull_runtime.paths import project_root
-from lull_runtime.providers.types import Model, ThinkingLevel
-from lull_runtime.requests import side_request
-from lull_runtime.runtime import ContextUsage, Runtime
-from lull_runtime.session.entries import Entry
-from lull_runtime.session.log import is_bookkeeping
-from lull_runtime.session.totals import Totals
+from lull_runtime.models import Model, ThinkingLevel
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.log import is_bookkeeping
+from lull_runtime.storage.totals import Totals
+from lull_runtime.system import tasks
+from lull_runtime.system.paths import project_root
 from lull_runtime.tools.types import ToolUse
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lull_extensions.context import CommandContext
-from lull_runtime import files
 from lull_runtime.errors import LullError
-from lull_runtime.providers.types import THINKING_LEVELS
-from lull_runtime.session.totals import Totals
+from lull_runtime.models import THINKING_LEVELS
+from lull_runtime.storage.totals import Totals
+from lull_runtime.system import files
 
 if TYPE_CHECKING:
     from lull_extensions.session import Session
@@ -116,7 +116,7 @@ class _CoreCommands:
         return None if await ctx.compact(args or None) else "The history is unchanged."
 
     def export(self, args: str, ctx: CommandContext) -> str:
-        from lull_extensions.export import to_html, to_markdown
+        from lull_runtime.export import to_html, to_markdown
 
         path = ctx.cwd / Path(args.strip("'\"") or f"lull-{ctx.session.id[:8]}.html").expanduser()
         if (write := {".html": to_html, ".md": to_markdown}.get(path.suffix.lower())) is None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from lull_runtime.errors import RegistrationError, suggest
 from lull_runtime.messages import Json
-from lull_runtime.plain_json import checked_copy
+from lull_runtime.system.plain_json import checked_copy
 
 Kind = Literal["status", "badge", "card"]
 _TEXT_FIELDS = ("id", "kind", "text", "title", "state", "when")

@@ -10,7 +10,7 @@ from lull_extensions.calling import Interrupted
 from lull_extensions.context import Context
 from lull_extensions.extension import Extension, Function
 from lull_extensions.ui import ApprovalRequest
-from lull_runtime.bus import HookError
+from lull_runtime.agent.bus import HookError
 from lull_runtime.errors import LullError
 from lull_runtime.events import (
     Approval,
@@ -23,13 +23,13 @@ from lull_runtime.events import (
     ToolCallEvent,
 )
 from lull_runtime.messages import Json, Message
-from lull_runtime.plain_json import checked_copy
-from lull_runtime.providers.types import ToolSpec
+from lull_runtime.models import ToolSpec
+from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.tools.types import Tool
 
 if TYPE_CHECKING:
     from lull_extensions.host import Host
-    from lull_runtime.runtime import Runtime
+    from lull_runtime.agent.runtime import Runtime
 
 Handler = tuple[Extension, Function]
 POLICY_ROUNDS = 3

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from lull_extensions.importer import Importer, Snapshot
-from lull_extensions.sources import Source
+from lull_extensions.loading.importer import Importer, Snapshot
+from lull_extensions.loading.sources import Source
 from lull_runtime.errors import LullError, ReentrancyError, StaleContextError
 from lull_runtime.tools.types import Risk, Tool
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, get_args
 from lull_extensions.context import Context
 from lull_extensions.extension import Exited, Extension, Function
 from lull_extensions.state import explain
-from lull_runtime.calls import CLEAN_UP_SECONDS
+from lull_runtime.agent.tool_calls import CLEAN_UP_SECONDS
 from lull_runtime.errors import RegistrationError
-from lull_runtime.images import problem
 from lull_runtime.messages import Image, Json
-from lull_runtime.plain_json import checked_copy, to_line
+from lull_runtime.system.images import problem
+from lull_runtime.system.plain_json import checked_copy, to_line
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.types import Risk, Tool, ToolError, ToolResult, ToolUse
 

@@ -12,15 +12,15 @@ from lull_extensions.dispatch import Dispatcher, Handler
 from lull_extensions.extension import Extension
 from lull_extensions.flags import Flags
 from lull_extensions.jobs import Jobs
-from lull_extensions.lifecycle import Lifecycle
+from lull_extensions.loading.lifecycle import Lifecycle
+from lull_extensions.loading.sources import Source
 from lull_extensions.options import Options
-from lull_extensions.sources import Source
 from lull_extensions.ui import DialogQueue, Dialogs
-from lull_runtime.admissions import HOST
+from lull_runtime.agent.admissions import HOST
+from lull_runtime.agent.runtime import Runtime
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import AdmissionError
 from lull_runtime.events import ExtensionError
-from lull_runtime.runtime import Runtime
-from lull_runtime.settings_file import SettingsFile
 from lull_runtime.tools.types import Risk
 
 

@@ -10,17 +10,17 @@ from lull_extensions.host import Host
 from lull_extensions.options import Options
 from lull_extensions.session import Session
 from lull_extensions.ui import Dialogs
-from lull_runtime.budget import Budget
+from lull_runtime.agent.budget import Budget
+from lull_runtime.agent.model_selection import last_change
+from lull_runtime.agent.runtime import Runtime
+from lull_runtime.config.settings_file import SettingsFile
+from lull_runtime.config.skills import project_has_config
 from lull_runtime.errors import LullError, NotFoundError, SessionLockedError, SetupError
-from lull_runtime.paths import Paths, project_root
 from lull_runtime.providers.catalog import Catalog, Endpoint
-from lull_runtime.redaction import Redactor
-from lull_runtime.resources import project_has_config
-from lull_runtime.runtime import Runtime
-from lull_runtime.selection import last_change
-from lull_runtime.session.log import SessionLog
-from lull_runtime.session.store import Store
-from lull_runtime.settings_file import SettingsFile
+from lull_runtime.storage.log import SessionLog
+from lull_runtime.storage.redaction import Redactor
+from lull_runtime.storage.store import Store
+from lull_runtime.system.paths import Paths, project_root
 
 
 async def create_session(options: Options, dialogs: Dialogs | None = None) -> Session:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lull_extensions.sources import Given
-from lull_runtime.providers.types import Api, Model, Provider, ThinkingLevel
+from lull_extensions.loading.sources import Given
+from lull_runtime.models import Api, Model, Provider, ThinkingLevel
 
 StrPath = str | os.PathLike[str]
 

@@ -21,8 +21,8 @@ from lull_extensions.threads import live
 from lull_runtime.errors import LullError, NotFoundError, NotPermittedError, RegistrationError, suggest
 from lull_runtime.events import ToolCallEvent
 from lull_runtime.messages import AssistantMessage, Json
-from lull_runtime.providers.types import Delta, Model, Provider, ProviderError, Request
-from lull_runtime.redaction import RedactionError
+from lull_runtime.models import Delta, Model, Provider, ProviderError, Request
+from lull_runtime.storage.redaction import RedactionError
 from lull_runtime.tools.types import Risk
 
 if TYPE_CHECKING:

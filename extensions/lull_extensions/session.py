@@ -16,19 +16,19 @@ from lull_extensions.extension import ExtensionInfo, Function
 from lull_extensions.host import Host
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription
-from lull_runtime import tasks
+from lull_runtime.agent.idle import IdleHandle
+from lull_runtime.agent.run_result import RunResult, result_of
+from lull_runtime.agent.runtime import ContextUsage
+from lull_runtime.agent.user_shell import run_shell
+from lull_runtime.agent.warm_up import groundwork
+from lull_runtime.config.settings import Settings
 from lull_runtime.errors import AdmissionError, NotFoundError, SetupError, suggest
 from lull_runtime.events import Cleanup, DeliverAs, Notice, Outcome, PendingMessage
-from lull_runtime.groundwork import groundwork
-from lull_runtime.idle import IdleHandle
 from lull_runtime.messages import Image, Json
-from lull_runtime.pacing import in_slices
-from lull_runtime.providers.types import Model, Request, ThinkingLevel
-from lull_runtime.results import RunResult, result_of
-from lull_runtime.runtime import ContextUsage
-from lull_runtime.session import listing
-from lull_runtime.settings import Settings
-from lull_runtime.shell import run_shell
+from lull_runtime.models import Model, Request, ThinkingLevel
+from lull_runtime.storage import session_list as listing
+from lull_runtime.system import tasks
+from lull_runtime.system.pacing import in_slices
 
 EXIT_SECONDS = 5.0  # for the handlers of session_shutdown and cleanup
 

@@ -9,8 +9,8 @@ from lull_extensions.extension import Extension
 from lull_extensions.threads import on_loop
 from lull_runtime.errors import LullError, RegistrationError
 from lull_runtime.messages import Json
-from lull_runtime.plain_json import checked_copy, to_line
-from lull_runtime.session.log import STATE, record
+from lull_runtime.storage.log import STATE, record
+from lull_runtime.system.plain_json import checked_copy, to_line
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError

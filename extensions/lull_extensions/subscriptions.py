@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from lull_extensions.calling import require_signature
 from lull_extensions.extension import Extension, Function
 from lull_extensions.threads import live
-from lull_runtime.bus import Bus
+from lull_runtime.agent.bus import Bus
 from lull_runtime.errors import LullError, RegistrationError, suggest
 from lull_runtime.events import EVENTS, Event, Notice
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_args
 
 from lull_extensions.extension import Extension
 from lull_extensions.threads import on_loop
-from lull_runtime import tasks
+from lull_runtime.agent.runtime import Runtime
 from lull_runtime.events import Level, Notification
 from lull_runtime.messages import Json
-from lull_runtime.runtime import Runtime
+from lull_runtime.system import tasks
 
 if TYPE_CHECKING:
     from lull_extensions.host import Host

@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 from lull._cli.first_input import Prompt
 from lull_runtime.errors import AdmissionError, LullError
-from lull_runtime.images import load_image, sniff
 from lull_runtime.messages import Image
-from lull_runtime.tools.encoding import detect
+from lull_runtime.system.decoding import detect
+from lull_runtime.system.images import load_image, sniff
 
 
 def read_prompt(blocks: Sequence[object]) -> Prompt:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from lull_extensions.session import Session
 from lull_runtime.errors import NotFoundError, SetupError, suggest
 from lull_runtime.messages import Json
-from lull_runtime.providers.types import THINKING_LEVELS
+from lull_runtime.models import THINKING_LEVELS
 
 PLAN = "plan"
 _MODES = {

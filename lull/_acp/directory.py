@@ -5,12 +5,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from lull_runtime import files
 from lull_runtime.errors import NotFoundError, SetupError
-from lull_runtime.paths import Paths
-from lull_runtime.plain_json import to_line
-from lull_runtime.session.listing import SessionInfo, list_sessions
-from lull_runtime.session.store import Store
+from lull_runtime.storage.session_list import SessionInfo, list_sessions
+from lull_runtime.storage.store import Store
+from lull_runtime.system import files
+from lull_runtime.system.paths import Paths
+from lull_runtime.system.plain_json import to_line
 
 PAGE = 100
 

@@ -28,7 +28,7 @@ from lull_extensions.state import explain
 from lull_runtime import errors
 from lull_runtime.errors import LullError, NotFoundError, NotPermittedError, SessionBusyError, SetupError, suggest
 from lull_runtime.messages import Json
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 
 PROTOCOL_VERSION = 1  # not the SDK's constant: a newer SDK does not make Lull speak a newer version
 LAST_ANSWERS_SECONDS = 5.0

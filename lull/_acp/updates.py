@@ -19,7 +19,7 @@ from lull_runtime.messages import (
     ToolResultMessage,
     UserMessage,
 )
-from lull_runtime.session.entries import Entry
+from lull_runtime.storage.entries import Entry
 
 USER, AGENT, THOUGHT = "user_message_chunk", "agent_message_chunk", "agent_thought_chunk"
 # Each update of a call replaces all its content, so live output goes out as a tail, at a pace.

@@ -17,7 +17,7 @@ from lull._cli.headless import take_stdout
 from lull._cli.main import complain
 from lull_runtime import limits
 from lull_runtime.messages import Json
-from lull_runtime.plain_json import checked_copy, map_strings, to_line
+from lull_runtime.system.plain_json import checked_copy, map_strings, to_line
 
 MESSAGE_BYTES = 64 * limits.MB
 UNREAD_BYTES = 256 * limits.MB

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lull_extensions.options import Options
+from lull_runtime.models import Request
 from lull_runtime.providers.scripted import ScriptedModel, Turn, call, say, together
-from lull_runtime.providers.types import Request
 
 PROMPT = "The tests fail. Find the bug and fix it."
 FILES = {

@@ -11,18 +11,18 @@ from typing import Literal
 
 from lull import __version__
 from lull._cli.arguments import Parser
-from lull._cli.ext.inventory import Inventory, say
-from lull._cli.ext.programs import run_program
-from lull._cli.ext.trial import try_loading
 from lull._cli.main import DONE, FAILED
-from lull_extensions.sources import POLICY
+from lull_extensions.install.inventory import Inventory, say
+from lull_extensions.install.load_check import try_loading
+from lull_extensions.install.programs import run_program
+from lull_extensions.loading.sources import POLICY
+from lull_runtime.config.instructions import load_instructions
+from lull_runtime.config.skills import load_resources, project_has_config
 from lull_runtime.errors import LullError, NoModelError, SetupError
-from lull_runtime.instructions import load_instructions
-from lull_runtime.paths import Paths
 from lull_runtime.providers.catalog import Catalog
-from lull_runtime.redaction import Redactor
-from lull_runtime.resources import load_resources, project_has_config
-from lull_runtime.tools.process import _shell
+from lull_runtime.storage.redaction import Redactor
+from lull_runtime.system.paths import Paths
+from lull_runtime.system.processes import _shell
 from lull_themes import load_theme, theme_names
 from lull_tui.keys import Keymap
 from lull_tui.terminal import clipboard

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from lull._cli.arguments import Parser
 from lull._cli.main import DONE, complain, printable
-from lull_extensions.export import to_html, to_markdown
-from lull_runtime import files
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import NotFoundError, SetupError
-from lull_runtime.paths import Paths
+from lull_runtime.export import to_html, to_markdown
 from lull_runtime.providers.catalog import Catalog
-from lull_runtime.redaction import Redactor
-from lull_runtime.session.store import Store
-from lull_runtime.settings_file import SettingsFile
+from lull_runtime.storage.redaction import Redactor
+from lull_runtime.storage.store import Store
+from lull_runtime.system import files
+from lull_runtime.system.paths import Paths
 
 
 def run(argv: list[str]) -> int:

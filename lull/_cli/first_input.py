@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lull._cli.main import complain
-from lull_runtime import files, limits
+from lull_runtime import limits
 from lull_runtime.errors import LullError, SetupError
+from lull_runtime.system import files
 
 if TYPE_CHECKING:
     from lull_extensions.session import Session
@@ -59,7 +60,7 @@ class FirstInput:
         typed = " ".join(word for word in session.words if word not in names)
         texts, images = [typed, self._piped], []
         for name in names:
-            from lull_runtime.attachments import attach
+            from lull_runtime.tools.attachments import attach
 
             try:
                 attached = attach(name[1:], self._cwd)

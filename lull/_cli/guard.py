@@ -21,10 +21,11 @@ from lull_extensions.calling import Stuck, current
 from lull_extensions.extension import Exited, Extension
 from lull_extensions.host import Host
 from lull_extensions.session import Session
-from lull_runtime import files, limits
-from lull_runtime.bus import logger
+from lull_runtime import limits
+from lull_runtime.agent.bus import logger
 from lull_runtime.events import Notice, Notification
-from lull_runtime.tools.output import prune
+from lull_runtime.system import files
+from lull_runtime.system.long_output import prune
 
 STUCK_SECONDS = 10.0  # for which one call may keep the event loop, before it is stopped
 STUCK_LOADING_SECONDS = 60.0  # the same for a setup, whose imports may be slow

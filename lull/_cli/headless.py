@@ -11,10 +11,10 @@ from lull._cli.main import DONE, FAILED, complain, printable
 from lull._json import to_json
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
+from lull_runtime.agent.run_result import RunResult
 from lull_runtime.errors import NotFoundError, NotPermittedError, SetupError
 from lull_runtime.events import ExtensionError, MessageEnd, Notice, Notification, Retry
-from lull_runtime.plain_json import to_line
-from lull_runtime.results import RunResult
+from lull_runtime.system.plain_json import to_line
 
 
 def take_stdout() -> int:

@@ -11,7 +11,7 @@ from lull._cli import arguments, process
 from lull._cli.first_input import FirstInput, read_piped
 from lull._cli.main import DONE, complain
 from lull_runtime.errors import LullError, SetupError
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 
 if TYPE_CHECKING:
     from lull_extensions.options import Options
@@ -126,8 +126,8 @@ async def _list_models(flags: Namespace, rest: list[str]) -> int:
 
 def _enter_folder_of(flags: Namespace) -> None:
     """One of the user's own sessions goes on in its own folder, wherever it is opened from."""
-    from lull_runtime.session.reader import read_header
-    from lull_runtime.session.store import Store
+    from lull_runtime.storage.reader import read_header
+    from lull_runtime.storage.store import Store
 
     store = Store(Paths.locate().sessions, Path.cwd())
     with suppress(LullError, OSError):  # opening the session reports these

@@ -26,7 +26,7 @@ def run(main: Coroutine[Any, Any, int]) -> int:
                 loop.call_soon(on_exit_attempt, attempt)
     finally:
         sys.stdout, sys.stderr = streams
-        if commands := sys.modules.get("lull_runtime.tools.process"):
+        if commands := sys.modules.get("lull_runtime.system.processes"):
             commands.end_all()
 
 

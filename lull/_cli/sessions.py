@@ -7,9 +7,9 @@ from pathlib import Path
 from lull._cli.arguments import Parser
 from lull._cli.main import DONE, printable
 from lull._json import to_json
-from lull_runtime.paths import Paths
-from lull_runtime.session.listing import list_sessions
-from lull_runtime.session.store import Store
+from lull_runtime.storage.session_list import list_sessions
+from lull_runtime.storage.store import Store
+from lull_runtime.system.paths import Paths
 
 
 def run(argv: list[str]) -> int:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Final, Literal, dataclass_transform
 
 from lull_runtime.errors import suggest
 from lull_runtime.messages import AnyMessage, AssistantMessage, Image, Json, Message, Route, ToolResultMessage
-from lull_runtime.providers.types import Model, ThinkingLevel, ToolSpec
+from lull_runtime.models import Model, ThinkingLevel, ToolSpec
 
 Outcome = Literal["done", "aborted", "error", "step_limit", "cost_limit"]
 Level = Literal["info", "warning", "error"]

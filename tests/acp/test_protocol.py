@@ -11,9 +11,9 @@ import pytest
 import acp
 from acp import RequestError
 from lull_runtime.messages import UserMessage
-from lull_runtime.paths import Paths
-from lull_runtime.session.entries import encode_message
-from lull_runtime.session.store import Store
+from lull_runtime.storage.entries import encode_message
+from lull_runtime.storage.store import Store
+from lull_runtime.system.paths import Paths
 from support.command import events, launch, lull
 from support.editor import open_editor
 from support.servers import call, say

@@ -3,7 +3,7 @@ import pytest
 from support.agents import agent, start  # noqa: F401
 from support.command import LULL, project, server  # noqa: F401
 from support.servers import say
-from tui.terminal_rig import Terminal
+from support.terminal import Terminal
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from lull import LullError
 from lull.testing import call, say
-from lull_runtime.credentials import Credentials
+from lull_runtime.config.credentials import Credentials
 from support.agents import write
 from support.stage import Stage
 

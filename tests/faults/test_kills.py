@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 from support.agents import write
 from support.command import lull
 from support.servers import call, say
@@ -36,7 +36,7 @@ def test_random_kills_lose_and_duplicate_nothing(tmp_path):
 
 
 def test_the_random_kills_notice_a_session_that_is_not_written(tmp_path):
-    careless = "from lull_runtime.session.writer import Writer\ndef setup(pi): Writer._append = lambda *_: None\n"
+    careless = "from lull_runtime.storage.writer import Writer\ndef setup(pi): Writer._append = lambda *_: None\n"
     flags = ["--", "-e", write(tmp_path / "careless.py", careless)]
 
     report, _ = measure("crash", "--points", 1, "--seed", 3, *flags, tmp_path=tmp_path)

@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 from support.agents import on_disk, write
 from support.command import lull
 from support.servers import Turn, call, fail, say

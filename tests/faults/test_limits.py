@@ -14,7 +14,7 @@ from support.command import LULL, lull
 from support.servers import Turn, call, say
 
 pytestmark = pytest.mark.process
-SAMPLE = Path(__file__).parents[1] / "runtime" / "samples" / "pi-v3.jsonl"
+SAMPLE = Path(__file__).parents[1] / "runtime" / "storage" / "samples" / "pi-v3.jsonl"
 
 
 def cap(pid=0):

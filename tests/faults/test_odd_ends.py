@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 from support.agents import write
 from support.command import lull
 from support.servers import Turn, call, say

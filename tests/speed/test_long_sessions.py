@@ -7,9 +7,9 @@ import pytest
 
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
-from lull_runtime.paths import Paths
-from lull_runtime.providers import encoding
-from lull_runtime.session import entries, log
+from lull_runtime.providers import request_encoder as encoding
+from lull_runtime.storage import entries, log
+from lull_runtime.system.paths import Paths
 from support.servers import FakeServer, call, say
 
 KEY = 'sk-12345678"90abcdef'

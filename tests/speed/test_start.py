@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support.servers import FakeServer
-from tui.terminal_rig import Terminal
+from support.terminal import Terminal
 
 PROGRAM = """
 import json, sys
@@ -47,6 +47,12 @@ def test_the_first_paint_needs_no_session_and_the_session_no_heavy_library(loade
     painted, started = loaded
 
     assert "textual.app" in painted
-    assert not painted & {*ON_DEMAND, "pygments", "lull_extensions", "lull_runtime.runtime", "lull_runtime.events"}
-    assert "lull_runtime.runtime" in started and any("permissions" in name for name in started)
+    assert not painted & {
+        *ON_DEMAND,
+        "pygments",
+        "lull_extensions",
+        "lull_runtime.agent.runtime",
+        "lull_runtime.events",
+    }
+    assert "lull_runtime.agent.runtime" in started and any("permissions" in name for name in started)
     assert not started & ON_DEMAND

@@ -10,7 +10,7 @@ from textual import events
 from lull.testing import ScriptedModel
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 from lull_tui.app import LullApp, Start
 from lull_tui.keys import key_name, parse_key
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lull.testing import say
-from lull_runtime.providers.types import Model
+from lull_runtime.models import Model
 from lull_tui.keys import GROUPS, Keymap
 from lull_tui.launch import DEMO
 from support import servers

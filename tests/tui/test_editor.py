@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from lull.testing import say
 from lull_runtime import limits
 from lull_tui.editor.field import Field
-from lull_tui.fuzzy import Search
+from lull_tui.panels.fuzzy import Search
 from support.stage import Stage
 
 LONG = "".join(f"\tline {number}  \n" for number in range(40))

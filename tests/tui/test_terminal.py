@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 from support.servers import FakeServer, call, say
-from tui.terminal_rig import Terminal
+from support.terminal import Terminal
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_the_draft_and_the_queue_come_back_once_after_kill_9(start, server):
 
 def test_a_crash_restores_the_terminal_and_shows_no_variables(start, tmp_path):
     (tmp_path / "wreck.py").write_text(
-        "from lull_tui.footer import Footer\n"
+        "from lull_tui.widgets.footer import Footer\n"
         "def setup(pi):\n"
         "    def draw(*_):\n"
         "        secret = 'swordfish'.upper()\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lull_runtime.errors import SetupError, suggest
-from lull_runtime.files import read_text
+from lull_runtime.system.files import read_text
 
 COLORS = (
     *("background", "surface", "text", "muted", "border", "accent", "success", "warning", "error"),

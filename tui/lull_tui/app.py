@@ -13,18 +13,18 @@ from textual.app import App, ComposeResult
 from textual.screen import Screen
 
 from lull_runtime.errors import LullError
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
+from lull_runtime.system.units import short_path
 from lull_themes import Theme, load_theme
 from lull_tui.controls import Controls
-from lull_tui.dock import Dock
 from lull_tui.editor.editor import Editor
 from lull_tui.editor.saved import Draft, PromptHistory
-from lull_tui.figures import short_path
-from lull_tui.footer import Facts, Footer
 from lull_tui.look import first_look
 from lull_tui.outbox import Outbox
 from lull_tui.transcript.palette import Palette, textual_theme
-from lull_tui.tray import Tray
+from lull_tui.widgets.dock import Dock
+from lull_tui.widgets.footer import Facts, Footer
+from lull_tui.widgets.tray import Tray
 
 if TYPE_CHECKING:
     from lull_extensions.session import Session

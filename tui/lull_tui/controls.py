@@ -7,9 +7,9 @@ from textual import events
 
 from lull_runtime.errors import LullError
 from lull_tui.keys import MAIN
-from lull_tui.rows import one_line
 from lull_tui.terminal.driver import TtyDriver
-from lull_tui.tray import Waiting
+from lull_tui.widgets.rows import one_line
+from lull_tui.widgets.tray import Waiting
 
 if TYPE_CHECKING:
     from lull_tui.app import LullApp
@@ -174,8 +174,8 @@ class Controls:
             self._app.footer.flash("There is no answer to copy yet")
 
     def copy(self, text: str, what: str) -> None:
+        from lull_runtime.system.safe_text import clean
         from lull_tui.terminal import clipboard
-        from lull_tui.text import clean
 
         async def copy(text: str) -> None:
             if fits := len(text.encode()) <= _OSC_52_BYTES:

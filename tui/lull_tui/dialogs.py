@@ -11,13 +11,13 @@ from textual.events import Key
 from textual.screen import Screen
 
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
+from lull_runtime.system.safe_text import reveal
 from lull_tui.panels.choice import Choice
 from lull_tui.panels.panel import LISTS, Panel
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.question import Question
-from lull_tui.rows import GUTTER, Row, rendered
-from lull_tui.text import reveal
 from lull_tui.transcript.widget import Transcript
+from lull_tui.widgets.rows import GUTTER, Row, rendered
 
 if TYPE_CHECKING:
     from lull_tui.app import LullApp

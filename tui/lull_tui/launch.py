@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from lull_runtime.paths import Paths
+from lull_runtime.system.paths import Paths
 from lull_tui.terminal.tty import Tty
 
 if TYPE_CHECKING:

@@ -12,15 +12,16 @@ from lull_extensions.commands import parse
 from lull_extensions.session import Session
 from lull_runtime import events
 from lull_runtime.errors import LullError
+from lull_runtime.system import units as figures
+from lull_runtime.system.safe_text import clean
 from lull_themes import load_theme
-from lull_tui import commands, figures, status
+from lull_tui import commands, status
 from lull_tui.dialogs import TerminalDialogs
 from lull_tui.editor import outside
 from lull_tui.keys import MAIN, Keymap, parse_key
 from lull_tui.outbox import Outgoing
 from lull_tui.panels.panel import Panel
 from lull_tui.terminal.alerts import Alerts
-from lull_tui.text import clean
 from lull_tui.transcript import inline
 from lull_tui.transcript.widget import Transcript
 

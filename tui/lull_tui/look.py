@@ -4,8 +4,8 @@ import tomllib
 from contextlib import suppress
 
 from lull_runtime.errors import SetupError
-from lull_runtime.files import read_text
-from lull_runtime.paths import Paths
+from lull_runtime.system.files import read_text
+from lull_runtime.system.paths import Paths
 from lull_themes import Theme, load_theme
 from lull_tui.keys import Keymap
 

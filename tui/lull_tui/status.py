@@ -6,13 +6,13 @@ from pathlib import Path
 
 from lull_extensions.descriptors import UiItem
 from lull_extensions.session import Session
-from lull_runtime.paths import project_root
 from lull_runtime.providers.presets import nearest_level
-from lull_tui import figures
-from lull_tui.footer import Facts
+from lull_runtime.system import units as figures
+from lull_runtime.system.paths import project_root
 from lull_tui.keys import Keymap
-from lull_tui.rows import GUTTER, Row, Span, fit, joined, markdown_rows, one_line, rendered, wrapped
-from lull_tui.tray import Waiting
+from lull_tui.widgets.footer import Facts
+from lull_tui.widgets.rows import GUTTER, Row, Span, fit, joined, markdown_rows, one_line, rendered, wrapped
+from lull_tui.widgets.tray import Waiting
 
 _KINDS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
 

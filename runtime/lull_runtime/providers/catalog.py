@@ -8,16 +8,17 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lull_runtime.credentials import Credentials
+from lull_runtime.config.credentials import Credentials
+from lull_runtime.config.settings import Settings
 from lull_runtime.errors import LullError, NoModelError, RegistrationError, SetupError, suggest
 from lull_runtime.messages import AssistantMessage, Cost, Usage
-from lull_runtime.paths import Paths
-from lull_runtime.providers import local, prices
-from lull_runtime.providers.directory import CUSTOM, Directory, Endpoint, ProviderInfo
+from lull_runtime.models import Delta, Model, Price, Provider, ProviderError, Request
+from lull_runtime.providers import local_servers as local
+from lull_runtime.providers import prices
+from lull_runtime.providers.endpoints import CUSTOM, Directory, Endpoint, ProviderInfo
 from lull_runtime.providers.presets import ALIASES, PRESETS, describe
 from lull_runtime.providers.server import SHORTEST_SECRET, Server
-from lull_runtime.providers.types import Delta, Model, Price, Provider, ProviderError, Request
-from lull_runtime.settings import Settings
+from lull_runtime.system.paths import Paths
 
 if TYPE_CHECKING:
     from lull_runtime.providers.transport import Transport
@@ -80,7 +81,7 @@ class Catalog:
 
     async def discover(self) -> tuple[list[Model], list[str]]:
         """`known`, after asking each usable provider for its models; and one line for each that failed to say."""
-        from lull_runtime.providers.listing import Listing
+        from lull_runtime.providers.discovery import Listing
 
         async def ask(name: str) -> str | None:
             try:
@@ -246,7 +247,7 @@ class Catalog:
 
     async def _ask(self, server: Server, model_id: str | None, *, measure: bool) -> str:
         """Learn what the server says of the model, or of its first one, and return the id."""
-        from lull_runtime.providers.listing import Listing
+        from lull_runtime.providers.discovery import Listing
         from lull_runtime.providers.transport import UnreachableError
 
         listing = Listing(self._transport, server, local.LISTING_SECONDS)

@@ -6,16 +6,16 @@ import time
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, cast
 
+from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.messages import AssistantMessage
-from lull_runtime.pacing import give_way
+from lull_runtime.models import Delta, ProviderError, Request
 from lull_runtime.providers.chunks import join_chunks
-from lull_runtime.providers.encoding import to_json
 from lull_runtime.providers.formats import FORMATS
-from lull_runtime.providers.reply import Reply
+from lull_runtime.providers.request_encoder import to_json
 from lull_runtime.providers.server import Server
+from lull_runtime.providers.stream_parser import Reply
 from lull_runtime.providers.transport import BrokenError, Transport, translated
-from lull_runtime.providers.types import Delta, ProviderError, Request
-from lull_runtime.settings import TimeoutSettings
+from lull_runtime.system.pacing import give_way
 
 if TYPE_CHECKING:
     import httpx

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from lull_runtime.messages import Json
-from lull_runtime.providers.types import ProviderError
+from lull_runtime.models import ProviderError
 
 _Kind = Literal["transient", "overflow", "auth", "quota", "invalid"]
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lull_runtime.providers.types import THINKING_LEVELS, Api, Model, ThinkingLevel
+from lull_runtime.models import THINKING_LEVELS, Api, Model, ThinkingLevel
 
 
 @dataclass(frozen=True)

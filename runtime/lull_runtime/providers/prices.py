@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lull_runtime import files
 from lull_runtime.errors import StorageError
 from lull_runtime.messages import Cost, Json, Usage
-from lull_runtime.providers.types import Model, Price
+from lull_runtime.models import Model, Price
+from lull_runtime.system import files
 
 # Periods, of which the last that applies counts. Each has "rates", a list of [prompt tokens above which, price] for
 # each kind of token, and may have "from" (a date) or "hours" (two times of day in UTC).

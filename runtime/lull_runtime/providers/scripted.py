@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lull_runtime.messages import AssistantMessage, Cost, Json, StopReason, Text, Thinking, ToolCall, Usage
-from lull_runtime.providers.types import Delta, Model, ProviderError, Request
+from lull_runtime.models import Delta, Model, ProviderError, Request
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from lull_runtime.errors import SetupError
-from lull_runtime.providers.types import Api
+from lull_runtime.models import Api
 
 SHORTEST_SECRET = 8  # shorter ones are stand-ins such as "none", and hiding them would garble ordinary text
 _MESSAGE_CHARS = 600

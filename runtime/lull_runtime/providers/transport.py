@@ -12,10 +12,10 @@ from typing import Any
 import httpx
 
 from lull_runtime import limits
+from lull_runtime.config.settings import TimeoutSettings
+from lull_runtime.models import ProviderError
 from lull_runtime.providers import failures
 from lull_runtime.providers.server import Server, is_loopback
-from lull_runtime.providers.types import ProviderError
-from lull_runtime.settings import TimeoutSettings
 
 _ERROR_BYTES = 64_000
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")

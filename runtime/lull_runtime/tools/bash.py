@@ -3,7 +3,7 @@
 import signal
 
 from lull_runtime.messages import Json
-from lull_runtime.tools.process import run_command
+from lull_runtime.system.processes import run_command
 from lull_runtime.tools.types import ToolResult, ToolUse, Workspace
 
 _LONGEST_TIMEOUT = 10**7

@@ -4,7 +4,10 @@ from functools import partial
 from typing import Any
 
 from lull_runtime.messages import Json
-from lull_runtime.tools import bash, change, listing, read, search
+from lull_runtime.tools import bash, read
+from lull_runtime.tools import edit as change
+from lull_runtime.tools import grep as search
+from lull_runtime.tools import ls as listing
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.types import Tool
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from lull_runtime.messages import Json
-from lull_runtime.paths import project_root
+from lull_runtime.system.paths import project_root
 
 _IGNORE_FILES = (".rgignore", ".ignore", ".gitignore", ".git/info/exclude")  # the strongest first
 _GIT = 2  # from this index on they are git's, and stop at the edge of a repository

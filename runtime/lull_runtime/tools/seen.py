@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from lull_runtime.tools.disk import Stamp, stamp
+from lull_runtime.system.user_files import Stamp, stamp
 
 
 @dataclass(frozen=True)

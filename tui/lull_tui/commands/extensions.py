@@ -4,11 +4,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from lull_extensions.context import CommandContext
-from lull_tui import figures, status
+from lull_runtime.system import units as figures
+from lull_tui import status
 from lull_tui.panels.choice import Choice
 from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
-from lull_tui.rows import Row, markdown_rows, one_line
+from lull_tui.widgets.rows import Row, markdown_rows, one_line
 
 if TYPE_CHECKING:
     from lull_tui.link import Link

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from lull_extensions.context import CommandContext
 from lull_runtime.errors import LullError, NotFoundError, suggest
-from lull_runtime.providers import local
+from lull_runtime.models import Model
+from lull_runtime.providers import local_servers as local
 from lull_runtime.providers.catalog import ProviderInfo
 from lull_runtime.providers.presets import nearest_level, thinking_levels
-from lull_runtime.providers.types import Model
-from lull_tui import figures
+from lull_runtime.system import units as figures
 from lull_tui.launch import DEMO
 from lull_tui.panels.choice import Choice
 from lull_tui.panels.picker import Picker

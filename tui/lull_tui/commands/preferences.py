@@ -5,15 +5,15 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from lull_extensions.context import CommandContext
-from lull_runtime import files
 from lull_runtime.errors import LullError, SetupError
+from lull_runtime.system import files
+from lull_runtime.system import units as figures
 from lull_themes import load_theme, theme_names
-from lull_tui import figures
 from lull_tui.commands import models
 from lull_tui.editor.outside import edit_file
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.question import Question
-from lull_tui.rows import Row
+from lull_tui.widgets.rows import Row
 
 if TYPE_CHECKING:
     from lull_tui.link import Link

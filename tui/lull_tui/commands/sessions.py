@@ -8,8 +8,8 @@ from lull_extensions.context import CommandContext
 from lull_extensions.core_commands import STOPPED
 from lull_runtime.errors import LullError, SessionLockedError
 from lull_runtime.messages import UserMessage
-from lull_runtime.session.entries import Entry
-from lull_runtime.session.listing import SessionInfo
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.session_list import SessionInfo
 from lull_tui.editor.outside import with_images
 from lull_tui.panels.choice import Choice
 from lull_tui.panels.picker import Picker

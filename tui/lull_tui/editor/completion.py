@@ -10,9 +10,9 @@ from pathlib import Path
 from rich.cells import cell_len, set_cell_size
 
 from lull_tui.editor.buffer import Buffer
-from lull_tui.fuzzy import Search
-from lull_tui.panels.listing import Listing
-from lull_tui.rows import Row, one_line
+from lull_tui.panels.fuzzy import Search
+from lull_tui.panels.scrolling_list import Listing
+from lull_tui.widgets.rows import Row, one_line
 
 _COMMAND = re.compile(r"/([^\s/]*)(?: +([^\n]*))?")
 _MENTION = re.compile(r'(?:^|(?<=[\s(]))@(?:"([^"\n]*)|([^\s"]*))\Z')

@@ -13,7 +13,7 @@ from lull_tui.editor.field import Field
 from lull_tui.editor.saved import PromptHistory
 from lull_tui.keys import Keymap
 from lull_tui.panels.panel import LISTS
-from lull_tui.rows import Row, Span, joined, rule
+from lull_tui.widgets.rows import Row, Span, joined, rule
 
 
 class Editor:

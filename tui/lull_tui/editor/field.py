@@ -6,10 +6,10 @@ from collections.abc import Callable
 from rich.cells import cell_len
 from textual.events import Key
 
+from lull_runtime.system.safe_text import reveal
 from lull_tui.editor.buffer import CHIP, Buffer, grapheme_end
 from lull_tui.keys import Keymap
-from lull_tui.rows import GUTTER, Row, Span, width_of
-from lull_tui.text import reveal
+from lull_tui.widgets.rows import GUTTER, Row, Span, width_of
 
 _TAB = "    "
 

@@ -11,9 +11,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from lull_runtime import files
 from lull_runtime.errors import LullError, SetupError
 from lull_runtime.messages import Image
+from lull_runtime.system import files
 from lull_tui.terminal.driver import TtyDriver
 
 _IMAGE = r"\.(?:png|jpe?g|gif|webp|bmp)"
@@ -83,6 +83,6 @@ def named_images(text: str, cwd: Path) -> list[Path]:
 
 
 def load_images(paths: list[Path], cwd: Path) -> list[Image]:
-    from lull_runtime.attachments import attach
+    from lull_runtime.tools.attachments import attach
 
     return [image for path in paths if isinstance(image := attach(str(path), cwd), Image)]

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from lull_runtime import files
 from lull_runtime.errors import StorageError
+from lull_runtime.system import files
 
 _TRAILER = "\0sending "
 _PROMPTS = 1_000

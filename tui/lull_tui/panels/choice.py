@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from textual.events import Key
 
-from lull_tui.panels.listing import Listing
 from lull_tui.panels.pager import Passage
 from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.rows import GUTTER, Row, hints, one_line, rule, wrapped
+from lull_tui.panels.scrolling_list import Listing
+from lull_tui.widgets.rows import GUTTER, Row, hints, one_line, rule, wrapped
 
 
 class Choice(Panel[int]):

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 
 from lull_runtime.messages import Image, Message, Thinking, ToolCall, ToolResultMessage
-from lull_runtime.providers.types import Request
-from lull_runtime.session.history import estimate
-from lull_runtime.session.totals import Totals
-from lull_tui import figures
-from lull_tui.rows import GUTTER, Row, Span, fit
-from lull_tui.text import reveal
+from lull_runtime.models import Request
+from lull_runtime.storage.history import estimate
+from lull_runtime.storage.totals import Totals
+from lull_runtime.system import units as figures
+from lull_runtime.system.safe_text import reveal
+from lull_tui.widgets.rows import GUTTER, Row, Span, fit
 
 # Each part has its own pattern as well as its own colour.
 _PARTS = {

@@ -4,8 +4,8 @@ from textual.events import Key
 
 from lull_tui.editor.field import Field
 from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.rows import Row, rule, spread
 from lull_tui.transcript.widget import Transcript
+from lull_tui.widgets.rows import Row, rule, spread
 
 
 class FindBar(Panel[None]):

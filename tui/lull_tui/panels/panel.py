@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from textual.events import Key
 
 from lull_tui.keys import Keymap
-from lull_tui.rows import Row
+from lull_tui.widgets.rows import Row
 
 T = TypeVar("T")
 LISTS = "Lists and dialogs"

@@ -7,10 +7,10 @@ from rich.cells import cell_len, set_cell_size
 from textual.events import Key
 
 from lull_tui.editor.field import Field
-from lull_tui.fuzzy import Search
-from lull_tui.panels.listing import Listing
+from lull_tui.panels.fuzzy import Search
 from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.rows import GUTTER, Row, fit, hints, one_line, rule
+from lull_tui.panels.scrolling_list import Listing
+from lull_tui.widgets.rows import GUTTER, Row, fit, hints, one_line, rule
 
 
 class Picked(NamedTuple):

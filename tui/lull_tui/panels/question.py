@@ -4,7 +4,7 @@ from textual.events import Key
 
 from lull_tui.editor.field import Field
 from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.rows import Row, hints, one_line, rule, wrapped
+from lull_tui.widgets.rows import Row, hints, one_line, rule, wrapped
 
 
 class Question(Panel[str]):

@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from itertools import takewhile
 
-from lull_runtime.session.listing import SessionInfo, containing
-from lull_tui.figures import age, counted, short_path
+from lull_runtime.storage.session_list import SessionInfo, containing
+from lull_runtime.system.units import age, counted, short_path
 from lull_tui.panels.picker import Picker
-from lull_tui.rows import Row, one_line, spread
+from lull_tui.widgets.rows import Row, one_line, spread
 
 _PAUSE = 0.15  # in typing, before the files are read
 

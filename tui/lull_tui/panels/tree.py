@@ -4,10 +4,10 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
 from lull_runtime.messages import AssistantMessage, CustomMessage, ShellMessage, SummaryMessage, ToolResultMessage
-from lull_runtime.plain_json import strings
-from lull_runtime.session.entries import Entry
+from lull_runtime.storage.entries import Entry
+from lull_runtime.system.plain_json import strings
 from lull_tui.panels.picker import Picker
-from lull_tui.rows import Row, one_line, rule, wrapped
+from lull_tui.widgets.rows import Row, one_line, rule, wrapped
 
 FILTERS = ("conversation", "no tools", "prompts", "labelled", "all")
 _FILTER_OF = {"tree_no_tools": "no tools", "tree_prompts": "prompts", "tree_labelled": "labelled", "tree_all": "all"}

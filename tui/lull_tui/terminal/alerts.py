@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from lull_tui.rows import one_line
+from lull_tui.widgets.rows import one_line
 
 
 class Alerts:

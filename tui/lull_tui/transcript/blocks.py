@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from lull_tui.text import clean
+from lull_runtime.system.safe_text import clean
 from lull_tui.transcript.inline import code_spans, inline_spans
 from lull_tui.transcript.rows import GUTTER, Margin, Row, Run, Span, cells, wrap
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from lull_runtime.messages import Json, ShellMessage, ToolResultMessage
 from lull_runtime.messages import Text as TextBlock
-from lull_tui.text import reveal
+from lull_runtime.system.safe_text import reveal
 from lull_tui.transcript.blocks import PIECE, Block, Header, Hint, Output, plain
 from lull_tui.transcript.diffs import diff_blocks
 from lull_tui.transcript.items import BAR, Item, Renderer, image_label, more, one_line, size

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from lull_runtime.system.safe_text import reveal
 from lull_themes import Theme
-from lull_tui.text import reveal
 from lull_tui.transcript.blocks import Block, pieces
 from lull_tui.transcript.palette import Palette
 from lull_tui.transcript.rows import Row, Run, Span, wrap
 
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? ")
 _WORD = re.compile(r"\w+|\s+|.")
 _STYLES = {"+": ("added", "success"), "-": ("removed", "error")}
 _LONGEST_COMPARED = 400  # comparing words takes quadratic time

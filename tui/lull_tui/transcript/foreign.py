@@ -7,7 +7,7 @@ from itertools import islice
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 
-from lull_tui.text import clean
+from lull_runtime.system.safe_text import clean
 from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.rows import Margin, Row, Run
 

@@ -15,7 +15,7 @@ from lull_runtime.messages import (
     ToolResultMessage,
     UserMessage,
 )
-from lull_runtime.session.entries import Entry
+from lull_runtime.storage.entries import Entry
 from lull_tui.transcript.calls import Call, State
 from lull_tui.transcript.items import (
     CUT_OFF,

@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
-from lull_tui.text import clean
+from lull_runtime.system.safe_text import clean
 from lull_tui.transcript.rows import Span
 
 if TYPE_CHECKING:

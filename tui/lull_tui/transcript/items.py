@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from lull_runtime.events import Level
 from lull_runtime.messages import AssistantMessage, CustomMessage, Image, SummaryMessage, UserMessage
-from lull_tui.text import clean
+from lull_runtime.system.safe_text import clean
 from lull_tui.transcript.blocks import Block, Header, Hint, Prompt, Rule, plain
 from lull_tui.transcript.diffs import diff_blocks
 from lull_tui.transcript.foreign import Drawing, Foreign, failure

@@ -14,8 +14,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from lull_runtime.events import Event
-from lull_runtime.pacing import when_quiet
-from lull_runtime.session.entries import Entry
+from lull_runtime.storage.entries import Entry
+from lull_runtime.system.pacing import when_quiet
 from lull_themes import Theme, load_theme
 from lull_tui.transcript.blocks import Block, Header, Hint, Rule, plain
 from lull_tui.transcript.history import History

@@ -1,9 +1,9 @@
 """The four wire formats. Each is an encoder for requests and a reader for replies."""
 
-from lull_runtime.providers.encoding import Encoder
+from lull_runtime.models import Api
 from lull_runtime.providers.formats import anthropic, gemini, openai_chat, openai_responses
-from lull_runtime.providers.reply import Reply
-from lull_runtime.providers.types import Api
+from lull_runtime.providers.request_encoder import Encoder
+from lull_runtime.providers.stream_parser import Reply
 
 FORMATS: dict[Api, tuple[type[Encoder], type[Reply]]] = {
     "anthropic": (anthropic.MessagesEncoder, anthropic.MessagesReply),

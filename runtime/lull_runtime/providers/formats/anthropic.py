@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage, Usage
+from lull_runtime.models import ProviderError, Request
 from lull_runtime.providers import failures
-from lull_runtime.providers.encoding import Blocks, Encoder, Piece, tool_name, turns
 from lull_runtime.providers.presets import BUDGETS
-from lull_runtime.providers.reply import Block, Reply, as_text, count, string
+from lull_runtime.providers.request_encoder import Blocks, Encoder, Piece, tool_name, turns
 from lull_runtime.providers.server import Server
-from lull_runtime.providers.types import ProviderError, Request
+from lull_runtime.providers.stream_parser import Block, Reply, as_text, count, string
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _OPENINGS = {"user": b'{"role":"user","content":[', "assistant": b'{"role":"assistant","content":['}

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage, Usage
+from lull_runtime.models import ProviderError
 from lull_runtime.providers import failures
-from lull_runtime.providers.encoding import OWN_ID_PREFIX, Blocks, Encoder, Piece, text_of, tool_name, turns
 from lull_runtime.providers.presets import BUDGETS
-from lull_runtime.providers.reply import Block, Kind, Reply, as_text, count
-from lull_runtime.providers.types import ProviderError
+from lull_runtime.providers.request_encoder import OWN_ID_PREFIX, Blocks, Encoder, Piece, text_of, tool_name, turns
+from lull_runtime.providers.stream_parser import Block, Kind, Reply, as_text, count
 
 _USER = b'{"role":"user","parts":['
 _OPENINGS = {"user": _USER, "tool": _USER, "assistant": b'{"role":"model","parts":['}

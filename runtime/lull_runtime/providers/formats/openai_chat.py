@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from lull_runtime.messages import AssistantMessage, Cost, Image, Json, Text, Thinking, ToolResultMessage, Usage
+from lull_runtime.models import ProviderError, Request
 from lull_runtime.providers import failures
-from lull_runtime.providers.encoding import Blocks, Encoder, Piece, data_url, parsed, text_of, to_json, tool_name
-from lull_runtime.providers.reply import Block, Kind, Reply, as_text, count, string
+from lull_runtime.providers.request_encoder import Blocks, Encoder, Piece, data_url, parsed, text_of, to_json, tool_name
 from lull_runtime.providers.server import Server
-from lull_runtime.providers.types import ProviderError, Request
+from lull_runtime.providers.stream_parser import Block, Kind, Reply, as_text, count, string
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, Thinking, ToolResultMessage, Usage
+from lull_runtime.models import ProviderError
 from lull_runtime.providers import failures
-from lull_runtime.providers.encoding import Blocks, Encoder, data_url, parsed, text_of, to_json, tool_name
-from lull_runtime.providers.reply import Block, Kind, Reply, as_text, count, string
-from lull_runtime.providers.types import ProviderError
+from lull_runtime.providers.request_encoder import Blocks, Encoder, data_url, parsed, text_of, to_json, tool_name
+from lull_runtime.providers.stream_parser import Block, Kind, Reply, as_text, count, string
 
 _ITEMS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "tool_call"}
 _DELTAS: dict[str, Kind] = {

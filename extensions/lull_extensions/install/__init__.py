@@ -1,0 +1,1 @@
+"""What `lull ext` does: installs, removes, checks and scaffolds extensions."""

@@ -1,0 +1,100 @@
+"""`lull ext new`: writes a typed extension with a passing test."""
+
+import importlib.util
+import keyword
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from string import Template
+
+from lull_extensions.commands import RESERVED
+from lull_extensions.install.inventory import say
+from lull_extensions.loading.lifecycle import reference_path
+from lull_extensions.loading.sources import BUNDLED
+from lull_runtime.errors import SetupError
+
+EXTENSION = Template('''\
+# /// script
+# dependencies = []
+# ///
+"""$name: a tool for the model, a command for you, and an event handler."""
+
+from lull import AgentStart, CommandContext, Context, ExtensionAPI
+
+
+def setup(pi: ExtensionAPI) -> None:
+    runs: list[str] = []
+
+    @pi.register_tool(read_only=True, risk="low")
+    def $tool(text: str) -> str:
+        """Count the words in `text`."""
+        return f"{len(text.split())} words"
+
+    @pi.on("agent_start")
+    def count_run(event: AgentStart, ctx: Context) -> None:
+        runs.append(event.run_id)
+
+    @pi.register_command("$name", description="Say how many runs there have been")
+    def report(args: str, ctx: CommandContext) -> str:
+        return f"Runs so far: {len(runs)}"
+''')
+TEST = Template('''\
+"""Runs $name in a real session, with a scripted model."""
+
+import asyncio
+from pathlib import Path
+
+from lull.testing import call, open_agent, say
+
+
+def test_the_model_gets_the_count_and_the_run_is_noticed() -> None:
+    async def scenario() -> None:
+        async with open_agent(Path(__file__).parent) as agent:
+            agent.model.script(call("$tool", text="one two three"), say("Three."))
+
+            await agent.prompt("How many words?")
+
+            assert agent.sent()[-1] == "3 words"
+            assert (await agent.prompt("/$name")).text == "Runs so far: 1"
+            assert agent.errors == []
+
+    asyncio.run(scenario())
+''')
+
+
+def write(given: str) -> None:
+    name = Path(given).name.replace("-", "_")  # mypy and pytest take the folder for a package
+    if not re.fullmatch(r"[A-Za-z]\w{0,49}", name, re.ASCII) or keyword.iskeyword(name) or name.startswith("test_"):
+        raise SetupError(f'"{given}" cannot name an extension; use up to 50 letters, digits and _, as in word_count')
+    if (folder := Path(given).expanduser().with_name(name)).exists():
+        raise SetupError(f"{folder} exists; choose another name, or delete it first")
+    if name in RESERVED or name in [path.stem for path in BUNDLED.iterdir()] or importlib.util.find_spec(name):
+        raise SetupError(f'"{name}" is the name of a command, a bundled extension or a Python module; choose another')
+    folder.mkdir(parents=True)
+    try:
+        for file, template in (("__init__.py", EXTENSION), (f"test_{name}.py", TEST)):
+            (folder / file).write_text(template.substitute(name=name, tool=f"{name}_count"), encoding="utf-8")
+    except OSError:
+        shutil.rmtree(folder)
+        raise
+    place, python = shlex.quote(str(folder)), shlex.quote(sys.executable)
+    say(f"Wrote {folder / '__init__.py'} and its test.")
+    say(f"  Try it:   lull -e {place}")
+    say(f"  Test it:  {_getting_pytest(python)}{python} -m pytest {place}")
+    say(f"  Keep it:  lull ext install {place}")
+    say(f"  Read on:  {reference_path()}")
+
+
+def _getting_pytest(python: str) -> str:
+    """The test imports `lull`, so pytest has to be in the same environment."""
+    if importlib.util.find_spec("pytest"):
+        return ""
+    if Path(sys.prefix, "pipx_metadata.json").exists():
+        return f"pipx inject {shlex.quote(Path(sys.prefix).name)} pytest && "
+    if importlib.util.find_spec("pip"):
+        return f"{python} -m pip install pytest && "
+    if shutil.which("uv") or Path(sys.prefix, "uv-receipt.toml").exists():
+        return f"uv pip install --python {python} pytest && "
+    return f"{python} -m ensurepip && {python} -m pip install pytest && "

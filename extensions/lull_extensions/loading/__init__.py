@@ -1,0 +1,1 @@
+"""Finds extensions, imports them, and loads and unloads them."""

@@ -1,0 +1,1 @@
+"""What the user configures: settings, credentials, instructions, skills and prompt templates."""

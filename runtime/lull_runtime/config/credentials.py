@@ -1,0 +1,99 @@
+"""The API keys that the user stored, in `auth.json`."""
+
+import json
+import os
+from pathlib import Path
+
+from lull_runtime.errors import SetupError
+from lull_runtime.messages import Json
+from lull_runtime.system import files
+
+VERSION = 1
+
+
+def clean_key(key: str, where: str) -> str:
+    """The key without what pasting adds to it. An error names `where` and never the key."""
+    key = key.strip(" \t\r\n\xa0\u200b\ufeff").strip("\"'").removeprefix("Bearer ").strip()
+    if not key:
+        raise SetupError(f"{where} is empty; paste the whole key")
+    if not (key.isascii() and key.isprintable()) or " " in key:
+        raise SetupError(f"{where} holds a space or a character that no key has; copy the key again, and nothing else")
+    return key
+
+
+class Credentials:
+    """Every method raises SetupError if the file is broken, and then leaves it as it is."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stamp: tuple[int, ...] = ()
+        self._keys: dict[str, str] = {}
+
+    def get(self, provider: str) -> str | None:
+        return self._current().get(provider)
+
+    def stored(self) -> dict[str, str]:
+        """The keys, by provider."""
+        return dict(self._current())
+
+    def set(self, provider: str, key: str) -> None:
+        key = clean_key(key, "the key")
+        with files.locked(self.path):
+            document = self._read()
+            document["providers"].setdefault(provider, {})["key"] = key
+            self._write(document)
+
+    def remove(self, provider: str) -> bool:
+        """False if no key was stored."""
+        with files.locked(self.path):
+            document = self._read()
+            if document["providers"].pop(provider, None) is None:
+                return False
+            self._write(document)
+            return True
+
+    def _current(self) -> dict[str, str]:
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise self._broken(error.strerror) from None
+        stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+        if stamp != self._stamp:
+            entries = self._read()["providers"].items()
+            self._keys = {name: clean_key(entry["key"], f'{self.path}: the key of "{name}"') for name, entry in entries}
+            self._stamp = stamp
+        return self._keys
+
+    def _read(self) -> Json:
+        try:
+            text = files.read_text(self.path)
+        except FileNotFoundError:
+            text = ""
+        except OSError as error:
+            raise self._broken(error.strerror) from None
+        if not text.strip():
+            return {"version": VERSION, "providers": {}}
+        try:
+            document = json.loads(text)
+        except json.JSONDecodeError as error:
+            raise self._broken(f"line {error.lineno} is not valid JSON ({error.msg})") from None
+        except (ValueError, RecursionError):
+            raise self._broken("it is not valid JSON") from None
+        version = document.get("version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise SetupError(f"{self.path}: a newer Lull wrote this file (version {version}); upgrade Lull")
+        entries = document.get("providers") if version == VERSION else None
+        if not isinstance(entries, dict) or not all(
+            isinstance(entry, dict) and isinstance(entry.get("key"), str) for entry in entries.values()
+        ):
+            raise self._broken('expected {"version": 1, "providers": {"NAME": {"key": "..."}}}')
+        return dict(document)
+
+    def _write(self, document: Json) -> None:
+        files.write_whole(self.path, json.dumps(document, indent=2).encode() + b"\n", mode=0o600)
+        self._stamp = ()
+
+    def _broken(self, cause: str | None) -> SetupError:
+        return SetupError(f"{self.path}: {cause}; mend the file, or delete it and use /login")

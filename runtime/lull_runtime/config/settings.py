@@ -1,0 +1,67 @@
+"""What can be set in `settings.toml`, with the defaults."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lull_runtime.models import Api, Price, ThinkingLevel
+
+
+def _number(default: float | None, *, least: float) -> Any:
+    return field(default=default, metadata={"ge": least})
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    context_window: int | None = _number(None, least=1000)
+    max_output: int | None = _number(None, least=16)
+    thinking: bool | None = None
+    images: bool | None = None
+    price: Price | None = None
+
+
+@dataclass(frozen=True)
+class ProviderSettings:
+    api: Api | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    keyless: bool = False  # send no key; always so for an endpoint that a project's settings name
+    headers: dict[str, str] = field(default_factory=dict)
+    models: dict[str, ModelSettings] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RetrySettings:
+    attempts: int = _number(5, least=0)  # after the first try
+    base_delay: float = _number(1.0, least=0)
+    max_delay: float = _number(300.0, least=0)  # a server that asks for a longer wait ends the run
+
+
+@dataclass(frozen=True)
+class TimeoutSettings:
+    connect: float = _number(15.0, least=0.001)
+    headers: float = _number(600.0, least=0.001)  # a local server reads the whole prompt before it answers
+    idle: float = _number(300.0, least=0.001)  # between two pieces of a stream
+
+
+@dataclass(frozen=True)
+class CompactionSettings:
+    enabled: bool = True
+    reserve_tokens: int = _number(16_000, least=0)  # kept free for the reply; at most a quarter of the window
+    keep_tokens: int = _number(20_000, least=0)  # recent history kept word for word; at most a quarter of the window
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str | None = None
+    thinking: ThinkingLevel = "medium"
+    theme: str = "dark"
+    notify_after: float = _number(15.0, least=0)  # seconds of work after which the terminal is notified; 0 for never
+    keys: dict[str, str | list[str]] = field(default_factory=dict)
+    retry: RetrySettings = RetrySettings()
+    timeouts: TimeoutSettings = TimeoutSettings()
+    compaction: CompactionSettings = CompactionSettings()
+    providers: dict[str, ProviderSettings] = field(default_factory=dict)
+    extensions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    disabled_extensions: list[str] = field(default_factory=list)
+    trusted_extensions: list[str] = field(default_factory=list)  # read from the user's own file only
+    trusted_projects: dict[str, bool] = field(default_factory=dict)  # the same

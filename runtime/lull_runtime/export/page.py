@@ -1,0 +1,117 @@
+"""The HTML export: one page with no script and nothing to fetch, in which all text stays text."""
+
+import base64
+import hashlib
+import html
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lull_runtime.export.outline import Fold, Heading, Listing, Part, Passage, outline, printable
+from lull_runtime.messages import Image
+from lull_runtime.storage.entries import Entry
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+    from pygments.lexer import Lexer
+
+_SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_LONGEST_LEXED_LINE = 500  # some lexers take quadratic time on a line
+
+
+def to_html(entries: Iterable[Entry], title: str) -> str:
+    css = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(css.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
+    head = [
+        '<!doctype html>\n<html>\n<head>\n<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        '<meta http-equiv="x-dns-prefetch-control" content="off">',
+        '<meta name="referrer" content="no-referrer">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{_text(title)}</title>\n<style>{css}</style>\n</head>",
+        f'<body>\n<h1 class="title">{_text(title)}</h1>',
+    ]
+    return "\n".join([*head, *map(_write, outline(entries)), "</body>\n</html>\n"])
+
+
+def _write(part: Part) -> str:
+    match part:
+        case Heading():
+            return f'<h2 class="speaker">{_text(part.text)}</h2>'
+        case Passage(kind="markdown"):
+            return f'<div class="markdown">{_markdown(part.text)}</div>'
+        case Passage():
+            return f'<div class="{part.kind}">{_text(part.text)}</div>'
+        case Listing():
+            return f"<pre><code>{_highlight(printable(part.text), part.language)}</code></pre>"
+        case Fold():
+            status = f'<span class="{"failed" if part.failed else "status"}">{_text(part.status)}</span>'
+            summary = f"<summary><b>{_text(part.label)}</b> {_text(part.subject)} {status}</summary>"
+            changes = any(isinstance(inner, Listing) and inner.language == "diff" for inner in part.parts)
+            return f"<details{' open' * changes}>{summary}{''.join(map(_write, part.parts))}</details>"
+        case _:
+            return _image(part)
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _image(image: Image) -> str:
+    if image.mime_type in _IMAGE_TYPES and re.fullmatch(r"[A-Za-z0-9+/=\s]+", image.data, re.ASCII):
+        return f'<img alt="attached image" src="data:{image.mime_type};base64,{image.data}">'
+    return f'<div class="notice">An image of type {_text(image.mime_type)} is left out.</div>'
+
+
+def _markdown(text: str) -> str:
+    parser = _parser()
+    tokens = parser.parse(printable(text))
+    for token in tokens:
+        if style := token.attrs.pop("style", None):  # a column's alignment; the page's policy forbids inline styles
+            token.attrs["class"] = str(style).removeprefix("text-align:")
+    # An entity can spell a character that `printable` had no chance to see.
+    return printable(parser.renderer.render(tokens, parser.options, {}))
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    class Parser(MarkdownIt):
+        def validateLink(self, url: str) -> bool:
+            return bool(_SAFE_LINK.match(url))
+
+    def image_as_text(_: object, tokens: Sequence["Token"], index: int, *__: object) -> str:
+        return _text(f"[image: {tokens[index].content}] ({tokens[index].attrs['src']})")
+
+    options = {"html": False, "breaks": True, "highlight": lambda code, language, _: _highlight(code, language)}
+    # Past its nesting limit markdown-it drops text, and a link definition that nothing uses would vanish.
+    parser = Parser("commonmark", options | {"maxNesting": 100}).enable(["table", "strikethrough"]).disable("reference")
+    parser.add_render_rule("image", image_as_text)
+    return parser
+
+
+def _highlight(code: str, language: str) -> str:
+    lexer = _lexer(language.lower()) if language else None
+    if lexer is None or max(map(len, code.split("\n"))) > _LONGEST_LEXED_LINE:
+        return html.escape(code)
+    from pygments import highlight
+    from pygments.formatters import HtmlFormatter
+
+    return highlight(code, lexer, HtmlFormatter(nowrap=True))
+
+
+@lru_cache(64)
+def _lexer(language: str) -> "Lexer | None":
+    from pygments.lexers import get_lexer_by_name
+    from pygments.util import ClassNotFound
+
+    try:
+        return get_lexer_by_name(language, stripnl=False)
+    except ClassNotFound:
+        return None

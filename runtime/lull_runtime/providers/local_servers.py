@@ -1,0 +1,51 @@
+"""Checks a server that the user has just chosen: Ollama, llama.cpp, LM Studio, vLLM or any other URL."""
+
+from lull_runtime.errors import SetupError
+from lull_runtime.models import Api, Model, ProviderError
+from lull_runtime.providers.server import Server, checked_url
+
+_STARTS = {
+    "ollama": "start it with: ollama serve",
+    "llamacpp": "start it with: llama-server --jinja -m MODEL.gguf",
+    "lmstudio": "start it with: lms server start",
+}
+LISTING_SECONDS = 4.0
+
+
+async def probe(
+    base_url: str,
+    *,
+    provider: str = "custom",
+    api: Api = "openai-chat",
+    key: str | None = None,
+    timeout: float = LISTING_SECONDS,
+) -> list[Model]:
+    """The server's models, at least one, with their real context windows. Raises SetupError."""
+    from lull_runtime.providers.discovery import Listing
+    from lull_runtime.providers.transport import Transport
+
+    server, transport = Server(provider, api, checked_url(base_url, api, "the server's address"), key), Transport()
+    try:
+        models = await Listing(transport, server, timeout).models()
+    except ProviderError as error:
+        raise listing_failed(server, error) from None
+    finally:
+        await transport.aclose()
+    if not models:
+        raise no_models(server)
+    return models
+
+
+def listing_failed(server: Server, error: ProviderError) -> SetupError:
+    from lull_runtime.providers.transport import UnreachableError
+
+    said = server.quote(str(error))
+    if isinstance(error, UnreachableError):
+        return SetupError(f"{said}; {_STARTS.get(server.name, 'check the URL and that the server is running')}")
+    advice = server.key_hint if error.kind == "auth" else "check the URL, or name a model with --model"
+    return SetupError(f"could not list the models of {server.address}: {said}; {advice}")
+
+
+def no_models(server: Server) -> SetupError:
+    advice = "get one with: ollama pull MODEL" if server.name == "ollama" else "load one, or name it with --model"
+    return SetupError(f"{server.address} lists no chat model; {advice}")

@@ -1,0 +1,1 @@
+"""Paths, files, processes, images and text: the operating system is touched here."""

@@ -1,0 +1,90 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from lull_runtime.config.instructions import load_instructions
+from lull_runtime.config.skills import load_resources, project_has_config
+
+
+def skill(description="Does it", more=""):
+    return f"---\ndescription: {description}\n{more}---\nThe steps.\n"
+
+
+def test_instructions_load_from_general_to_particular_and_each_once(paths, project, put):
+    put(paths.config / "AGENTS.md", "user")
+    put(project.parent / "AGENTS.md", "outside the repository")
+    put(project / "agents.MD", "root é\r\nrules", "utf-16")
+    put(project / "CLAUDE.md", "second choice")
+    put(project / "a/b/CLAUDE.md", "deep", "utf-8-sig")
+    (project / "a/AGENTS.md").symlink_to("../agents.MD")
+    loaded, problems = load_instructions(paths, project / "a/b")
+    assert ([text for _, text in loaded], problems) == (["user", "root é\nrules", "deep"], [])
+
+
+def test_an_unusable_instruction_file_is_reported(paths, project, put):
+    os.mkfifo(project / "AGENTS.md")
+    (project / "CLAUDE.md").symlink_to(put(project.parent / "id_rsa", "private"))
+    loaded, problems = load_instructions(paths, project)
+    assert loaded == []
+    assert "not a regular file" in problems[0] and "links out of the project" in problems[1]
+
+
+def test_a_projects_resources_need_trust(paths, project, put):
+    put(paths.config / "skills/group/mine/SKILL.md", skill())
+    put(Path.home() / ".agents/skills/shared/skill.md", skill())
+    (project / ".lull").mkdir()
+    assert not project_has_config(project) and not project_has_config(Path.home())
+    put(project / ".agents/skills/theirs/SKILL.md", skill())
+    put(project / ".lull/prompts/review.md", "Review it")
+    assert project_has_config(project)
+
+    untrusted, trusted = (load_resources(paths, project, trust) for trust in (False, True))
+
+    assert ([s.name for s in untrusted.skills], untrusted.templates) == (["mine", "shared"], [])
+    assert [s.name for s in trusted.skills] == ["mine", "shared", "theirs"]
+    assert [(t.name, t.description) for t in trusted.templates] == [("review", "Review it")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "written", ["Café: for C#", '"Café: for C#"', ">\n  Café:\n  for C#", "Café: for C#\nmetadata:\n  a: b"]
+)
+def test_a_skill_loads_as_people_write_it(paths, project, put, written, encoding):
+    put(paths.config / "skills/a/SKILL.md", "\r\n" + skill(written).replace("\n", " \r\n"), encoding)
+    (loaded,) = load_resources(paths, project, False).skills
+    assert (loaded.name, loaded.description, loaded.body()) == ("a", "Café: for C#", "The steps.")
+
+
+def test_the_model_is_offered_only_sound_and_visible_skills(paths, project, put):
+    skills = paths.config / "skills"
+    put(skills / "a/SKILL.md", skill("Use <this>"))
+    put(skills / "b/SKILL.md", skill(more="name: a\n"))
+    put(skills / "c/SKILL.md", "No front matter")
+    put(skills / "d/SKILL.md", skill('"unclosed'))
+    put(skills / "e/SKILL.md", skill("Hidden", "disable-model-invocation: true\n"))
+    (skills / "loop").symlink_to(".")
+
+    resources = load_resources(paths, project, False)
+
+    assert [(s.name, s.hidden) for s in resources.skills] == [("a", False), ("e", True)]
+    assert "Use &lt;this&gt;" in resources.skills_prompt() and "Hidden" not in resources.skills_prompt()
+    causes = ["also named", "no description", "front matter"]
+    assert all(cause in problem for cause, problem in zip(causes, resources.problems, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "args", "prompt"),
+    [
+        ("$2|$1|$3", 'a "b c"', "b c|a|"),
+        ("$@|$ARGUMENTS", "doesn't  $1\nwork", "doesn't  $1\nwork|doesn't  $1\nwork"),
+        ("${1:-all}|${@:-none}", "", "all|none"),
+        ("${@:2}|${@:2:1}", "a b c", "b c|b"),
+        ("$1|$2", r'"say \"hi\"" "open', 'say "hi"|"open'),
+        ("Review $HOME.", "this too", "Review $HOME.\n\nthis too"),
+    ],
+)
+def test_a_template_takes_arguments(paths, project, put, text, args, prompt):
+    put(paths.config / "prompts/t.md", f"---\nargument-hint: [a] [b]\n---\n{text}\n")
+    (template,) = load_resources(paths, project, False).templates
+    assert (template.argument_hint, template.expand(args)) == ("[a] [b]", prompt)

@@ -1,0 +1,1 @@
+"""The parts of the main screen around the transcript and the editor."""
