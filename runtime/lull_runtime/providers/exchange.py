@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, cast
 from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, ProviderError, Request
-from lull_runtime.providers.chunks import join_chunks
 from lull_runtime.providers.formats import FORMATS
 from lull_runtime.providers.request_encoder import to_json
 from lull_runtime.providers.server import Server
@@ -86,7 +85,6 @@ async def _read(server: Server, response: "httpx.Response", reply: Reply, arrive
     # The decoding layers add to the cost of every event, and Lull asks for no compression.
     plain = "content-encoding" not in response.headers
     chunks = cast("httpx.AsyncByteStream", response.stream) if plain else response.aiter_bytes()
-    join_chunks(response)
     reads, size, last_read, surplus = 0, 0, 0.0, 0
     try:
         with translated(server):
