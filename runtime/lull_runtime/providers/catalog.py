@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.settings import Settings
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError, NoModelError, RegistrationError, SetupError, suggest
 from lull_runtime.messages import AssistantMessage, Cost, Usage
 from lull_runtime.models import Delta, Model, Price, Provider, ProviderError, Request
@@ -30,8 +31,8 @@ _NO_FLAGS = Endpoint()
 
 
 class Catalog:
-    def __init__(self, settings: Settings, paths: Paths, endpoint: Endpoint = _NO_FLAGS) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings | SettingsFile, paths: Paths, endpoint: Endpoint = _NO_FLAGS) -> None:
+        self._settings = settings
         self.credentials = Credentials(paths.auth)
         self._endpoint = endpoint
         self._first: Model | None = None  # the model that the flags are about
@@ -41,6 +42,26 @@ class Catalog:
         self._schedules: dict[str, asyncio.Future[prices.Schedule]] = {}
         self._warm = False
         self._secrets: tuple[Settings, list[str]] | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings if isinstance(self._settings, Settings) else self._settings.current
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        if isinstance(self._settings, Settings):
+            self._settings = settings
+
+    def check_provider(self, name: str) -> None:
+        """Raise SetupError if the provider's address or key is missing or malformed. Contacts nobody."""
+        self._directory.server(name)
+
+    def provider(self, name: str) -> ProviderInfo:
+        """Describe one provider."""
+        return self._directory.info(name)
+
+    def split(self, spec: str) -> tuple[str, str | None]:
+        return self._split(spec)
 
     @property
     def _directory(self) -> Directory:

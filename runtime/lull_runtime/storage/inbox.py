@@ -25,7 +25,7 @@ def key_for(extension: str | None, message_id: str | None) -> str:
     return hashlib.sha256(f"{extension}\0{message_id}".encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
-class Item:
+class InboxItem:
     """One `add` record. Being parked or due later is not stored: whatever is found on opening is parked."""
 
     def __init__(self, data: Json) -> None:
@@ -70,12 +70,28 @@ class Item:
         )
 
 
+Item = InboxItem
+
+
+def was_admitted(session: Path, key: str) -> bool:
+    """Whether the session file holds a whole record of the message with this key. False if it cannot be read."""
+    try:
+        rows = reader.read_session(session).entries
+    except LullError:
+        return False
+    for row in rows:
+        data = record_data(Entry(row), INBOX)
+        if data and data.get("key") == key:
+            return True
+    return False
+
+
 class Inbox:
     """It belongs to the session and not to a branch, so moving in the tree never delivers a message again."""
 
     def __init__(self, log: SessionLog) -> None:
         self._log = log
-        self.items: dict[str, Item] = {}  # in the order of admission
+        self.items: dict[str, InboxItem] = {}  # in the order of admission
         self.admitted: set[str] = set()
         self._moving: dict[str, Path] = {}
         for entry in log.entries:
@@ -84,42 +100,42 @@ class Inbox:
         self._finish_moves()
         self.park(lambda item: True)
 
-    def add(self, data: Json, *, happened: bool = False) -> Item:
+    def add(self, data: Json, *, happened: bool = False) -> InboxItem:
         self._append(record(INBOX, {"op": "add", **data}), happened=happened)
         self._log.sync()
         return self.items[data["key"]]
 
-    def remove(self, items: Iterable[Item], reason: RemovalReason) -> None:
+    def remove(self, items: Iterable[InboxItem], reason: RemovalReason) -> None:
         self._append(*(record(INBOX, {"op": "remove", "key": i.key, "reason": reason}) for i in items), happened=True)
 
-    def deliver(self, messages: Sequence[Item | Json], *, happened: bool = False) -> list[Entry]:
+    def deliver(self, messages: Sequence[InboxItem | Json], *, happened: bool = False) -> list[Entry]:
         """One record holds both a message and its key, so no crash can part them."""
-        bodies = (m.data["entry"] | {"inboxKey": m.key} if isinstance(m, Item) else m for m in messages)
+        bodies = (m.data["entry"] | {"inboxKey": m.key} if isinstance(m, InboxItem) else m for m in messages)
         return self._append(*bodies, happened=happened)
 
-    def move(self, item: Item, target: "Inbox") -> Item:
+    def move(self, item: InboxItem, target: "Inbox") -> InboxItem:
         """The first record lets whoever opens this session after a crash look whether the second was written."""
         self._append(record(INBOX, {"op": "move", "key": item.key, "to": str(target._log.path)}))
         moved = target.add(item.data)
         self.remove([item], "moved")
         return moved
 
-    def park(self, chosen: Callable[[Item], bool]) -> list[Item]:
+    def park(self, chosen: Callable[[InboxItem], bool]) -> list[InboxItem]:
         parked = [item for item in self.items.values() if item.starts_run and chosen(item)]
         for item in parked:
             item.parked = True
         return parked
 
-    def where(self, chosen: Callable[[Item], object]) -> list[Item]:
+    def where(self, chosen: Callable[[InboxItem], object]) -> list[InboxItem]:
         now = time.time()
         return [item for item in self.items.values() if item.expires > now and chosen(item)]
 
-    def next_input(self, now: float) -> Item | None:
+    def next_input(self, now: float) -> InboxItem | None:
         """What starts the next run. Steering was meant for the run before, so it outranks follow-ups."""
         ready = self.where(lambda item: item.starts_run and item.due <= now)
         return min(ready, key=lambda item: item.deliver_as != "steer", default=None)
 
-    def batch_for(self, start: Item) -> list[Item]:
+    def batch_for(self, start: InboxItem) -> list[InboxItem]:
         """All that a run delivers as it starts, in order."""
         batch = self.where(lambda item: item is start or item.parked or item.deliver_as != "follow_up")
         return sorted(batch, key=lambda item: 1 if item.wakes and not item.parked else 2 * (item.placement == "after"))
@@ -135,7 +151,7 @@ class Inbox:
         key = str(data.get("key"))
         if data.get("op") == "add":
             try:
-                self.items[key] = Item(data)
+                self.items[key] = InboxItem(data)
                 self.admitted.add(key)
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
                 self._log.problems.append(f"the queued message in entry {entry.id} is damaged and was skipped")
