@@ -80,6 +80,10 @@ class Stage:
     def sent(self, request=-1):
         return [message.text for message in self.model.requests[request].messages]
 
+    def repaint(self):
+        """Show the session's state now, without the usual short delay."""
+        self.app.link.refresh()
+
     async def ready(self):
         await self.until(lambda: self.app.link and self.app.link.ready)
 

@@ -25,6 +25,13 @@ def _commands(purpose: int) -> Iterator[list[str]]:
     return (command for command in commands if command and shutil.which(command[0]))
 
 
+def copy_program() -> str | None:
+    """Return the name of the program that copying would use, if there is one."""
+    for command in _commands(_COPY):
+        return command[0]
+    return None
+
+
 async def _run(command: list[str], given: bytes | None = None) -> bytes | None:
     """The command's output, or `None` if it failed."""
     pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
