@@ -88,7 +88,7 @@ async def test_the_user_can_cancel_an_extensions_message_and_callback(stage):
         for gone in "next run", "when idle":
             await stage.press("alt+w", "enter")
             await stage.until(lambda gone=gone: "Waiting" not in stage.screen and gone not in stage.screen)
-            stage.app.link.refresh()
+            stage.repaint()
         assert (handle.state, stage.session.pending_messages()) == ("cancelled", [])
 
 

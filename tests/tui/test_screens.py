@@ -371,7 +371,7 @@ def test_screen(name, look, snap_compare, monkeypatch):
         await stage.until(lambda: stage.app.link and (stage.app.link.ready or stage.app.dock.panel))
         await play(stage)
         await asyncio.sleep(0)
-        stage.app.link.refresh()
+        stage.repaint()
 
     assert snap_compare(
         stage.build(*extensions, theme=theme, arguments=[], **options), terminal_size=size, run_before=run

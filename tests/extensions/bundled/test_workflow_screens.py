@@ -82,6 +82,6 @@ def test_screen(play, snap_compare, monkeypatch):
         await stage.ready()
         await play(stage)
         await asyncio.sleep(0)
-        stage.app.link.refresh()
+        stage.repaint()
 
     assert snap_compare(stage.build(discover_extensions=True, arguments=[]), terminal_size=(80, 24), run_before=run)
