@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from lull.testing import say
 from lull_runtime import limits
 from lull_tui.editor.field import Field
-from lull_tui.panels.fuzzy import Search
+from lull_tui.panels.fuzzy import FuzzySearch
 from support.stage import Stage
 
 LONG = "".join(f"\tline {number}  \n" for number in range(40))
@@ -191,7 +191,7 @@ async def test_commands_arguments_files_and_paths_complete(stage):
 async def test_a_search_of_many_rows_lets_the_loop_turn_and_ranks_names_first():
     texts = [f"lib/part{number}/module{number}.py" for number in range(100_000)] + ["maintain/x.py", "src/main.py"]
     done = asyncio.Event()
-    search = Search(texts, done.set)
+    search = FuzzySearch(texts, done.set)
     search.start("Main.py")
     assert search.running
     await done.wait()

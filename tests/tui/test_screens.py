@@ -14,7 +14,7 @@ from lull.testing import call, fail, hang, overloaded, say, together
 from lull_runtime.messages import Cost, Usage
 from lull_runtime.models import Model
 from lull_runtime.storage.totals import Totals
-from lull_tui.panels.context import window_rows
+from lull_tui.panels.context_usage import window_rows
 from lull_tui.panels.pager import Pager
 from support.stage import Stage
 

@@ -22,9 +22,9 @@ from lull_tui.editor.saved import Draft, PromptHistory
 from lull_tui.look import first_look
 from lull_tui.outbox import Outbox
 from lull_tui.transcript.palette import Palette, textual_theme
-from lull_tui.widgets.dock import Dock
-from lull_tui.widgets.footer import Facts, Footer
-from lull_tui.widgets.tray import Tray
+from lull_tui.widgets.above_editor import AboveEditor
+from lull_tui.widgets.footer import Footer, FooterInfo
+from lull_tui.widgets.input_area import InputArea
 
 if TYPE_CHECKING:
     from lull_extensions.session import Session
@@ -58,9 +58,9 @@ class LullApp(App[int], inherit_bindings=False):
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.start = start
         self.editor = Editor(start.cwd, PromptHistory(start.paths.data))
-        self.dock = Dock(self.editor)
-        self.tray = Tray()
-        self.footer = Footer(Facts(place=[(short_path(start.cwd), "muted")]))
+        self.dock = InputArea(self.editor)
+        self.tray = AboveEditor()
+        self.footer = Footer(FooterInfo(place=[(short_path(start.cwd), "muted")]))
         self.outbox = Outbox(self.editor, Draft(start.paths.data, start.cwd), lambda text: self.tell(text, "warning"))
         self.controls = Controls(self)
         self.transcript: Transcript | None = None
@@ -72,7 +72,7 @@ class LullApp(App[int], inherit_bindings=False):
         self._untold: list[tuple[str, Level]] = []
         theme, self.dock.keys = first_look(start.paths, start.theme)
         self.wear(theme)
-        self.tray.crowded = lambda: self.dock.panel
+        self.tray.is_hidden = lambda: self.dock.panel
         self.dock.on_panels = self._panels_changed
         self.outbox.recover()
 

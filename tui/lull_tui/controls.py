@@ -8,8 +8,8 @@ from textual import events
 from lull_runtime.errors import LullError
 from lull_tui.keys import MAIN
 from lull_tui.terminal.driver import TtyDriver
+from lull_tui.widgets.above_editor import QueuedItem
 from lull_tui.widgets.rows import one_line
-from lull_tui.widgets.tray import Waiting
 
 if TYPE_CHECKING:
     from lull_tui.app import LullApp
@@ -98,7 +98,7 @@ class Controls:
     def show_unsent(self) -> None:
         """List what was sent before the session was ready."""
         app = self._app
-        app.tray.waiting = [Waiting("starting", early.text, "", self._take_back) for early in app.outbox.unsent]
+        app.tray.waiting = [QueuedItem("starting", early.text, "", self._take_back) for early in app.outbox.unsent]
         app.tray.redraw()
 
     def _take_back(self) -> bool:

@@ -12,10 +12,10 @@ from textual.screen import Screen
 
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.system.safe_text import reveal
-from lull_tui.panels.choice import Choice
+from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.panel import LISTS, Panel
 from lull_tui.panels.picker import Picker
-from lull_tui.panels.question import Question
+from lull_tui.panels.text_dialog import TextDialog
 from lull_tui.transcript.widget import Transcript
 from lull_tui.widgets.rows import GUTTER, Row, rendered
 
@@ -33,20 +33,20 @@ class TerminalDialogs:
         self._custom: asyncio.Future[Any] | None = None
 
     async def confirm(self, title: str, message: str) -> bool:
-        return await self._ask(title, Choice(title, ["Yes", "No"], message, cancel="for no")) == 0
+        return await self._ask(title, ChoiceDialog(title, ["Yes", "No"], message, cancel="for no")) == 0
 
     async def select(self, title: str, options: Sequence[str]) -> str | None:
         if len(options) <= _FEW:
-            chosen = await self._ask(title, Choice(title, options))
+            chosen = await self._ask(title, ChoiceDialog(title, options))
             return None if chosen is None else options[chosen]
         picked = await self._ask(title, Picker(title, options))
         return options[picked.item] if picked else None
 
     async def input(self, title: str, placeholder: str) -> str | None:
-        return await self._ask(title, Question(title, placeholder=placeholder))
+        return await self._ask(title, TextDialog(title, placeholder=placeholder))
 
     async def editor(self, title: str, text: str) -> str | None:
-        return await self._ask(title, Question(title, value=text, lines=True))
+        return await self._ask(title, TextDialog(title, value=text, lines=True))
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
         self._transcript.hold(request.call_id, True)
@@ -58,13 +58,13 @@ class TerminalDialogs:
     async def _approve(self, request: ApprovalRequest) -> ApprovalAnswer:
         options, preview = [*request.choices, "No", "No, and say why"], partial(self._preview, request)
         while True:
-            choice = Choice(
+            choice = ChoiceDialog(
                 request.title, options, request.description, preview=preview, cancel="for no", tone="warning"
             )
             chosen = await self._ask(request.title, choice)
             if chosen is None or chosen <= len(request.choices):
                 return ApprovalAnswer(options[chosen] if chosen is not None and chosen < len(request.choices) else None)
-            reason = await self._app.dock.ask(Question("Why not?", placeholder="The model will be told", lines=True))
+            reason = await self._app.dock.ask(TextDialog("Why not?", placeholder="The model will be told", lines=True))
             if reason is not None:
                 return ApprovalAnswer(None, reason.strip())
 

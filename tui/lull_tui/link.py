@@ -53,7 +53,7 @@ class Link:
         app.editor.completion.commands = lambda: {one.name: one.description for one in session.commands()}
         app.editor.completion.cwd = session.cwd
         app.editor.completion.arguments = session.completions
-        app.tray.exhibits = lambda width: status.exhibits(session, app.dock.keys, width)
+        app.tray.extension_rows = lambda width: status.exhibits(session, app.dock.keys, width)
 
     async def close(self) -> None:
         app, session = self.app, self.session

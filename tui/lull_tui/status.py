@@ -10,9 +10,9 @@ from lull_runtime.providers.presets import nearest_level
 from lull_runtime.system import units as figures
 from lull_runtime.system.paths import project_root
 from lull_tui.keys import Keymap
-from lull_tui.widgets.footer import Facts
+from lull_tui.widgets.above_editor import QueuedItem
+from lull_tui.widgets.footer import FooterInfo
 from lull_tui.widgets.rows import GUTTER, Row, Span, fit, joined, markdown_rows, one_line, rendered, wrapped
-from lull_tui.widgets.tray import Waiting
 
 _KINDS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
 
@@ -28,7 +28,7 @@ def git_branch(cwd: Path) -> str:
     return ""
 
 
-def facts(session: Session, keys: Keymap, reasons: list[str], *, asking: bool) -> Facts:
+def facts(session: Session, keys: Keymap, reasons: list[str], *, asking: bool) -> FooterInfo:
     model, usage, totals = session.model, session.context_usage(), session.totals()
     items = [item for item in session.ui_items() if item.visible]
     branch, folder = git_branch(session.cwd), figures.short_path(session.cwd)
@@ -38,7 +38,7 @@ def facts(session: Session, keys: Keymap, reasons: list[str], *, asking: bool) -
     full = "error bold" if usage.percent >= 90 else "warning" if usage.percent >= 70 else "muted"
     spent = figures.cost(totals.cost, totals.unpriced) if totals.requests else ""
     statuses = [text for _, text in session.statuses()] + [item.text for item in items if item.kind == "status"]
-    return Facts(
+    return FooterInfo(
         place=[(one_line(" · ".join(filter(None, place))), "muted")],
         model=[(model.id, "")] if model else [("no model", "warning")],
         level=[(level, "muted")],
@@ -55,9 +55,9 @@ def facts(session: Session, keys: Keymap, reasons: list[str], *, asking: bool) -
     )
 
 
-def waiting(session: Session) -> list[Waiting]:
+def waiting(session: Session) -> list[QueuedItem]:
     messages = [
-        Waiting(
+        QueuedItem(
             "parked" if message.parked else _KINDS[message.deliver_as],
             (message.text if message.display else "(a hidden message)") or "(an image)",
             message.extension or ("lull" if message.route else ""),
@@ -66,7 +66,7 @@ def waiting(session: Session) -> list[Waiting]:
         for message in session.pending_messages()
     ]
     callbacks = session.waiting_callbacks()
-    return messages + [Waiting("when idle", one.name, one.extension or "", one.cancel) for one in callbacks]
+    return messages + [QueuedItem("when idle", one.name, one.extension or "", one.cancel) for one in callbacks]
 
 
 def cards(session: Session) -> list[UiItem]:

@@ -6,7 +6,7 @@ from lull_extensions.context import CommandContext
 from lull_runtime.storage.history import estimate_text
 from lull_runtime.system import units as figures
 from lull_tui.keys import GROUPS, show_key
-from lull_tui.panels import context as window
+from lull_tui.panels import context_usage as window
 from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
 from lull_tui.widgets.rows import GUTTER, Row, fit, one_line, spread, wrapped

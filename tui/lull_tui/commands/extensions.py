@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from lull_extensions.context import CommandContext
 from lull_runtime.system import units as figures
 from lull_tui import status
-from lull_tui.panels.choice import Choice
+from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
 from lull_tui.widgets.rows import Row, markdown_rows, one_line
@@ -38,7 +38,7 @@ async def manage(link: "Link", context: CommandContext) -> str | None:
             f": {figures.short_path(info.path)}" if info.path and info.source != "bundled" else ""
         )
         options = ["Back", "Enable it" if enable else "Disable it"]
-        if await link.ask(Choice(info.id, options, "\n".join([source, *info.errors]), cancel="to go back")) == 1:
+        if await link.ask(ChoiceDialog(info.id, options, "\n".join([source, *info.errors]), cancel="to go back")) == 1:
             await link.session.set_extension_enabled(info.id, enable, context)
             return f"{info.id} is {'enabled' if enable else 'disabled'}."
     return None
@@ -49,7 +49,7 @@ async def answer_card(link: "Link") -> None:
     if not cards:
         link.app.footer.flash("No card is showing")
         return
-    at = 0 if len(cards) == 1 else await link.ask(Choice("Which card?", [one.title or one.id for one in cards]))
+    at = 0 if len(cards) == 1 else await link.ask(ChoiceDialog("Which card?", [one.title or one.id for one in cards]))
     if at is None:
         return
     card = cards[at]
@@ -58,5 +58,7 @@ async def answer_card(link: "Link") -> None:
         await link.ask(Pager(card.title or card.id, body))
         return
     options = [(action.label, action.command) for action in card.actions]
-    if (chosen := await link.ask(Choice(card.title or card.id, options, preview=body, tone="accent"))) is not None:
+    if (
+        chosen := await link.ask(ChoiceDialog(card.title or card.id, options, preview=body, tone="accent"))
+    ) is not None:
         await link.run(card.actions[chosen].command)

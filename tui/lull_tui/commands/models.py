@@ -14,9 +14,9 @@ from lull_runtime.providers.catalog import ProviderInfo
 from lull_runtime.providers.presets import nearest_level, thinking_levels
 from lull_runtime.system import units as figures
 from lull_tui.launch import DEMO
-from lull_tui.panels.choice import Choice
+from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.picker import Picker
-from lull_tui.panels.question import Question
+from lull_tui.panels.text_dialog import TextDialog
 
 if TYPE_CHECKING:
     from lull_tui.link import Link
@@ -104,7 +104,7 @@ async def first_run(link: "Link") -> None:
         ("Watch the demo", "a scripted bug fix; needs no key or network"),
     ]
     while link.session.model is None:
-        welcome = Choice(
+        welcome = ChoiceDialog(
             "Welcome to Lull", options, "Lull needs a model. Where should it come from?", cancel="for later"
         )
         link.app.controls.welcome = welcome
@@ -146,7 +146,7 @@ async def _enter_key(link: "Link", info: ProviderInfo) -> None:
     credentials = link.session.catalog.credentials
     text = f"It is kept in {figures.short_path(credentials.path)}, which only you can read."
     text += f" Setting {info.key_variable} works too." if info.key_variable else ""
-    key = await link.ask(Question(f"API key for {info.title}", text, placeholder="Paste the key", secret=True))
+    key = await link.ask(TextDialog(f"API key for {info.title}", text, placeholder="Paste the key", secret=True))
     if key is not None:
         credentials.set(info.name, key)
         link.app.tell(f"The key for {info.title} is stored.")
@@ -158,7 +158,7 @@ async def _find_server(link: "Link", info: ProviderInfo | None) -> None:
     title = f"Address of {info.title if info else 'the server'}"
     url, problem, models = (info and info.base_url) or "", "", list[Model]()
     while not models:
-        typed = await link.ask(Question(title, problem, value=url, placeholder="http://127.0.0.1:8000/v1"))
+        typed = await link.ask(TextDialog(title, problem, value=url, placeholder="http://127.0.0.1:8000/v1"))
         if typed is None:
             return
         url = typed.strip() if "://" in typed or not typed.strip() else f"http://{typed.strip()}"

@@ -12,7 +12,7 @@ from lull_themes import load_theme, theme_names
 from lull_tui.commands import models
 from lull_tui.editor.outside import edit_file
 from lull_tui.panels.picker import Picker
-from lull_tui.panels.question import Question
+from lull_tui.panels.text_dialog import TextDialog
 from lull_tui.widgets.rows import Row
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ async def _change(link: "Link", context: CommandContext, name: str) -> None:
     elif isinstance(value, bool):
         link.session.save_setting(name.split("."), not value)
     elif (
-        typed := await link.ask(Question(name, _SETTINGS[name], placeholder=f"now {_shown(value)}"))
+        typed := await link.ask(TextDialog(name, _SETTINGS[name], placeholder=f"now {_shown(value)}"))
     ) and typed.strip():
         try:
             number = float(typed)

@@ -11,11 +11,11 @@ from lull_runtime.messages import UserMessage
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
 from lull_tui.editor.outside import with_images
-from lull_tui.panels.choice import Choice
+from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.picker import Picker
-from lull_tui.panels.question import Question
 from lull_tui.panels.sessions import SessionPicker, title_of
-from lull_tui.panels.tree import FILTERS, Drawing, TreePicker, arrange
+from lull_tui.panels.text_dialog import TextDialog
+from lull_tui.panels.tree import FILTERS, TreeLayout, TreePicker, lay_out_tree
 
 if TYPE_CHECKING:
     from lull_tui.link import Link
@@ -45,7 +45,7 @@ async def resume(link: "Link", context: CommandContext) -> str | None:
 
 async def _delete(link: "Link", info: SessionInfo) -> None:
     text = f"{title_of(info)}\nThis cannot be undone."
-    if await link.ask(Choice("Delete this session?", ["Keep it", "Delete it"], text, tone="error")) == 1:
+    if await link.ask(ChoiceDialog("Delete this session?", ["Keep it", "Delete it"], text, tone="error")) == 1:
         await link.session.delete_session(info.path)
         link.app.footer.flash("Deleted")
 
@@ -78,15 +78,15 @@ async def navigate(link: "Link", context: CommandContext) -> str | None:
         if picked.action == "tree_copy":
             link.app.controls.copy(entry.message.text if entry.message else entry.id, "the entry")
         elif picked.action == "tree_label":
-            question = Question("Label", value=session.labels.get(entry.id, ""), placeholder="Empty for none")
+            question = TextDialog("Label", value=session.labels.get(entry.id, ""), placeholder="Empty for none")
             if (label := await link.ask(question)) is not None:
                 session.set_label(entry.id, label.strip() or None)
         elif way := await _way_there(link, entry):
             return await _go(link, context, entry, way)
 
 
-def _draw_tree(link: "Link", branch: list[Entry], view: str) -> tuple[Drawing, set[str]]:
-    return arrange(link.session.entries(), link.session.labels, view), {entry.id for entry in branch}
+def _draw_tree(link: "Link", branch: list[Entry], view: str) -> tuple[TreeLayout, set[str]]:
+    return lay_out_tree(link.session.entries(), link.session.labels, view), {entry.id for entry in branch}
 
 
 def _target(entry: Entry) -> str | None:
@@ -104,7 +104,7 @@ async def _way_there(link: "Link", entry: Entry) -> str | None:
         ways["undo"] = ("Rewind files too", "shows what would change first")
     if len(ways) == 1:
         return "go"
-    chosen = await link.ask(Choice("Go to this point?", list(ways.values()), cancel="to go back"))
+    chosen = await link.ask(ChoiceDialog("Go to this point?", list(ways.values()), cancel="to go back"))
     return None if chosen is None else list(ways)[chosen]
 
 

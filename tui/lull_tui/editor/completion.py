@@ -10,8 +10,8 @@ from pathlib import Path
 from rich.cells import cell_len, set_cell_size
 
 from lull_tui.editor.buffer import Buffer
-from lull_tui.panels.fuzzy import Search
-from lull_tui.panels.scrolling_list import Listing
+from lull_tui.panels.fuzzy import FuzzySearch
+from lull_tui.panels.scrolling_list import ScrollingList
 from lull_tui.widgets.rows import Row, one_line
 
 _COMMAND = re.compile(r"/([^\s/]*)(?: +([^\n]*))?")
@@ -34,7 +34,7 @@ class Completion:
     def __init__(self, buffer: Buffer, cwd: Path, redraw: Callable[[], None]) -> None:
         self.commands: Callable[[], dict[str, str]] = dict  # each name with its description
         self.arguments: Callable[[str, str], Awaitable[Sequence[str]]] | None = None
-        self.listing = Listing()
+        self.listing = ScrollingList()
         self.kind = ""  # "command", "argument", "file" or "path"; nothing while closed
         self.steered = False  # the user has moved the selection
         self._buffer = buffer
@@ -45,7 +45,7 @@ class Completion:
         self._source: object = None
         self._values: Sequence[str] = ()
         self._remarks: dict[str, str] = {}
-        self._search = Search((), redraw)
+        self._search = FuzzySearch((), redraw)
         self._loading: asyncio.Task[None] | None = None
         self._files: list[str] = []
         self._indexing: asyncio.Task[None] | None = None

@@ -31,7 +31,7 @@ def _ranker(word: str) -> Callable[[str], int | None]:
     return rank
 
 
-class Search:
+class FuzzySearch:
     """`found` holds the indexes of the matching texts, best first. A long search goes on between keys."""
 
     def __init__(self, texts: Sequence[str], on_done: Callable[[], None], *, ranked: bool = True) -> None:

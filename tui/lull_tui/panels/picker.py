@@ -7,9 +7,9 @@ from rich.cells import cell_len, set_cell_size
 from textual.events import Key
 
 from lull_tui.editor.field import Field
-from lull_tui.panels.fuzzy import Search
+from lull_tui.panels.fuzzy import FuzzySearch
 from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.panels.scrolling_list import Listing
+from lull_tui.panels.scrolling_list import ScrollingList
 from lull_tui.widgets.rows import GUTTER, Row, fit, hints, one_line, rule
 
 
@@ -39,7 +39,7 @@ class Picker(Panel[Picked]):
         self.title = title
         self.empty = empty
         self.field = Field(query, placeholder="Type to search")
-        self.listing = Listing()
+        self.listing = ScrollingList()
         self.draws = row
         self._group = group
         self._actions = actions or {}
@@ -78,7 +78,7 @@ class Picker(Panel[Picked]):
 
     def show(self, texts: Sequence[str], at: int = 0) -> None:
         self.texts = texts
-        self.search = Search(texts, self._searched, ranked=self._ranked)
+        self.search = FuzzySearch(texts, self._searched, ranked=self._ranked)
         self.listing.at = at
         self.search.start(self.query)
         self.redraw()

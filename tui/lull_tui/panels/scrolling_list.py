@@ -5,7 +5,7 @@ from collections.abc import Callable
 from lull_tui.widgets.rows import GUTTER, Row, fit, width_of
 
 
-class Listing:
+class ScrollingList:
     def __init__(self) -> None:
         self.at = 0
         self.top = 0

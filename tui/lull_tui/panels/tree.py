@@ -73,14 +73,14 @@ def outline(parents: Sequence[int | None]) -> list[tuple[int, str]]:
     return rows
 
 
-class Drawing(NamedTuple):
+class TreeLayout(NamedTuple):
     view: str
     rows: list[tuple[Entry, str]]  # each with the lines that lead to it
     place: dict[str | None, int | None]  # for each entry, its row or that of its closest ancestor that has one
     by_id: dict[str, Entry]
 
 
-def arrange(entries: Iterable[Entry], labels: Mapping[str, str], view: str) -> Drawing:
+def lay_out_tree(entries: Iterable[Entry], labels: Mapping[str, str], view: str) -> TreeLayout:
     shown, parents, wanted = list[Entry](), list[int | None](), _SHOWN[view]
     nearest: dict[str | None, int | None] = {}
     by_id = {entry.id: entry for entry in entries}
@@ -97,7 +97,7 @@ def arrange(entries: Iterable[Entry], labels: Mapping[str, str], view: str) -> D
     order = outline(parents)
     row_of: dict[int | None, int] = {node: row for row, (node, _) in enumerate(order)}
     rows = [(shown[node], lead) for node, lead in order]
-    return Drawing(view, rows, {key: row_of.get(node) for key, node in nearest.items()}, by_id)
+    return TreeLayout(view, rows, {key: row_of.get(node) for key, node in nearest.items()}, by_id)
 
 
 class TreePicker(Picker):
@@ -107,7 +107,7 @@ class TreePicker(Picker):
         labels: Mapping[str, str],
         *,
         leaf: str | None,
-        drawing: Drawing,
+        drawing: TreeLayout,
         selected: str | None = None,
     ) -> None:
         actions = {
@@ -191,9 +191,9 @@ class TreePicker(Picker):
         return next((text for call in calls for text in strings(list(call.arguments.values()))), "")
 
     def _show_view(self, view: str, selected: str | None) -> None:
-        self._use(arrange(self._by_id.values(), self._labels, view), selected)
+        self._use(lay_out_tree(self._by_id.values(), self._labels, view), selected)
 
-    def _use(self, drawing: Drawing, selected: str | None) -> None:
+    def _use(self, drawing: TreeLayout, selected: str | None) -> None:
         self.view, self._nodes, place, self._by_id = drawing
         self.title, self._here, nodes = f"Session tree · {self.view}", place.get(self._leaf), self._nodes
 

@@ -13,7 +13,7 @@ _TIMED_AFTER = 3.0
 
 
 @dataclass(frozen=True)
-class Facts:
+class FooterInfo:
     place: Row = ()
     model: Row = ()
     level: Row = ()
@@ -25,7 +25,7 @@ class Facts:
 
 
 class Footer(Rows):
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: FooterInfo) -> None:
         super().__init__()
         self.clock = time.monotonic
         self.flashing = ""
@@ -34,7 +34,7 @@ class Footer(Rows):
         self._tick: asyncio.TimerHandle | None = None
         self._unflash: asyncio.TimerHandle | None = None
 
-    def show(self, facts: Facts) -> None:
+    def show(self, facts: FooterInfo) -> None:
         if facts.waiting and not self._facts.waiting:
             self._busy_since = self.clock()
         if facts != self._facts:

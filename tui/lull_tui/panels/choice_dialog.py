@@ -6,11 +6,11 @@ from textual.events import Key
 
 from lull_tui.panels.pager import Passage
 from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.panels.scrolling_list import Listing
+from lull_tui.panels.scrolling_list import ScrollingList
 from lull_tui.widgets.rows import GUTTER, Row, hints, one_line, rule, wrapped
 
 
-class Choice(Panel[int]):
+class ChoiceDialog(Panel[int]):
     """No letter answers it, so neither can a word that was meant for the editor."""
 
     takes_text = False
@@ -34,7 +34,7 @@ class Choice(Panel[int]):
         self._cancel = cancel
         self._tone = tone
         self._passage = Passage(self._body)
-        self._listing = Listing()
+        self._listing = ScrollingList()
         self._listing.at = at
         self._place = range(0)
 

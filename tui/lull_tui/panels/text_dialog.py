@@ -7,7 +7,7 @@ from lull_tui.panels.panel import LISTS, Panel
 from lull_tui.widgets.rows import Row, hints, one_line, rule, wrapped
 
 
-class Question(Panel[str]):
+class TextDialog(Panel[str]):
     def __init__(
         self,
         title: str,

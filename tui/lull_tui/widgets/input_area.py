@@ -16,7 +16,7 @@ T = TypeVar("T")
 _KEY_REPEAT_SECONDS = 0.3
 
 
-class Dock(Rows):
+class InputArea(Rows):
     """A dialog that opens by itself never takes keys from someone who is typing: an arrow key hands them over."""
 
     def __init__(self, editor: Editor) -> None:
