@@ -133,7 +133,7 @@ class Completion:
 
     def _offer(self, source: object, values: Sequence[str]) -> None:
         if source is None or source != self._source:
-            self._source, self._values, self._search = source, values, Search(values, self._redraw)
+            self._source, self._values, self._search = source, values, FuzzySearch(values, self._redraw)
             self.listing.at, self.steered = 0, False
 
     def _list_folder(self, query: str) -> None:
