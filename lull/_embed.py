@@ -42,12 +42,7 @@ async def open_session(
     on_event: Callable[[Notice], object] | None = None,
 ) -> AsyncIterator[Session]:
     """Open a session, and close it on the way out. The event loop, signals and `sys.stdout` are left alone."""
-    arguments = [*(["--permissions", permissions] if permissions else []), *arguments]
-    options = Options(
-        cwd, home, model, thinking, base_url, api, context_window, providers or {}, session, fork, continue_last,
-        persist, extensions, discover_extensions, strict, tools, trust, max_steps, max_cost, heartbeat, scopes,
-        arguments,
-    )  # fmt: skip
+    options = Options.from_names(locals())
     opened = await create_session(options, dialogs)
     try:
         if on_event:

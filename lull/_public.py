@@ -7,6 +7,7 @@ from lull_extensions.commands import CommandResult, Receipt
 from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo, SessionView
 from lull_extensions.extension import ExtensionInfo
 from lull_extensions.jobs import Job
+from lull_extensions.loading.results import LoadFailure
 from lull_extensions.session import Session
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription
@@ -137,6 +138,7 @@ __all__ = [
     "InboxRemoved",
     "Input",
     "Job",
+    "LoadFailure",
     "LullError",
     "Message",
     "MessageEnd",

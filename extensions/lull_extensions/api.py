@@ -312,6 +312,15 @@ class ExtensionAPI(Registration):
         return self._host.runtime.log.append(record(custom_type, data))[0].id
 
     @live
+    def publish(self, name: str, value: Any) -> None:
+        """Offer plain JSON to front ends, which read it with `Session.published`. It lasts until the next reload."""
+        try:
+            self._extension.published[name] = checked_copy(value)
+        except ValueError as error:
+            raise LullError(f"a published value must be plain JSON, but {error}") from None
+        self._host.runtime.bus.changed()
+
+    @live
     def flag(self, name: str) -> FlagValue:
         """The value of a registered flag."""
         flags, name = self._host.flags, name.removeprefix("--")

@@ -8,6 +8,7 @@ import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from typing import Any, TypeGuard, TypeVar
 
 from lull_extensions.extension import Exited, Extension, Function
@@ -23,6 +24,17 @@ BLOCKING_SECONDS = 0.5
 HANDLER_GRACE = 0.25  # seconds that a cancelled handler has to end, before the session goes on without it
 
 current: ContextVar[Extension | None] = ContextVar("lull_extension", default=None)
+
+
+@dataclass(frozen=True)
+class RunningCode:
+    """A piece of an extension's code that is under way."""
+
+    extension: str
+    what: str  # such as "the tool_call handler"
+
+    def __str__(self) -> str:
+        return f"{self.what} of {self.extension}"
 
 
 class Interrupted(LullError):
@@ -63,9 +75,9 @@ def _is_unfinished(result: object) -> TypeGuard[Awaitable[Any]]:
 class Caller:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._awaited: dict[asyncio.Future[None], tuple[str, asyncio.Task[Any]]] = {}
+        self._awaited: dict[asyncio.Future[None], tuple[RunningCode, asyncio.Task[Any]]] = {}
         self._nested = 0.0  # seconds of the current step that were spent in other extension code
-        self.stepping: str | None = None  # the extension code that has the event loop right now
+        self.blocking: RunningCode | None = None  # the extension code that has the event loop right now
         self.on_step: Callable[[bool], object] | None = None
 
     def now(self, extension: Extension, what: str, function: Callable[..., T], *args: object) -> T:
@@ -97,7 +109,7 @@ class Caller:
             ended: asyncio.Future[None] = task.get_loop().create_future()
             task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
             if interruptible:
-                self._awaited[ended] = label, task
+                self._awaited[ended] = RunningCode(extension.id, what), task
                 self._runtime.bus.changed()
             try:
                 await (ended if patience is None else asyncio.wait([ended], timeout=patience))
@@ -177,7 +189,14 @@ class Caller:
         return line
 
     def running(self) -> list[str]:
-        return [label for label, _ in self._awaited.values()]
+        return [str(code) for code in self.awaited()]
+
+    def awaited(self) -> list[RunningCode]:
+        return [code for code, _ in self._awaited.values()]
+
+    @property
+    def stepping(self) -> str | None:
+        return str(self.blocking) if self.blocking else None
 
     def interrupt(self) -> None:
         for ended, (_, task) in self._awaited.items():
@@ -206,9 +225,9 @@ class Caller:
     ) -> T:
         timed = self._runtime.home.is_here
         may_block = extension.in_setup or extension.source.kind in ("core", "bundled")
-        outer, nested, started = self.stepping, self._nested, time.monotonic()
+        outer, nested, started = self.blocking, self._nested, time.monotonic()
         if timed:
-            self.stepping, self._nested = f"{what} of {extension.id}", 0.0
+            self.blocking, self._nested = RunningCode(extension.id, what), 0.0
             if self.on_step and outer is None:
                 self.on_step(True)
         try:
@@ -224,7 +243,7 @@ class Caller:
                 if self.on_step and outer is None:
                     self.on_step(False)
                 elapsed = time.monotonic() - started
-                own, self.stepping, self._nested = elapsed - self._nested, outer, nested + elapsed
+                own, self.blocking, self._nested = elapsed - self._nested, outer, nested + elapsed
                 if own > BLOCKING_SECONDS and not may_block:
                     text = f"{extension.id} blocked the app for {own:.1f} s in {what}; slow work belongs in a thread."
                     self._runtime.bus.post(Notification(text, "warning", extension.id))

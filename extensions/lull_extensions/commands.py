@@ -47,6 +47,7 @@ class Command:
     handler: Function = field(repr=False)
     complete: Completer | None = field(repr=False)
     owner: Extension = field(repr=False)
+    argument_hint: str = ""  # what to type after the name, such as "FILE [LINE]"
 
     @property
     def extension(self) -> str | None:

@@ -52,6 +52,7 @@ class Extension:
         self.descriptors: dict[str, Descriptor] = {}
         self.channels: dict[str, list[Function]] = {}
         self.statuses: dict[str, str] = {}
+        self.published: dict[str, Any] = {}
         self.widgets: dict[str, Any] = {}
         self.tasks: dict[asyncio.Task[Any], bool] = {}  # whether each ends with the session
         self.on_unload: set[Callable[[], object]] = set()

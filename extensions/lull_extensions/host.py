@@ -36,7 +36,7 @@ class Host:
         self.caller = Caller(runtime)
         self.commands = Commands(self, options.scopes)
         self.dialogs = DialogQueue(runtime, dialogs)
-        self.flags = Flags(options.arguments)
+        self.flags = Flags(options.extension_arguments)
         self.jobs = Jobs(self)
         self.lifecycle = Lifecycle(self)
         self.dispatcher = runtime.bus.hooks = Dispatcher(self, runtime)

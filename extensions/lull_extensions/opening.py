@@ -48,7 +48,7 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
         if endpoint.base_url and not any(mark in endpoint.base_url for mark in "@?"):  # these may hide a password
             stored = {"baseUrl": endpoint.base_url, "api": endpoint.api, "contextWindow": endpoint.context_window}
             runtime.selection.endpoint = stored
-        if log.entries and not options.strict:
+        if log.entries and options.interactive:
             await asyncio.to_thread(runtime.totals)  # the footer's first figures
         host = Host(runtime, options, settings, dialogs)
         if (
@@ -80,7 +80,7 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
         log.problems += ["This folder has no earlier session, so this is a new one."] * options.continue_last
         return log
     try:
-        log = store.open(path) if options.strict else await _open_aside(store, path)
+        log = await _open_aside(store, path) if options.interactive else store.open(path)
     except SessionLockedError:
         if dialogs and await dialogs.confirm("This session is open in another process", "Go on in a fork of it?"):
             return store.fork(path)

@@ -14,8 +14,11 @@ from lull_extensions.core_commands import register_core_commands
 from lull_extensions.descriptors import UiItem
 from lull_extensions.extension import ExtensionInfo, Function
 from lull_extensions.host import Host
+from lull_extensions.loading.results import LoadFailure
+from lull_extensions.loading.sources import POLICY
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription
+from lull_extensions.supervisor import Supervisor
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.run_result import RunResult, result_of
 from lull_runtime.agent.runtime import ContextUsage
@@ -279,6 +282,25 @@ class Session(SessionView):
 
     def extensions(self) -> list[ExtensionInfo]:
         return self._host.lifecycle.infos()
+
+    def load_failures(self) -> list[LoadFailure]:
+        """Why each extension that failed in the latest load did so."""
+        return list(self._host.lifecycle.failures)
+
+    def published(self, extension: str, name: str) -> Any:
+        """The value that a loaded extension gave to `pi.publish`, or `None`."""
+        owner = self._host.owner(lambda other: other.id == extension)
+        return owner.published.get(name) if owner else None
+
+    @property
+    def permission_mode(self) -> str | None:
+        """One of read-only, ask, edits and all; `None` while the permissions extension is not loaded."""
+        return cast(str | None, self.published(POLICY, "mode"))
+
+    @property
+    def supervisor(self) -> Supervisor:
+        """A view of running extension code, for a program that owns its whole process."""
+        return Supervisor(self._host)
 
     def load_errors(self) -> list[str]:
         return [f"the extension {e.extension} failed to load: {e.error}" for e in self._host.lifecycle.failures]

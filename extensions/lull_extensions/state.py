@@ -9,7 +9,8 @@ from lull_extensions.extension import Extension
 from lull_extensions.threads import on_loop
 from lull_runtime.errors import LullError, RegistrationError
 from lull_runtime.messages import Json
-from lull_runtime.storage.log import STATE, record
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.log import STATE, record, record_data
 from lull_runtime.system.plain_json import checked_copy, to_line
 
 if TYPE_CHECKING:
@@ -63,6 +64,13 @@ class SessionState(Generic[M]):
         """It is on disk when this returns. Raises `LullError` for a value that the model rejects."""
         self._extension.check()
         self._store(self._validate(self._dump(value) if isinstance(value, self._model) else value))
+
+    def changed_in(self, entry: Entry) -> bool:
+        """Whether this entry of the session is one that stored a new value of this state."""
+        data = record_data(entry, STATE)
+        if data is None:
+            return False
+        return data.get("extension") == self._extension.id and data.get("namespace") == self.namespace
 
     def _patch(self, changes: Json) -> Json:
         current = self.get()

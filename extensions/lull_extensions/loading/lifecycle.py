@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -14,6 +15,7 @@ from lull_extensions.commands import RESERVED, Command, make_command
 from lull_extensions.context import CommandContext
 from lull_extensions.extension import Extension, ExtensionInfo
 from lull_extensions.loading.importer import Snapshot
+from lull_extensions.loading.results import LoadFailure
 from lull_extensions.loading.sources import POLICY, Source, find_sources
 from lull_extensions.registration import check_descriptor
 from lull_runtime.agent.admissions import Send
@@ -43,7 +45,7 @@ class Lifecycle:
         self._infos: list[ExtensionInfo] = []
         self.trust = host.options.trust  # None: as stored
         self.problems: list[str] = []  # of the latest load: settings, instructions, skills
-        self.failures: list[ExtensionError] = []
+        self.failures: list[LoadFailure] = []
         self.instructions: list[tuple[Path, str]] = []
         host.runtime.on_leave = self._leave_session
         host.runtime.on_enter = self._drop_orphaned_messages
@@ -71,7 +73,7 @@ class Lifecycle:
         sources = find_sources(
             runtime.paths, runtime.cwd, host.options.extensions, trusted=self.trusted, discover=discover
         )
-        if not host.options.strict and any(source.kind != "bundled" and source.path for source in sources):
+        if host.options.interactive and any(source.kind != "bundled" and source.path for source in sources):
             await asyncio.to_thread(function_tools.warm_up)  # `setup` runs on the loop, where it would hold up keys
         for at, source in enumerate(sources):
             # Asking for it with -e outranks the setting.
@@ -82,7 +84,7 @@ class Lifecycle:
                 self.problems.append(f'Your extension "{source.id}" replaces the bundled one of that name.')
             else:
                 await self._load_one(source, (working or {}).get(source.id))
-                if not host.options.strict and source.kind != "bundled":
+                if host.options.interactive and source.kind != "bundled":
                     await give_way()
         self._load_resources()
         host.ready.set()
@@ -92,7 +94,7 @@ class Lifecycle:
         for problem in self.problems:
             self._runtime.bus.notify(problem, "warning")
         for failure in self.failures:
-            self._runtime.bus.post(failure)
+            self._runtime.bus.post(ExtensionError(failure.extension, "load", failure.error))
 
     async def reload(self, continue_with: str | None, asker: Extension) -> bool:
         host, runtime = self._host, self._runtime
@@ -158,19 +160,20 @@ class Lifecycle:
         taken = self._host.owner(lambda extension: extension.id == source.id)
         if taken or source.problem or source.id == self._host.core.id:
             other = taken.source.path or taken.source.kind if taken else "Lull"
-            self._fail(source, source.problem or f'{source.path}: the id "{source.id}" is taken by {other}; rename one')
+            cause = source.problem or f'{source.path}: the id "{source.id}" is taken by {other}; rename one'
+            self._fail(source, LoadFailure(source.id, cause, source.path))
             return
         if (error := await self._set_up(source)) is None:
             self._note(source, "loaded")
         elif working and working.source == source and await self._set_up(source, working.importer.snapshot) is None:
-            error += " (its last working version stays on)"
-            self._host.loaded[-1].errors.append(error)
-            self.failures.append(ExtensionError(source.id, "load", error))
+            error = replace(error, fell_back=True)
+            self._host.loaded[-1].errors.append(error.error)
+            self.failures.append(error)
             self._note(source, "loaded")
         else:
             self._fail(source, error)
 
-    async def _set_up(self, source: Source, snapshot: Snapshot | None = None) -> str | None:
+    async def _set_up(self, source: Source, snapshot: Snapshot | None = None) -> LoadFailure | None:
         host, runtime = self._host, self._runtime
         trusted = source.kind == "bundled" or source.id in runtime.settings.trusted_extensions
         extension, inactive = Extension(source, trusted=trusted, snapshot=snapshot), runtime.toolbox.inactive
@@ -199,12 +202,8 @@ class Lifecycle:
             runtime.toolbox.inactive = inactive
             if isinstance(error, SetupError) and not runtime.started and source.kind == "bundled":
                 raise  # a wrong value for one of its flags
-            hint = (
-                "; install what it needs with: lull ext install --deps-only"
-                if isinstance(error, ModuleNotFoundError)
-                else ""
-            )
-            return runtime.redactor.lenient(extension.locate(error)) + (f"{hint} {source.path}" if hint else "")
+            cause = runtime.redactor.lenient(extension.locate(error))
+            return LoadFailure(source.id, cause, source.path, isinstance(error, ModuleNotFoundError))
         return None
 
     async def _unload(self, extensions: list[Extension], why: str | None) -> None:
@@ -245,9 +244,9 @@ class Lifecycle:
     def _note(self, source: Source, state: Literal["loaded", "failed", "disabled", "replaced"], *errors: str) -> None:
         self._infos.append(ExtensionInfo(source.id, source.kind, source.path, state, errors))
 
-    def _fail(self, source: Source, error: str) -> None:
-        self._note(source, "failed", error)
-        self.failures.append(ExtensionError(source.id, "load", error))
+    def _fail(self, source: Source, error: LoadFailure) -> None:
+        self._note(source, "failed", error.error)
+        self.failures.append(error)
 
     def _load_resources(self) -> None:
         host, runtime = self._host, self._runtime
@@ -261,16 +260,18 @@ class Lifecycle:
         host.commands.from_resources = {}
         taken = RESERVED | host.commands.all.keys()
         prompts = [
-            (f"skill:{skill.name}", skill.description, skill.path, partial(_invoke, skill))
+            (f"skill:{skill.name}", skill.description, skill.path, partial(_invoke, skill), "")
             for skill in resources.skills
         ]
-        for name, description, path, expand in prompts + [
-            (t.name, t.description, t.path, t.expand) for t in resources.templates
+        for name, description, path, expand, hint in prompts + [
+            (t.name, t.description, t.path, t.expand, t.argument_hint) for t in resources.templates
         ]:
             try:
                 if name in taken:
                     raise LullError(f"/{name} is a command already")
-                host.commands.from_resources[name] = self._prompt_command(name, description, expand)
+                host.commands.from_resources[name] = replace(
+                    self._prompt_command(name, description, expand), argument_hint=hint
+                )
             except LullError as error:
                 self.problems.append(f"{path}: not loaded: {error}; rename it")
 

@@ -1,0 +1,111 @@
+"""A view of a session's running extension code, for a program that owns its whole process.
+
+The `lull` command uses it to catch prints, stray tasks and code that never yields. `lull ext check` uses it to
+say what an extension registered, or where it hangs.
+"""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from lull_extensions.calling import RunningCode
+from lull_extensions.extension import Extension
+from lull_extensions.host import Host
+from lull_runtime import limits
+from lull_runtime.events import Notification
+
+T = TypeVar("T")
+
+
+class Supervisor:
+    """Says which extension code is running, and takes reports of what it did outside the API."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    @property
+    def loaded(self) -> list[Extension]:
+        """The extensions in load order, including one whose `setup` is still running."""
+        return list(self._host.loaded)
+
+    @property
+    def in_setup(self) -> Extension | None:
+        """The extension whose `setup` is running."""
+        return next((extension for extension in self.loaded if extension.in_setup), None)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether every extension has loaded."""
+        return self._host.ready.is_set()
+
+    @property
+    def is_started(self) -> bool:
+        """Whether `Session.start()` got as far as `session_start`."""
+        return self._host.runtime.started
+
+    @property
+    def blocking(self) -> RunningCode | None:
+        """The extension code that has the event loop at this moment. A signal handler or a thread may read it."""
+        return self._host.caller.blocking
+
+    @property
+    def awaited(self) -> list[RunningCode]:
+        """The handlers that the session is waiting for."""
+        return self._host.caller.awaited()
+
+    @property
+    def sessions_folder(self) -> Path:
+        """Where this project's sessions are stored."""
+        return self._host.runtime.store.folder
+
+    def owns(self, extension: Extension | None) -> bool:
+        """Whether the extension belongs to this session."""
+        return extension is self._host.core or extension in self.loaded
+
+    def on_step(self, callback: Callable[[bool], object]) -> None:
+        """Call `callback(True)` whenever extension code takes the event loop, and `callback(False)` when it yields."""
+        self._host.caller.on_step = callback
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        """Call `callback` when the session has been closed."""
+        self._host.core.on_unload.add(callback)
+
+    def report(self, error: BaseException, extension: Extension | None, during: str) -> None:
+        """Tell the user of an error of `extension`, or of Lull itself. Any thread may call this."""
+        if extension is None:
+            self._host.runtime.report(error)
+        else:
+            self._host.caller.report(extension, during, error)
+
+    def show_printed(self, text: str, extension: Extension | None) -> None:
+        """Show what an extension printed as a notification, redacted and cut to size."""
+        runtime = self._host.runtime
+        shown = runtime.redactor.lenient(text)[: limits.TOOL_OUTPUT_BYTES]
+        runtime.bus.post(Notification(shown, "info", extension.id if extension else None))
+
+    async def guarded(self, extension: Extension, what: str, work: Awaitable[T]) -> T:
+        """Await extension code, with its steps timed and `sys.exit()` turned into an ordinary error."""
+        return await self._host.caller.guarded(extension, what, work)
+
+    async def load_only(self) -> None:
+        """Load the extensions without starting the session, in place of `Session.start()`."""
+        await self._host.lifecycle.load()
+
+    def registered(self, extension: Extension) -> dict[str, list[str]]:
+        """The names of what the extension has registered, by kind. Kinds with nothing are left out."""
+        flags = self._host.flags.registered.values()
+        parts = {
+            "tools": list(extension.tools),
+            "commands": [f"/{name}" for name in extension.commands],
+            "events": list(extension.handlers),
+            "flags": [f"--{flag.name}" for flag in flags if flag.extension == extension.id],
+            "shortcuts": list(extension.shortcuts),
+            "policies": [getattr(policy, "__name__", "policy") for policy in extension.policies],
+            "redactors": [getattr(redactor, "__name__", "redactor") for redactor in extension.redactors],
+            "providers": list(extension.providers),
+            "renderers": list(extension.renderers),
+            "states": list(extension.states),
+            "ui": list(extension.descriptors),
+            "channels": list(extension.channels),
+        }
+        return {kind: names for kind, names in parts.items() if names}
