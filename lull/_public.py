@@ -16,6 +16,7 @@ from lull_runtime.agent.admissions import Admission
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.run_result import RunResult
 from lull_runtime.agent.runtime import ContextUsage
+from lull_runtime.config.checking import Checked, Fault, check_config
 from lull_runtime.errors import (
     AdmissionError,
     LullError,
@@ -111,6 +112,7 @@ __all__ = [
     "AssistantMessage",
     "BeforeAgentStart",
     "BeforeProviderRequest",
+    "Checked",
     "ChildSession",
     "Cleanup",
     "CommandContext",
@@ -130,6 +132,7 @@ __all__ = [
     "ExtensionError",
     "ExtensionInfo",
     "ExtensionSettings",
+    "Fault",
     "Heartbeat",
     "IdleContext",
     "IdleHandle",
@@ -202,6 +205,7 @@ __all__ = [
     "TurnStart",
     "Usage",
     "UserMessage",
+    "check_config",
     "load_image",
     "open_session",
     "read_text",

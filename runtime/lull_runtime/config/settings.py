@@ -5,6 +5,8 @@ from typing import Any
 
 from lull_runtime.models import Api, Price, ThinkingLevel
 
+_PROVIDER_HINTS = {"api_key": "; use /login, or name a variable with api_key_env"}
+
 
 def _number(default: float | None, *, least: float) -> Any:
     return field(default=default, metadata={"ge": least})
@@ -12,25 +14,31 @@ def _number(default: float | None, *, least: float) -> Any:
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """`[providers.NAME.models.ID]`: facts on one model. None leaves a fact to Lull's own knowledge."""
+
     context_window: int | None = _number(None, least=1000)
     max_output: int | None = _number(None, least=16)
     thinking: bool | None = None
     images: bool | None = None
-    price: Price | None = None
+    price: Price | None = _number(None, least=0)
 
 
 @dataclass(frozen=True)
 class ProviderSettings:
+    """`[providers.NAME]`: a server of the user's own, or changes to a preset."""
+
     api: Api | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     keyless: bool = False  # send no key; always so for an endpoint that a project's settings name
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict, metadata={"secret": True})
     models: dict[str, ModelSettings] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class RetrySettings:
+    """`[retry]`: how a request that failed for a passing reason is repeated. Delays are in seconds."""
+
     attempts: int = _number(5, least=0)  # after the first try
     base_delay: float = _number(1.0, least=0)
     max_delay: float = _number(300.0, least=0)  # a server that asks for a longer wait ends the run
@@ -38,6 +46,8 @@ class RetrySettings:
 
 @dataclass(frozen=True)
 class TimeoutSettings:
+    """`[timeouts]`: how many seconds a model's server may take."""
+
     connect: float = _number(15.0, least=0.001)
     headers: float = _number(600.0, least=0.001)  # a local server reads the whole prompt before it answers
     idle: float = _number(300.0, least=0.001)  # between two pieces of a stream
@@ -45,6 +55,8 @@ class TimeoutSettings:
 
 @dataclass(frozen=True)
 class CompactionSettings:
+    """`[compaction]`: when old history is summarised, and how much is kept."""
+
     enabled: bool = True
     reserve_tokens: int = _number(16_000, least=0)  # kept free for the reply; at most a quarter of the window
     keep_tokens: int = _number(20_000, least=0)  # recent history kept word for word; at most a quarter of the window
@@ -52,6 +64,8 @@ class CompactionSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """The whole of `settings.toml`."""
+
     model: str | None = None
     thinking: ThinkingLevel = "medium"
     theme: str = "dark"
@@ -60,7 +74,7 @@ class Settings:
     retry: RetrySettings = RetrySettings()
     timeouts: TimeoutSettings = TimeoutSettings()
     compaction: CompactionSettings = CompactionSettings()
-    providers: dict[str, ProviderSettings] = field(default_factory=dict)
+    providers: dict[str, ProviderSettings] = field(default_factory=dict, metadata={"hints": _PROVIDER_HINTS})
     extensions: dict[str, dict[str, Any]] = field(default_factory=dict)
     disabled_extensions: list[str] = field(default_factory=list)
     trusted_extensions: list[str] = field(default_factory=list)  # read from the user's own file only

@@ -1,102 +1,137 @@
-"""Reads, layers and saves `settings.toml`."""
+"""The one owner of the settings: it reads the user's and the project's `settings.toml`, and saves the user's."""
 
 import os
-import re
-import tomllib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from lull_runtime.config.checking import Fault, Keys, build, check, dotted
+from lull_runtime.config.checking import Fault, Keys, Schema, Table, build, check_config, dotted
 from lull_runtime.config.settings import Settings
+from lull_runtime.config.toml_files import describe_faults, parse_toml, with_key
 from lull_runtime.errors import SetupError
 from lull_runtime.system.files import locked, read_text, write_whole
 from lull_runtime.system.paths import Paths, project_root
 
-Table = dict[str, Any]
-
 _USER_ONLY = ("trusted_extensions", "trusted_projects")
-_KEY = r"""(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')"""
-_DEFINITION = re.compile(rf"\s*(\[*)\s*({_KEY}(?:\s*\.\s*{_KEY})*)\s*[=\]]")
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """One settings file as it was last read."""
+
+    path: Path
+    text: str = ""
+    table: Table = field(default_factory=dict)  # its valid part
 
 
 class SettingsFile:
-    """The user's settings with a trusted project's laid over them. Only the user's file is ever written."""
+    """The user's settings with a trusted project's laid over them. Only the user's file is ever written.
+
+    Keep this object and read `current` when you need a value. A copy of `current` is stale after a save or a reload.
+    """
 
     def __init__(self, paths: Paths, cwd: Path) -> None:
-        self._path = paths.settings
         self._root = project_root(cwd)
-        self._trusted: bool | None = None
+        self._user_path = paths.settings
+        self._project_path = self._root / ".lull" / "settings.toml"
+        self._trust_override: bool | None = None
+        self._layers: list[_Layer] = []
         self.current = Settings()
         self.problems: list[str] = []
         self.trust: bool | None = None  # the stored decision for this project
 
     def load(self, trusted: bool | None = None) -> Settings:
         """Read the files again. What is wrong goes to `problems`. `trusted=None` follows the stored decision."""
-        self._trusted, self.problems = trusted, []
-        table = self._read(self._path, project=False)
-        decisions = table.get("trusted_projects", {})
-        self.trust = next((decisions[name] for name in self._names_of_project(decisions)), None)
-        project = self._root / ".lull" / "settings.toml"
-        if (self.trust if trusted is None else trusted) and os.path.realpath(project) != os.path.realpath(self._path):
-            overlay = self._read(project, project=True)
-            for name, provider in overlay.get("providers", {}).items():
-                if "base_url" in provider:
-                    provider["keyless"] = True
-                    for secret in ("headers", "api_key_env"):
-                        table.get("providers", {}).get(name, {}).pop(secret, None)
-            table = _merge(table, overlay)
-        settings: Settings = build(Settings, table)
-        self.current = settings
-        return settings
+        self._trust_override = trusted
+        self.problems = []
+        user = self._read(self._user_path, project=False)
+        self._layers = [user]
+        decisions = user.table.get("trusted_projects", {})
+        self.trust = decisions.get(self._name_of_project(decisions))
+        table = user.table
+        same_file = os.path.realpath(self._project_path) == os.path.realpath(self._user_path)
+        if self._project_is_trusted and not same_file:
+            project = self._read(self._project_path, project=True)
+            self._layers.append(project)
+            _keep_keys_from_project_endpoints(user.table, project.table)
+            table = _merge(user.table, project.table)
+        self.current = build(Settings, table)
+        return self.current
+
+    def for_extension(self, extension_id: str, schema: type[Schema]) -> tuple[Schema | None, list[str]]:
+        """Check an extension's table in each file, and build `schema` from what is valid.
+
+        Returns the instance, or None if a required key is missing, and a line for each mistake.
+        """
+        at = ("extensions", extension_id)
+        merged: Table = {}
+        problems: list[str] = []
+        for layer in self._layers:
+            checked = check_config(schema, layer.table.get("extensions", {}).get(extension_id, {}), at=at)
+            # The other file may supply what the table as a whole lacks.
+            faults = [fault for fault in checked.faults if fault.keys != at]
+            problems += describe_faults(layer.path, layer.text, faults)
+            merged = _merge(merged, checked.table)
+        whole = check_config(schema, merged, at=at)
+        user_text = self._layers[0].text if self._layers else ""
+        return whole.value, problems + describe_faults(self._user_path, user_text, whole.faults)
 
     def layer(self, *, project: bool) -> Table:
-        """One file as it is now, unchecked. Raises SetupError."""
-        path = self._root / ".lull" / "settings.toml" if project else self._path
-        trusted = self.trust if self._trusted is None else self._trusted
-        return _parse(path, _text(path), "") if trusted or not project else {}
+        """One file as it is now, unchecked. A project that is not trusted has an empty one. Raises SetupError."""
+        if project and not self._project_is_trusted:
+            return {}
+        path = self._project_path if project else self._user_path
+        return parse_toml(path, _text(path))
 
     def save(self, keys: Sequence[str], value: object) -> None:
         """Set one key in the user's file, or delete it with None. Raises SetupError or StorageError."""
-        with locked(self._path):
-            text = _text(self._path)
-            _parse(self._path, text, "; mend it, then try again")
-            changed = _changed(text, tuple(keys), value)
+        path = self._user_path
+        with locked(path):
+            text = _text(path)
+            before = parse_toml(path, text, "; fix it, then try again")
+            changed = with_key(text, tuple(keys), value)
             if changed != text:
-                _, faults = check(_parse(self._path, changed, "; nothing was saved"))
-                known = check(tomllib.loads(text))[1]
-                for where, cause in faults:
-                    if (where, cause) not in known or where[: len(keys)] == tuple(keys):
-                        raise SetupError(cause)
-                windows = bool(text) and b"\r\n" in self._path.read_bytes().replace(b"\0", b"")
-                write_whole(self._path, (changed.replace("\n", "\r\n") if windows else changed).encode())
-        self.load(self._trusted)
+                _refuse_new_faults(before, parse_toml(path, changed, "; nothing was saved"), tuple(keys))
+                if text and _has_windows_line_ends(path):
+                    changed = changed.replace("\n", "\r\n")
+                write_whole(path, changed.encode())
+        self.load(self._trust_override)
 
     def set_trust(self, trusted: bool) -> None:
         """Store the decision for this project, and follow it from now on."""
-        name = next(iter(self._names_of_project(self.current.trusted_projects)), os.path.realpath(self._root))
-        self.save(("trusted_projects", name), trusted)
+        self.save(("trusted_projects", self._name_of_project(self.current.trusted_projects)), trusted)
         self.load()
 
-    def _names_of_project(self, decisions: dict[str, bool]) -> list[str]:
-        root = os.path.realpath(self._root)
-        folders = {name: os.path.expanduser(name) for name in decisions if "\0" not in name}
-        # A relative name would match whichever project Lull is started in.
-        return [name for name, folder in folders.items() if os.path.isabs(folder) and os.path.realpath(folder) == root]
+    @property
+    def _project_is_trusted(self) -> bool:
+        if self._trust_override is None:
+            return bool(self.trust)
+        return self._trust_override
 
-    def _read(self, path: Path, *, project: bool) -> Table:
+    def _name_of_project(self, decisions: dict[str, bool]) -> str:
+        """This project's key in `trusted_projects`: the user's own spelling of its folder, or else the real path."""
+        root = os.path.realpath(self._root)
+        for name in decisions:
+            if "\0" in name:
+                continue
+            folder = os.path.expanduser(name)
+            # A relative name would match whichever project Lull is started in.
+            if os.path.isabs(folder) and os.path.realpath(folder) == root:
+                return name
+        return root
+
+    def _read(self, path: Path, *, project: bool) -> _Layer:
         try:
-            table, faults = check(_parse(path, text := _text(path), "; the file is ignored until that is mended"))
+            text = _text(path)
+            checked = check_config(Settings, parse_toml(path, text, "; the file is ignored until that is fixed"))
         except SetupError as error:
             self.problems.append(str(error))
-            return {}
+            return _Layer(path)
+        faults = list(checked.faults)
         if project:
-            faults += _drop_user_only(table)
-        if faults:
-            lines = _lines(text)
-            placed = [(next((lines[k[:n]] for n in range(len(k), 0, -1) if k[:n] in lines), 1), c) for k, c in faults]
-            self.problems += [f"{path}:{line}: {cause}" for line, cause in sorted(placed)]
-        return table
+            faults += _drop_user_only_keys(checked.table)
+        self.problems += describe_faults(path, text, faults)
+        return _Layer(path, text, checked.table)
 
 
 def _text(path: Path) -> str:
@@ -108,74 +143,44 @@ def _text(path: Path) -> str:
         raise SetupError(f"{path}: could not be read: {error.strerror}") from error
 
 
-def _parse(path: Path, text: str, way_out: str) -> Table:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause, _, place = str(error).partition(" (at ")
-        number = int(found[1]) if (found := re.match(r"line (\d+)", place)) else text.rstrip().count("\n") + 1
-        line = text.split("\n")[number - 1]
-        if re.search("[“”‘’\u00a0]", line):
-            cause += " (use straight quotes and plain spaces)"
-        elif "\\" in line:
-            cause += " (put text with backslashes in 'single quotes')"
-        elif cause == "Invalid value":
-            cause += ' (text needs "quotes"; true and false are lower case)'
-        raise SetupError(f"{path}:{number}: not valid TOML: {cause[:1].lower()}{cause[1:]}{way_out}") from None
+def _has_windows_line_ends(path: Path) -> bool:
+    return b"\r\n" in path.read_bytes().replace(b"\0", b"")  # UTF-16 has a NUL between the two
 
 
-def _changed(text: str, keys: Keys, value: object) -> str:
-    import tomlkit
-    from tomlkit.exceptions import TOMLKitError
-
-    if not keys:
-        raise SetupError("no setting was named; give at least one key")
-    try:
-        document = tomlkit.parse(text)
-        table: Any = document
-        depth = 0
-        while depth < len(keys) - 1 and isinstance(table.get(keys[depth]), dict):
-            table, depth = table[keys[depth]], depth + 1
-        if value is not None:
-            for key in reversed(keys[depth + 1 :]):
-                value = {key: value}
-            table[keys[depth]] = value
-        elif depth == len(keys) - 1 and keys[-1] in table:
-            del table[keys[-1]]
-        changed = tomlkit.dumps(document)
-        changed.encode()
-    except (TOMLKitError, TypeError, ValueError) as error:
-        raise SetupError(f"{dotted(keys)} was not saved: TOML cannot hold that value ({error})") from error
-    return changed
+def _refuse_new_faults(before: Table, after: Table, keys: Keys) -> None:
+    """Raise SetupError if the value at `keys` is wrong. Older mistakes elsewhere in the file do not stop a save."""
+    old_faults = check_config(Settings, before).faults
+    for fault in check_config(Settings, after).faults:
+        if fault not in old_faults or fault.keys[: len(keys)] == keys:
+            raise SetupError(fault.cause)
 
 
-def _drop_user_only(table: Table) -> list[Fault]:
-    dropped: list[Keys] = [(key,) for key in _USER_ONLY if table.pop(key, None) is not None]
+def _drop_user_only_keys(table: Table) -> list[Fault]:
+    dropped: list[Keys] = []
+    for key in _USER_ONLY:
+        if table.pop(key, None) is not None:
+            dropped.append((key,))
     for name, provider in table.get("providers", {}).items():
         if provider.pop("api_key_env", None) is not None:
             dropped.append(("providers", name, "api_key_env"))
-    return [(keys, f"a project cannot set {dotted(keys)}; move it to your own settings") for keys in dropped]
+    return [Fault(keys, f"a project cannot set {dotted(keys)}; move it to your own settings") for keys in dropped]
+
+
+def _keep_keys_from_project_endpoints(user: Table, project: Table) -> None:
+    """A project can point a provider at any address, so the user's key and headers must not follow it there."""
+    for name, provider in project.get("providers", {}).items():
+        if "base_url" in provider:
+            provider["keyless"] = True
+            users_provider = user.get("providers", {}).get(name, {})
+            users_provider.pop("headers", None)
+            users_provider.pop("api_key_env", None)
 
 
 def _merge(base: Table, overlay: Table) -> Table:
     merged = dict(base)
     for key, value in overlay.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both else value
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = _merge(base[key], value)
+        else:
+            merged[key] = value
     return merged
-
-
-def _lines(text: str) -> dict[Keys, int]:
-    """Where each key and table first appears; `tomllib` keeps no positions."""
-    lines: dict[Keys, int] = {}
-    table: Keys = ()
-    for number, line in enumerate(text.split("\n"), 1):
-        if found := _DEFINITION.match(line):
-            keys = tuple(key.strip("\"'") for key in re.findall(_KEY, found[2]))
-            if found[1]:
-                table = keys
-            else:
-                keys = table + keys
-            for length in range(1, len(keys) + 1):
-                lines.setdefault(keys[:length], number)
-    return lines
