@@ -10,6 +10,7 @@ from lull_runtime.models import Model, ThinkingLevel, ToolSpec
 
 Outcome = Literal["done", "aborted", "error", "step_limit", "cost_limit"]
 Level = Literal["info", "warning", "error"]
+NotificationKind = Literal["text", "diff", "cut_off"]
 DeliverAs = Literal["next_run", "steer", "follow_up"]
 IdleState = Literal["waiting", "running", "done", "failed", "cancelled", "dropped"]
 CompactReason = Literal["manual", "threshold", "overflow"]
@@ -266,6 +267,9 @@ class Notification(Notice, name="notification"):
     level: Level = "info"
     extension: str | None = None
     command: str | None = None
+    # "diff": the text is a git diff, then any remarks after a blank line.
+    # "cut_off": it repeats that the last reply's `stop_reason` is "length", for front ends that do not draw that.
+    kind: NotificationKind = "text"
 
 
 class Cleanup(Notice, name="cleanup"):

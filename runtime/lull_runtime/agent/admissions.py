@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from lull_runtime import limits
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.budget import Limit
 from lull_runtime.agent.bus import HookError
 from lull_runtime.errors import AdmissionError, ReentrancyError, SessionBusyError, StorageError
@@ -80,7 +81,7 @@ class Admissions:
         refuse_inside_filter()
         runtime = self._runtime
         self._check(text, may_be_blank=bool(images))
-        with runtime.driver.hold("admitting a prompt"):
+        with runtime.driver.hold(Activity("admitting_prompt")):
             async with self._typed_order:
                 try:
                     text = (await runtime.bus.emit(Input(text))).text
@@ -98,7 +99,7 @@ class Admissions:
         runtime, origin = self._runtime, send.origin
         key = key_for(origin.extension, send.id)
         self._check(send.text)
-        with runtime.driver.hold(f"admitting a message from {origin.extension or HOST}"):
+        with runtime.driver.hold(Activity("admitting_message", extension=origin.extension or HOST)):
             while first := self._filtering.get(key):
                 await first.wait()
             if key in runtime.inbox.admitted:
@@ -145,6 +146,14 @@ class Admissions:
         """The entry for text that joins a run directly, without waiting in the inbox."""
         text = await self.filter(text, Origin(extension, route))
         return encode_message(CustomMessage(extension or HOST, text, display=False, route=route))
+
+    def pending(self, chosen: Callable[[Item], object]) -> list[Item]:
+        """The chosen messages that wait in the inbox and have not expired."""
+        return self._runtime.inbox.where(chosen)
+
+    def park(self, key: str) -> None:
+        """Keep a message from starting a run. It is delivered with the next one."""
+        self._runtime.inbox.park(lambda item: item.key == key)
 
     def remove(self, items: Sequence[Item], reason: RemovalReason) -> None:
         runtime = self._runtime

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Protocol, TypeVar
 
+from lull_runtime.agent.activity import Activity
+from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.errors import LullError
 from lull_runtime.events import Event, ExtensionError, Level, Notice, Notification
-from lull_runtime.system.tasks import Home
 
 E = TypeVar("E", bound=Event)
 logger = logging.getLogger("lull")
@@ -27,7 +28,7 @@ class Hooks(Protocol):
 
     async def dispatch(self, event: Event) -> None: ...
 
-    def running(self) -> list[str]:
+    def running(self) -> Sequence[Activity | str]:
         """The handlers that are being awaited, in words."""
 
     def interrupt(self) -> None:
@@ -35,7 +36,7 @@ class Hooks(Protocol):
 
 
 class Bus:
-    def __init__(self, home: Home, on_quiet: Callable[[], None]) -> None:
+    def __init__(self, home: SessionLoop, on_quiet: Callable[[], None]) -> None:
         self.hooks: Hooks | None = None
         self._home = home
         self._on_quiet = on_quiet

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.summaries import summarize, summary_tokens
 from lull_runtime.errors import LullError
 from lull_runtime.events import (
@@ -50,7 +51,7 @@ async def compact(runtime: "Runtime", reason: CompactReason, focus: str | None =
         runtime.bus.notify("There is nothing to compact yet.")
         return False
     cut, tokens_before = _first_kept(runtime, messages, reason), runtime.context_tokens()
-    runtime.driver.set_doing("compacting")
+    runtime.driver.set_doing(Activity("compacting"))
     gate = SessionBeforeCompact(reason, tuple(messages[:cut]))
     if not await runtime.passes(gate):
         return False

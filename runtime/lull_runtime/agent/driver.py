@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from lull_runtime.agent.activity import Activity, from_sentence
 from lull_runtime.agent.bus import logger
 from lull_runtime.agent.idle import IdleHandle, IdleQueue
 from lull_runtime.agent.run import Run
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from lull_runtime.agent.runtime import Runtime
 
 T = TypeVar("T")
-Work = tuple[str, Callable[[], Awaitable[object]]]
+Work = tuple[Activity, Callable[[], Awaitable[object]]]
 
 
 class Driver:
@@ -34,14 +35,15 @@ class Driver:
         self.idle = IdleQueue(self, runtime.home, self.poke)
         self.run: Run | None = None
         self.outcome: Outcome | None = None
-        self.doing: str | None = None
+        self.doing: Activity | None = None
         self.closing = False
         self.children: set[Driver] = set()  # of child sessions
         self.aborted = False  # from an abort until the next piece of work begins
         self._stopping = False  # the current work: by an abort, or as the callback that asked for it was cancelled
+        self._parent: Driver | None = None
         self._unsettled = False
         self._child: asyncio.Task[Any] | None = None
-        self._holds: dict[object, tuple[str, asyncio.Task[Any] | None]] = {}
+        self._holds: dict[object, tuple[Activity, asyncio.Task[Any] | None]] = {}
         # What the running callback asked for: a change of the session, or for its work to be let through.
         self._changes: deque[tuple[Work, asyncio.Future[Any]]] = deque()
         self._yielded: list[asyncio.Future[None]] = []
@@ -50,7 +52,10 @@ class Driver:
         self._quiet_since = runtime.home.loop.time()
         self._task: asyncio.Task[None] | None = None
 
-    def start(self) -> None:
+    def start(self, parent: "Driver | None" = None) -> None:
+        self._parent = parent
+        if parent:
+            parent.children.add(self)
         self._task = asyncio.create_task(self._drive(), context=self._runtime.bus.context.copy())
 
     def poke(self) -> None:
@@ -64,18 +69,18 @@ class Driver:
         if runtime.bus.backlog:
             return None
         if output := inbox.where(lambda item: isinstance(item.message, ShellMessage)):
-            return "recording a command's output", partial(self._record, output)
+            return Activity("recording_shell"), partial(self._record, output)
         if self._changes:
             return None if self._holds else self._take_change()
         if self.idle.running and not any(not waiter.done() for waiter in self._yielded):
             return None
         # Input outranks idle callbacks: a callback may replace the session that the input is for.
         if start := inbox.next_input(runtime.home.loop.time()):
-            return "starting a run", partial(self._perform_run, start)
+            return Activity("starting_run"), partial(self._perform_run, start)
         if self._holds or self.run_is_due:
             return None
         if self._unsettled:
-            return "settling", self._settle
+            return Activity("settling"), self._settle
         if self.idle.running:
             _release(self._yielded)
         elif self.idle.waiting:
@@ -83,7 +88,7 @@ class Driver:
         elif self._resting:
             _release(self._resting)
         elif self._heartbeat and runtime.home.loop.time() >= self._quiet_since + self._heartbeat:
-            return "a heartbeat", self._beat
+            return Activity("heartbeat"), self._beat
         return None
 
     async def _drive(self) -> None:
@@ -169,7 +174,7 @@ class Driver:
                 if not answer.done():
                     answer.set_result(result)
                 elif result:
-                    self._runtime.bus.notify(f"It was too late to stop {doing}; that is done.")
+                    self._runtime.bus.notify(f"It was too late to stop {doing.text}; that is done.")
             except Aborted:
                 pass
             except Exception as error:
@@ -182,9 +187,10 @@ class Driver:
 
         return doing, work
 
-    async def change(self, turn: IdleHandle, doing: str, change: Callable[[], Awaitable[T]]) -> T:
+    async def change(self, turn: IdleHandle, doing: Activity | str, change: Callable[[], Awaitable[T]]) -> T:
         """Have the driver make a change for the callback whose turn it is."""
-        self._require_turn(turn, doing)
+        doing = from_sentence(doing)
+        self._require_turn(turn, doing.text)
         answer: asyncio.Future[T] = self._runtime.home.loop.create_future()
         self._changes.append(((doing, change), answer))
         self.poke()
@@ -260,10 +266,10 @@ class Driver:
             self._child.cancel()
 
     @contextmanager
-    def hold(self, why: str, *, abortable: bool = False) -> Iterator[None]:
+    def hold(self, why: Activity | str, *, abortable: bool = False) -> Iterator[None]:
         """Keeps the session from being idle, or being replaced, while work that is not the driver's goes on."""
         key = object()
-        self._holds[key] = why, asyncio.current_task() if abortable else None
+        self._holds[key] = from_sentence(why), asyncio.current_task() if abortable else None
         self._runtime.bus.changed()
         try:
             yield
@@ -277,7 +283,7 @@ class Driver:
             self._wake.clear()
             await self._wake.wait()
 
-    def set_doing(self, doing: str | None) -> None:
+    def set_doing(self, doing: Activity | None) -> None:
         self.doing = doing
         self._runtime.bus.changed()
 
@@ -286,20 +292,22 @@ class Driver:
         return bool(self._runtime.inbox.where(lambda item: item.starts_run))
 
     def reasons(self) -> list[str]:
-        """Why the session is not idle; empty if it is."""
-        hooks, own = self._runtime.bus.hooks, self._own_reasons()
-        return (hooks.running() if hooks and (own or not self._runtime.started) else []) + own
+        return [activity.text for activity in self.activities()]
 
-    def _own_reasons(self) -> list[str]:
+    def activities(self) -> list[Activity]:
+        hooks, own = self._runtime.bus.hooks, self._own_reasons()
+        return [*map(from_sentence, hooks.running() if hooks and (own or not self._runtime.started) else []), *own]
+
+    def _own_reasons(self) -> list[Activity]:
         runtime, now = self._runtime, self._runtime.home.loop.time()
         reasons = [self.doing] if self.doing else []
         reasons += [why for why, _ in self._holds.values()]
-        reasons += [f"handlers of {runtime.bus.backlog}"] if runtime.bus.backlog else []
+        reasons += [Activity("event_handlers", runtime.bus.backlog)] if runtime.bus.backlog else []
         due = runtime.inbox.where(lambda item: item.starts_run or isinstance(item.message, ShellMessage))
-        reasons += [f"a continuation from {i.extension} in {i.due - now:.0f} s" for i in due if i.due > now]
+        reasons += [Activity("continuation", extension=i.extension, seconds=i.due - now) for i in due if i.due > now]
         if queued := sum(item.due <= now for item in due):
-            reasons.append(f"{queued} queued message{'s' * (queued > 1)}")
-        return reasons or (["settling"] if self._unsettled else [])
+            reasons.append(Activity("queued_messages", count=queued))
+        return reasons or ([Activity("settling")] if self._unsettled else [])
 
     @property
     def at_rest(self) -> bool:
@@ -321,6 +329,8 @@ class Driver:
             if not answer.done():
                 answer.set_exception(LullError("the session was closed"))
         _release(self._resting)
+        if self._parent:
+            self._parent.children.discard(self)
 
 
 def _release(waiters: list[asyncio.Future[None]]) -> None:

@@ -5,9 +5,11 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from lull_runtime.agent.activity import Activity
+from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.errors import LullError
 from lull_runtime.events import IdleState
-from lull_runtime.system.tasks import Home, is_waited_for, refuse_deadlock
+from lull_runtime.system.tasks import is_waited_for, refuse_deadlock
 
 
 class IdleHandle:
@@ -69,7 +71,7 @@ class IdleQueue:
 
     GRACE = 1.0  # seconds that a cancelled callback has to end, before the session goes on without it
 
-    def __init__(self, driver: object, home: Home, on_change: Callable[[], None]) -> None:
+    def __init__(self, driver: object, home: SessionLoop, on_change: Callable[[], None]) -> None:
         self.driver = driver
         self.waiting: list[IdleHandle] = []
         self.running: IdleHandle | None = None
@@ -96,6 +98,13 @@ class IdleQueue:
             self.waiting = [*self.waiting, handle]
         self._home.soon(self._on_change)
         return handle
+
+    def activities(self) -> list[Activity]:
+        """The running callback and the waiting ones, in order."""
+        activities = [Activity("waiting_callback", handle.label, handle.extension) for handle in self.waiting]
+        if self.running:
+            activities.insert(0, Activity("idle_callback", self.running.label, self.running.extension))
+        return activities
 
     def start_next(self, is_idle: Callable[[], bool]) -> None:
         if self._starting is None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from lull_runtime.agent.activity import Activity
 from lull_runtime.errors import LullError
 from lull_runtime.events import BeforeProviderRequest, Retry
 from lull_runtime.messages import AssistantMessage, Json, UserMessage
@@ -41,7 +42,7 @@ async def attempt(
 async def with_retries(
     runtime: "Runtime",
     try_once: Callable[[], Awaitable[AssistantMessage]],
-    before_retry: Callable[[ProviderError, str], Awaitable[None]] | None = None,
+    before_retry: Callable[[ProviderError, Activity], Awaitable[None]] | None = None,
 ) -> AssistantMessage:
     settings = runtime.settings.retry
     tried = 0
@@ -59,7 +60,7 @@ async def with_retries(
                     f"{error} (it asks for a wait of {delay:.0f} s; try again then)", "quota"
                 ) from error
             if before_retry:
-                await before_retry(error, f"waiting {delay:.0f} s for retry {tried} of {settings.attempts}")
+                await before_retry(error, Activity("retry", count=tried, limit=settings.attempts, seconds=delay))
             await runtime.bus.emit(Retry(tried, settings.attempts, delay, runtime.describe(error)))
             await asyncio.sleep(delay)
 

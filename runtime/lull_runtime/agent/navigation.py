@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.summaries import summarize
 from lull_runtime.errors import LullError
 from lull_runtime.events import (
@@ -70,7 +71,7 @@ async def navigate_tree(runtime: "Runtime", entry_id: str | None, summarize_bran
 
     body = record(POSITION)
     if gate.summary or (summarize_branch and left):
-        runtime.driver.set_doing("summarising the branch")
+        runtime.driver.set_doing(Activity("summarising_branch"))
         body = encode_message(SummaryMessage("branch", await runtime.driver.abortable(summary()))) | {
             "fromId": previous
         }
@@ -88,7 +89,7 @@ async def _replace(runtime: "Runtime", log: SessionLog, reason: SessionReason) -
     await runtime.on_leave()
     await runtime.driver.quiet()
     # From here to the end of the move nothing awaits, so no message can fall between the two sessions.
-    runtime.adopt(log)
+    runtime.current.switch_to(log)
     try:
         for item in old_inbox.where(lambda item: item.typed and item.starts_run):
             moved = old_inbox.move(item, runtime.inbox)

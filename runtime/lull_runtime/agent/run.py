@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lull_runtime.agent import compaction
 from lull_runtime.agent import model_calls as requests
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.streaming_reply import Reply
 from lull_runtime.agent.tool_calls import Batch
 from lull_runtime.errors import AdmissionError, LullError
@@ -17,6 +18,7 @@ from lull_runtime.events import (
     ContextEvent,
     MessageEnd,
     MessageStart,
+    Notification,
     Outcome,
     TurnEnd,
     TurnStart,
@@ -64,7 +66,7 @@ class Run:
             self.outcome = "aborted"
         except Exception as failure:
             error = runtime.error = runtime.describe(failure)
-        runtime.driver.set_doing("ending the run")
+        runtime.driver.set_doing(Activity("ending_run"))
         await self._close(error)
         await runtime.bus.emit(AgentEnd(self.id, self.outcome, runtime.error))
         if self.outcome == "aborted":
@@ -138,7 +140,9 @@ class Run:
         await batch.run()
         await self._end_turn()
         if reply.stop_reason == "length" and not reply.calls:
-            runtime.bus.notify("The reply reached the model's output limit and was cut off.", "warning")
+            runtime.bus.post(
+                Notification("The reply reached the model's output limit and was cut off.", "warning", kind="cut_off")
+            )
         elif not reply.calls and not reply.text.strip():
             runtime.bus.notify("The model's reply was empty.", "warning")
         await self._watch_for_a_loop(reply, batch)
@@ -155,14 +159,14 @@ class Run:
         request = await self._request()
 
         async def try_once() -> AssistantMessage:
-            runtime.driver.set_doing(f"waiting for {request.model.id}")
+            runtime.driver.set_doing(Activity("request", request.model.id))
             self._reply = reply = Reply(runtime, request.model)
             await runtime.bus.emit(MessageStart(reply.so_far("stop")))
             runtime.driver.check()
-            runtime.last_request = request
+            runtime.current.last_request = request
             return await requests.attempt(runtime, request, reply.add)
 
-        async def before_retry(error: ProviderError, doing: str) -> None:
+        async def before_retry(error: ProviderError, doing: Activity) -> None:
             runtime.driver.set_doing(doing)
             await self._discard_reply(error)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.bus import HookError, logger
 from lull_runtime.errors import LullError, suggest
 from lull_runtime.events import (
@@ -167,7 +168,7 @@ class Batch:
 
     async def _run_together(self, calls: Sequence[Call]) -> None:
         self._runtime.driver.check()
-        self._runtime.driver.set_doing(f"running {', '.join(dict.fromkeys(call._call.name for call in calls))}")
+        self._runtime.driver.set_doing(Activity("tools", ", ".join(dict.fromkeys(call._call.name for call in calls))))
         self._tasks = [asyncio.create_task(call.run()) for call in calls]
         await asyncio.wait(self._tasks)
         errors = [tasks.Aborted() if task.cancelled() else task.exception() for task in self._tasks]

@@ -5,6 +5,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.tool_calls import KEPT_OF_LIVE_OUTPUT, filter_result
 from lull_runtime.errors import LullError
 from lull_runtime.events import ToolExecutionEnd, ToolExecutionStart, ToolExecutionUpdate
@@ -33,7 +34,7 @@ async def _run(runtime: "Runtime", command: str, private: bool) -> ShellMessage:
 
     status, saved_at, cancelled = None, None, False
     try:
-        with runtime.driver.hold(f"running !{command[:60]}", abortable=True):
+        with runtime.driver.hold(Activity("shell", command[:60]), abortable=True):
             await runtime.bus.emit(ToolExecutionStart(call_id, "!", args))  # a handler may have to look first
             done = await run_command(command, runtime.workspace, on_output=on_output)
         live, status = done.output, done.exit_code
@@ -42,7 +43,7 @@ async def _run(runtime: "Runtime", command: str, private: bool) -> ShellMessage:
         cancelled = True
     except (LullError, OSError) as error:
         live, status = str(error), 127
-    with runtime.driver.hold("recording a command's output"):
+    with runtime.driver.hold(Activity("recording_shell")):
         result = await filter_result(runtime, call_id, "!", args, ToolResult(live, is_error=status != 0))
         message = ShellMessage(command, result.text, status, cancelled, saved_at, private)
         details = {"summary": "stopped" if cancelled else f"exit {status}"}

@@ -1,0 +1,94 @@
+"""What a session is doing or waiting for, as data. The sentence that users read is derived from it here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ActivityKind = Literal[
+    "starting_run",
+    "request",
+    "retry",
+    "tools",
+    "ending_run",
+    "settling",
+    "heartbeat",
+    "compacting",
+    "summarising_branch",
+    "new_session",
+    "switching_session",
+    "forking",
+    "navigating",
+    "reloading",
+    "admitting_prompt",
+    "admitting_message",
+    "queued_messages",
+    "continuation",
+    "starting_shell",
+    "shell",
+    "recording_shell",
+    "event_handlers",
+    "extension_code",
+    "command",
+    "dialog",
+    "idle_callback",
+    "waiting_callback",
+]
+
+_SENTENCES: dict[ActivityKind, str] = {
+    "starting_run": "starting a run",
+    "request": "waiting for {name}",
+    "retry": "waiting {seconds:.0f} s for retry {count} of {limit}",
+    "tools": "running {name}",
+    "ending_run": "ending the run",
+    "settling": "settling",
+    "heartbeat": "a heartbeat",
+    "compacting": "compacting",
+    "summarising_branch": "summarising the branch",
+    "new_session": "starting a new session",
+    "switching_session": "opening a session",
+    "forking": "forking the session",
+    "navigating": "moving in the tree",
+    "reloading": "reloading",
+    "admitting_prompt": "admitting a prompt",
+    "admitting_message": "admitting a message from {extension}",
+    "queued_messages": "{count} queued messages",
+    "continuation": "a continuation from {extension} in {seconds:.0f} s",
+    "starting_shell": "starting a command",
+    "shell": "running !{name}",
+    "recording_shell": "recording a command's output",
+    "event_handlers": "handlers of {name}",
+    "extension_code": "{name} of {extension}",
+    "command": "the command {name}",
+    "dialog": "waiting for {name}",
+    "idle_callback": "running {name}",
+    "waiting_callback": "{name} waits for its turn",
+}
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One reason why a session is not idle. Code tests `kind` and the fields; `text` is only for display."""
+
+    kind: ActivityKind
+    name: str = ""  # of the model, tools, command, event, dialog, callback or piece of extension code
+    extension: str | None = None  # whose code or message it is
+    count: int = 0  # of queued messages, or which retry this is
+    limit: int = 0  # of retries
+    seconds: float = 0.0  # until the retry or the continuation
+
+    @property
+    def text(self) -> str:
+        """The activity in words, such as "waiting 4 s for retry 2 of 5"."""
+        if self.kind == "queued_messages" and self.count == 1:
+            return "1 queued message"
+        return _SENTENCES[self.kind].format_map(vars(self))
+
+
+def from_sentence(activity: Activity | str) -> Activity:
+    """Accepts the host's sentences until it has moved to activities."""
+    if isinstance(activity, Activity):
+        return activity
+    for kind, sentence in _SENTENCES.items():
+        if sentence == activity:
+            return Activity(kind)
+    name, _, extension = activity.rpartition(" of ")
+    return Activity("extension_code", name, extension)
