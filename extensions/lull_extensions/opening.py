@@ -13,8 +13,8 @@ from lull_extensions.ui import Dialogs
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.model_selection import last_change
 from lull_runtime.agent.runtime import Runtime
+from lull_runtime.config.search_paths import project_has_config
 from lull_runtime.config.settings_file import SettingsFile
-from lull_runtime.config.skills import project_has_config
 from lull_runtime.errors import LullError, NotFoundError, SessionLockedError, SetupError
 from lull_runtime.providers.catalog import Catalog, Endpoint
 from lull_runtime.storage.log import SessionLog

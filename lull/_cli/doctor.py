@@ -17,7 +17,7 @@ from lull_extensions.install.load_check import try_loading
 from lull_extensions.install.programs import run_program
 from lull_extensions.loading.sources import POLICY
 from lull_runtime.config.instructions import load_instructions
-from lull_runtime.config.skills import load_resources, project_has_config
+from lull_runtime.config.search_paths import load_resources, project_has_config
 from lull_runtime.errors import LullError, NoModelError, SetupError
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.redaction import Redactor

@@ -20,7 +20,8 @@ from lull_extensions.loading.sources import POLICY, Source, find_sources
 from lull_extensions.registration import check_descriptor
 from lull_runtime.agent.admissions import Send
 from lull_runtime.config.instructions import load_instructions
-from lull_runtime.config.skills import Skill, load_resources, project_has_config
+from lull_runtime.config.search_paths import load_resources, project_has_config
+from lull_runtime.config.skills import Skill
 from lull_runtime.config.system_prompt import system_prompt
 from lull_runtime.errors import LullError, NotFoundError, RegistrationError, SetupError, suggest
 from lull_runtime.events import Cleanup, ExtensionError, Origin, SessionShutdown

@@ -22,7 +22,7 @@ def clean_key(key: str, where: str) -> str:
 
 
 class Credentials:
-    """Every method raises SetupError if the file is broken, and then leaves it as it is."""
+    """Reads and changes `auth.json`. If the file is broken, every method raises SetupError and leaves it as it is."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -30,6 +30,7 @@ class Credentials:
         self._keys: dict[str, str] = {}
 
     def get(self, provider: str) -> str | None:
+        """The provider's stored key, if there is one."""
         return self._current().get(provider)
 
     def stored(self) -> dict[str, str]:
@@ -37,6 +38,7 @@ class Credentials:
         return dict(self._current())
 
     def set(self, provider: str, key: str) -> None:
+        """Store the provider's key in place of any earlier one."""
         key = clean_key(key, "the key")
         with files.locked(self.path):
             document = self._read()
@@ -44,7 +46,7 @@ class Credentials:
             self._write(document)
 
     def remove(self, provider: str) -> bool:
-        """False if no key was stored."""
+        """Forget the provider's key. Returns whether there was one."""
         with files.locked(self.path):
             document = self._read()
             if document["providers"].pop(provider, None) is None:
@@ -53,6 +55,7 @@ class Credentials:
             return True
 
     def _current(self) -> dict[str, str]:
+        """The keys, read again only if the file has changed: another Lull may have stored one."""
         try:
             status = os.stat(self.path)
         except FileNotFoundError:
@@ -85,9 +88,7 @@ class Credentials:
         if isinstance(version, int) and version > VERSION:
             raise SetupError(f"{self.path}: a newer Lull wrote this file (version {version}); upgrade Lull")
         entries = document.get("providers") if version == VERSION else None
-        if not isinstance(entries, dict) or not all(
-            isinstance(entry, dict) and isinstance(entry.get("key"), str) for entry in entries.values()
-        ):
+        if not isinstance(entries, dict) or not all(map(_holds_key, entries.values())):
             raise self._broken('expected {"version": 1, "providers": {"NAME": {"key": "..."}}}')
         return dict(document)
 
@@ -96,4 +97,8 @@ class Credentials:
         self._stamp = ()
 
     def _broken(self, cause: str | None) -> SetupError:
-        return SetupError(f"{self.path}: {cause}; mend the file, or delete it and use /login")
+        return SetupError(f"{self.path}: {cause}; fix the file, or delete it and use /login")
+
+
+def _holds_key(entry: object) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("key"), str)

@@ -11,5 +11,9 @@ Answer briefly, and say plainly what you did not manage to do."""
 
 
 def system_prompt(cwd: Path, instructions: Sequence[tuple[Path, str]], *sections: str) -> list[str]:
-    parts = [f"{ROLE}\nWorking folder: {cwd}", *filter(None, sections)]
-    return parts + [f"Instructions from {path}:\n\n{text.strip()}" for path, text in instructions]
+    """The prompt in its parts: Lull's role, each of `sections` that is not empty, then the instruction files."""
+    parts = [f"{ROLE}\nWorking folder: {cwd}"]
+    parts += [section for section in sections if section]
+    for path, text in instructions:
+        parts.append(f"Instructions from {path}:\n\n{text.strip()}")
+    return parts

@@ -132,12 +132,12 @@ import sys, pathlib
 from lull_runtime.tools import attachments
 from lull_runtime.config import instructions
 from lull_runtime.system import paths
-from lull_runtime.config import skills as resources
+from lull_runtime.config import search_paths
 from lull_runtime.config import settings_file
 from lull_runtime.tools.builtin import builtin_tools
 where = paths.Paths.locate(), pathlib.Path.cwd()
 builtin_tools(), settings_file.SettingsFile(*where).load()
-skills = resources.load_resources(*where, True).skills
+skills = search_paths.load_resources(*where, True).skills
 print(len(skills), *{"pydantic", "PIL", "yaml", "tomlkit", "pathspec"} & {*sys.modules})
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=project, text=True) == "1\n"

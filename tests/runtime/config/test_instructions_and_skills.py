@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lull_runtime.config.instructions import load_instructions
-from lull_runtime.config.skills import load_resources, project_has_config
+from lull_runtime.config.search_paths import load_resources, project_has_config
 
 
 def skill(description="Does it", more=""):
