@@ -22,6 +22,7 @@ from lull_runtime.errors import (
     LullError,
     NotFoundError,
     NotPermittedError,
+    ProgramNotFoundError,
     ReentrancyError,
     RegistrationError,
     SessionBusyError,
@@ -93,10 +94,20 @@ from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.storage.totals import Totals
 from lull_runtime.system.files import read_text
+from lull_runtime.system.globs import escape_glob, match_name, path_matcher
+from lull_runtime.system.ids import short_id
 from lull_runtime.system.images import load_image
+from lull_runtime.system.locks import file_lock
 from lull_runtime.system.processes import CommandOutput, Process
+from lull_runtime.system.programs import ProgramResult, run_program, run_program_async
+from lull_runtime.system.safe_text import clean as clean_text
+from lull_runtime.system.safe_text import escape_name, one_line
+from lull_runtime.system.units import counted
+from lull_runtime.system.units import duration as format_duration
+from lull_runtime.system.units import size as format_size
 from lull_runtime.system.user_files import save_file
 from lull_runtime.tools.paths import resolve_path
+from lull_runtime.tools.subjects import call_line
 from lull_runtime.tools.types import ToolError, ToolResult
 
 __all__ = [
@@ -158,6 +169,8 @@ __all__ = [
     "PendingMessage",
     "Price",
     "Process",
+    "ProgramNotFoundError",
+    "ProgramResult",
     "Provider",
     "ProviderError",
     "Receipt",
@@ -205,11 +218,25 @@ __all__ = [
     "TurnStart",
     "Usage",
     "UserMessage",
+    "call_line",
     "check_config",
+    "clean_text",
+    "counted",
+    "escape_glob",
+    "escape_name",
+    "file_lock",
+    "format_duration",
+    "format_size",
     "load_image",
+    "match_name",
+    "one_line",
     "open_session",
+    "path_matcher",
     "read_text",
     "resolve_path",
+    "run_program",
+    "run_program_async",
     "save_file",
+    "short_id",
     "suggest",
 ]

@@ -15,6 +15,14 @@ class NoModelError(SetupError):
     """No model was chosen and no provider has a key."""
 
 
+class ProgramNotFoundError(SetupError):
+    """A program that Lull needs is not installed."""
+
+    def __init__(self, program: str) -> None:
+        super().__init__(f"{program} is needed for that and is not on PATH; install it")
+        self.program = program
+
+
 class SessionLockedError(SetupError):
     """Another process has the session open."""
 
@@ -55,10 +63,16 @@ class RegistrationError(LullError):
     """An extension registered something that cannot work."""
 
 
+class ToolError(LullError):
+    """A tool could not do its work. The model gets an error result that holds just this message."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of an error message: `; did you mean "x"?`, or nothing if no name is near."""
+    """Return the end of an error message, `; did you mean "x"?`, or "" if no known name is near."""
     import difflib
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
     near = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
-    return f'; did you mean "{by_folded[near[0]]}"?' if near else ""
+    if not near:
+        return ""
+    return f'; did you mean "{by_folded[near[0]]}"?'

@@ -1,56 +1,77 @@
-"""Matches paths against globs with `*`, `?`, `[a-z]`, `{a,b}` and `**`."""
+"""Matches names and paths against globs, through wcmatch. Case counts, and `*` matches a leading dot."""
 
-import fnmatch
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
-from lull_runtime.tools.types import ToolError
+from lull_runtime.errors import ToolError
 
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_MOST_CHOICES = 256
+Matcher = Callable[[str], bool]
+
+_LONGEST = 4096
+_MOST_ALTERNATIVES = 256
 
 
-def matcher(glob: str) -> Callable[[str], bool]:
-    """Tests a relative path. The glob may match at any depth unless it starts with "/" or "./"; "!" negates it."""
+def match_name(name: str, glob: str) -> bool:
+    """Test any text against a glob with `*`, `?`, `[a-z]` and `[!a]`. Here `*` matches "/" too."""
+    return _name_matcher(glob)(name)
+
+
+@lru_cache(1024)
+def _name_matcher(glob: str) -> Matcher:
+    if not re.search(r"[*?[\\]", glob):  # most are plain names, which need not wait for the import
+        return lambda name: name == glob
+    from wcmatch import fnmatch
+
+    matcher = fnmatch.compile(glob, flags=fnmatch.DOTMATCH | fnmatch.CASE | fnmatch.FORCEUNIX)
+    # wcmatch lets nothing match the empty text.
+    return lambda name: matcher.match(name) if name else not glob.strip("*")
+
+
+def path_matcher(glob: str, *, braces: bool = False) -> Matcher:
+    """Compile a glob for whole paths, with `*`, `?`, `[a-z]`, `[!a]`, `**` and, if asked for, `{a,b}`."""
+    from wcmatch import glob as wcglob
+
+    flags = wcglob.GLOBSTAR | wcglob.DOTGLOB | wcglob.CASE | wcglob.FORCEUNIX
+    if braces:
+        flags |= wcglob.BRACE
+    return wcglob.compile(glob, flags=flags, limit=_MOST_ALTERNATIVES).match
+
+
+def escape_glob(text: str) -> str:
+    """Return a glob that matches just this text."""
+    from wcmatch import glob as wcglob
+
+    return wcglob.escape(text, unix=True)
+
+
+def search_matcher(glob: str) -> Matcher:
+    """Compile a glob as `grep` and `find` take it, for relative paths. Raises ToolError if it is too complex.
+
+    It may match at any depth unless it starts with "/" or "./". A leading "!" negates it.
+    """
     if glob.startswith("!"):
-        unwanted = matcher(f"{{{glob[1:]},{glob[1:].rstrip('/')}/**}}")
-        return lambda path: not unwanted(path)
-    choices = [_segments(choice) for choice in _expand(glob)]
-
-    def matches(path: str) -> bool:
-        names = path.split("/")
-        return any(_fits(segments, names) for segments in choices)
-
-    return matches
+        unwanted = search_matcher(glob[1:])
+        inside_unwanted = search_matcher(glob[1:].rstrip("/") + "/**")
+        return lambda path: not unwanted(path) and not inside_unwanted(path)
+    matchers = [path_matcher(_from_the_top(alternative)) for alternative in _alternatives(glob)]
+    return lambda path: any(matches(path) for matches in matchers)
 
 
-def _expand(glob: str) -> list[str]:
-    done, pending = [], [glob]
-    while pending:
-        choice = pending.pop()
-        if found := _BRACES.search(choice):
-            pending += [choice[: found.start()] + part + choice[found.end() :] for part in found[1].split(",")]
-        else:
-            done.append(choice)
-        if len(done) + len(pending) > _MOST_CHOICES or len(glob) > 4096:
-            raise ToolError("the glob is too long or has too many alternatives; use a simpler one")
-    return done
+def _alternatives(glob: str) -> list[str]:
+    import bracex
+
+    too_complex = ToolError("the glob is too long or has too many alternatives; use a simpler one")
+    if len(glob) > _LONGEST:
+        raise too_complex
+    try:
+        return bracex.expand(glob, keep_escapes=True, limit=_MOST_ALTERNATIVES) or [""]
+    except (bracex.ExpansionLimitException, RecursionError):
+        raise too_complex from None
 
 
-def _segments(glob: str) -> list[re.Pattern[str] | None]:
-    """One pattern a name, and None for `**`. Matching name by name keeps any glob from taking exponential time."""
-    parts = [re.sub(r"\\([][*?])", r"[\1]", part) for part in glob.split("/") if part not in ("", ".")]
-    segments = [None if part == "**" else re.compile(fnmatch.translate(part)) for part in parts]
-    return segments if glob.startswith(("/", "./")) and segments else [None, *segments]
-
-
-def _fits(segments: list[re.Pattern[str] | None], names: list[str]) -> bool:
-    if segments[-1] and not segments[-1].match(names[-1]):
-        return False
-    reached = [0]
-    for segment in segments:
-        if segment is None:
-            reached = list(range(reached[0], len(names) + 1))
-        elif not (reached := [at + 1 for at in reached if at < len(names) and segment.match(names[at])]):
-            return False
-    return reached[-1] == len(names)
+def _from_the_top(glob: str) -> str:
+    names = [name for name in glob.split("/") if name not in ("", ".")]
+    if not names or not glob.startswith(("/", "./")):
+        names.insert(0, "**")
+    return "/".join(names)

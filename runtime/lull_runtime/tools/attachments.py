@@ -6,7 +6,7 @@ from pathlib import Path
 from lull_runtime import limits
 from lull_runtime.errors import LullError, SetupError
 from lull_runtime.messages import Image
-from lull_runtime.system.decoding import detect
+from lull_runtime.system.encodings import detect
 from lull_runtime.system.images import load_image, sniff
 from lull_runtime.system.user_files import open_regular
 from lull_runtime.tools.paths import printable, resolve_path, shown

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lull_runtime import limits
 from lull_runtime.messages import Json
-from lull_runtime.system.decoding import Encoding, detect, legible
+from lull_runtime.system.encodings import Encoding, detect, legible
 from lull_runtime.system.user_files import open_regular, save
 from lull_runtime.tools import edit_matching as matching
 from lull_runtime.tools.diff import unified

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, islice, pairwise
 
-from lull_runtime.system.decoding import legible
+from lull_runtime.system.encodings import legible
 from lull_runtime.tools.diff import changes, split_lines
 from lull_runtime.tools.types import ToolError
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lull_runtime.messages import Json
-from lull_runtime.system.decoding import Encoding, detect
-from lull_runtime.system.globs import matcher
+from lull_runtime.system.encodings import Encoding, detect
+from lull_runtime.system.globs import search_matcher as matcher
 from lull_runtime.system.long_output import ROOM_LINES
 from lull_runtime.system.paths import project_root
 from lull_runtime.system.processes import stream

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from lull_runtime import limits
 from lull_runtime.errors import LullError
 from lull_runtime.messages import Json
-from lull_runtime.system.decoding import Encoding, detect
+from lull_runtime.system.encodings import Encoding, detect
 from lull_runtime.system.images import load_image, sniff
 from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES, count_text, head, size_text
 from lull_runtime.system.user_files import open_regular

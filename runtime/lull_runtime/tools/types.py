@@ -5,14 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from lull_runtime.errors import LullError
+from lull_runtime.errors import ToolError as ToolError
 from lull_runtime.messages import Image, Json
+from lull_runtime.tools.subjects import Subject, call_subject
 
 Risk = Literal["low", "medium", "high"]
-
-
-class ToolError(LullError):
-    """Becomes an error result that holds just this message."""
 
 
 @dataclass(frozen=True)
@@ -55,3 +52,14 @@ class Tool:
     risk: Risk = "high"
     tags: tuple[str, ...] = ()
     extension: str | None = None
+    label: str = ""  # what front ends call the tool, if not its name
+    subject: Subject | None = None  # says what a call is about; see `subjects.py`
+
+    @property
+    def title(self) -> str:
+        """The label, or the name if there is none."""
+        return self.label or self.name
+
+    def subject_of(self, args: Json) -> str:
+        """Return what a call with these arguments is about, safe to show. It never raises."""
+        return call_subject(self.name, args, self.subject)
