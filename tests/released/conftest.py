@@ -1,0 +1,3 @@
+from support.command import project, server
+
+__all__ = ["project", "server"]
