@@ -6,7 +6,9 @@ from pathlib import Path
 
 from lull_runtime.errors import SetupError
 from lull_runtime.messages import Json
-from lull_runtime.system import files
+from lull_runtime.system.decoding import decode_file
+from lull_runtime.system.files import write_whole
+from lull_runtime.system.locks import updating
 
 VERSION = 1
 
@@ -40,14 +42,14 @@ class Credentials:
     def set(self, provider: str, key: str) -> None:
         """Store the provider's key in place of any earlier one."""
         key = clean_key(key, "the key")
-        with files.locked(self.path):
+        with updating(self.path):
             document = self._read()
             document["providers"].setdefault(provider, {})["key"] = key
             self._write(document)
 
     def remove(self, provider: str) -> bool:
         """Forget the provider's key. Returns whether there was one."""
-        with files.locked(self.path):
+        with updating(self.path):
             document = self._read()
             if document["providers"].pop(provider, None) is None:
                 return False
@@ -71,15 +73,17 @@ class Credentials:
 
     def _read(self) -> Json:
         try:
-            text = files.read_text(self.path)
+            decoded = decode_file(self.path)
         except FileNotFoundError:
-            text = ""
+            return _empty_document()
         except OSError as error:
             raise self._broken(error.strerror) from None
-        if not text.strip():
-            return {"version": VERSION, "providers": {}}
+        if decoded.damaged:
+            raise self._broken("some bytes are not UTF-8 text")
+        if not decoded.text.strip():
+            return _empty_document()
         try:
-            document = json.loads(text)
+            document = json.loads(decoded.text)
         except json.JSONDecodeError as error:
             raise self._broken(f"line {error.lineno} is not valid JSON ({error.msg})") from None
         except (ValueError, RecursionError):
@@ -93,11 +97,15 @@ class Credentials:
         return dict(document)
 
     def _write(self, document: Json) -> None:
-        files.write_whole(self.path, json.dumps(document, indent=2).encode() + b"\n", mode=0o600)
+        write_whole(self.path, json.dumps(document, indent=2).encode() + b"\n", mode=0o600)
         self._stamp = ()
 
     def _broken(self, cause: str | None) -> SetupError:
         return SetupError(f"{self.path}: {cause}; fix the file, or delete it and use /login")
+
+
+def _empty_document() -> Json:
+    return {"version": VERSION, "providers": {}}
 
 
 def _holds_key(entry: object) -> bool:

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from lull_runtime import limits
 from lull_runtime.errors import LullError
-from lull_runtime.system.files import read_text
+from lull_runtime.system.decoding import decode_file
 
 _MAX_BYTES = limits.MB
 
@@ -23,14 +23,17 @@ class _Named(Protocol):
 _Document = TypeVar("_Document", bound=_Named)
 
 
-def read_document(path: Path) -> str:
-    """The text of a file that is meant for the model. Raises OSError."""
+def read_document(path: Path, problems: list[str]) -> str:
+    """The text of a file that is meant for the model. Bytes that are not text are reported. Raises OSError."""
     if path.stat().st_size > _MAX_BYTES:
         raise OSError(0, f"it is larger than {_MAX_BYTES // limits.MB} MB; shorten it")
-    text = read_text(path)
-    if "\0" in text:
+    decoded = decode_file(path)
+    if "\0" in decoded.text:
         raise OSError(0, "it is not text; save it as UTF-8")
-    return text
+    notice = decoded.notice(path)
+    if notice:
+        problems.append(notice)
+    return decoded.text
 
 
 def entries_named(folder: Path, *names: str) -> list[Path]:

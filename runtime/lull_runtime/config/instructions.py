@@ -12,7 +12,7 @@ _NAMES = ("AGENTS.md", "CLAUDE.md")
 def load_instructions(paths: Paths, cwd: Path) -> tuple[list[tuple[Path, str]], list[str]]:
     """Read the user's instructions, then those of each folder from the project's root down to `cwd`.
 
-    Returns the files with their text, and one line for each that could not be used.
+    Returns the files with their text, and one line for each that could not be used in full.
     """
     root = project_root(cwd)
     project_folders = [folder for folder in reversed((cwd, *cwd.parents)) if folder.is_relative_to(root)]
@@ -25,7 +25,7 @@ def load_instructions(paths: Paths, cwd: Path) -> tuple[list[tuple[Path, str]], 
                     break
                 if folder != paths.config:
                     _refuse_link_to_private_file(path, root)
-                text = read_document(path).strip()
+                text = read_document(path, problems).strip()
             except OSError as error:
                 problems.append(f"{path}: not loaded: {error.strerror}")
                 continue

@@ -9,7 +9,9 @@ from lull_runtime.config.checking import Fault, Keys, Schema, Table, build, chec
 from lull_runtime.config.settings import Settings
 from lull_runtime.config.toml_files import describe_faults, parse_toml, with_key
 from lull_runtime.errors import SetupError
-from lull_runtime.system.files import locked, read_text, write_whole
+from lull_runtime.system.decoding import Decoded, decode, decode_file
+from lull_runtime.system.files import write_whole
+from lull_runtime.system.locks import updating
 from lull_runtime.system.paths import Paths, project_root
 
 _USER_ONLY = ("trusted_extensions", "trusted_projects")
@@ -81,13 +83,16 @@ class SettingsFile:
         if project and not self._project_is_trusted:
             return {}
         path = self._project_path if project else self._user_path
-        return parse_toml(path, _text(path))
+        return parse_toml(path, _decoded(path).text)
 
     def save(self, keys: Sequence[str], value: object) -> None:
         """Set one key in the user's file, or delete it with None. Raises SetupError or StorageError."""
         path = self._user_path
-        with locked(path):
-            text = _text(path)
+        with updating(path):
+            decoded = _decoded(path)
+            if decoded.damaged:
+                raise SetupError(f"{decoded.notice(path)}, then try again")
+            text = decoded.text
             before = parse_toml(path, text, "; fix it, then try again")
             changed = with_key(text, tuple(keys), value)
             if changed != text:
@@ -122,7 +127,11 @@ class SettingsFile:
 
     def _read(self, path: Path, *, project: bool) -> _Layer:
         try:
-            text = _text(path)
+            decoded = _decoded(path)
+            notice = decoded.notice(path)
+            if notice:
+                self.problems.append(notice)
+            text = decoded.text
             checked = check_config(Settings, parse_toml(path, text, "; the file is ignored until that is fixed"))
         except SetupError as error:
             self.problems.append(str(error))
@@ -134,11 +143,11 @@ class SettingsFile:
         return _Layer(path, text, checked.table)
 
 
-def _text(path: Path) -> str:
+def _decoded(path: Path) -> Decoded:
     try:
-        return read_text(path)
+        return decode_file(path)
     except (FileNotFoundError, NotADirectoryError):
-        return ""
+        return decode(b"")
     except OSError as error:
         raise SetupError(f"{path}: could not be read: {error.strerror}") from error
 

@@ -29,7 +29,7 @@ class Skill:
     def body(self) -> str:
         """The instructions as they are on disk now. Raises LullError."""
         try:
-            _, body = split_front_matter(read_document(self.path))
+            _, body = split_front_matter(read_document(self.path, problems=[]))  # reported when it was loaded
         except OSError as error:
             raise LullError(f"{self.path}: could not read the skill: {error.strerror}") from error
         return body
@@ -79,7 +79,7 @@ def _skill_files(folder: Path, visited: set[str], problems: list[str], depth: in
 
 
 def _read_skill(path: Path, problems: list[str]) -> Skill:
-    front_matter, _ = split_front_matter(read_document(path))
+    front_matter, _ = split_front_matter(read_document(path, problems))
     fields = parse_fields(path, front_matter, used=("name", "description", _HIDE))
     description = fields.get("description")
     if not description:

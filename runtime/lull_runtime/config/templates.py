@@ -44,11 +44,11 @@ def load_templates(folders: Iterable[Path], problems: list[str]) -> list[Templat
     files = []
     for folder in folders:
         files += [path for path in visible_entries(folder, problems) if path.suffix.lower() == ".md"]
-    return load_by_name(files, _read_template, problems)
+    return load_by_name(files, lambda path: _read_template(path, problems), problems)
 
 
-def _read_template(path: Path) -> Template:
-    front_matter, text = split_front_matter(read_document(path))
+def _read_template(path: Path, problems: list[str]) -> Template:
+    front_matter, text = split_front_matter(read_document(path, problems))
     fields = parse_fields(path, front_matter, used=("description", "argument-hint"))
     if not text:
         raise LullError(f"{path}: not loaded: it holds no prompt; write one")

@@ -27,14 +27,34 @@ def test_an_unusable_instruction_file_is_reported(paths, project, put):
     (project / "CLAUDE.md").symlink_to(put(project.parent / "id_rsa", "private"))
     loaded, problems = load_instructions(paths, project)
     assert loaded == []
-    assert "not a regular file" in problems[0] and "links out of the project" in problems[1]
+    assert "not a regular file" in problems[0]
+    assert "links out of the project" in problems[1]
+
+
+def test_one_bad_byte_costs_one_character_and_a_notice(paths, project, put):
+    files = [
+        put(project / "AGENTS.md", "Größe ?"),
+        put(paths.config / "skills/a/SKILL.md", skill("Größe ?")),
+        put(paths.config / "prompts/t.md", "Größe ?"),
+    ]
+    for path in files:
+        path.write_bytes(path.read_bytes().replace(b"?", b"\xff"))
+
+    [(_, instructions)], problems = load_instructions(paths, project)
+    resources = load_resources(paths, project, False)
+
+    assert [instructions, resources.skills[0].description, resources.templates[0].text] == ["Größe \ufffd"] * 3
+    assert problems + resources.problems == [
+        f"{path}: some bytes are not UTF-8 text and could not be read; save it as UTF-8" for path in files
+    ]
 
 
 def test_a_projects_resources_need_trust(paths, project, put):
     put(paths.config / "skills/group/mine/SKILL.md", skill())
     put(Path.home() / ".agents/skills/shared/skill.md", skill())
     (project / ".lull").mkdir()
-    assert not project_has_config(project) and not project_has_config(Path.home())
+    assert not project_has_config(project)
+    assert not project_has_config(Path.home())
     put(project / ".agents/skills/theirs/SKILL.md", skill())
     put(project / ".lull/prompts/review.md", "Review it")
     assert project_has_config(project)
@@ -46,7 +66,7 @@ def test_a_projects_resources_need_trust(paths, project, put):
     assert [(t.name, t.description) for t in trusted.templates] == [("review", "Review it")]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     "written", ["Café: for C#", '"Café: for C#"', ">\n  Café:\n  for C#", "Café: for C#\nmetadata:\n  a: b"]
 )
@@ -68,7 +88,8 @@ def test_the_model_is_offered_only_sound_and_visible_skills(paths, project, put)
     resources = load_resources(paths, project, False)
 
     assert [(s.name, s.hidden) for s in resources.skills] == [("a", False), ("e", True)]
-    assert "Use &lt;this&gt;" in resources.skills_prompt() and "Hidden" not in resources.skills_prompt()
+    assert "Use &lt;this&gt;" in resources.skills_prompt()
+    assert "Hidden" not in resources.skills_prompt()
     causes = ["also named", "no description", "front matter"]
     assert all(cause in problem for cause, problem in zip(causes, resources.problems, strict=True))
 

@@ -18,7 +18,7 @@ def file(paths, project):
     return SettingsFile(paths, project)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_first_format_loads_however_it_was_saved(file, paths, put, encoding):
     put(paths.settings, SAMPLE.replace("\n", " \r\n"), encoding)
     settings = file.load()
@@ -47,6 +47,17 @@ def test_a_wrong_key_is_located_and_costs_only_itself(file, paths, put, text, pr
     assert file.load() == Settings(model="m")
     (reported,) = file.problems
     assert reported.startswith(f"{paths.settings}:{problem}")
+
+
+def test_a_byte_that_is_not_utf_8_costs_one_character_and_the_file_is_never_written_over(file, paths, put):
+    saved = put(paths.settings, SAMPLE, "cp1252").read_bytes()
+    settings = file.load()
+    assert settings.retry == RetrySettings(3, 0.5, 60)
+    assert settings.providers["local"].headers == {"X-Team": "caf\ufffd"}
+    assert file.problems == [f"{paths.settings}: some bytes are not UTF-8 text and could not be read; save it as UTF-8"]
+    with pytest.raises(SetupError, match="save it as UTF-8"):
+        file.save(["theme"], "light")
+    assert paths.settings.read_bytes() == saved
 
 
 def test_a_broken_file_gives_defaults_and_is_never_written_over(file, paths, put):
