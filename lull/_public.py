@@ -93,12 +93,13 @@ from lull_runtime.models import Delta, Model, Price, Provider, ProviderError, Re
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.storage.totals import Totals
-from lull_runtime.system.files import read_text
+from lull_runtime.system.command_runner import CommandOutput
+from lull_runtime.system.encodings import read_text
 from lull_runtime.system.globs import escape_glob, match_name, path_matcher
 from lull_runtime.system.ids import short_id
 from lull_runtime.system.images import load_image
 from lull_runtime.system.locks import file_lock
-from lull_runtime.system.processes import CommandOutput, Process
+from lull_runtime.system.processes import Process
 from lull_runtime.system.programs import ProgramResult, run_program, run_program_async
 from lull_runtime.system.safe_text import clean as clean_text
 from lull_runtime.system.safe_text import escape_name, one_line

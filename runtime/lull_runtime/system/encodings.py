@@ -1,39 +1,59 @@
-"""Finds out how a text file is encoded, so that it can be read as its author saw it and saved byte for byte."""
+"""Finds the encoding of a user's file through chardet, so that it reads as its author saw it and saves byte for byte.
+
+chardet takes over 100 ms on first use, so it is asked only about files that are not plain UTF-8.
+"""
 
 import codecs
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
+from lull_runtime.system.files import read_regular
+
+HEAD_BYTES = 8192  # a NUL among the first this many bytes marks a binary file, or UTF-16
+
+_MARKS = {
+    "utf-32-le": codecs.BOM_UTF32_LE,  # before UTF-16, whose mark it starts with
+    "utf-32-be": codecs.BOM_UTF32_BE,
+    "utf-8": codecs.BOM_UTF8,
+    "utf-16-le": codecs.BOM_UTF16_LE,
+    "utf-16-be": codecs.BOM_UTF16_BE,
+}
+_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+_WESTERN = ("cp1252", "iso8859-1", "iso8859-15")
+_OTHER_SCRIPTS = (
+    *("cp1250", "iso8859-2", "cp1254", "iso8859-9", "cp1257"),
+    *("cp1251", "koi8-r", "koi8-u", "iso8859-5", "cp1253", "iso8859-7", "cp1255", "cp1256", "cp874"),
+    *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949", "euc_kr"),
 )
-_DECLARED = re.compile(rb"""(?:coding|charset)\s*[:= ]\s*["']?([-\w.]+)""", re.IGNORECASE)
+_SURE = 0.9  # chardet's confidence is above this for a declaration, such as `# coding: cp1251`
+_NO_IDEA = 0.1  # and at most this when nothing fits well
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """How a file stores its text."""
+
     name: str = "utf-8"
-    mark: bytes = b""
+    mark: bytes = b""  # the byte-order mark that the file starts with
     certain: bool = True  # False: some legacy encoding, but hardly the Western one that it is read as
 
     @property
     def wide(self) -> bool:
-        return self.name.startswith(("utf-16", "utf-32"))
+        """Whether it is UTF-16 or UTF-32, in which a byte 10 need not be a line feed."""
+        return self.name in _WIDE
 
     def decode(self, data: bytes) -> str:
-        """Bytes that mean nothing become lone surrogates, which `encode` turns back."""
+        """Decode for editing: bytes that mean nothing become lone surrogates, which `encode` turns back."""
         return data.removeprefix(self.mark).decode(self.name, self._errors)
 
     def encode(self, text: str) -> bytes:
+        """Encode for saving, with the mark. Raises UnicodeEncodeError for a character that the encoding lacks."""
         return self.mark + text.encode(self.name, self._errors)
 
     def read(self, data: bytes) -> str:
-        """For showing, not for saving: it never fails."""
+        """Decode for showing: bytes that mean nothing become U+FFFD."""
         return data.removeprefix(self.mark).decode(self.name, "replace")
 
     @property
@@ -42,54 +62,71 @@ class Encoding:
 
 
 def detect(data: bytes) -> Encoding | None:
-    """The encoding of a file, or of its start. None if it is not text."""
-    for mark, name in _MARKS:
+    """Return the encoding of a file, given all of it or its start, or None if it is not text."""
+    for name, mark in _MARKS.items():
         if data.startswith(mark):
             return Encoding(name, mark)
-    if b"\0" in (head := data[:8192]):
-        return _unmarked_utf16(head)
-    if data.isascii():
-        return _declared(data) or Encoding()
-    text, _ = codecs.utf_8_decode(data, "replace", False)
-    broken = text.count("\ufffd") - data.count("\ufffd".encode())
-    sound = len(text) - len(text.encode("ascii", "ignore")) - broken
-    if sound and not broken:
+    if b"\0" in data[:HEAD_BYTES]:
+        name, _ = _ask_chardet(data, _WIDE)
+        return Encoding(name) if name in _WIDE else None
+    if _is_utf8(data):
         return Encoding()
-    if declared := _declared(data):
-        return declared
-    if sound >= max(broken, 1):
-        return Encoding()  # UTF-8 with a few stray bytes
-    # Western text has an accent here and there; other scripts come as whole runs of high bytes.
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data[:1_000_000])]
-    return Encoding("cp1252", certain=2 * sum(run for run in runs if run > 2) <= sum(runs))
+    name, confidence = _ask_chardet(data, _WESTERN + _OTHER_SCRIPTS)
+    if name and confidence > _SURE:
+        return Encoding(name)
+    # A mere guess is not followed: Windows-1252 keeps every byte, whatever the file really is.
+    return Encoding("cp1252", certain=name not in _OTHER_SCRIPTS or confidence <= _NO_IDEA)
+
+
+def declared_in(data: bytes) -> Encoding:
+    """Return the encoding for new letters in a file of ASCII alone: the one that it declares, else UTF-8."""
+    name, confidence = _ask_chardet(data, _WESTERN + _OTHER_SCRIPTS)
+    if name and confidence > _SURE:
+        return Encoding(name)
+    return Encoding()
+
+
+def read_line(data: bytes) -> str:
+    """Decode one line of a search result, which is too little to ask chardet about."""
+    return data.decode("utf-8-sig" if _is_utf8(data) else "cp1252", "replace")
+
+
+def read_text(path: Path) -> str:
+    """Read a text file in any common encoding, with LF line ends. Raises OSError, for a pipe or a device too."""
+    data = read_regular(path)
+    text = (detect(data) or Encoding()).read(data)
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def has_stray_bytes(text: str) -> bool:
+    """Return whether the text holds a lone surrogate, as `Encoding.decode` makes of a byte that means nothing."""
+    return not text.isascii() and _SURROGATE.search(text) is not None
 
 
 def legible(text: str) -> str:
-    """Decoded text with U+FFFD for the bytes that meant nothing."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    """Return decoded text with U+FFFD for the bytes that meant nothing."""
+    if text.isascii():
+        return text
+    return _SURROGATE.sub("\ufffd", text)
 
 
-def _unmarked_utf16(head: bytes) -> Encoding | None:
-    for name, low, high in (("utf-16-le", head[::2], head[1::2]), ("utf-16-be", head[1::2], head[::2])):
-        if high.count(0) > max(len(high) // 4, 4 * low.count(0)):
-            text = head[: len(head) // 2 * 2].decode(name, "replace")
-            if not re.search("[\x00-\x08\x0e-\x1a\ufffd]", text[:-1] if len(head) == 8192 else text):
-                return Encoding(name)
-    return None
+def _is_utf8(data: bytes) -> bool:
+    # chardet rules UTF-8 out at the first bad byte, which would garble every other letter of the file.
+    if data.isascii():
+        return True
+    text = data.decode("utf-8", "replace")
+    bad = text.count("\ufffd") - data.count("\ufffd".encode())
+    good = len(text) - len(text.encode("ascii", "ignore")) - bad
+    return good >= bad
 
 
-def _declared(data: bytes) -> Encoding | None:
-    """What a comment or tag at the top says, as in Python, Ruby, XML, HTML and CSS, if the bytes bear it out."""
-    top = b"\n".join(
-        line for line in data[:1024].split(b"\n")[:8] if line.lstrip().startswith((b"#", b"<", b"@", b"/"))
+def _ask_chardet(data: bytes, candidates: tuple[str, ...]) -> tuple[str | None, float]:
+    """Return the likeliest of the candidates, or None if none fits, and chardet's confidence."""
+    import chardet
+
+    found = chardet.detect(
+        data, include_encodings=("utf-8", *candidates), no_match_encoding="utf-8", compat_names=False
     )
-    if not (found := _DECLARED.search(top)):
-        return None
-    try:
-        name = codecs.lookup(found[1].decode()).name
-        sample = data[: data.rfind(b"\n") + 1] or data
-        if name.startswith(("utf", "ascii", "unicode", "raw")) or sample.decode(name).encode(name) != sample:
-            return None
-        return Encoding(name) if "a\n".encode(name) == b"a\n" else None
-    except (LookupError, ValueError):
-        return None
+    if found["encoding"] not in candidates:
+        return None, 0
+    return found["encoding"], found["confidence"]

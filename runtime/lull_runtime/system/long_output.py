@@ -2,12 +2,15 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from lull_runtime import limits
-from lull_runtime.system.files import make_private_dir
-from lull_runtime.tools.types import Workspace
+from lull_runtime.system import units
+from lull_runtime.system.files import make_private_dir, write_all
+from lull_runtime.system.ids import short_id
 
 # What a tool may fill; the remainder is for the notes that follow its text.
 ROOM_BYTES = limits.TOOL_OUTPUT_BYTES - 2_000
@@ -16,85 +19,100 @@ _KEEP_SECONDS = 7 * 24 * 3600
 
 
 def fits(text: str, size: int = ROOM_BYTES, lines: int = ROOM_LINES) -> bool:
-    return len(text) <= size and len(_utf8(text)) <= size and text.count("\n", 0, -1) < lines
+    """Return whether the text has at most `size` bytes and `lines` lines."""
+    if len(text) > size or len(_utf8(text)) > size:
+        return False
+    return text.count("\n", 0, -1) < lines
 
 
 def head(text: str) -> str:
-    """The first lines that fit, or the start of a first line that does not."""
+    """Return the first lines that fit, or the start of a first line that does not."""
     kept = _utf8(text[:ROOM_BYTES])[:ROOM_BYTES].decode(errors="ignore")
-    if len(kept) < len(text) and (end := kept.rfind("\n")) > len(kept) // 2:
-        kept = kept[:end]
+    last_break = kept.rfind("\n")
+    if len(kept) < len(text) and last_break > len(kept) // 2:
+        kept = kept[:last_break]
     return "\n".join(kept.split("\n")[:ROOM_LINES])
 
 
 def tail(text: str) -> str:
-    """The last lines that fit, or the end of a last line that does not."""
+    """Return the last lines that fit, or the end of a last line that does not."""
     kept = _utf8(text[-ROOM_BYTES:])[-ROOM_BYTES:].decode(errors="ignore")
-    if len(kept) < len(text) and 0 <= (start := kept.find("\n")) < len(kept) // 2:
-        kept = kept[start + 1 :]
+    if len(kept) < len(text):
+        first_break = kept.find("\n", 0, len(kept) // 2)
+        kept = kept[first_break + 1 :]
     return "\n".join(kept.split("\n")[-ROOM_LINES:])
 
 
-def bound(text: str, workspace: Workspace) -> str:
-    """`text` if it is within the limits, else its start and the name of a file that holds all of it."""
+def shorten(text: str, output_dir: Path, redact: Callable[[str], str]) -> str:
+    """Return `text` if it is within the limits, else its start and the name of a file that holds all of it."""
     if fits(text, limits.TOOL_OUTPUT_BYTES, limits.TOOL_OUTPUT_LINES):
         return text
-    text = workspace.redact(text)  # before the cut, which could leave half a secret that no redactor knows
-    spill = Spill(workspace.output_dir)
-    spill.write(text)
-    spill.close()
-    return f"{head(text)}\n\n[This is the start of {size_text(len(_utf8(text)))} of output. {spill.note()}]"
+    text = redact(text)  # before the cut, which could leave half a secret that no redactor knows
+    file = OutputFile(output_dir)
+    file.write(text)
+    file.close()
+    return f"{head(text)}\n\n[This is the start of {units.size(len(_utf8(text)))} of output. {file.note()}]"
 
 
-class Spill:
+class OutputFile:
     """A private file for output that is already redacted. Failing to write it costs a note, nothing more."""
 
     def __init__(self, folder: Path) -> None:
-        self.path: Path | None = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}.txt"
+        self.path: Path | None = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{short_id()}.txt"
         self.full = False
         self._room = limits.SPILL_BYTES - 2 * limits.TOOL_OUTPUT_BYTES  # leaves space for the ending
         self._failure = ""
-        self._fd: int | None = None
+        self._descriptor: int | None = None
         try:
             make_private_dir(folder)
-            self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         except OSError as error:
             self._fail(error)
 
     def write(self, text: str) -> None:
-        if not self.full:
-            data = _utf8(text)
-            self.full = len(data) > self._room
-            self._put(data[: self._room].decode(errors="ignore").encode() if self.full else data)
-            self._room -= len(data)
+        """Append as much of the text as there is room for."""
+        if self.full:
+            return
+        data = _utf8(text)
+        if len(data) > self._room:
+            self.full = True
+            data = data[: self._room].decode(errors="ignore").encode()
+        self._room -= len(data)
+        self._append(data)
 
     def close(self, ending: str = "") -> None:
-        """`ending` is the end of the output, which a file that filled up would otherwise lack."""
+        """Close the file. `ending` is the end of the output, which a file that filled up would otherwise lack."""
         if self.full and ending:
-            self._put(_utf8(f"\n[... output left out; its end follows ...]\n{ending}"))
-        if self._fd is not None:
-            fd, self._fd = self._fd, None
+            self._append(_utf8(f"\n[... output left out; its end follows ...]\n{ending}"))
+        if self._descriptor is not None:
             with suppress(OSError):
-                os.close(fd)
+                os.close(self._descriptor)
+            self._descriptor = None
 
     def note(self) -> str:
+        """Return the sentence that tells the model where the output is."""
         if self.path is None:
             return f"The rest could not be saved: {self._failure}."
-        return f"Up to {size_text(limits.SPILL_BYTES)} of it: {self.path}" if self.full else f"Full output: {self.path}"
+        if self.full:
+            return f"Up to {units.size(limits.SPILL_BYTES)} of it: {self.path}"
+        return f"Full output: {self.path}"
 
-    def _put(self, data: bytes) -> None:
+    def _append(self, data: bytes) -> None:
+        if self._descriptor is None:
+            return
         try:
-            while data and self._fd is not None:
-                data = data[os.write(self._fd, data) :]
+            write_all(self._descriptor, data)
         except OSError as error:
             self._fail(error)
 
     def _fail(self, error: OSError) -> None:
-        if self._fd is not None and self.path:
+        if self._descriptor is not None and self.path:
             with suppress(OSError):
                 self.path.unlink()  # gives a full disk its space back
         self.close()
-        self.path, self.full, self._failure = None, True, error.strerror or str(error)
+        self.path = None
+        self.full = True
+        self._failure = error.strerror or str(error)
 
 
 def prune(output_dir: Path) -> None:
@@ -102,20 +120,16 @@ def prune(output_dir: Path) -> None:
     oldest = time.time() - _KEEP_SECONDS
     for folder, _, names in os.walk(output_dir):
         for name in names:
+            path = os.path.join(folder, name)
             with suppress(OSError):
-                if os.lstat(path := os.path.join(folder, name)).st_mtime < oldest:
+                if os.lstat(path).st_mtime < oldest:
                     os.unlink(path)
-
-
-def size_text(size: int) -> str:
-    if size < 1000:
-        return count_text(size, "byte")
-    return f"{size / 1000:.0f} kB" if size < limits.MB else f"{round(size / limits.MB, 1):g} MB"
-
-
-def count_text(count: int, one: str, many: str = "") -> str:
-    return f"{count} {one if count == 1 else many or one + 's'}"
 
 
 def _utf8(text: str) -> bytes:
     return text.encode(errors="replace")
+
+
+def bound(text: str, workspace: Any) -> str:
+    """The old name of `Workspace.bound`."""
+    return shorten(text, workspace.output_dir, workspace.redact)

@@ -7,28 +7,31 @@ import os
 import sys
 
 
-def _put(fd: int, data: bytes, at: int) -> None:
+def _write_at(fd: int, data: bytes, at: int) -> None:
     while data:
         written = os.pwrite(fd, data, at)
-        data, at = data[written:], at + written
+        data = data[written:]
+        at += written
 
 
 def _rewrite(path: str, new: bytes) -> None:
     with open(path, "r+b") as file:
-        old, fd = file.read(), file.fileno()
+        old = file.read()
+        fd = file.fileno()
         try:
-            _put(fd, new[len(old) :], len(old))  # growth first: a full disk fails before any old byte is touched
-            _put(fd, new[: len(old)], 0)
+            _write_at(fd, new[len(old) :], len(old))  # growth first: a full disk fails before any old byte is touched
+            _write_at(fd, new[: len(old)], 0)
             os.ftruncate(fd, len(new))
             os.fsync(fd)
         except OSError:
             os.ftruncate(fd, len(old))
-            _put(fd, old, 0)
+            _write_at(fd, old, 0)
             raise
 
 
 def _main(path: str, size: str) -> None:
-    if len(new := sys.stdin.buffer.read()) != int(size):
+    new = sys.stdin.buffer.read()
+    if len(new) != int(size):
         sys.exit("the new content did not arrive whole")
     try:
         _rewrite(path, new)

@@ -3,33 +3,41 @@
 import errno
 import os
 import stat
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from lull_runtime.errors import suggest
+from lull_runtime.errors import ToolError, suggest
 from lull_runtime.system import files, overwrite
-from lull_runtime.tools.paths import printable
-from lull_runtime.tools.types import ToolError
+from lull_runtime.system.programs import run_program
+from lull_runtime.system.safe_text import escape_name
 
-Stamp = tuple[int, int, int]
 _sweep_once = lru_cache(1024)(files.sweep)
 
 
+class Stamp(NamedTuple):
+    """What changes in a file's status when the file does."""
+
+    inode: int
+    size: int
+    modified_ns: int
+
+
 def stamp(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    """Return the stamp of a file with this status."""
+    return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 def failure(path: Path, name: str, error: OSError) -> ToolError:
+    """Turn an error about `path` into one that calls it `name` and, if it is missing, suggests a neighbour."""
     if not isinstance(error, FileNotFoundError):
         return ToolError(f"{name[:300]}: {error.strerror}")
     hint = ""
     with suppress(OSError):
-        hint = printable(suggest(path.name, os.listdir(path.parent)[:2000]))
+        hint = escape_name(suggest(path.name, os.listdir(path.parent)[:2000]))
     return ToolError(f"{name[:300]}: no such file or folder{hint}")
 
 
@@ -57,7 +65,8 @@ def save(path: Path, name: str, data: bytes, before: os.stat_result | None) -> N
     try:
         if before is None:
             path.parent.mkdir(parents=True, exist_ok=True)
-        if (before and before.st_nlink > 1) or not _replace(path, name, data, before):
+        has_other_names = before is not None and before.st_nlink > 1
+        if has_other_names or not _replace(path, name, data, before):
             _require_unchanged(path, name, before)
             _overwrite(path, data)
     except OSError as error:
@@ -80,69 +89,49 @@ def save_file(path: Path, data: bytes) -> None:
 
 
 def _replace(path: Path, name: str, data: bytes, before: os.stat_result | None) -> bool:
-    """Rename a finished copy over the file. False if this user cannot make a copy that passes for it."""
-    scratch = files.scratch_beside(path)
-    _sweep_once(path.parent)
-    try:
-        _write_copy(scratch, path, data, before)
+    """Rename a finished copy over the file. Returns False if this user cannot make a copy that passes for it."""
+
+    def prepare(descriptor: int) -> None:
+        if before:
+            _copy_identity(path, before, descriptor)
+
+    def check() -> None:
         _require_unchanged(path, name, before)
-        os.replace(scratch, path)
+
+    _sweep_once(path.parent)
+    mode = 0o600 if before else 0o666  # a new file's mode is left to the umask
+    try:
+        os.close(files.publish(path, data, mode=mode, prepare=prepare, check=check))
     except OSError as error:
         # Busy: the file is itself a mount point, as in a container.
         if before and (isinstance(error, PermissionError) or error.errno == errno.EBUSY):
             return False
         raise
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
     return True
 
 
-def _write_copy(scratch: Path, path: Path, data: bytes, before: os.stat_result | None) -> None:
-    @contextmanager
-    def filled(where: Path, flags: int) -> Iterator[int]:
-        with open(os.open(where, os.O_WRONLY | flags, 0o600 if before else 0o666), "wb") as file:
-            file.write(data)
-            file.flush()
-            if before:
-                _copy_identity(path, before, file.fileno())
-            os.fsync(file.fileno())
-            yield file.fileno()
-
-    if sys.platform == "linux":
-        # Named only once it is finished, so that a kill leaves no litter. Not every file system can do that.
-        with suppress(OSError), filled(scratch.parent, os.O_TMPFILE) as fd:
-            os.link(f"/proc/self/fd/{fd}", scratch, src_dir_fd=fd)  # with a dir_fd, Python follows the link
-            return
-    with filled(scratch, os.O_CREAT | os.O_EXCL):
-        return
-
-
-def _copy_identity(path: Path, before: os.stat_result, fd: int) -> None:
-    made = os.fstat(fd)
-    if (made.st_uid, made.st_gid) != (before.st_uid, before.st_gid):
-        os.fchown(fd, before.st_uid, before.st_gid)
-    os.fchmod(fd, stat.S_IMODE(before.st_mode))
+def _copy_identity(path: Path, before: os.stat_result, descriptor: int) -> None:
+    """Give the copy the owner, mode and extended attributes of the file."""
+    made = os.fstat(descriptor)
+    if made.st_uid != before.st_uid or made.st_gid != before.st_gid:
+        os.fchown(descriptor, before.st_uid, before.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
     if sys.platform == "linux":
         with suppress(OSError):
             for attribute in os.listxattr(path):  # access lists are among them
                 with suppress(OSError):
-                    os.setxattr(fd, attribute, os.getxattr(path, attribute))
+                    os.setxattr(descriptor, attribute, os.getxattr(path, attribute))
 
 
 def _require_unchanged(path: Path, name: str, before: os.stat_result | None) -> None:
     now = stamp(os.lstat(path)) if os.path.lexists(path) else None
-    if now != (stamp(before) if before else None):
+    expected = stamp(before) if before else None
+    if now != expected:
         raise ToolError(f"{name}: something else changed it just now, so nothing was saved; read it again")
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    done = subprocess.run(
-        [sys.executable, "-I", "-S", overwrite.__file__, path, str(len(data))],
-        input=data,
-        capture_output=True,
-        start_new_session=True,
-        restore_signals=False,
-    )
-    if done.returncode:
-        raise OSError(done.returncode, done.stderr.decode(errors="replace").strip()[-200:])
+    argv = [sys.executable, "-I", "-S", overwrite.__file__, str(path), str(len(data))]
+    done = run_program(argv, input=data, mode="detached")
+    if not done.ok:
+        raise OSError(done.status, done.stderr.decode(errors="replace").strip()[-200:])

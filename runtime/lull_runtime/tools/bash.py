@@ -3,7 +3,6 @@
 import signal
 
 from lull_runtime.messages import Json
-from lull_runtime.system.processes import run_command
 from lull_runtime.tools.types import ToolResult, ToolUse, Workspace
 
 _LONGEST_TIMEOUT = 10**7
@@ -11,7 +10,9 @@ _LONGEST_TIMEOUT = 10**7
 
 async def run(args: Json, use: ToolUse) -> ToolResult:
     timeout = min(args.get("timeout", 0), _LONGEST_TIMEOUT) or None
-    done = await run_command(args["command"], use.workspace, timeout=timeout, on_output=use.progress)
+    done = await use.workspace.runner.run(
+        args["command"], origin="model", call_id=use.call_id, timeout=timeout, on_output=use.progress
+    )
     if done.timed_out:
         summary = f"timed out after {timeout:g} s"
     elif done.signal:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lull_runtime import limits
 from lull_runtime.messages import Json
-from lull_runtime.system.encodings import Encoding, detect, legible
+from lull_runtime.system.encodings import Encoding, declared_in, detect, legible
 from lull_runtime.system.user_files import open_regular, save
 from lull_runtime.tools import edit_matching as matching
 from lull_runtime.tools.diff import unified
@@ -155,9 +155,12 @@ def _encode(text: str, current: Current) -> bytes:
         raise ToolError("U+FFFD stands for bytes that could not be decoded; edit around it")
     if not current.encoding.certain and (added := [c for c in set(text) - set(current.text) if not c.isascii()]):
         raise ToolError(f"its encoding is unknown, so {min(added)!r} cannot be added; convert it with iconv first")
+    encoding = current.encoding
+    if current.data.isascii() and not encoding.wide and not text.isascii():
+        encoding = declared_in(current.data)
     try:
-        return current.encoding.encode(text)
+        return encoding.encode(text)
     except UnicodeEncodeError as error:
         raise ToolError(
-            f"it is in {current.encoding.name}, which has no {text[error.start]!r}; use an escape, or convert it first"
+            f"it is in {encoding.name}, which has no {text[error.start]!r}; use an escape, or convert it first"
         ) from None

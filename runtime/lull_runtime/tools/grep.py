@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lull_runtime.messages import Json
-from lull_runtime.system.encodings import Encoding, detect
+from lull_runtime.system.encodings import detect, read_line
 from lull_runtime.system.globs import search_matcher as matcher
 from lull_runtime.system.long_output import ROOM_LINES
 from lull_runtime.system.paths import project_root
@@ -54,7 +54,7 @@ async def grep(args: Json, use: ToolUse) -> ToolResult:
         if not wanted(file) or (not hit and rows.count == limit and (file != last[0] or number > last[1] + context)):
             return
         data = found[4].removesuffix(b"\r")[:_LINE_BYTES]
-        text = (detect(data + b"\n") or Encoding()).read(data)
+        text = read_line(data)
         if len(text) > _LINE_CHARS:
             text = workspace.redact(text)[:_LINE_CHARS] + " [cut]"  # redacted first: half a secret goes unnoticed
         sign = found[3].decode()
@@ -143,13 +143,15 @@ async def _search(
             common = ["--no-config", "--null", "--hidden", "--glob=!.git", "--sort=path", "--no-messages"]
             if not os.path.exists(project_root(folder) / ".git"):
                 common.append("--no-require-git")
-            status, _ = await stream([ripgrep, *common, "--no-ignore-messages", *options, "--", target], folder, feed)
+            status = (
+                await stream([ripgrep, *common, "--no-ignore-messages", *options, "--", target], folder, feed)
+            ).status
         # A pattern that ripgrep refuses, such as one that looks ahead, may be fine for Python.
         if status is None or (status not in (0, 1) and rest and not taken):
             rest = b""
             path = json.dumps([entry for entry in sys.path if os.path.isabs(entry)])
             argv = [sys.executable, "-I", "-c", _SCAN, path, json.dumps({**job, "target": target})]
-            status, _ = await stream(argv, folder, feed)
+            status = (await stream(argv, folder, feed)).status
     except Full as full:
         return rows.result(str(full))
     if status not in (0, 1, _TROUBLE) or (status == _TROUBLE and rest and not taken):

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from lull_runtime.messages import Json
-from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES, count_text
+from lull_runtime.system import units
+from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES
 from lull_runtime.system.user_files import failure
 from lull_runtime.tools.paths import printable, resolve_path, shown
 from lull_runtime.tools.types import ToolResult, ToolUse
@@ -29,7 +30,7 @@ class Rows:
     def add(self, row: str, *, counts: bool = True) -> None:
         if counts and self.count == self._limit:
             raise Full(
-                f"There are more than {count_text(self._limit, self._one, self._many)}; raise limit or narrow it."
+                f"There are more than {units.counted(self._limit, self._one, self._many)}; raise limit or narrow it."
             )
         self._bytes += len(row.encode()) + 1
         if self._bytes > ROOM_BYTES or len(self._rows) == ROOM_LINES:
@@ -39,7 +40,7 @@ class Rows:
 
     def result(self, note: str = "") -> ToolResult:
         text = "\n".join(self._rows) or f"(no {self._many})"
-        summary = count_text(self.count, self._one, self._many)
+        summary = units.counted(self.count, self._one, self._many)
         return ToolResult(f"{text}\n\n[{note}]" if note else text, details={"summary": summary})
 
 

@@ -12,9 +12,10 @@ from typing import BinaryIO
 from lull_runtime import limits
 from lull_runtime.errors import LullError
 from lull_runtime.messages import Json
+from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, detect
 from lull_runtime.system.images import load_image, sniff
-from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES, count_text, head, size_text
+from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES, head
 from lull_runtime.system.user_files import open_regular
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
@@ -54,21 +55,21 @@ def _read(
                 image = load_image(data + file.read(limits.IMAGE_BYTES))
             except LullError as error:
                 raise ToolError(f"{name}: {error}") from error
-            summary = f"image, {size_text(status.st_size)}"
+            summary = f"image, {units.size(status.st_size)}"
             return ToolResult(f"{name}: {summary}", images=(image,), details={"summary": summary}), seen
         if (encoding := detect(data)) is None:
-            raise ToolError(f"{name}: a binary file of {size_text(status.st_size)}; look at it with bash")
+            raise ToolError(f"{name}: a binary file of {units.size(status.st_size)}; look at it with bash")
         window, passed = _window(_blocks(file, data, encoding, aborted), first, count)
     if not window and first > 1:
-        raise ToolError(f"{name}: offset {first} is past the end; it has {count_text(passed, 'line')}")
+        raise ToolError(f"{name}: offset {first} is past the end; it has {units.counted(passed, 'line')}")
     if not encoding.wide:
         encoding = (not whole and data.isascii() and detect(window)) or encoding
         text = window.decode(encoding.name, "replace")
     else:
         text = window.decode()
-    extent = size_text(status.st_size)
+    extent = units.size(status.st_size)
     if whole and not encoding.wide:
-        extent = count_text(data.count(b"\n") + (not data.endswith(b"\n")), "line")
+        extent = units.counted(data.count(b"\n") + (not data.endswith(b"\n")), "line")
     warning = "" if encoding.certain else "The file's encoding is unknown, so letters outside ASCII are shown wrongly."
     return (text.replace("\r\n", "\n"), extent, warning), seen
 
@@ -117,5 +118,5 @@ def _present(text: str, extent: str, warning: str, first: int, count: int, redac
     last = first + kept.count("\n") - (not more and kept.endswith("\n"))
     if more:
         notes.append(f"Lines {first}-{last} of {extent}. Continue with offset={last + 1}.")
-    summary = f"lines {first}-{last}" if more or first > 1 else count_text(last, "line")
+    summary = f"lines {first}-{last}" if more or first > 1 else units.counted(last, "line")
     return ToolResult(f"{kept}\n\n[{' '.join(notes)}]" if notes else kept, details={"summary": summary})

@@ -1,12 +1,15 @@
 """What a tool is, what it is given and what it returns."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from lull_runtime.errors import ToolError as ToolError
 from lull_runtime.messages import Image, Json
+from lull_runtime.system.command_runner import CommandRunner
+from lull_runtime.system.long_output import shorten
+from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.subjects import Subject, call_subject
 
 Risk = Literal["low", "medium", "high"]
@@ -14,6 +17,8 @@ Risk = Literal["low", "medium", "high"]
 
 @dataclass(frozen=True)
 class ToolResult:
+    """What a tool call gives back."""
+
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
@@ -21,18 +26,27 @@ class ToolResult:
     details: Json | None = None
 
 
-@dataclass
 class Workspace:
     """What the tools of one session share."""
 
-    cwd: Path
-    output_dir: Path  # for output that is too long for the model; made when first needed
-    redact: Callable[[str], str]  # every text passes it before it is written to `output_dir`; it never raises
-    seen: dict[Path, Any] = field(default_factory=dict)  # the state in which the model last saw each file
+    def __init__(
+        self, cwd: Path, output_dir: Path, redact: Callable[[str], str], runner: CommandRunner | None = None
+    ) -> None:
+        self.cwd = cwd
+        self.output_dir = output_dir  # for output that is too long for the model; made when first needed
+        self.redact = redact  # every text passes it before it is written to `output_dir`; it never raises
+        self.runner = runner or CommandRunner(cwd, output_dir, redact)
+        self.seen: dict[Path, Seen] = {}  # the state in which the model last saw each file
+
+    def bound(self, text: str) -> str:
+        """Return `text` if it is within a result's limits, else its start and the name of a file with all of it."""
+        return shorten(text, self.output_dir, self.redact)
 
 
 @dataclass(frozen=True)
 class ToolUse:
+    """What a running tool gets beside its arguments."""
+
     call_id: str
     workspace: Workspace
     progress: Callable[[str], None]  # appends to the call's live output; call it on the event loop
@@ -40,6 +54,8 @@ class ToolUse:
 
 @dataclass(frozen=True)
 class Tool:
+    """Something that the model can call: its description, its code, and how front ends show it."""
+
     name: str
     description: str
     schema: Json

@@ -1,6 +1,5 @@
 import pytest
 
-from lull_runtime.system.processes import end_all
 from lull_runtime.tools.builtin import builtin_tools
 from lull_runtime.tools.types import ToolUse, Workspace
 
@@ -31,6 +30,7 @@ class Tools:
 
 
 @pytest.fixture
-def tools(tmp_path):
-    yield Tools(tmp_path.resolve())
-    end_all()
+async def tools(tmp_path):
+    tools = Tools(tmp_path.resolve())
+    yield tools
+    await tools.workspace.runner.close()

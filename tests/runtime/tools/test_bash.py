@@ -9,9 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lull_runtime import limits
-from lull_runtime.system.command_output import Cleaner
-from lull_runtime.system.long_output import bound
-from lull_runtime.system.processes import end_all, run_command
+from lull_runtime.system.command_output import OutputDecoder
 from lull_runtime.tools.types import ToolError
 
 OWN_GROUP = "set -m; sleep 99 & set +m"  # as `timeout` and job control do
@@ -27,7 +25,7 @@ def lifeline(tools):
 
 async def started(tools, command):
     shown = asyncio.Event()
-    task = asyncio.create_task(run_command(command, tools.workspace, on_output=lambda _: shown.set()))
+    task = asyncio.create_task(tools.workspace.runner.run(command, on_output=lambda _: shown.set()))
     await shown.wait()
     return task
 
@@ -62,7 +60,7 @@ async def test_a_background_child_runs_on_and_may_print_until_the_end(tools, lif
     (tools.cwd / "go").write_text("\n")
     os.set_blocking(lifeline.fileno(), True)
     assert lifeline.read(6) == b"alive\n"
-    end_all()
+    await tools.workspace.runner.close()
     assert lifeline.read(1) == b""
 
 
@@ -79,11 +77,10 @@ async def test_an_abort_ends_every_process(tools, lifeline, prefix):
 KILLED = """
 import asyncio, sys
 from pathlib import Path
-from lull_runtime.system.processes import run_command
 from lull_runtime.tools.types import Workspace
 async def main():
     for command in sys.argv[1:]:
-        await run_command(command, Workspace(Path.cwd(), Path.cwd(), str))
+        await Workspace(Path.cwd(), Path.cwd(), str).runner.run(command)
 asyncio.run(main())
 """
 
@@ -106,14 +103,14 @@ async def test_a_flood_takes_little_memory_and_keeps_its_end(tools, monkeypatch)
     saved = file.read_text()
     assert peak < 8_000_000
     assert result.text.endswith("a [secret]\nthe end") and str(file) in result.text
-    assert bound(result.text, tools.workspace) == result.text
+    assert tools.workspace.bound(result.text) == result.text
     assert len(saved) <= 2_000_000 and "hunter" not in saved and saved.endswith("the end\n")
     assert max(map(len, tools.live)) < 30_000 and tools.live[-1].endswith("the end\n")
 
 
 @pytest.mark.parametrize("count", [20_000, 300_000])
 async def test_one_giant_line_is_shown_in_part_and_saved_without_its_secrets(tools, count):
-    done = await run_command(f"yes hunter2-token | head -n {count} | tr -d '\\n'", tools.workspace)
+    done = await tools.workspace.runner.run(f"yes hunter2-token | head -n {count} | tr -d '\\n'")
     assert done.output.endswith("[secret]" * 1000) and "token" not in done.output
     assert done.full_output_path.read_text() == "[secret]" * count
 
@@ -129,11 +126,11 @@ PIECES = ["é", "日", "a", "\n", "\r\n", "\r", "\x1b[1;31m", "\x1b]8;;x\x1b\\",
 
 @given(st.lists(st.sampled_from(PIECES)), st.integers(1, 5))
 def test_cleaning_does_not_depend_on_where_reads_split(pieces, size):
-    data, cleaner = "".join(pieces).encode(), Cleaner()
+    data, cleaner = "".join(pieces).encode(), OutputDecoder()
     text = "".join(cleaner.feed(data[at : at + size]) for at in range(0, len(data), size)) + cleaner.feed(
         b"", last=True
     )
-    assert text == Cleaner().feed(data, last=True)
+    assert text == OutputDecoder().feed(data, last=True)
     assert set(text) <= set("é日a\n")
 
 
@@ -147,10 +144,10 @@ async def test_our_virtual_environment_stays_out_unless_it_is_the_projects(tools
 
 
 async def test_a_sequence_runs_without_a_shell(tools):
-    done = await run_command(["printf", "%s", "$HOME; *"], tools.workspace)
+    done = await tools.workspace.runner.run(["printf", "%s", "$HOME; *"])
     assert (done.output, done.exit_code) == ("$HOME; *", 0)
-    assert (await run_command(["no-such-program"], tools.workspace)).exit_code == 127
-    assert (await run_command("echo $A", tools.workspace, env={"A": "b"})).output == "b\n"
+    assert (await tools.workspace.runner.run(["no-such-program"])).exit_code == 127
+    assert (await tools.workspace.runner.run("echo $A", env={"A": "b"})).output == "b\n"
 
 
 async def test_a_command_that_cannot_start_says_why(tools):

@@ -4,7 +4,7 @@ import re
 import PIL.Image
 import pytest
 
-from lull_runtime.system.long_output import bound, prune
+from lull_runtime.system.long_output import prune
 from lull_runtime.tools.types import ToolError
 
 
@@ -23,7 +23,7 @@ async def test_following_the_notes_reads_every_line_once(tools, width, count):
     got, offset = [], 1
     while offset:
         text = (await tools.read(path="f", offset=offset)).text
-        assert bound(text, tools.workspace) == text
+        assert tools.workspace.bound(text) == text
         body, _, note = text.partition("\n\n[")
         got += body.split("\n")
         offset = note and int(re.search(r"offset=(\d+)", note)[1])
@@ -99,9 +99,9 @@ async def test_ls_marks_folders_and_keeps_each_name_on_a_line(tools):
 
 
 def test_long_output_goes_redacted_to_a_private_file_for_a_week(tools):
-    text = bound("hunter2-token\n" * 10_000, tools.workspace)
+    text = tools.workspace.bound("hunter2-token\n" * 10_000)
     (file,) = tools.workspace.output_dir.iterdir()
-    assert str(file) in text and "hunter" not in text and bound(text, tools.workspace) == text
+    assert str(file) in text and "hunter" not in text and tools.workspace.bound(text) == text
     assert (file.read_text(), file.stat().st_mode & 0o777) == ("[secret]\n" * 10_000, 0o600)
     prune(file.parent)
     assert file.exists()

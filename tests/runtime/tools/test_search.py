@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from lull_runtime.system.long_output import bound
 from lull_runtime.tools.types import ToolError
 
 
@@ -110,7 +109,7 @@ async def test_results_are_bounded_and_say_so(tools):
         "[There are more than 2 matches; raise limit or narrow it.]",
     ]
     text = (await tools.grep(pattern="needle", limit=1000)).text
-    assert "[cut]" in text and "than fit" in text and bound(text, tools.workspace) == text
+    assert "[cut]" in text and "than fit" in text and tools.workspace.bound(text) == text
 
 
 async def test_a_catastrophic_pattern_can_be_aborted(tools):

@@ -1,0 +1,132 @@
+"""Runs the commands of one session (`bash`, `!` and `pi.exec`), and ends what is left of them with the session."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from lull_runtime.errors import ToolError
+from lull_runtime.system.command_output import Capture, LiveOutput
+from lull_runtime.system.environment import command_environment
+from lull_runtime.system.processes import Ending, stream
+from lull_runtime.system.supervisor import Supervisor, shell_path
+
+CommandOrigin = Literal["model", "user", "extension"]
+
+_TIMED_OUT = 124  # the exit status of the `timeout` program
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command that is about to start. A wrapper changes how it starts with `dataclasses.replace`."""
+
+    argv: tuple[str, ...]
+    cwd: Path
+    env: Mapping[str, str]  # the whole environment
+    origin: CommandOrigin  # who asked for it
+    call_id: str | None = None  # the tool call that it belongs to
+
+
+@dataclass(frozen=True)
+class CommandOutput:
+    """What a command printed, and how it ended."""
+
+    output: str  # stdout and stderr as clean text; if too long, a note and the end
+    exit_code: int  # 128 + N after signal N, as shells have it; never 0 after a timeout
+    signal: int | None = None
+    timed_out: bool = False
+    full_output_path: Path | None = None
+
+    def with_note(self, note: str) -> "CommandOutput":
+        """Return a copy whose output ends with the note, in brackets."""
+        printed = self.output.rstrip("\n")
+        if not printed:
+            return replace(self, output=f"[{note}]")
+        return replace(self, output=f"{printed}\n\n[{note}]")
+
+
+RunLaunch = Callable[[Launch], Awaitable[CommandOutput]]
+# Stands around each command: it gets the launch and the function that runs one, and returns the result.
+CommandWrapper = Callable[[Launch, RunLaunch], Awaitable[CommandOutput]]
+
+
+class CommandRunner:
+    """Starts a session's commands and owns their processes, those left in the background too."""
+
+    def __init__(self, cwd: Path, output_dir: Path, redact: Callable[[str], str]) -> None:
+        self.wrapper: CommandWrapper | None = None  # a sandbox, or ssh: it decides how and where commands run
+        self._cwd = cwd
+        self._output_dir = output_dir
+        self._redact = redact
+        self._supervisor = Supervisor()
+        self._closed = False
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        origin: CommandOrigin = "extension",
+        call_id: str | None = None,
+        timeout: float | None = None,
+        on_output: Callable[[str], None] | None = None,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> CommandOutput:
+        """Run a string in the shell, or a sequence as it is. `env` adds to the user's environment.
+
+        Cancelling ends all the command's processes. Raises ToolError if it cannot be started.
+        """
+        if isinstance(command, str):
+            command = (shell_path(), "-c", "--", command)
+        environment = command_environment(self._cwd, env)
+        launch = Launch(tuple(command), self._cwd / (cwd or ""), environment, origin, call_id)
+
+        async def run_launch(launch: Launch) -> CommandOutput:
+            return await self._run_launch(launch, timeout, on_output)
+
+        if self.wrapper is None:
+            return await run_launch(launch)
+        return await self.wrapper(launch, run_launch)
+
+    async def close(self) -> None:
+        """End every process that the commands left, and refuse new commands. Takes about a second at most."""
+        self._closed = True
+        if self._supervisor.is_in_use:
+            # Shielded, so that cancelling the close cannot leave them running.
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self._supervisor.end_all))
+
+    async def _run_launch(
+        self, launch: Launch, timeout: float | None, on_output: Callable[[str], None] | None
+    ) -> CommandOutput:
+        if self._closed:
+            raise ToolError("could not start the command: the session is closed")
+        capture = Capture(self._output_dir, self._redact)
+        live = LiveOutput(on_output) if on_output else None
+
+        def feed(data: bytes) -> None:
+            capture.feed(data)
+            if live:
+                live.feed(data)
+
+        try:
+            ending = await stream(
+                launch.argv, launch.cwd, feed, env=launch.env, timeout=timeout, supervisor=self._supervisor
+            )
+            output, saved_at = capture.finish()
+        finally:
+            capture.close()
+            if live:
+                live.close()
+        return _result(ending, output, saved_at)
+
+
+def _result(ending: Ending, output: str, saved_at: Path | None) -> CommandOutput:
+    signal = None
+    exit_code = ending.status
+    if ending.status < 0:
+        signal = -ending.status
+        exit_code = 128 + signal
+    elif ending.status == 0 and ending.timed_out:
+        exit_code = _TIMED_OUT
+    return CommandOutput(output, exit_code, signal, ending.timed_out, saved_at)
