@@ -5,6 +5,7 @@ import codecs
 import re
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,24 @@ _RETURNS = re.compile(rb"\r\r*\n?")
 _CONTROLS = bytes({*range(32), 127} - set(b"\t\n"))
 _HIGH_CONTROL = re.compile("[\x80-\x9f]")
 _HIGH_CONTROL_BYTES = re.compile(rb"\xc2[\x80-\x9f]")
+
+
+@dataclass(frozen=True)
+class CommandOutput:
+    """What a command printed, and how it ended."""
+
+    output: str  # stdout and stderr as clean text; if too long, a note and the end
+    exit_code: int  # 128 + N after signal N, as shells have it; never 0 after a timeout
+    signal: int | None = None
+    timed_out: bool = False
+    full_output_path: Path | None = None
+
+    def with_note(self, note: str) -> "CommandOutput":
+        """Return a copy whose output ends with the note, in brackets."""
+        printed = self.output.rstrip("\n")
+        if not printed:
+            return replace(self, output=f"[{note}]")
+        return replace(self, output=f"{printed}\n\n[{note}]")
 
 
 class OutputDecoder:

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from lull_runtime.errors import ToolError
 from lull_runtime.system.command_output import Capture, LiveOutput
+from lull_runtime.system.command_output import CommandOutput as CommandOutput
 from lull_runtime.system.environment import command_environment
 from lull_runtime.system.processes import Ending, stream
 from lull_runtime.system.supervisor import Supervisor, shell_path
@@ -26,24 +27,6 @@ class Launch:
     env: Mapping[str, str]  # the whole environment
     origin: CommandOrigin  # who asked for it
     call_id: str | None = None  # the tool call that it belongs to
-
-
-@dataclass(frozen=True)
-class CommandOutput:
-    """What a command printed, and how it ended."""
-
-    output: str  # stdout and stderr as clean text; if too long, a note and the end
-    exit_code: int  # 128 + N after signal N, as shells have it; never 0 after a timeout
-    signal: int | None = None
-    timed_out: bool = False
-    full_output_path: Path | None = None
-
-    def with_note(self, note: str) -> "CommandOutput":
-        """Return a copy whose output ends with the note, in brackets."""
-        printed = self.output.rstrip("\n")
-        if not printed:
-            return replace(self, output=f"[{note}]")
-        return replace(self, output=f"{printed}\n\n[{note}]")
 
 
 RunLaunch = Callable[[Launch], Awaitable[CommandOutput]]

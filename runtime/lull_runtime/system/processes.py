@@ -17,8 +17,9 @@ from typing import Any
 
 from lull_runtime.errors import ToolError
 from lull_runtime.system import kill_watcher
+from lull_runtime.system.command_output import CommandOutput as CommandOutput
 from lull_runtime.system.environment import command_environment
-from lull_runtime.system.supervisor import Supervisor, helpers
+from lull_runtime.system.supervisor import Supervisor, helpers, shell_path
 
 _READ_BYTES = 256 * 1024
 _DRAIN_SECONDS = 0.1
@@ -258,13 +259,9 @@ def _start(
 
 
 # Old names, until their users have moved to `command_runner.py` and `supervisor.py`.
-async def run_command(command: Any, workspace: Any, **options: Any) -> Any:
-    return await workspace.runner.run(command, **options)
+async def run_command(command: Any, workspace: Any, **options: Any) -> CommandOutput:
+    done: CommandOutput = await workspace.runner.run(command, **options)
+    return done
 
 
-def __getattr__(name: str) -> Any:
-    if name == "CommandOutput":
-        return __import__("importlib").import_module("lull_runtime.system.command_runner").CommandOutput
-    if name == "_shell":
-        return sys.modules["lull_runtime.system.supervisor"].shell_path
-    raise AttributeError(name)
+_shell = shell_path

@@ -56,7 +56,7 @@ def unified(name: str, old: str | None, new: str) -> tuple[str, int, int]:
     for hunk in _hunks(found):
         before, after = min(_CONTEXT, hunk[0][0]), min(_CONTEXT, len(a) - hunk[-1][1])
         at, end = hunk[0][0] - before, hunk[-1][1] + after
-        rows.append(f"@@ -{_range(at, end)} +{_range(hunk[0][2] - before, hunk[-1][3] + after)} \n")
+        rows.append(f"@@ -{_range(at, end)} +{_range(hunk[0][2] - before, hunk[-1][3] + after)} @@\n")
         for i1, i2, j1, j2 in hunk:
             rows += [*_rows(" ", a[at:i1]), *_rows("-", a[i1:i2]), *_rows("+", b[j1:j2])]
             at = i2
