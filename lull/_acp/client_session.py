@@ -10,16 +10,15 @@ from typing import Any
 from acp.connection import Connection
 
 from acp import RequestError, schema
-from lull._acp import controls
-from lull._acp.content import read_prompt
+from lull._acp import session_state as controls
 from lull._acp.dialogs import ClientDialogs
-from lull._acp.directory import Directory
-from lull._acp.servers import adding
+from lull._acp.mcp_servers import adding
+from lull._acp.prompt_content import read_prompt
+from lull._acp.stored_sessions import Directory
+from lull._acp.transport import Wire
 from lull._acp.updates import Updates
-from lull._acp.wire import Wire
-from lull._cli.guard import guard
 from lull._json import to_json
-from lull_extensions.opening import create_session
+from lull._process.sessions import create_process_session
 from lull_extensions.options import Options
 from lull_extensions.session import Session
 from lull_runtime import events
@@ -61,8 +60,8 @@ class Link:
         forms = client.abilities.elicitation is not None and client.abilities.elicitation.form is not None
         dialogs = ClientDialogs(self._ask, self.updates, self._cwd, forms=forms) if client.may("approve") else None
         extensions = [*options.extensions, *([adding(servers)] if servers and client.may("admin") else [])]
-        opened = await create_session(replace(options, cwd=self._cwd, extensions=extensions), dialogs)
-        self.session = session = guard(opened)
+        opened = await create_process_session(replace(options, cwd=self._cwd, extensions=extensions), dialogs)
+        self.session = session = opened
         self.id = self.id or session.id
         session.listen(self._hear)
         try:

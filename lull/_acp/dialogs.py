@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from acp import RequestError, schema
-from lull._acp import calls
+from lull._acp import tool_calls as calls
 from lull._acp.updates import Updates
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.errors import LullError

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from lull._acp.link import Client, Link
+from lull._acp.client_session import Client, Link
 from lull._json import to_json
 from lull_extensions.subscriptions import event_class
 from lull_runtime.errors import SetupError

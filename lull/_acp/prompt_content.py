@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from acp import schema
-from lull._cli.first_input import Prompt
+from lull._prompt import Prompt
 from lull_runtime.errors import AdmissionError, LullError
 from lull_runtime.messages import Image
-from lull_runtime.system.decoding import detect
+from lull_runtime.system.encodings import detect
 from lull_runtime.system.images import load_image, sniff
 
 

@@ -14,14 +14,14 @@ from pydantic import BaseModel, ValidationError
 
 from acp import RequestError, schema
 from lull import __version__
-from lull._acp import controls
-from lull._acp.directory import Directory, folder
-from lull._acp.link import INTERNAL_ERROR, Client, Link
-from lull._acp.methods import METHODS, InSession
-from lull._acp.servers import read_servers
-from lull._acp.wire import Reply, Wire
-from lull._cli import process
-from lull._cli.main import DONE, FAILED, complain
+from lull._acp import session_state as controls
+from lull._acp.client_session import INTERNAL_ERROR, Client, Link
+from lull._acp.lull_methods import METHODS, InSession
+from lull._acp.mcp_servers import read_servers
+from lull._acp.stored_sessions import Directory, folder
+from lull._acp.transport import Reply, Wire
+from lull._process import event_loop
+from lull._process.console import DONE, FAILED, print_error
 from lull_extensions.commands import check_scopes
 from lull_extensions.options import Options
 from lull_extensions.state import explain
@@ -53,7 +53,7 @@ async def serve(options: Options) -> int:
     except LullError as error:
         raise SetupError(f"--scopes: {error}") from None
     if os.isatty(0):
-        complain("waiting for an editor's messages; --mode acp belongs in an editor's settings, and Ctrl+D ends it")
+        print_error("waiting for an editor's messages; --mode acp belongs in an editor's settings, and Ctrl+D ends it")
     loop = asyncio.get_running_loop()
     status: asyncio.Future[int] = loop.create_future()
 
@@ -64,7 +64,7 @@ async def serve(options: Options) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop, 128 + number)
     server = Server(options, Wire(lambda: stop(FAILED)))
-    process.started()
+    event_loop.resume_garbage_collection()
     listening = asyncio.create_task(server.client.connection.main_loop())
     listening.add_done_callback(lambda task: stop(FAILED if task.cancelled() or task.exception() else DONE))
     try:
@@ -107,12 +107,12 @@ class Server:
     async def _close_all(self) -> None:
         for failure in await asyncio.gather(*(link.close() for link in self._links.values()), return_exceptions=True):
             if failure:
-                complain(f"a session did not close cleanly: {failure}")
+                print_error(f"a session did not close cleanly: {failure}")
 
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
         if is_notification and method != "session/cancel":
             if method in self._requests or method in METHODS:
-                complain(f"{method} was ignored, as it came without an id")
+                print_error(f"{method} was ignored, as it came without an id")
             return None
         try:
             return await self._answer(method, {} if params is None else params)
@@ -120,7 +120,7 @@ class Server:
             raise RequestError(INVALID_PARAMS, f"{method}: {explain(error)}") from None
         except LullError as error:
             if is_notification:
-                complain(f"{method}: {error}")
+                print_error(f"{method}: {error}")
                 return None
             code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), INVALID_PARAMS)
             raise RequestError(code, str(error)) from None

@@ -13,8 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from lull._cli.headless import take_stdout
-from lull._cli.main import complain
+from lull._process.console import print_error, take_stdout
 from lull_runtime import limits
 from lull_runtime.messages import Json
 from lull_runtime.system.plain_json import checked_copy, map_strings, to_line
@@ -106,7 +105,7 @@ class Wire:
         if b"\\ud" in line:  # strict parsers refuse half a surrogate pair
             line = to_line(map_strings(message, lambda text: text.encode("utf-8", "replace").decode()))
         if self._queued - self._written > UNREAD_BYTES:
-            complain(f"the client has left {UNREAD_BYTES // limits.MB} MB unread, so the sessions are closed")
+            print_error(f"the client has left {UNREAD_BYTES // limits.MB} MB unread, so the sessions are closed")
             self._break()
         self._queued += len(line)
         self._outgoing.put(line)

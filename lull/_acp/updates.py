@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from lull._acp import calls
+from lull._acp import tool_calls as calls
 from lull_runtime import events
 from lull_runtime.messages import (
     AnyMessage,

@@ -1,1 +1,1 @@
-"""The `lull` command."""
+"""The `lull` command: its flags, its subcommands (a file each) and the modes that run without the terminal app."""

@@ -1,9 +1,11 @@
-"""The command line's flags."""
+"""Defines and parses the flags of the `lull` command."""
 
 import argparse
 import math
+import os
 from collections.abc import Callable
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 from lull import __version__
 from lull_runtime.errors import SetupError, suggest
@@ -25,40 +27,85 @@ exit status: 0 done, 1 the run failed or hit a limit, 2 wrong usage or set-up, 1
 
 
 class Parser(argparse.ArgumentParser):
-    """Its errors are one line."""
+    """An argument parser that raises a one-line `SetupError` in place of printing its usage."""
+
+    def __init__(self, **options: Any) -> None:
+        self._flag_names: list[str] = []
+        super().__init__(**options)
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        """Add an argument, and remember its flags for suggestions."""
+        action = super().add_argument(*names, **options)
+        self._flag_names += action.option_strings
+        return action
 
     def error(self, message: str) -> NoReturn:
+        """Raise argparse's complaint as a `SetupError`."""
         raise SetupError(f"{message.removeprefix('argument ')}; see {self.prog} --help")
 
     def parse_all(self, argv: list[str]) -> argparse.Namespace:
-        parsed, rest = self.parse_known_args(argv)
-        if rest:
-            raise SetupError(
-                f"unexpected {rest[0]}{suggest(rest[0], self._option_string_actions) or f'; see {self.prog} --help'}"
-            )
-        return parsed
+        """Parse `argv`. An unknown argument is an error that suggests the nearest flag."""
+        flags, unknown = self.parse_known_args(argv)
+        if unknown:
+            hint = suggest(unknown[0], self._flag_names) or f"; see {self.prog} --help"
+            raise SetupError(f"unexpected {unknown[0]}{hint}")
+        return flags
 
 
-def _at_least(kind: Callable[[str], float], least: float) -> Callable[[str], float]:
+def at_least(kind: Callable[[str], float], least: float) -> Callable[[str], float]:
+    """An argparse type for a finite `int` or `float` that is `least` or more."""
+    noun = "whole number" if kind is int else "number"
+
     def convert(text: str) -> float:
+        refusal = argparse.ArgumentTypeError(f'expected a {noun} of at least {least:g}, not "{text}"')
         try:
-            if least <= (value := kind(text)) < math.inf:
-                return value
+            value = kind(text)
         except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(
-            f'expected a {"whole " * (kind is int)}number of at least {least:g}, not "{text}"'
-        )
+            raise refusal from None
+        if value >= least and value < math.inf:
+            return value
+        raise refusal
 
     return convert
 
 
-def _names(text: str) -> list[str]:
-    return text.replace(",", " ").split()
+def absolute_path(typed: str) -> str:
+    """Make a typed path absolute, so that it survives a change of folder. Links are not followed."""
+    return os.path.abspath(os.path.expanduser(typed))
+
+
+def current_folder() -> Path:
+    """The folder in which the command was typed. Raises `SetupError` if it has been deleted."""
+    try:
+        return Path.cwd()
+    except OSError:
+        raise SetupError("the current folder no longer exists; change to one that does") from None
 
 
 def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The known flags, and the rest in order: words of the prompt, and flags that extensions may register."""
+    """Return the known flags, and the rest in order: words of the prompt, and flags that extensions may register."""
+    end = argv.index("--") if "--" in argv else len(argv)
+
+    # argparse would take a prompt such as "-p is broken" for a cluster of short flags, so it gets a placeholder.
+    prompts: dict[str, str] = {}
+    words = []
+    for position, word in enumerate(argv[:end]):
+        if word.startswith("-") and " " in word.partition("=")[0]:
+            placeholder = f"\0{position}"
+            prompts[placeholder] = word
+            words.append(placeholder)
+        else:
+            words.append(word)
+
+    flags, rest = _build_parser().parse_known_args(words)
+    for name, value in vars(flags).items():
+        if isinstance(value, str) and value in prompts:
+            setattr(flags, name, prompts[value])
+    _refuse_conflicts(flags)
+    return flags, [prompts.get(word, word) for word in rest] + argv[end:]
+
+
+def _build_parser() -> Parser:
     parser = Parser(
         prog="lull",
         usage="lull [FLAGS] [PROMPT] [@FILE ...]",
@@ -73,43 +120,59 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--mode", choices=("text", "json", "acp"), help="json: one event a line; acp: serve an editor on stdio")
     add("--demo", action="store_true", help="watch a scripted model fix a bug; needs no key and no network")
     add("--theme", metavar="NAME", help="dark, light, high-contrast, terminal, or one of your own")
+
     add = parser.add_argument_group("sessions").add_mutually_exclusive_group().add_argument
     add("-c", "--continue", dest="continue_last", action="store_true", help="go on with this folder's last session")
     add("-r", "--resume", action="store_true", help="pick a session")
     add("--session", metavar="PATH|ID", help="go on with this session")
     add("--fork", metavar="PATH|ID", help="go on in a copy of this session")
-    add("--no-session", action="store_true", help="save nothing")
+    add("--no-session", dest="persist", action="store_false", help="save nothing")
+
     add = parser.add_argument_group("models").add_argument
     add("--model", metavar="[PROVIDER/]ID")
     add("--thinking", choices=LEVELS, type=str.lower, metavar="LEVEL", help=", ".join(LEVELS))
     add("--list-models", action="store_true", help="list the models that can be used")
     add("--base-url", metavar="URL", help="use this server; it needs no key")
     add("--api", choices=APIS, help="the format that the server speaks")
-    add("--context-window", type=_at_least(int, 1000), metavar="N", help="in tokens")
+    add("--context-window", type=at_least(int, 1000), metavar="N", help="in tokens")
+
     add = parser.add_argument_group("extensions and limits").add_argument
-    add("-e", "--extension", action="append", default=[], metavar="PATH", help="load this extension too")
-    add("--no-extensions", action="store_true", help="load only the permission policy and those given with -e")
-    add("--tools", type=_names, metavar="LIST", help="offer only these tools; * matches any text")
-    add("--trust", action="store_true", help="load this project's .lull folder this time")
-    add("--max-steps", type=_at_least(int, 1), metavar="N", help="model requests after each prompt")
-    add("--max-cost", type=_at_least(float, 0.000001), metavar="USD")
-    add("--heartbeat", type=_at_least(float, 0.01), metavar="SECONDS", help="tell extensions when idle for so long")
-    add("--scopes", type=_names, default=["admin"], metavar="LIST", help="of read, write, approve, admin")
-    end = argv.index("--") if "--" in argv else len(argv)
-    # A prompt such as "-p is broken" or "- item" would be taken for a cluster of short flags.
-    hidden = {
-        f"\0{at}": word for at, word in enumerate(argv[:end]) if word[:1] == "-" and " " in word.partition("=")[0]
-    }
-    parsed, rest = parser.parse_known_args([f"\0{at}" if f"\0{at}" in hidden else w for at, w in enumerate(argv[:end])])
-    for name, value in vars(parsed).items():
-        setattr(parsed, name, hidden.get(value, value) if isinstance(value, str) else value)
-    if parsed.api and not parsed.base_url:
+    add(
+        "-e",
+        "--extension",
+        dest="extensions",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="load this extension too",
+    )
+    add(
+        "--no-extensions",
+        dest="discover_extensions",
+        action="store_false",
+        help="load only the permission policy and those given with -e",
+    )
+    add("--tools", type=_split_list, metavar="LIST", help="offer only these tools; * matches any text")
+    add("--trust", action="store_true", default=None, help="load this project's .lull folder this time")
+    add("--max-steps", type=at_least(int, 1), metavar="N", help="model requests after each prompt")
+    add("--max-cost", type=at_least(float, 0.000001), metavar="USD")
+    add("--heartbeat", type=at_least(float, 0.01), metavar="SECONDS", help="tell extensions when idle for so long")
+    add("--scopes", type=_split_list, default=["admin"], metavar="LIST", help="of read, write, approve, admin")
+    return parser
+
+
+def _refuse_conflicts(flags: argparse.Namespace) -> None:
+    if flags.api and not flags.base_url:
         raise SetupError("--api says what the server at --base-url speaks; give both")
-    if parsed.resume and (parsed.print or parsed.mode):
+    if flags.resume and (flags.print or flags.mode):
         raise SetupError("--resume opens a picker, which needs the terminal app; use --continue or --session ID")
-    chosen = parsed.model or parsed.base_url or parsed.session or parsed.fork or parsed.continue_last or parsed.resume
-    if parsed.mode == "acp" and (parsed.demo or parsed.print):
+    if flags.mode == "acp" and (flags.demo or flags.print):
         raise SetupError("--mode acp takes its prompts from the client; leave out --demo and --print")
-    if parsed.demo and chosen:
+    chooses_model = flags.model or flags.base_url
+    chooses_session = flags.session or flags.fork or flags.continue_last or flags.resume
+    if flags.demo and (chooses_model or chooses_session):
         raise SetupError("--demo brings its own model and session; leave out the flags that choose those")
-    return parsed, [hidden.get(word, word) for word in rest] + argv[end:]
+
+
+def _split_list(text: str) -> list[str]:
+    return text.replace(",", " ").split()

@@ -46,20 +46,38 @@ The tests pass. For an even count, `median` returned the **upper** of the two mi
 |---|---|---|
 | `[3, 1, 2]` | 2 | 2 |
 | `[4, 1, 3, 2]` | 3 | 2.5 |"""
-SCRIPTED = "I am a scripted model, so that is all I can do. For real work, quit and run `lull` in your own project."
+DISCLAIMER = "I am a scripted model, so that is all I can do. For real work, quit and run `lull` in your own project."
 
 
 def in_demo(options: Options, scratch: ExitStack, *, paced: bool) -> Options:
+    """Write the demo's project, and return options that open it with the scripted model.
+
+    The project is deleted when `scratch` closes. With `paced`, replies stream at a speed that can be watched.
+    """
     project = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="lull-demo-")))
     for name, text in FILES.items():
         (project / name).write_text(text, encoding="utf-8")
+
+    arguments = list(options.arguments)
+    if not any(word.startswith("--permissions") for word in arguments):
+        # The script's only commands are its test runs, in a folder that is thrown away.
+        arguments = ["--permissions", "all", *arguments]
+
+    model = _scripted_model(paced=paced)
+    return replace(
+        options,
+        cwd=project,
+        model=model.info.name,
+        providers={model.info.provider: (model, [model.info])},
+        persist=False,
+        extensions=[Path(str(path)).absolute() for path in options.extensions],
+        arguments=arguments,
+    )
+
+
+def _scripted_model(*, paced: bool) -> ScriptedModel:
     python = "python3" if shutil.which("python3") else shlex.quote(sys.executable)
     run_tests = call("bash", command=f"{python} -B -m unittest")
-
-    def conclude(request: Request) -> Turn:
-        failed = getattr(request.messages[-1], "is_error", False)
-        return say(f"{'The tests did not pass; their output is above.' if failed else SUMMARY}\n\n{SCRIPTED}")
-
     model = ScriptedModel(
         together(say("This is a demo: my replies are scripted, and the tools are real. First, the tests."), run_tests),
         together(say("The even case fails.", thinking="3 != 2.5: it picks one value."), call("read", path="stats.py")),
@@ -68,19 +86,16 @@ def in_demo(options: Options, scratch: ExitStack, *, paced: bool) -> Options:
             call("edit", path="stats.py", edits=[{"oldText": "    return ordered[middle]", "newText": FIX}]),
         ),
         run_tests,
-        conclude,
+        _conclude,
         name="demo/scripted-demo",
         pace=0.03 if paced else 0,
     )
-    model.otherwise = say(SCRIPTED)
-    # The script's only commands are the test runs above, in a folder that is thrown away.
-    allow = [] if any(word.startswith("--permissions") for word in options.arguments) else ["--permissions", "all"]
-    return replace(
-        options,
-        cwd=project,
-        model=model.info.name,
-        providers={model.info.provider: (model, [model.info])},
-        persist=False,
-        extensions=[Path(str(path)).absolute() for path in options.extensions],
-        arguments=[*allow, *options.arguments],
-    )
+    model.otherwise = say(DISCLAIMER)
+    return model
+
+
+def _conclude(request: Request) -> Turn:
+    """The last reply, which depends on how the tests really went."""
+    if getattr(request.messages[-1], "is_error", False):
+        return say(f"The tests did not pass; their output is above.\n\n{DISCLAIMER}")
+    return say(f"{SUMMARY}\n\n{DISCLAIMER}")

@@ -1,182 +1,249 @@
-"""`lull doctor`: looks over keys, settings, terminal, tools and extensions. It contacts nothing."""
+"""`lull doctor`: checks the settings, keys, terminal, tools and extensions. It contacts nothing."""
 
 import codecs
 import locale
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 from lull import __version__
-from lull._cli.arguments import Parser
-from lull._cli.main import DONE, FAILED
-from lull_extensions.install.inventory import Inventory, say
-from lull_extensions.install.load_check import try_loading
-from lull_extensions.install.programs import run_program
+from lull._cli.arguments import Parser, current_folder
+from lull._cli.load_check import check_loading
+from lull._process.console import DONE, FAILED, print_line
+from lull_extensions.install.inventory import Inventory
 from lull_extensions.loading.sources import POLICY
 from lull_runtime.config.instructions import load_instructions
 from lull_runtime.config.search_paths import load_resources, project_has_config
 from lull_runtime.errors import LullError, NoModelError, SetupError
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.redaction import Redactor
+from lull_runtime.system.decoding import decode
 from lull_runtime.system.paths import Paths
-from lull_runtime.system.processes import _shell
+from lull_runtime.system.programs import run_program
+from lull_runtime.system.safe_text import one_line
+from lull_runtime.system.supervisor import shell_path
 from lull_themes import load_theme, theme_names
 from lull_tui.keys import Keymap
 from lull_tui.terminal import clipboard
 
 Verdict = Literal["ok", "note", "broken"]
-Findings = Iterator[tuple[Verdict, str]]
+PROGRAM_SECONDS = 10.0
+
+
+class Finding(NamedTuple):
+    """One line of the report."""
+
+    verdict: Verdict
+    text: str
+
+
+Check = Callable[[Inventory], Iterator[Finding]]
 
 
 def run(argv: list[str]) -> int:
+    """Run the subcommand with the arguments after its name, and return the exit status."""
     Parser(prog="lull doctor", description="Check Lull's set-up, offline. Exits 1 if any is broken.").parse_all(argv)
+    inventory = Inventory(Paths.locate(), current_folder())
+    redactor = Redactor(Catalog(inventory.settings, inventory.paths).secrets)
+
+    status = DONE
+    print_line(f"Lull {__version__} on Python {sys.version.split()[0]}, {sys.platform}")
+    for topic, check in CHECKS.items():
+        for finding in _findings(check, inventory):
+            print_line(f"{finding.verdict:6}  {topic:10}  {one_line(redactor.lenient(finding.text))}")
+            if finding.verdict == "broken":
+                status = FAILED
+    return status
+
+
+def _findings(check: Check, inventory: Inventory) -> Iterator[Finding]:
+    """Run one check. An error that ends it is its last finding."""
     try:
-        inventory = Inventory(Paths.locate(), Path.cwd())
-    except FileNotFoundError:
-        raise SetupError("the current folder no longer exists; change to one that does") from None
-    redact, broken = Redactor(Catalog(inventory.settings.current, inventory.paths).secrets).lenient, False
-    say(f"Lull {__version__} on Python {sys.version.split()[0]}, {sys.platform}")
-    for topic, examine in TOPICS.items():
-        findings = []
-        try:
-            for finding in examine(inventory):
-                findings.append(finding)
-        except (LullError, OSError) as error:
-            findings.append(("broken", str(error)))
-        for verdict, text in findings:
-            say(f"{verdict:6}  {topic:10}  {' '.join(redact(text).split())}")
-            broken = broken or verdict == "broken"
-    return FAILED if broken else DONE
+        yield from check(inventory)
+    except (LullError, OSError) as error:
+        yield Finding("broken", str(error))
 
 
-def _settings(inventory: Inventory) -> Findings:
-    paths, cwd, settings = inventory.paths, inventory.cwd, inventory.settings
-    yield from (("broken", problem) for problem in settings.problems)
-    if not settings.problems:
-        yield "ok", str(paths.settings) if paths.settings.exists() else f"the defaults; yours go in {paths.settings}"
-    if not settings.trust and project_has_config(cwd):
-        yield "note", "this project's own Lull files are not loaded; to trust them, run lull and use /trust"
-    problems = load_instructions(paths, cwd)[1] + load_resources(paths, cwd, bool(settings.trust)).problems
-    yield from (("broken", problem) for problem in problems)
-    folder = next(place for place in (paths.sessions, *paths.sessions.parents) if os.path.exists(place))
-    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        yield "broken", f"sessions cannot be saved, as {folder} is no writable folder; mend that, or set LULL_HOME"
+def _check_settings(inventory: Inventory) -> Iterator[Finding]:
+    paths = inventory.paths
+    settings = inventory.settings
+    if settings.problems:
+        for problem in settings.problems:
+            yield Finding("broken", problem)
+    elif paths.settings.exists():
+        yield Finding("ok", str(paths.settings))
+    else:
+        yield Finding("ok", f"the defaults; yours go in {paths.settings}")
+    if not settings.trust and project_has_config(inventory.cwd):
+        yield Finding("note", "this project's own Lull files are not loaded; to trust them, run lull and use /trust")
+
+    _, instruction_problems = load_instructions(paths, inventory.cwd)
+    resources = load_resources(paths, inventory.cwd, bool(settings.trust))
+    for problem in instruction_problems + resources.problems:
+        yield Finding("broken", problem)
+
+    folder = paths.sessions
+    while not os.path.exists(folder):
+        folder = folder.parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        way_out = "fix that, or set LULL_HOME"
+        yield Finding("broken", f"sessions cannot be saved, as {folder} is no writable folder; {way_out}")
 
 
-def _keys(inventory: Inventory) -> Findings:
-    paths, settings = inventory.paths, inventory.settings.current
-    catalog = Catalog(settings, paths)
-    catalog.credentials.stored()
-    if paths.auth.exists() and paths.auth.stat().st_mode & 0o077:
-        yield "broken", f"other users can get at {paths.auth}; run: chmod 600 {paths.auth}"
+def _check_keys(inventory: Inventory) -> Iterator[Finding]:
+    auth_file = inventory.paths.auth
+    catalog = Catalog(inventory.settings, inventory.paths)
+    catalog.credentials.stored()  # it raises if the file is damaged
+    if auth_file.exists() and auth_file.stat().st_mode & 0o077:
+        yield Finding("broken", f"other users can get at {auth_file}; run: chmod 600 {auth_file}")
+
     for provider in catalog.providers():
-        if provider.key_source or provider.name in settings.providers:
-            try:
-                catalog._directory.server(provider.name)
-            except SetupError as error:
-                yield "broken" if provider.key_source or not provider.needs_key else "note", str(error)
-                continue
-            found = {"env": f"a key in {provider.key_variable}", "stored": "a stored key", None: "needs no key"}
-            yield "ok", f"{provider.name}: {found[provider.key_source]} (not tried)"
-    # Only an extension's own code can say which providers it adds.
-    extended = any(source.kind != "bundled" for source in inventory.active())
+        if not provider.key_source and provider.name not in inventory.settings.current.providers:
+            continue
+        try:
+            catalog.check_provider(provider.name)
+        except SetupError as error:
+            only_lacks_key = provider.needs_key and not provider.key_source
+            yield Finding("note" if only_lacks_key else "broken", str(error))
+        else:
+            keys = {"env": f"a key in {provider.key_variable}", "stored": "a stored key", None: "needs no key"}
+            yield Finding("ok", f"{provider.name}: {keys[provider.key_source]} (not tried)")
+    yield _check_default_model(inventory, catalog)
+
+
+def _check_default_model(inventory: Inventory, catalog: Catalog) -> Finding:
     try:
-        name, model = catalog._split(settings.model or "")
+        name, model = catalog.split(inventory.settings.current.model or "")
     except NoModelError:
-        yield "note", "no key and no model yet; set a provider's key, or run lull and choose"
+        return Finding("note", "no key and no model yet; set a provider's key, or run lull and choose")
     except SetupError as error:
-        yield "note" if extended else "broken", f"the model in your settings: {error}"
-    else:
-        if (provider := catalog._directory.info(name)).needs_key and not provider.key_source:
-            yield (
-                "broken",
-                f"the default model is of {name}, which has no key; set {provider.key_variable} or use /login",
-            )
-        else:
-            yield "ok", f"the default model is {name}/{model or provider.default_model or '(the first that it lists)'}"
+        # Only an extension's own code can say which providers it adds.
+        may_be_added = any(source.kind != "bundled" for source in inventory.active())
+        return Finding("note" if may_be_added else "broken", f"the model in your settings: {error}")
+
+    provider = catalog.provider(name)
+    if provider.needs_key and not provider.key_source:
+        way_out = f"set {provider.key_variable} or use /login"
+        return Finding("broken", f"the default model is of {name}, which has no key; {way_out}")
+    model = model or provider.default_model or "(the first that it lists)"
+    return Finding("ok", f"the default model is {name}/{model}")
 
 
-def _terminal(inventory: Inventory) -> Findings:
+def _check_terminal(inventory: Inventory) -> Iterator[Finding]:
     if not os.isatty(1):
-        yield "note", "the output is no terminal; run lull doctor in the one that you use to check it too"
+        yield Finding("note", "the output is no terminal; run lull doctor in the one that you use to check it too")
         return
-    term, size = os.environ.get("TERM", ""), os.get_terminal_size(1)
+    term = os.environ.get("TERM", "")
     if term in ("", "dumb"):
-        yield "broken", f'TERM is "{term}", which cannot draw the app; set TERM=xterm-256color, or use lull -p'
+        yield Finding("broken", f'TERM is "{term}", which cannot draw the app; set TERM=xterm-256color, or use lull -p')
         return
-    depth = "24-bit" if os.environ.get("COLORTERM") in ("truecolor", "24bit") else "256" if "256" in term else "16"
-    colours = "no colours (NO_COLOR)" if os.environ.get("NO_COLOR") else f"{depth} colours"
-    yield "ok", f"{term}, {size.columns}x{size.lines}, {colours}"
+
+    size = os.get_terminal_size(1)
+    yield Finding("ok", f"{term}, {size.columns}x{size.lines}, {_colours(term)}")
     if size.columns < 80 or size.lines < 24:
-        yield "note", "the window is small; Lull is laid out for 80x24 or more"
+        yield Finding("note", "the window is small; Lull is laid out for 80x24 or more")
     if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
-        yield "note", "the locale is not UTF-8, so some characters may be garbled; set LANG=C.UTF-8"
+        yield Finding("note", "the locale is not UTF-8, so some characters may be garbled; set LANG=C.UTF-8")
     if os.environ.get("TMUX"):
-        yield "note", "in tmux, Shift+Enter needs `set -g extended-keys on`; Ctrl+J always breaks the line"
+        yield Finding("note", "in tmux, Shift+Enter needs `set -g extended-keys on`; Ctrl+J always breaks the line")
 
 
-def _tools(inventory: Inventory) -> Findings:
-    wanted: list[tuple[list[str], Verdict, str]] = [
-        ([_shell(), "-c", "exit 0"], "broken", "no command can run; install bash"),
-        (["git", "--version"], "note", "/undo, /diff and installing from a git URL need it; install git"),
-        (["rg", "--version"], "note", "searches are slower without it; install ripgrep"),
-    ]
-    for command, verdict, loss in wanted:
-        if (path := shutil.which(command[0])) is None:
-            yield verdict, f"{command[0]} is missing: {loss}"
-        elif (done := run_program(command, inventory.cwd, timeout=10))[0] != 0:
-            yield "broken", f"{path} does not run ({done[1].strip()[:200] or 'it says nothing'}); install it again"
-        else:
-            yield "ok", done[1].strip().partition("\n")[0] or path
-    if command := next(clipboard._commands(clipboard._COPY), []):
-        yield "ok", f"the clipboard is reached with {command[0]}"
+def _colours(term: str) -> str:
+    if os.environ.get("NO_COLOR"):
+        return "no colours (NO_COLOR)"
+    if os.environ.get("COLORTERM") in ("truecolor", "24bit"):
+        return "24-bit colours"
+    if "256" in term:
+        return "256 colours"
+    return "16 colours"
+
+
+def _check_tools(inventory: Inventory) -> Iterator[Finding]:
+    yield _check_program([shell_path(), "-c", "exit 0"], "broken", "no command can run; install bash")
+    yield _check_program(
+        ["git", "--version"], "note", "/undo, /diff and installing from a git URL need it; install git"
+    )
+    yield _check_program(["rg", "--version"], "note", "searches are slower without it; install ripgrep")
+    copy_program = clipboard.copy_program()
+    if copy_program:
+        yield Finding("ok", f"the clipboard is reached with {copy_program}")
     else:
-        yield "note", "no clipboard program, so copying relies on OSC 52; on a desktop, install wl-clipboard or xclip"
+        way_out = "on a desktop, install wl-clipboard or xclip"
+        yield Finding("note", f"no clipboard program, so copying relies on OSC 52; {way_out}")
 
 
-def _extensions(inventory: Inventory) -> Findings:
-    yield from (("broken", problem) for problem in inventory.problems())
-    reports = try_loading(inventory, inventory.active()) if inventory.active() else []
+def _check_program(command: list[str], if_missing: Verdict, consequence: str) -> Finding:
+    path = shutil.which(command[0])
+    if path is None:
+        return Finding(if_missing, f"{command[0]} is missing: {consequence}")
+    try:
+        result = run_program(command, timeout=PROGRAM_SECONDS, merge_stderr=True)
+    except OSError as error:
+        return Finding("broken", f"{path} does not run ({error.strerror}); install it again")
+    output = decode(result.stdout).text.strip()
+    if not result.ok:
+        return Finding("broken", f"{path} does not run ({output[:200] or 'it says nothing'}); install it again")
+    first_line = output.partition("\n")[0]
+    return Finding("ok", first_line or path)
+
+
+def _check_extensions(inventory: Inventory) -> Iterator[Finding]:
+    for problem in inventory.problems():
+        yield Finding("broken", problem)
+
+    active = inventory.active()
+    reports = check_loading(inventory, active) if active else []
     for report in reports:
-        way_out = f"; mend it, or run: lull ext disable {report.id}" if ", " not in report.id else ""
-        yield from (("broken", f"{report.id}: {error}{way_out}") for error in report.errors)
-    if loaded := [report.id for report in reports if not report.errors]:
-        yield "ok", ", ".join(loaded)
+        way_out = f"; fix it, or run: lull ext disable {report.name}" if len(report.ids) == 1 else ""
+        for error in report.errors:
+            yield Finding("broken", f"{report.name}: {error}{way_out}")
+    loaded = [report.name for report in reports if not report.errors]
+    if loaded:
+        yield Finding("ok", ", ".join(loaded))
+
+    known = {source.id for source in inventory.sources}
     for name in inventory.settings.current.disabled_extensions:
-        known = any(source.id == name for source in inventory.sources)
-        state = f"{name} is disabled" if known else f"{name} is disabled but does not exist"
-        yield "note", f"{state}{', so no call asks for approval' * (name == POLICY)}; undo with: lull ext enable {name}"
+        text = f"{name} is disabled"
+        if name not in known:
+            text += " but does not exist"
+        if name == POLICY:
+            text += ", so no call asks for approval"
+        yield Finding("note", f"{text}; undo with: lull ext enable {name}")
 
 
-def _themes(inventory: Inventory) -> Findings:
-    chosen, folder = inventory.settings.current.theme, inventory.paths.themes
-    for name in dict.fromkeys([chosen.strip().casefold(), *theme_names(folder)]):
+def _check_themes(inventory: Inventory) -> Iterator[Finding]:
+    chosen = inventory.settings.current.theme.strip().casefold()
+    folder = inventory.paths.themes
+    for name in dict.fromkeys([chosen, *theme_names(folder)]):
         try:
             load_theme(name, folder)
         except SetupError as error:
-            yield "broken", str(error)
+            yield Finding("broken", str(error))
         else:
-            if name == chosen.strip().casefold():
-                yield "ok", name
+            if name == chosen:
+                yield Finding("ok", name)
 
 
-def _bindings(inventory: Inventory) -> Findings:
-    chosen = inventory.settings.current.keys
-    errors = Keymap(chosen).errors
-    yield from (("broken", error) for error in errors)
-    if not errors:
-        yield "ok", f"{len(chosen)} of your own" if chosen else "the defaults"
+def _check_bindings(inventory: Inventory) -> Iterator[Finding]:
+    own_bindings = inventory.settings.current.keys
+    errors = Keymap(own_bindings).errors
+    if errors:
+        for error in errors:
+            yield Finding("broken", error)
+    elif own_bindings:
+        yield Finding("ok", f"{len(own_bindings)} of your own")
+    else:
+        yield Finding("ok", "the defaults")
 
 
-TOPICS = {
-    "settings": _settings,
-    "keys": _keys,
-    "terminal": _terminal,
-    "tools": _tools,
-    "extensions": _extensions,
-    "themes": _themes,
-    "bindings": _bindings,
+CHECKS: dict[str, Check] = {
+    "settings": _check_settings,
+    "keys": _check_keys,
+    "terminal": _check_terminal,
+    "tools": _check_tools,
+    "extensions": _check_extensions,
+    "themes": _check_themes,
+    "bindings": _check_bindings,
 }

@@ -1,10 +1,11 @@
 """`lull export`: writes a session's current branch as Markdown or as one HTML page."""
 
 import sys
+from argparse import Namespace
 from pathlib import Path
 
-from lull._cli.arguments import Parser
-from lull._cli.main import DONE, complain, printable
+from lull._cli.arguments import Parser, current_folder
+from lull._process.console import DONE, print_error, printable
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import NotFoundError, SetupError
 from lull_runtime.export import to_html, to_markdown
@@ -14,35 +15,62 @@ from lull_runtime.storage.store import Store
 from lull_runtime.system import files
 from lull_runtime.system.paths import Paths
 
+FORMATS = {"md": to_markdown, "html": to_html}
+
 
 def run(argv: list[str]) -> int:
-    parser = Parser(prog="lull export", description="Write a session's current branch as Markdown or HTML.")
-    parser.add_argument("session", nargs="?", metavar="PATH|ID", help="default: this folder's last session")
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="a .md or .html file; default: standard output"
-    )
-    parser.add_argument("--format", choices=("md", "html"), help="default: as the file's name says, else md")
-    flags = parser.parse_all(argv)
-    paths, output = Paths.locate(), flags.output
-    store = Store(paths.sessions, Path.cwd())
-    try:
-        path = store.find(flags.session) if flags.session else next(iter(store.files()), None)
-    except NotFoundError as error:
-        raise SetupError(str(error)) from None
-    if path is None:
-        raise SetupError("this folder has no session; name one from: lull sessions --all")
-    kind = flags.format or (output.suffix.lower()[1:] if output else "md")
-    if kind not in ("md", "html"):
-        raise SetupError(f"cannot tell the format of {output}; end the name in .html or .md, or give --format")
-    if output and output.exists():
-        raise SetupError(f"{output} exists; choose another name, or delete it first")
+    """Run the subcommand with the arguments after its name, and return the exit status."""
+    flags = _parse(argv)
+    paths = Paths.locate()
+    cwd = current_folder()
+    store = Store(paths.sessions, cwd)
+    path = _find_session(store, flags.session)
+    render = FORMATS[flags.format or _format_of(flags.output)]
+    if flags.output and flags.output.exists():
+        raise SetupError(f"{flags.output} exists; choose another name, or delete it first")
+
     log = store.read(path)
     for problem in log.problems:
-        complain(problem)
-    keys = Catalog(SettingsFile(paths, Path.cwd()).load(), paths).secrets
-    text = Redactor(keys).text((to_html if kind == "html" else to_markdown)(log.branch, log.name or "Lull session"))
-    if output:
-        files.write_whole(output, text.encode("utf-8", "replace"))
-    else:
-        sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode("utf-8", "replace"))
+        print_error(problem)
+    settings = SettingsFile(paths, cwd)
+    settings.load()
+    redactor = Redactor(Catalog(settings, paths).secrets)
+    text = redactor.text(render(log.branch, log.name or "Lull session"))
+
+    if flags.output:
+        files.write_whole(flags.output, text.encode("utf-8", "replace"))
+        return DONE
+    if sys.stdout.isatty():
+        text = printable(text)
+    sys.stdout.buffer.write(text.encode("utf-8", "replace"))
     return DONE
+
+
+def _parse(argv: list[str]) -> Namespace:
+    parser = Parser(prog="lull export", description="Write a session's current branch as Markdown or HTML.")
+    add = parser.add_argument
+    add("session", nargs="?", metavar="PATH|ID", help="default: this folder's last session")
+    add("-o", "--output", type=Path, metavar="FILE", help="a .md or .html file; default: standard output")
+    add("--format", choices=list(FORMATS), help="default: as the file's name says, else md")
+    return parser.parse_all(argv)
+
+
+def _find_session(store: Store, path_or_id: str | None) -> Path:
+    if path_or_id:
+        try:
+            return store.find(path_or_id)
+        except NotFoundError as error:
+            raise SetupError(str(error)) from None
+    newest_first = store.files()
+    if not newest_first:
+        raise SetupError("this folder has no session; name one from: lull sessions --all")
+    return newest_first[0]
+
+
+def _format_of(output: Path | None) -> str:
+    if output is None:
+        return "md"
+    suffix = output.suffix.lower().removeprefix(".")
+    if suffix not in FORMATS:
+        raise SetupError(f"cannot tell the format of {output}; end the name in .html or .md, or give --format")
+    return suffix

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from string import Template
 
+from lull._process.console import print_line
 from lull_extensions.commands import RESERVED
-from lull_extensions.install.inventory import say
 from lull_extensions.loading.lifecycle import reference_path
 from lull_extensions.loading.sources import BUNDLED
 from lull_runtime.errors import SetupError
@@ -64,31 +64,48 @@ def test_the_model_gets_the_count_and_the_run_is_noticed() -> None:
 ''')
 
 
-def write(given: str) -> None:
+def write_new_extension(given: str) -> None:
+    """Write the extension and its test into the folder `given`, and print how to run them."""
     name = Path(given).name.replace("-", "_")  # mypy and pytest take the folder for a package
-    if not re.fullmatch(r"[A-Za-z]\w{0,49}", name, re.ASCII) or keyword.iskeyword(name) or name.startswith("test_"):
+    if not _is_valid_name(name):
         raise SetupError(f'"{given}" cannot name an extension; use up to 50 letters, digits and _, as in word_count')
-    if (folder := Path(given).expanduser().with_name(name)).exists():
+    folder = Path(given).expanduser().with_name(name)
+    if folder.exists():
         raise SetupError(f"{folder} exists; choose another name, or delete it first")
-    if name in RESERVED or name in [path.stem for path in BUNDLED.iterdir()] or importlib.util.find_spec(name):
+    if _is_taken(name):
         raise SetupError(f'"{name}" is the name of a command, a bundled extension or a Python module; choose another')
+
     folder.mkdir(parents=True)
+    values = {"name": name, "tool": f"{name}_count"}
     try:
-        for file, template in (("__init__.py", EXTENSION), (f"test_{name}.py", TEST)):
-            (folder / file).write_text(template.substitute(name=name, tool=f"{name}_count"), encoding="utf-8")
+        (folder / "__init__.py").write_text(EXTENSION.substitute(values), encoding="utf-8")
+        (folder / f"test_{name}.py").write_text(TEST.substitute(values), encoding="utf-8")
     except OSError:
         shutil.rmtree(folder)
         raise
-    place, python = shlex.quote(str(folder)), shlex.quote(sys.executable)
-    say(f"Wrote {folder / '__init__.py'} and its test.")
-    say(f"  Try it:   lull -e {place}")
-    say(f"  Test it:  {_getting_pytest(python)}{python} -m pytest {place}")
-    say(f"  Keep it:  lull ext install {place}")
-    say(f"  Read on:  {reference_path()}")
+
+    quoted_folder = shlex.quote(str(folder))
+    python = shlex.quote(sys.executable)
+    print_line(f"Wrote {folder / '__init__.py'} and its test.")
+    print_line(f"  Try it:   lull -e {quoted_folder}")
+    print_line(f"  Test it:  {_install_pytest_first(python)}{python} -m pytest {quoted_folder}")
+    print_line(f"  Keep it:  lull ext install {quoted_folder}")
+    print_line(f"  Read on:  {reference_path()}")
 
 
-def _getting_pytest(python: str) -> str:
-    """The test imports `lull`, so pytest has to be in the same environment."""
+def _is_valid_name(name: str) -> bool:
+    if keyword.iskeyword(name) or name.startswith("test_"):
+        return False
+    return re.fullmatch(r"[A-Za-z]\w{0,49}", name, re.ASCII) is not None
+
+
+def _is_taken(name: str) -> bool:
+    bundled = [path.stem for path in BUNDLED.iterdir()]
+    return name in RESERVED or name in bundled or importlib.util.find_spec(name) is not None
+
+
+def _install_pytest_first(python: str) -> str:
+    """The start of a shell command that installs pytest, if it is missing. It must share Lull's environment."""
     if importlib.util.find_spec("pytest"):
         return ""
     if Path(sys.prefix, "pipx_metadata.json").exists():

@@ -1,55 +1,34 @@
-"""`-p` and `--mode json`: runs one prompt until the session is at rest."""
+"""`-p` and `--mode json`: runs one prompt until the session is at rest, without the terminal app."""
 
 import asyncio
-import os
-import signal
-from functools import partial
+from io import FileIO
 
-from lull._cli.first_input import FirstInput
-from lull._cli.guard import guard
-from lull._cli.main import DONE, FAILED, complain, printable
+from lull._cli.first_prompt import FirstPrompt
 from lull._json import to_json
-from lull_extensions.opening import create_session
+from lull._process import event_loop
+from lull._process.console import DONE, FAILED, print_error, printable, take_stdout
+from lull._process.sessions import create_process_session
 from lull_extensions.options import Options
 from lull_runtime.agent.run_result import RunResult
 from lull_runtime.errors import NotFoundError, NotPermittedError, SetupError
 from lull_runtime.events import ExtensionError, MessageEnd, Notice, Notification, Retry
+from lull_runtime.messages import AssistantMessage
 from lull_runtime.system.plain_json import to_line
 
 
-def take_stdout() -> int:
-    """A descriptor for our output. Whatever else writes to standard output reaches standard error instead."""
-    ours = os.dup(1)
-    os.dup2(2, 1)
-    return ours
+async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: bool) -> int:
+    """Run the prompt, print its answer or its events, and return the exit status."""
+    with open(take_stdout(), "wb", buffering=0) as stdout:
+        stopper = _Stopper()
+        event_loop.on_stop_signal(stopper.stop)
+        printer = _JsonPrinter(stdout, stopper) if as_json else _TextPrinter(stdout, stopper)
 
-
-async def run_headless(options: Options, first: FirstInput, *, as_json: bool) -> int:
-    with open(take_stdout(), "wb", buffering=0) as out:
-        work = asyncio.current_task()
-        assert work is not None
-        stopped: list[int] = []
-
-        def stop(status: int) -> None:
-            if not stopped:
-                stopped.append(status)
-                work.cancel()
-
-        def write(data: bytes) -> None:
-            try:
-                while data:
-                    data = data[out.write(data) or 0 :]
-            except OSError:  # the reader has gone
-                stop(FAILED)
-
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, stop, 128 + number)
-        session = guard(await create_session(options))
-        answers: list[str] = []
-        session.listen((lambda event: write(to_line(to_json(event)))) if as_json else partial(_tell, answers))
+        session = await create_process_session(options)
+        session.listen(printer.print_event)
         try:
             await session.start()
-            if (prompt := first.build(session)) is None:
+            prompt = first_prompt.build(session)
+            if prompt is None:
                 raise SetupError('there is no prompt; give one, as in: lull -p "explain this project"')
             result = await session.prompt(prompt.text, images=prompt.images, literal=prompt.literal)
         except asyncio.CancelledError:
@@ -57,28 +36,92 @@ async def run_headless(options: Options, first: FirstInput, *, as_json: bool) ->
         except (NotFoundError, NotPermittedError) as error:
             raise SetupError(str(error)) from None
         finally:
-            stopped.append(DONE)
+            stopper.disarm()  # nothing may interrupt the saving
             await session.close()
-        if as_json:
-            write(to_line({"type": "result", **to_json(result)}))
-            if result.error:
-                complain(result.error)
-        elif text := "\n".join(dict.fromkeys(filter(None, [*answers, result.text]))):
-            write((printable(text) if out.isatty() else text).removesuffix("\n").encode("utf-8", "replace") + b"\n")
-        if result.outcome == "aborted" and not stopped[0]:
-            complain("an extension aborted the run")
-        return stopped[0] or (DONE if result.outcome == "done" else FAILED)
+
+        printer.print_result(result)
+        if stopper.status is not None:
+            return stopper.status
+        if result.outcome == "aborted":
+            print_error("an extension aborted the run")
+        return DONE if result.outcome == "done" else FAILED
 
 
-def _tell(answers: list[str], event: Notice) -> None:
-    """All but answers goes to standard error."""
-    if isinstance(event, Notification) and event.command:
-        answers.append(event.text)
-    elif isinstance(event, Notification):
-        complain(event.text, event.extension or "lull")
-    elif isinstance(event, ExtensionError):
-        complain(f"{event.error} (in {event.during})", event.extension)
-    elif isinstance(event, Retry):
-        complain(f"{event.error}; retry {event.attempt} of {event.max_attempts} in {event.delay:.0f} s")
-    elif isinstance(event, MessageEnd) and event.entry_id and (error := getattr(event.message, "error", None)):
-        complain(error)
+class _Stopper:
+    """Cancels the task that created it, once, and remembers the exit status that was asked for."""
+
+    def __init__(self) -> None:
+        self.status: int | None = None
+        self._task = asyncio.current_task()
+
+    def stop(self, status: int) -> None:
+        if self._task is not None:
+            self.status = status
+            self._task.cancel()
+            self.disarm()
+
+    def disarm(self) -> None:
+        self._task = None
+
+
+class _Printer:
+    """Writes to standard output, and stops the run when nobody reads it any more."""
+
+    def __init__(self, stdout: FileIO, stopper: _Stopper) -> None:
+        self._stdout = stdout
+        self._stopper = stopper
+
+    def _write(self, data: bytes) -> None:
+        try:
+            while data:
+                written = self._stdout.write(data) or 0
+                data = data[written:]
+        except OSError:
+            self._stopper.stop(FAILED)
+
+
+class _JsonPrinter(_Printer):
+    """`--mode json`: one line for each event, and a last one for the result."""
+
+    def print_event(self, event: Notice) -> None:
+        self._write(to_line(to_json(event)))
+
+    def print_result(self, result: RunResult) -> None:
+        self._write(to_line({"type": "result", **to_json(result)}))
+        if result.error:
+            print_error(result.error)
+
+
+class _TextPrinter(_Printer):
+    """`-p`: the answers of commands and of the model go to standard output, and all else to standard error."""
+
+    def __init__(self, stdout: FileIO, stopper: _Stopper) -> None:
+        super().__init__(stdout, stopper)
+        self._answers: list[str] = []
+
+    def print_event(self, event: Notice) -> None:
+        match event:
+            case Notification() if event.command:
+                self._add_answer(event.text)
+            case Notification():
+                print_error(event.text, event.extension or "lull")
+            case ExtensionError():
+                print_error(f"{event.error} (in {event.during})", event.extension)
+            case Retry():
+                print_error(f"{event.error}; retry {event.attempt} of {event.max_attempts} in {event.delay:.0f} s")
+            case MessageEnd(message=AssistantMessage() as reply) if event.entry_id and reply.error:
+                print_error(reply.error)
+
+    def print_result(self, result: RunResult) -> None:
+        self._add_answer(result.text)
+        if not self._answers:
+            return
+        text = "\n".join(self._answers)
+        if self._stdout.isatty():
+            text = printable(text)
+        self._write(text.removesuffix("\n").encode("utf-8", "replace") + b"\n")
+
+    def _add_answer(self, text: str) -> None:
+        # A command's answer comes twice: as a notification, and as the result.
+        if text and text not in self._answers:
+            self._answers.append(text)

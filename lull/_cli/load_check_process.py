@@ -1,4 +1,4 @@
-"""The process of a trial load. It writes its reports into its scratch home."""
+"""The process that `load_check.py` starts: it loads the extensions, and writes its reports into its scratch home."""
 
 import json
 import logging
@@ -9,92 +9,117 @@ import time
 from dataclasses import asdict
 from typing import NoReturn
 
-from lull._cli import process
-from lull._cli.guard import guard
-from lull_extensions.extension import Extension
-from lull_extensions.host import Host
-from lull_extensions.install.load_check import Report
-from lull_extensions.opening import create_session
+from lull._cli.load_check import QUOTED_CHARS, REPORTS_FILE, LoadReport, LoadRequest
+from lull._process import event_loop
+from lull._process.sessions import create_process_session
+from lull_extensions.calling import RunningCode
 from lull_extensions.options import Options
+from lull_extensions.session import Session
 from lull_runtime.errors import LullError
 from lull_runtime.events import ExtensionError, Notice, Notification
-from lull_runtime.messages import Json
 from lull_runtime.providers.scripted import ScriptedModel, say
 from lull_runtime.system import files
 
+POLL_SECONDS = 0.02
 
-async def probe(order: Json) -> int:
-    sys.path += order["folders"]
+
+async def main(request: LoadRequest) -> NoReturn:
+    """Open a session with a scripted model, and check the extensions in it."""
+    sys.path += request.package_folders
     model = ScriptedModel()
     model.otherwise = say("Done.")
-    providers = {model.info.provider: (model, [model.info])}
-    options = Options(model=model.info.name, providers=providers, extensions=order["paths"], strict=False, trust=False)
-    session = guard(await create_session(options))
+    options = Options(
+        model=model.info.name,
+        providers={model.info.provider: (model, [model.info])},
+        extensions=request.paths,
+        strict=False,
+        trust=False,
+    )
+    session = await create_process_session(options)
     logging.disable()
-    host, reports = session._host, {name: Report(name) for name in order["ids"]}
-
-    def blame(name: str, error: str) -> None:
-        if error not in (errors := reports.setdefault(name, Report(name)).errors):
-            errors.append(error)
-
-    def hear(event: Notice) -> None:
-        if isinstance(event, ExtensionError) and event.during != "load":
-            blame(event.extension, f"{event.error} (in {event.during})")
-        elif isinstance(event, Notification) and event.extension in reports:
-            reports[event.extension].notes.append(event.text[:300])
-
-    def finish() -> NoReturn:
-        for failure in host.lifecycle.failures:
-            if failure.extension in order["ids"]:
-                blame(failure.extension, failure.error)
-        files.write_whole(session.paths.data / "reports.json", json.dumps([*map(asdict, reports.values())]).encode())
-        os._exit(0)
-
-    def time_out() -> None:
-        while not (host.ready.is_set() or any(e.id in reports for e in host.loaded)):  # the others' time is not theirs
-            time.sleep(0.02)
-        time.sleep(order["seconds"])
-        caller = host.caller
-        loading = [f"the setup of {extension.id}" for extension in host.loaded if extension.in_setup]
-        busy = "; ".join(loading or ([caller.stepping] if caller.stepping else caller.running() or session.status()))
-        name = next((e.id for e in host.loaded if f" of {e.id};" in f"{busy};"), order["ids"][0])
-        blame(name, f"still busy after {order['seconds']:g} s, in {busy or 'its own code'}; use pi.spawn for long work")
-        finish()
-
-    threading.Thread(target=time_out, daemon=True).start()
-    session.listen(hear)
-    try:
-        await (session.start() if order["start"] else host.lifecycle.load())
-    except LullError as error:
-        blame(order["ids"][0], str(error))
-    for name in reports.keys() - {info.id for info in session.extensions()}:
-        blame(name, "it was not found")
-    for extension in host.loaded:
-        if extension.id in reports:
-            reports[extension.id].registered = _registered(host, extension)
-    if host.runtime.started:
-        await session.wait_for_idle()
-    await session.close()
-    finish()
+    await _LoadCheck(session, request).run()
 
 
-def _registered(host: Host, extension: Extension) -> dict[str, list[str]]:
-    parts = {
-        "tools": list(extension.tools),
-        "commands": [f"/{name}" for name in extension.commands],
-        "events": list(extension.handlers),
-        "flags": [f"--{flag.name}" for flag in host.flags.registered.values() if flag.extension == extension.id],
-        "shortcuts": list(extension.shortcuts),
-        "policies": [getattr(policy, "__name__", "policy") for policy in extension.policies],
-        "redactors": [getattr(redactor, "__name__", "redactor") for redactor in extension.redactors],
-        "providers": extension.providers,
-        "renderers": list(extension.renderers),
-        "states": list(extension.states),
-        "ui": list(extension.descriptors),
-        "channels": list(extension.channels),
-    }
-    return {kind: list(names) for kind, names in parts.items() if names}
+class _LoadCheck:
+    """Takes one session through its load, and collects what each extension did."""
+
+    def __init__(self, session: Session, request: LoadRequest) -> None:
+        self._session = session
+        self._supervisor = session.supervisor
+        self._request = request
+        self._reports = {name: LoadReport([name]) for name in request.ids}
+
+    async def run(self) -> NoReturn:
+        # A thread, as an extension that hangs may never give the event loop back.
+        threading.Thread(target=self._enforce_time_limit, daemon=True).start()
+        self._session.listen(self._on_event)
+        try:
+            if self._request.start_session:
+                await self._session.start()
+            else:
+                await self._supervisor.load_only()
+        except LullError as error:
+            self._add_error(self._request.ids[0], str(error))
+
+        found = {info.id for info in self._session.extensions()}
+        for name in self._reports.keys() - found:
+            self._add_error(name, "it was not found")
+        for extension in self._supervisor.loaded:
+            if extension.id in self._reports:
+                self._reports[extension.id].registered = self._supervisor.registered(extension)
+        if self._supervisor.is_started:
+            await self._session.wait_for_idle()
+        await self._session.close()
+        self._write_reports_and_exit()
+
+    def _on_event(self, event: Notice) -> None:
+        if isinstance(event, ExtensionError) and event.during != "load":  # those are read from `load_failures`
+            self._add_error(event.extension, f"{event.error} (in {event.during})")
+        elif isinstance(event, Notification) and event.extension in self._reports:
+            self._reports[event.extension].notes.append(event.text[:QUOTED_CHARS])
+
+    def _add_error(self, extension: str, error: str) -> None:
+        report = self._reports.setdefault(extension, LoadReport([extension]))
+        if error not in report.errors:
+            report.errors.append(error)
+
+    def _enforce_time_limit(self) -> None:
+        # The time that the bundled extensions take to load does not count.
+        while not self._supervisor.is_ready and not any(e.id in self._reports for e in self._supervisor.loaded):
+            time.sleep(POLL_SECONDS)
+        time.sleep(self._request.seconds)
+
+        running = self._running_code()
+        if running:
+            culprit = running[0].extension
+            busy_with = "; ".join(f"{code.what} of {code.extension}" for code in running)
+        else:
+            culprit = self._request.ids[0]
+            busy_with = "; ".join(self._session.status()) or "its own code"
+        limit = f"{self._request.seconds:g} s"
+        self._add_error(culprit, f"still busy after {limit}, in {busy_with}; use pi.spawn for long work")
+        self._write_reports_and_exit()
+
+    def _running_code(self) -> list[RunningCode]:
+        """The extension code that the session is held up by."""
+        in_setup = self._supervisor.in_setup
+        if in_setup:
+            return [RunningCode(in_setup.id, "the setup")]
+        blocking = self._supervisor.blocking
+        if blocking:
+            return [blocking]
+        return self._supervisor.awaited
+
+    def _write_reports_and_exit(self) -> NoReturn:
+        for failure in self._session.load_failures():
+            if failure.extension in self._request.ids:
+                self._add_error(failure.extension, failure.error)
+                if failure.missing_module:
+                    self._reports[failure.extension].import_error = failure.cause
+        reports = [asdict(report) for report in self._reports.values()]
+        files.write_whole(self._session.paths.data / REPORTS_FILE, json.dumps(reports).encode())
+        os._exit(0)  # without waiting for an extension's threads
 
 
 if __name__ == "__main__":
-    process.run(probe(json.loads(sys.argv[1])))
+    event_loop.run(main(LoadRequest(**json.loads(sys.argv[1]))))

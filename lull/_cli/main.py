@@ -1,4 +1,4 @@
-"""The entry point: picks a front end, and turns errors into one line and an exit status."""
+"""The entry point: runs a subcommand or a front end, and turns errors into one line and an exit status."""
 
 import atexit
 import gc
@@ -8,33 +8,38 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-DONE, FAILED, WRONG_USAGE, INTERRUPTED = 0, 1, 2, 130
-SUBCOMMANDS = ("ext", "sessions", "export", "doctor")
+from lull._process.console import FAILED, INTERRUPTED, WRONG_USAGE, print_error
+
+SUBCOMMANDS = ("ext", "sessions", "export", "doctor")  # each is a module of this package, with a `run(argv)`
 
 
 def main() -> NoReturn:
-    gc.disable()  # start-up makes no garbage worth looking for; `process.started` turns it on again
+    """Run the command line, and end the process."""
+    gc.disable()  # start-up makes no garbage worth looking for; `resume_garbage_collection` turns it on again
+    # httpx imports its own command line, and with it click, Rich and Pygments, unless that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     status = run(sys.argv[1:])
+
+    # A normal exit would wait for any thread that an extension left running. Everything is saved by now.
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()
-    os._exit(status)  # all is saved, and an extension's thread must not keep the process alive
+    os._exit(status)
 
 
 def run(argv: list[str]) -> int:
+    """Do what the arguments ask, and return the exit status."""
     from lull_runtime.errors import LullError, SetupError
 
     try:
-        if argv and argv[0] in SUBCOMMANDS:
-            gc.enable()
-            return int(importlib.import_module(f"lull._cli.{argv[0]}").run(argv[1:]))
-        from lull._cli.launch import launch
-
-        return launch(argv)
+        return _dispatch(argv)
+    except SetupError as error:
+        print_error(str(error))
+        return WRONG_USAGE
     except LullError as error:
-        complain(str(error))
-        return WRONG_USAGE if isinstance(error, SetupError) else FAILED
+        print_error(str(error))
+        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
@@ -43,12 +48,12 @@ def run(argv: list[str]) -> int:
         return error.code if isinstance(error.code, int) else FAILED
 
 
-def complain(text: str, source: str = "lull") -> None:
-    with suppress(OSError):
-        os.write(2, f"{source}: {printable(text)}\n".encode("utf-8", "replace"))
+def _dispatch(argv: list[str]) -> int:
+    if argv and argv[0] in SUBCOMMANDS:
+        gc.enable()
+        subcommand = importlib.import_module(f"lull._cli.{argv[0]}")
+        return int(subcommand.run(argv[1:]))
 
+    from lull._cli.launch import launch
 
-def printable(text: str) -> str:
-    """Without the control characters that would let it take over a terminal."""
-    controls = [*range(9), *range(11, 32), *range(127, 160)]
-    return text.replace("\r\n", "\n").translate({code: f"\\x{code:02x}" for code in controls})
+    return launch(argv)

@@ -2,18 +2,23 @@
 
 import asyncio
 import gc
+import signal
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
+
+from lull._process.console import signal_status
 
 on_exit_attempt: Callable[[BaseException], None] | None = None
 
 
 def run(main: Coroutine[Any, Any, int]) -> int:
+    """Run `main` in a new event loop, and return its exit status."""
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     task = loop.create_task(main)
-    streams = sys.stdout, sys.stderr
+    stdout = sys.stdout
+    stderr = sys.stderr
     try:
         while True:
             try:
@@ -25,13 +30,22 @@ def run(main: Coroutine[Any, Any, int]) -> int:
                     raise
                 loop.call_soon(on_exit_attempt, attempt)
     finally:
-        sys.stdout, sys.stderr = streams
+        sys.stdout = stdout
+        sys.stderr = stderr
         if commands := sys.modules.get("lull_runtime.system.processes"):
             commands.end_all()
 
 
-def started() -> None:
-    """What start-up made lives until exit, so the collector need never look at it."""
-    if not gc.isenabled():  # a later session of the same process must be collected when it closes
+def on_stop_signal(stop: Callable[[int], object]) -> None:
+    """Call `stop` with the exit status to use when a signal asks the process to end."""
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, stop, signal_status(number))
+
+
+def resume_garbage_collection() -> None:
+    """Turn on the collector, which `main` turned off for start-up. What start-up made is never looked at again."""
+    # Only once: the objects of a later session must be collected when it closes.
+    if not gc.isenabled():
         gc.freeze()
         gc.enable()

@@ -83,8 +83,8 @@ def test_L6_an_extensions_own_task_ends_at_a_reload_and_its_stale_timer_is_only_
 
 def test_L7_a_handler_that_never_yields_is_stopped_and_named(project, server):
     source = """
-        import lull._cli.guard
-        lull._cli.guard.STUCK_SECONDS = 0.2
+        import lull._process.extension_isolation
+        lull._process.extension_isolation.STUCK_SECONDS = 0.2
 
         def spin(event, ctx):
             while True:
@@ -104,7 +104,10 @@ def test_L7_a_handler_that_never_yields_is_stopped_and_named(project, server):
 
 
 def test_L7_a_setup_that_never_yields_is_stopped_and_named(project, server):
-    hurry = write(project / "hurry.py", "from lull._cli import guard\ndef setup(pi): guard.STUCK_LOADING_SECONDS = 0.2")
+    hurry = write(
+        project / "hurry.py",
+        "from lull._process import extension_isolation\ndef setup(pi): extension_isolation.STUCK_LOADING_SECONDS = 0.2",
+    )
     spin = write(project / "spin.py", "def setup(pi):\n    while True: pass")
 
     done = lull(*server.flags, "-e", hurry, "-e", spin, "-p", "go")

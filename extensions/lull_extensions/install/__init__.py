@@ -1,1 +1,1 @@
-"""What `lull ext` does: installs, removes, checks and scaffolds extensions."""
+"""Installs and removes extensions and their dependencies. The `lull ext` command is its front end."""

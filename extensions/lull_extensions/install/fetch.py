@@ -1,125 +1,166 @@
-"""Works out what a path, a git URL or a package name is, and what it needs."""
+"""Works out what a path, a git URL or a package name stands for, and which dependencies it declares."""
 
 import os
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lull_extensions.install.installed import canonical
-from lull_extensions.install.pip import NOT_OURS, OURS, STRANGER, without_passwords
-from lull_extensions.install.programs import run_program
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from lull_extensions.install.git import clone
+from lull_extensions.install.pip import LULL_PACKAGE, NOT_LULL, UNRELATED_PACKAGE, without_passwords
 from lull_extensions.loading.sources import ENTRY_POINTS
-from lull_runtime.errors import LullError, SetupError
-from lull_runtime.system import files
+from lull_runtime.errors import SetupError
+from lull_runtime.system.decoding import decode_file
+
+Table = dict[str, Any]
 
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
-_REQUIREMENT = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(\[[\w\s,.-]*\])?\s*([<>=!~;@(].*)?")
-_URL = re.compile(r"(git\+)?((?:https?|ssh|git|file)://(?!-)\S+|\w[\w.-]*@\w[\w.-]*:(?!-)\S+)")
-_HEADER = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+# Neither form may go on with "-", which git or ssh would take for an option.
+_URL = re.compile(r"(?P<git>git\+)?(?P<url>(?:https?|ssh|git|file)://(?!-)\S+|\w[\w.-]*@\w[\w.-]*:(?!-)\S+)")
+_SCRIPT_HEADER = re.compile(r"^# /// script[ \t]*\n(?P<lines>(?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+_SCRIPT_HEADER_START = re.compile(r"^# /// script\s*$", re.MULTILINE)
+_SETUP_FUNCTION = re.compile(r"^(async )?def setup\(", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Loose:
-    """A file or a package folder that is the extension as it stands."""
+class PlainExtension:
+    """A `.py` file, or a folder with `__init__.py`, that is installed by copying it."""
 
     path: Path
-    needs: list[str] = field(default_factory=list)
-    python: str | None = None
+    requirements: list[str]
+    requires_python: str | None
 
     @property
     def id(self) -> str:
+        """The id under which it loads."""
         return self.path.name if self.path.is_dir() else self.path.stem
 
 
 @dataclass(frozen=True)
-class Project:
-    """Something for an installer."""
+class Package:
+    """A Python package, or a project that builds one, that is installed with pip."""
 
-    requirement: str
-    extras: str = ""
+    requirement: str  # what to ask pip for: a requirement, a URL or a path
+    extras: tuple[str, ...] = ()
 
 
-def fetch(source: str, scratch: Path) -> tuple[Loose | Project, str]:
-    """With how to name the source later."""
+def fetch(source: str, scratch: Path) -> tuple[PlainExtension | Package, str]:
+    """Find what `source` names, cloning a repository into `scratch`. Returns it and the source to record."""
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if source.strip() and os.path.exists(path):
-        return at_path(path), str(path)
+        return inspect_path(path), str(path)
+
     source = source.strip()
-    if url := _URL.fullmatch(source):
-        archive = not url[1] and source.partition("#")[0].endswith(_ARCHIVES)
-        return Project(source) if archive else at_path(_clone(url[2], scratch)), without_passwords(source)
-    named = _REQUIREMENT.fullmatch(source)
-    if not named or (not named[3] and source.endswith((".py", *_ARCHIVES))):
+    origin = without_passwords(source)
+    url = _URL.fullmatch(source)
+    if url is None:
+        return _named_package(source), origin
+    if not url["git"] and source.partition("#")[0].endswith(_ARCHIVES):
+        return Package(source), origin
+    return inspect_path(clone(url["url"], scratch / "clone")), origin
+
+
+def inspect_path(path: Path) -> PlainExtension | Package:
+    """Find the one extension in a file or a folder. Raises `SetupError` if there is none, or several."""
+    if path.name == "__init__.py":
+        path = path.parent
+    if path.is_dir():
+        return _inspect_folder(path)
+    if path.name.endswith(_ARCHIVES):
+        return Package(str(path))
+    if path.suffix.lower() != ".py":
+        raise SetupError(f"{path} is neither a .py file, a folder nor a built package")
+    return _plain_extension(path, project={})
+
+
+def _named_package(source: str) -> Package:
+    requirement = _parse_requirement(source)
+    # "missing.py" is a valid package name, but it was meant as a file.
+    if requirement is None or (requirement.name == source and source.endswith((".py", *_ARCHIVES))):
         raise SetupError(f'"{without_passwords(source)}" is no existing path, git URL or package name')
-    if canonical(named[1]) in (STRANGER, OURS):
-        raise SetupError(f"{named[1]} is no extension: {NOT_OURS}, and is installed already")
-    return Project(source, named[2] or ""), without_passwords(source)
+    if canonicalize_name(requirement.name) in (UNRELATED_PACKAGE, LULL_PACKAGE):
+        raise SetupError(f"{requirement.name} is no extension: {NOT_LULL}, and is installed already")
+    return Package(source, tuple(sorted(requirement.extras)))
 
 
-def at_path(path: Path) -> Loose | Project:
-    path = path.parent if path.name == "__init__.py" else path
-    if not path.is_dir():
-        if path.name.endswith(_ARCHIVES):
-            return Project(str(path))
-        if path.suffix.lower() != ".py":
-            raise SetupError(f"{path} is neither a .py file, a folder nor a built package")
-        return _loose(path, path, {})
-    manifest = path / "pyproject.toml"
-    document = _toml(files.read_text(manifest), str(manifest)) if manifest.exists() else {}
-    project = document["project"] if isinstance(document.get("project"), dict) else {}
-    declaring = (path / name for name in ("pyproject.toml", "setup.cfg", "setup.py"))
-    if any(file.is_file() and ENTRY_POINTS in files.read_text(file) for file in declaring):
-        return Project(str(path))
-    if (path / "__init__.py").is_file():
-        return _loose(path, path / "__init__.py", project)
-    inner = [*path.glob("*.py"), *path.glob("*/__init__.py"), *path.glob("src/*/__init__.py")]
-    found = [file for file in inner if re.search(r"^(async )?def setup\(", files.read_text(file), re.MULTILINE)]
-    found = [file for file in found if not file.name.startswith(("test_", "conftest."))]
-    if len(found) == 1:
-        return _loose(found[0].parent if found[0].name == "__init__.py" else found[0], found[0], project)
-    if found:
-        raise SetupError(f"{path.name} holds {len(found)} extensions; give the path of one, such as {min(found).name}")
-    raise SetupError(f'{path.name} holds no extension: no setup(pi), and no "{ENTRY_POINTS}" entry point')
+def _inspect_folder(folder: Path) -> PlainExtension | Package:
+    project = _project_table(folder / "pyproject.toml")
+    for name in ("pyproject.toml", "setup.cfg", "setup.py"):
+        if (folder / name).is_file() and ENTRY_POINTS in decode_file(folder / name).text:
+            return Package(str(folder))
+    if (folder / "__init__.py").is_file():
+        return _plain_extension(folder / "__init__.py", project)
+
+    candidates = [*folder.glob("*.py"), *folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py")]
+    found = [file for file in candidates if _defines_setup(file)]
+    if not found:
+        raise SetupError(f'{folder.name} holds no extension: no setup(pi), and no "{ENTRY_POINTS}" entry point')
+    if len(found) > 1:
+        example = min(found).relative_to(folder)
+        raise SetupError(f"{folder.name} holds {len(found)} extensions; give the path of one, such as {example}")
+    return _plain_extension(found[0], project)
 
 
-def _loose(path: Path, main: Path, project: dict[str, Any]) -> Loose:
-    text, where = files.read_text(main), f"the script header of {main.name}"
-    if (header := _HEADER.search(text)) is None and re.search(r"^# /// script\s*$", text, re.MULTILINE):
-        raise SetupError(f'{where} does not end; start each of its lines with "# ", and close it with "# ///"')
-    needs: list[str] = []
-    python = None
-    script = _toml(re.sub(r"(?m)^# ?", "", header[1]), where) if header else {}
-    if unknown := script.keys() - {"dependencies", "requires-python", "tool"}:
+def _defines_setup(file: Path) -> bool:
+    if file.name.startswith(("test_", "conftest.")):
+        return False
+    return _SETUP_FUNCTION.search(decode_file(file).text) is not None
+
+
+def _project_table(pyproject: Path) -> Table:
+    """The `[project]` table of a `pyproject.toml`; empty if either is missing."""
+    if not pyproject.exists():
+        return {}
+    project = _parse_toml(decode_file(pyproject).text, str(pyproject)).get("project")
+    return project if isinstance(project, dict) else {}
+
+
+def _plain_extension(main_file: Path, project: Table) -> PlainExtension:
+    """The extension whose `setup` is in `main_file`, with the needs of its script header and of its project."""
+    header_name = f"the script header of {main_file.name}"
+    header = _script_header(decode_file(main_file).text, header_name)
+    requirements = _dependencies(project, "pyproject.toml") + _dependencies(header, header_name)
+    python = header.get("requires-python", project.get("requires-python"))
+    path = main_file.parent if main_file.name == "__init__.py" else main_file
+    return PlainExtension(path, requirements, str(python) if python else None)
+
+
+def _script_header(code: str, where: str) -> Table:
+    """The table in the code's PEP 723 comment; empty if it has none."""
+    match = _SCRIPT_HEADER.search(code)
+    if match is None:
+        if _SCRIPT_HEADER_START.search(code):
+            raise SetupError(f'{where} does not end; start each of its lines with "# ", and close it with "# ///"')
+        return {}
+    header = _parse_toml(re.sub(r"(?m)^# ?", "", match["lines"]), where)
+    unknown = header.keys() - {"dependencies", "requires-python", "tool"}
+    if unknown:
         raise SetupError(f'{where} has the unknown key "{min(unknown)}"; use dependencies and requires-python')
-    for table, place in ((project, "pyproject.toml"), (script, where)):
-        if not isinstance(listed := table.get("dependencies", []), list):
-            raise SetupError(f'{place}: dependencies must be a list, such as ["requests>=2"]')
-        for need in listed:
-            if not (isinstance(need, str) and _REQUIREMENT.fullmatch(need.strip())):
-                raise SetupError(f'{place}: "{need}" is no requirement; write one such as "requests>=2"')
-        needs, python = needs + listed, table.get("requires-python", python)
-    return Loose(path, needs, str(python) if python else None)
+    return header
 
 
-def _clone(url: str, scratch: Path) -> Path:
-    parts = re.fullmatch(r"(\w+://[^/]*/|[^:]*:)([^@#]*)(?:[@#](.*))?", url)
-    name = re.sub(r"(/?\.git)?/*$", "", parts[2]).rpartition("/")[2] if parts else ""
-    if not (parts and re.fullmatch(r"\w[\w.-]*", name) and re.fullmatch(r"(\w[\w./+-]*)?", ref := parts[3] or "")):
-        raise SetupError(f"{without_passwords(url)} names no repository; write URL, or URL@BRANCH, @TAG or @COMMIT")
-    (folder := scratch / "clone" / name).mkdir(parents=True)
-    steps = [["clone", "--quiet", *([] if ref else ["--depth", "1"]), "--", parts[1] + parts[2], "."]]
-    steps += [["checkout", "--quiet", ref, "--"]] if ref else []
-    for step in steps:
-        status, output = run_program(["git", *step], folder, may_ask=True)
-        if status != 0:
-            cause = " ".join(without_passwords(output).replace("fatal: ", "").split())[:400]
-            raise LullError(f"git could not fetch {without_passwords(url)}: {cause}")
-    return folder
+def _dependencies(table: Table, where: str) -> list[str]:
+    dependencies = table.get("dependencies", [])
+    if not isinstance(dependencies, list):
+        raise SetupError(f'{where}: dependencies must be a list, such as ["requests>=2"]')
+    for dependency in dependencies:
+        if not isinstance(dependency, str) or _parse_requirement(dependency) is None:
+            raise SetupError(f'{where}: "{dependency}" is no requirement; write one such as "requests>=2"')
+    return dependencies
 
 
-def _toml(text: str, where: str) -> dict[str, Any]:
+def _parse_requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text.strip())
+    except InvalidRequirement:
+        return None
+
+
+def _parse_toml(text: str, where: str) -> Table:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

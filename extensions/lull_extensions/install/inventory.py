@@ -1,62 +1,81 @@
-"""The extensions that are there, found without running any."""
+"""Finds out which extensions there are and which of them would load, without running any."""
 
-import sys
 from pathlib import Path
+from typing import Literal
 
-from lull._cli.main import printable
-from lull_extensions.install.installed import PYTHON, Shelf
+from lull_extensions.install.installed import PYTHON, InstalledExtensions
 from lull_extensions.loading.sources import POLICY, Source, find_sources
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import SetupError, suggest
 from lull_runtime.system.paths import Paths
 
-
-def say(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "replace").decode(encoding), flush=True)
+State = Literal["enabled", "disabled", "untrusted", "replaced", "broken"]
 
 
 class Inventory:
+    """Every extension that Lull can see from one folder, with the settings that decide whether it loads."""
+
     def __init__(self, paths: Paths, cwd: Path) -> None:
-        self.paths, self.cwd = paths, cwd
+        self.paths = paths
+        self.cwd = cwd
         self.settings = SettingsFile(paths, cwd)
         self.settings.load()
-        self.shelf = Shelf(paths)
+        self.installed = InstalledExtensions(paths)
         self.sources = find_sources(paths, cwd, (), trusted=True, discover=True)
 
-    def own_settings(self) -> SettingsFile:
-        """Without the project's."""
+    def user_settings(self) -> SettingsFile:
+        """Read the user's settings without the project's."""
         settings = SettingsFile(self.paths, self.cwd)
         settings.load(trusted=False)
         return settings
 
-    def state(self, source: Source) -> str:
-        if source.kind == "project" and not self.settings.trust:
+    def state(self, source: Source) -> State:
+        """Whether the extension would load, or why not."""
+        if self._is_untrusted(source):
             return "untrusted"
         if source.id in self.settings.current.disabled_extensions:
             return "disabled"
-        rivals = (other for other in self.sources if other.id == source.id and other.kind != "bundled")
-        if source.kind == "bundled" and source.id != POLICY and any(self.state(o) != "untrusted" for o in rivals):
+        if self._is_replaced(source):
             return "replaced"
-        return "broken" if source.problem else "enabled"
+        if source.problem:
+            return "broken"
+        return "enabled"
 
     def active(self) -> list[Source]:
+        """The extensions that Lull would try to load."""
         return [source for source in self.sources if self.state(source) in ("enabled", "broken")]
 
     def find(self, name: str) -> Source:
-        if found := [source for source in self.sources if source.id == name]:
-            return min(reversed(found), key=lambda source: self.state(source) == "untrusted")
-        hint = suggest(name, [source.id for source in self.sources]) or "; lull ext list names them all"
-        raise SetupError(f'unknown extension "{name}"{hint}')
+        """The extension with that id: of several, the last one that is trusted. Raises `SetupError`."""
+        matches = [source for source in self.sources if source.id == name]
+        if not matches:
+            hint = suggest(name, [source.id for source in self.sources]) or "; lull ext list names them all"
+            raise SetupError(f'unknown extension "{name}"{hint}')
+        trusted = [source for source in matches if not self._is_untrusted(source)]
+        return (trusted or matches)[-1]
 
     def problems(self) -> list[str]:
+        """What is wrong with the list of installed extensions, one message each."""
         try:
-            records = self.shelf.records.values()
+            records = self.installed.records.values()
         except SetupError as error:
             return [str(error)]
-        return [
-            f"{record.name} was installed for Python {record.python} and Lull now runs on {PYTHON}; install it again: "
-            f"lull ext install {'' if record.extensions else '--deps-only '}{record.source}"
-            for record in records
-            if record.packages and record.python != PYTHON
-        ]
+        problems = []
+        for record in records:
+            if record.packages and record.python != PYTHON:
+                command = "lull ext install" if record.extensions else "lull ext install --deps-only"
+                problems.append(
+                    f"{record.name} was installed for Python {record.python} and Lull now runs on {PYTHON}; "
+                    f"install it again: {command} {record.source}"
+                )
+        return problems
+
+    def _is_untrusted(self, source: Source) -> bool:
+        return source.kind == "project" and not self.settings.trust
+
+    def _is_replaced(self, source: Source) -> bool:
+        """Whether it is a bundled extension whose id another one has taken."""
+        if source.kind != "bundled" or source.id == POLICY:
+            return False
+        namesakes = [other for other in self.sources if other.id == source.id and other.kind != "bundled"]
+        return any(not self._is_untrusted(other) for other in namesakes)
