@@ -116,6 +116,7 @@ GROUPS: dict[str, dict[str, Action]] = {
     },
 }
 MAIN = ("Prompt", "Transcript", "Model and session", "Editing")  # what applies while the editor has the keys
+LISTS = "Lists and dialogs"
 _GROUP_OF = {name: group for group, actions in GROUPS.items() for name in actions}
 _MODIFIERS = ("ctrl", "alt", "shift", "super")
 _ALIASES = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup", "pgdn": "pagedown"}

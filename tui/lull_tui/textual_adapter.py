@@ -1,14 +1,17 @@
 """The one module that uses Textual's private names. Check it first when Textual is upgraded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from textual import _ansi_sequences, _keyboard_protocol, _xterm_parser, keys
 from textual.app import App
+from textual.color import Color
 from textual.driver import Driver
+from textual.filter import LineFilter
 from textual.geometry import Region
 from textual.message import Message
+from textual.strip import Strip
 from textual.widget import Widget
 
 ANSI_KEYS: Mapping[str, object] = _ansi_sequences.ANSI_SEQUENCES_KEYS
@@ -69,6 +72,27 @@ def repaint_now(widget: Widget, regions: Iterable[Region]) -> None:
     widget._set_dirty(*regions)
     screen._compositor.update_widgets({widget, *screen._dirty_widgets})
     screen._compositor_refresh()
+
+
+class WholeStrip(Strip):
+    """A strip that is not kept in its own caches, so it is freed without the garbage collector."""
+
+    __slots__ = ()
+
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        """Cut the strip in pieces. A single piece that is the whole strip is not cached."""
+        cuts = list(cuts)
+        if cuts == [self.cell_length]:
+            return [self]
+        return super().divide(cuts)
+
+    def apply_filter(self, filter: LineFilter, background: Color) -> Strip:
+        """Apply a colour filter. The result is again a `WholeStrip`."""
+        filtered = self._filter_cache.get((filter, background))
+        if filtered is None:
+            filtered = WholeStrip(filter.apply(list(self), background), self.cell_length)
+            self._filter_cache[filter, background] = filtered
+        return filtered
 
 
 class QuietApp(App[int], inherit_bindings=False):
