@@ -9,18 +9,25 @@ from lull import CommandContext, Context, ExtensionAPI, ToolCallEvent
 
 
 class Budget(BaseModel):
+    """What the session may spend before costly tools ask first."""
+
     dollars: float = Field(default=1.0, ge=0)
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Register the budget, the policy that enforces it, and `/budget`."""
     state = pi.register_session_state("budget", Budget, project=lambda budget: {"limit": f"${budget.dollars:.2f}"})
     pi.register_ui({"id": "budget", "kind": "status", "state": "budget", "text": "budget {limit}"})
     for name in ("bash", "edit", "write"):
         pi.register_tool_metadata(name, tags=["costly"])
 
     def gate(event: ToolCallEvent, ctx: Context) -> None:
-        spent, budget = ctx.session.totals().cost, state.get().dollars
-        if spent >= budget and any(tool.name == event.name and "costly" in tool.tags for tool in pi.tools()):
+        tool = pi.tool(event.name)
+        if tool is None or "costly" not in tool.tags:
+            return
+        spent = ctx.session.totals().cost
+        budget = state.get().dollars
+        if spent >= budget:
             event.require_approval("Go over the budget?", f"${spent:.2f} of ${budget:.2f} is spent.")
 
     pi.register_tool_policy(gate)

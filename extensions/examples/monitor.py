@@ -4,13 +4,16 @@ from lull import Context, ExtensionAPI, Heartbeat, SessionStart
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Poll the log in a job, and hand new errors to the next heartbeat."""
     known: set[str] = set()
     fresh: list[str] = []
 
     async def poll(ctx: Context) -> None:
         tail = await pi.exec(["tail", "-n", "200", "--", pi.settings.get("file", "app.log")])
-        fresh.extend(line for line in dict.fromkeys(tail.output.split("\n")) if "ERROR" in line and line not in known)
-        known.update(fresh)
+        for line in tail.output.split("\n"):
+            if "ERROR" in line and line not in known:
+                known.add(line)
+                fresh.append(line)
         if fresh:
             ctx.ui.set_status("monitor", f"{len(fresh)} new in the log")
 

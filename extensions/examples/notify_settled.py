@@ -8,6 +8,8 @@ from lull import AgentSettled, Context, ExtensionAPI
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Run the notifier at each `agent_settled`."""
+
     @pi.on("agent_settled")
     async def notify(event: AgentSettled, ctx: Context) -> None:
         if event.outcome != "aborted":  # whoever pressed Esc is there already

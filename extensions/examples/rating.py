@@ -10,6 +10,8 @@ from lull import Context, ExtensionAPI, ToolResult, ToolResultMessage
 
 
 class Rating(ModalScreen[int | None]):
+    """A dialog that returns a number from 1 to 5, or `None` after Esc."""
+
     DEFAULT_CSS = "Rating { align: center middle; } Rating Label { border: round $accent; padding: 1 2; }"
 
     def __init__(self, question: str) -> None:
@@ -17,24 +19,35 @@ class Rating(ModalScreen[int | None]):
         self.question = question
 
     def compose(self) -> ComposeResult:
+        """Show the question."""
         yield Label(f"{self.question}\n\nPress 1 to 5, or Esc.", markup=False)  # the model's text is not markup
 
     def on_key(self, event: Key) -> None:
-        if event.key in ("1", "2", "3", "4", "5", "escape"):
+        """Close the dialog on a rating or on Esc."""
+        if event.key in ("1", "2", "3", "4", "5"):
             event.stop()
-            self.dismiss(int(event.key) if event.key.isdigit() else None)
+            self.dismiss(int(event.key))
+        elif event.key == "escape":
+            event.stop()
+            self.dismiss(None)
 
 
 def draw(result: ToolResultMessage) -> Text | None:
+    """Show the rating as stars. Returning `None` leaves the result to Lull's own renderer."""
     stars = (result.details or {}).get("stars")
-    return Text("★" * stars + "☆" * (5 - stars), style="yellow") if stars else None
+    if not stars:
+        return None
+    return Text("★" * stars + "☆" * (5 - stars), style="yellow")
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Register the tool and its renderer."""
+
     @pi.register_tool(read_only=True)
     async def ask_rating(question: str, ctx: Context) -> ToolResult:
         """Ask the user for a rating from 1 to 5."""
         stars = await ctx.ui.custom(Rating(question))
-        return ToolResult(f"{stars} of 5" if stars else "The user gave no rating.", details={"stars": stars})
+        text = f"{stars} of 5" if stars else "The user gave no rating."
+        return ToolResult(text, details={"stars": stars})
 
     pi.register_renderer("ask_rating", draw)

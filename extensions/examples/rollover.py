@@ -4,6 +4,8 @@ from lull import AgentEnd, Context, ExtensionAPI, IdleContext
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Check how full the context is after each run."""
+
     async def roll_over(ctx: IdleContext) -> None:
         notes = await ctx.complete("Write the notes that you would need to carry on this work.", history=True)
         if await ctx.new_session():

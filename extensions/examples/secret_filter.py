@@ -8,4 +8,5 @@ TOKENS = re.compile(r"\b(AKIA[0-9A-Z]{16}|gh[pousr]_[A-Za-z0-9]{36,}|xox[abp]-[A
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Register the redactor."""
     pi.register_redactor(lambda text: TOKENS.sub("[secret]", text))

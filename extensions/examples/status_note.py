@@ -4,6 +4,8 @@ from lull import AgentSettled, Context, ExtensionAPI
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Replace the waiting note whenever the agent has settled."""
+
     @pi.on("agent_settled")
     async def note(event: AgentSettled, ctx: Context) -> None:
         status = await pi.exec(["git", "status", "--short"], timeout=5)

@@ -4,6 +4,8 @@ from lull import Context, ExtensionAPI, ToolCallEvent, resolve_path
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Check each tool call before it runs."""
+
     @pi.on("tool_call")
     def guard(event: ToolCallEvent, ctx: Context) -> None:
         if event.name in ("edit", "write") and resolve_path(ctx.cwd, event.args["path"]).suffix == ".lock":

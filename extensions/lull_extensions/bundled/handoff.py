@@ -1,6 +1,15 @@
-"""Sums the session up, and goes on with the work in a new one."""
+"""`/handoff` and the `handoff` tool: summarise the session, and continue the work in a new one."""
 
-from lull import CommandContext, Context, ExtensionAPI, IdleContext, IdleHandle, LullError, SessionStart
+from lull import (
+    CommandContext,
+    Context,
+    ExtensionAPI,
+    IdleContext,
+    IdleHandle,
+    LullError,
+    SessionShutdown,
+    SessionStart,
+)
 
 SCHEMA = {"type": "object", "properties": {"goal": {"type": "string", "description": "What the new session is to do"}}}
 REQUEST = (
@@ -8,66 +17,19 @@ REQUEST = (
     "user wants and has ruled out, what is done, the files that matter, decisions and their reasons, and what is left. "
     "Keep names, paths and commands exact."
 )
-BRIEFING = "briefing"
+BRIEFING_ID = "briefing"
 
 
 def setup(pi: ExtensionAPI) -> None:
-    starting: list[IdleHandle] = []
-
-    def schedule(goal: str) -> None:
-        asked_in = pi.context.session.id
-
-        async def hand_off(ctx: IdleContext) -> None:
-            if ctx.session.id != asked_in:
-                ctx.ui.notify("The handoff was dropped: its session is no longer the current one.", "warning")
-                return
-            ctx.ui.set_status("busy", "summarising for the handoff")
-            try:
-                summary = await ctx.complete(REQUEST + (f" Its goal: {goal}" if goal else ""), history=True)
-            except LullError as error:
-                raise LullError(f"the summary failed, so this session goes on: {error}") from None
-            finally:
-                pi.context.ui.set_status("busy", None)
-            if not summary.strip():
-                raise LullError("the model's summary was empty, so this session goes on; try /handoff again")
-            # Other extensions put here what must hold in the new session too, and find it again on arrival.
-            carried: dict[str, object] = {}
-            await pi.events.emit("handoff:leaving", carried)
-            if not await ctx.new_session():
-                ctx.ui.notify("The handoff was stopped by an extension.", "warning")
-                return
-            await pi.events.emit("handoff:arrived", carried)
-            text = f"The work goes on from the session {asked_in[:8]}.\n\n{summary.strip()}"
-            await pi.send_message(text + (f"\n\nThe goal now: {goal}" if goal else ""), id=BRIEFING)
-            start_when_idle()
-
-        pi.run_when_idle(hand_off, key="handoff", cancel_on_abort=True)
-
-    def is_unread() -> bool:
-        return any(message.id == BRIEFING for message in pi.pending_messages())
-
-    def start_when_idle() -> None:
-        async def go_on(ctx: IdleContext) -> None:
-            if is_unread():  # else the user, or a reload, has started the work
-                await pi.send_user_message("Go on with the work.")
-
-        # Last, so that a reload asked for in the same run comes first and the work goes on with the new tools.
-        starting[:] = [pi.run_when_idle(go_on, key="go on", last=True, cancel_on_abort=True)]
-
-    @pi.on("session_shutdown")
-    def leave(event: object, ctx: Context) -> None:
-        if starting and starting.pop().cancel():
-            pi.memory["start"] = ctx.session.id
-
-    @pi.on("session_start")
-    def arrive(event: SessionStart, ctx: Context) -> None:
-        if pi.memory.pop("start", None) == event.session_id:
-            start_when_idle()
+    """Register the tool and the command."""
+    handoffs = Handoffs(pi)
+    pi.on("session_shutdown", handoffs.on_session_shutdown)
+    pi.on("session_start", handoffs.on_session_start)
 
     @pi.register_tool(schema=SCHEMA, risk="medium", tags=["session"])
     async def handoff(goal: str = "") -> str:
         """Go on in a new session from a summary of this one. End your turn after calling it."""
-        schedule(goal.strip())
+        handoffs.schedule(goal.strip())
         return "The handoff happens when this turn ends. End it now."
 
     @pi.register_command("handoff", required_scopes=["write"])
@@ -75,4 +37,75 @@ def setup(pi: ExtensionAPI) -> None:
         """Sum this session up and go on in a new one: /handoff [goal]"""
         if ctx.run is None and not any(entry.message for entry in ctx.session.branch()):
             raise LullError("there is nothing to hand off yet; send a prompt first")
-        schedule(goal)
+        handoffs.schedule(goal)
+
+
+class Handoffs:
+    """Carries out a handoff in two idle callbacks: one moves to the new session, and one starts its first run."""
+
+    def __init__(self, pi: ExtensionAPI) -> None:
+        self._pi = pi
+        self._first_run: IdleHandle | None = None
+
+    def schedule(self, goal: str) -> None:
+        """Hand the current session off once it is idle."""
+        session_id = self._pi.context.session.id
+
+        async def hand_off(ctx: IdleContext) -> None:
+            if ctx.session.id == session_id:
+                await self._hand_off(ctx, goal)
+            else:
+                ctx.ui.notify("The handoff was dropped: its session is no longer the current one.", "warning")
+
+        self._pi.run_when_idle(hand_off, key="handoff", cancel_on_abort=True)
+
+    def on_session_shutdown(self, event: SessionShutdown, ctx: Context) -> None:
+        """Remember a first run that is still waiting, because a reload would drop its callback."""
+        if self._first_run is not None and self._first_run.cancel():
+            self._pi.memory["unstarted session"] = ctx.session.id
+        self._first_run = None
+
+    def on_session_start(self, event: SessionStart, ctx: Context) -> None:
+        """Ask again for the first run that was waiting before a reload."""
+        if self._pi.memory.pop("unstarted session", None) == event.session_id:
+            self._schedule_first_run()
+
+    async def _hand_off(self, ctx: IdleContext, goal: str) -> None:
+        summary = await self._summarise(ctx, goal)
+        briefing = f"The work goes on from the session {ctx.session.id[:8]}.\n\n{summary}"
+        if goal:
+            briefing += f"\n\nThe goal now: {goal}"
+
+        # Other extensions put here what must hold in the new session too, and find it again on arrival.
+        carried: dict[str, object] = {}
+        await self._pi.events.emit("handoff:leaving", carried)
+        if not await ctx.new_session():
+            ctx.ui.notify("The handoff was stopped by an extension.", "warning")
+            return
+        await self._pi.events.emit("handoff:arrived", carried)
+        await self._pi.send_message(briefing, id=BRIEFING_ID)
+        self._schedule_first_run()
+
+    async def _summarise(self, ctx: IdleContext, goal: str) -> str:
+        request = REQUEST
+        if goal:
+            request += f" Its goal: {goal}"
+        ctx.ui.set_status("busy", "summarising for the handoff")
+        try:
+            summary = await ctx.complete(request, history=True)
+        except LullError as error:
+            raise LullError(f"the summary failed, so this session goes on: {error}") from None
+        finally:
+            self._pi.context.ui.set_status("busy", None)  # `ctx` is stale once the callback is cancelled
+        if not summary.strip():
+            raise LullError("the model's summary was empty, so this session goes on; try /handoff again")
+        return summary.strip()
+
+    def _schedule_first_run(self) -> None:
+        async def go_on(ctx: IdleContext) -> None:
+            # If the briefing has been delivered, the user or a reload has started the work already.
+            if any(message.id == BRIEFING_ID for message in self._pi.pending_messages()):
+                await self._pi.send_user_message("Go on with the work.")
+
+        # Last, so that a reload asked for in the same run comes first and the work goes on with the new tools.
+        self._first_run = self._pi.run_when_idle(go_on, key="go on", last=True, cancel_on_abort=True)

@@ -1,4 +1,4 @@
-"""Lets the agent extend itself: a tool that reloads once the run has settled, and carries on the task."""
+"""The `reload_runtime` tool: it reloads the extensions once the run has settled, and then continues the task."""
 
 from lull import ExtensionAPI, IdleContext
 
@@ -9,6 +9,8 @@ SCHEMA = {
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Register the tool."""
+
     @pi.register_tool(schema=SCHEMA, risk="medium", tags=["runtime"])
     async def reload_runtime(next_step: str = "Carry on with the task.") -> str:
         """Load new or changed Lull extensions. End your turn after calling it; you are then prompted again."""

@@ -1,86 +1,139 @@
 """A to-do list that the agent keeps: stored in the session, and shown above the editor while work is open."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from lull import CommandContext, Context, ExtensionAPI, LullError, ToolError, ToolResult
+from lull import (
+    CommandContext,
+    Context,
+    Event,
+    ExtensionAPI,
+    LullError,
+    SessionCompact,
+    ToolError,
+    ToolResult,
+    one_line,
+)
 
 MARKS = {"pending": "○", "in_progress": "●", "done": "✓"}
-MOST_ITEMS, LONGEST_ITEM, MOST_SHOWN = 100, 500, 5
-ITEM = {
+MAX_ITEMS = 100
+MAX_ITEM_CHARACTERS = 500
+ITEMS_IN_WIDGET = 5
+ITEM_SCHEMA = {
     "type": "object",
     "properties": {"text": {"type": "string"}, "status": {"type": "string", "enum": list(MARKS)}},
     "required": ["text", "status"],
 }
-SCHEMA = {"type": "object", "properties": {"items": {"type": "array", "items": ITEM}}, "required": ["items"]}
+SCHEMA = {"type": "object", "properties": {"items": {"type": "array", "items": ITEM_SCHEMA}}, "required": ["items"]}
 
 
 @dataclass
-class Item:
+class Todo:
+    """One item of the list."""
+
     text: str
     status: Literal["pending", "in_progress", "done"] = "pending"
 
 
 @dataclass
-class Todos:
-    items: list[Item] = field(default_factory=list)
+class TodoList:
+    """The whole list, as it is stored in the session."""
+
+    items: list[Todo] = field(default_factory=list)
 
     def counts(self) -> dict[str, int]:
-        return {"done": sum(item.status == "done" for item in self.items), "total": len(self.items)}
+        """How many items are done, and how many there are."""
+        done = [item for item in self.items if item.status == "done"]
+        return {"done": len(done), "total": len(self.items)}
 
     def summary(self) -> str:
+        """The counts in words, such as "2 of 5 done"."""
         return "{done} of {total} done".format_map(self.counts())
 
     def is_open(self) -> bool:
+        """Whether any item is not done."""
         return any(item.status != "done" for item in self.items)
 
-    def lines(self, most: int = MOST_ITEMS) -> list[str]:
-        """A list longer than `most` is shown from just before the item in hand."""
-        statuses = [item.status for item in self.items]
-        current = next((statuses.index(status) for status in ("in_progress", "pending") if status in statuses), 0)
-        first = max(0, min(current - 1, len(statuses) - most))
-        shown = self.items[first : first + most]
-        heading = f"To do · {self.summary()}" + (" · /todo shows all" if len(shown) < len(statuses) else "")
+    def lines(self, limit: int = MAX_ITEMS) -> list[str]:
+        """A heading and up to `limit` items. A longer list is shown from just before the current item."""
+        last_possible_start = len(self.items) - limit
+        start = max(0, min(self._current_index() - 1, last_possible_start))
+        shown = self.items[start : start + limit]
+        heading = f"To do · {self.summary()}"
+        if len(shown) < len(self.items):
+            heading += " · /todo shows all"
         return [heading, *(f"{MARKS[item.status]} {item.text}" for item in shown)]
+
+    def _current_index(self) -> int:
+        statuses = [item.status for item in self.items]
+        if "in_progress" in statuses:
+            return statuses.index("in_progress")
+        if "pending" in statuses:
+            return statuses.index("pending")
+        return 0
 
 
 def setup(pi: ExtensionAPI) -> None:
-    state = pi.register_session_state("list", Todos, project=Todos.counts, patch_scope="write")
+    """Register the list, its widget, the `todo` tool and `/todo`."""
+    state = pi.register_session_state("list", TodoList, project=TodoList.counts, patch_scope="write")
 
-    def show(_: object, ctx: Context) -> None:
+    def update_widget(ctx: Context) -> None:
         todos = state.get()
-        ctx.ui.set_widget("list", todos.lines(MOST_SHOWN) if todos.is_open() else None)
+        lines = todos.lines(ITEMS_IN_WIDGET) if todos.is_open() else None
+        ctx.ui.set_widget("list", lines)
 
-    for name in ("session_start", "session_tree", "agent_start"):  # a client may have patched it between runs
-        pi.on(name, show)
+    def on_possible_change(event: Event, ctx: Context) -> None:
+        update_widget(ctx)
+
+    pi.on("session_start", on_possible_change)
+    pi.on("session_tree", on_possible_change)
+    pi.on("agent_start", on_possible_change)  # a client may have patched the list between runs
+
+    async def cancel_reminders() -> None:
+        for reminder in pi.pending_messages():
+            await pi.cancel_message(reminder.id)
 
     @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"])
-    async def todo(ctx: Context, items: list[dict[str, str]]) -> ToolResult:
+    async def todo(ctx: Context, items: list[dict[str, Any]]) -> ToolResult:
         """Replace your to-do list, which the user sees. Use it for work of several steps, and keep it current."""
-        todos = Todos([Item(" ".join(item["text"].split()), item["status"]) for item in items])  # type: ignore[arg-type]
-        if len(items) > MOST_ITEMS or not all(0 < len(item.text) <= LONGEST_ITEM for item in todos.items):
-            raise ToolError(f"the list takes up to {MOST_ITEMS} items, each of 1 to {LONGEST_ITEM} characters")
+        todos = _checked_list(items)
         await state.set(todos)
-        show(None, ctx)
-        return ToolResult("Saved.", details={"summary": todos.summary() if items else "cleared"})
+        update_widget(ctx)
+        summary = todos.summary() if items else "cleared"
+        return ToolResult("Saved.", details={"summary": summary})
 
     @pi.on("session_compact")
-    async def remind(_: object, ctx: Context) -> None:
+    async def remind(event: SessionCompact, ctx: Context) -> None:
         # The call that held the list may be among what was summarised.
-        if (todos := state.get()).is_open():
-            for earlier in pi.pending_messages():
-                await pi.cancel_message(earlier.id)
+        todos = state.get()
+        if todos.is_open():
+            await cancel_reminders()
             listed = "".join(f"\n- [{item.status}] {item.text}" for item in todos.items)
             await pi.send_message(f"Your to-do list:{listed}", deliver_as="steer", display=False)
 
-    @pi.register_command("todo", description="Show or clear the agent's to-do list", complete=lambda _: ["clear"])
+    @pi.register_command("todo", description="Show or clear the agent's to-do list", complete=lambda prefix: ["clear"])
     async def command(args: str, ctx: CommandContext) -> str:
         if args.strip() == "clear":
-            await state.set(Todos())
-            show(None, ctx)
-            for reminder in pi.pending_messages():
-                await pi.cancel_message(reminder.id)
+            await state.set(TodoList())
+            update_widget(ctx)
+            await cancel_reminders()
         elif args.strip():
             raise LullError("use /todo or /todo clear")
         todos = state.get()
-        return "\n".join(todos.lines()) if todos.items else "The to-do list is empty."
+        if not todos.items:
+            return "The to-do list is empty."
+        return "\n".join(todos.lines())
+
+
+def _checked_list(items: list[dict[str, Any]]) -> TodoList:
+    """Build the list from the tool's arguments. Raises `ToolError` past a limit."""
+    limits = f"the list takes up to {MAX_ITEMS} items, each of 1 to {MAX_ITEM_CHARACTERS} characters"
+    if len(items) > MAX_ITEMS:
+        raise ToolError(limits)
+    todos = TodoList()
+    for item in items:
+        text = one_line(item["text"])
+        if not text or len(text) > MAX_ITEM_CHARACTERS:
+            raise ToolError(limits)
+        todos.items.append(Todo(text, item["status"]))
+    return todos

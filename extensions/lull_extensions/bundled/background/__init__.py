@@ -1,57 +1,69 @@
-"""Commands that run on while the agent works: tools to start, read and stop them."""
+"""Background commands: the tools that start, read and stop a command that keeps running while the agent works."""
 
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
 
-from lull import CommandContext, Context, ExtensionAPI, ToolResult
+from lull import CommandContext, Context, ExtensionAPI, SessionStart, ToolResult
 
 if TYPE_CHECKING:
-    from .commands import Commands
+    from .commands import BackgroundCommands
 
-ID = {"id": {"type": "integer"}}
-WAIT = {"wait": {"type": "number", "minimum": 0, "description": "Seconds to wait for it to end"}}
+START_SCHEMA = {"properties": {"command": {"type": "string"}}, "required": ["command"]}
+OUTPUT_SCHEMA = {
+    "properties": {
+        "id": {"type": "integer"},
+        "wait": {"type": "number", "minimum": 0, "description": "Seconds to wait for it to end"},
+    },
+    "required": ["id"],
+}
+STOP_SCHEMA = {"properties": {"id": {"type": "integer"}}, "required": ["id"]}
 
 
 @dataclass
 class Started:
-    """Stored, so that a session that is opened again, after a crash too, knows what it has lost."""
+    """The commands that the session has started. Stored, so that a reopened session can say which ones it lost."""
 
-    last: int = 0
+    last: int = 0  # the highest number given to a command
     running: dict[str, str] = field(default_factory=dict)  # each command's first words, by number
 
 
 def setup(pi: ExtensionAPI) -> None:
+    """Register the three tools and `/background`. The code that runs commands is imported on first use."""
     state = pi.register_session_state("commands", Started)
 
-    @pi.on("session_start")
-    async def tell_of_lost_commands(_: object, ctx: Context) -> None:
-        if (started := state.get()).running:
-            listed = ", ".join(f"{number} ({label})" for number, label in started.running.items())
-            await pi.send_message(f"These background commands are no longer running: {listed}.", deliver_as="steer")
-            await state.set(Started(started.last))
+    def last_number() -> int:
+        return state.get().last
+
+    async def save(last: int, running: dict[str, str]) -> None:
+        await state.set(Started(last, running))
 
     @cache
-    def commands() -> "Commands":
-        from .commands import Commands
+    def commands() -> "BackgroundCommands":
+        from .commands import BackgroundCommands
 
-        return Commands(pi, state)
+        return BackgroundCommands(pi, last_number, save)
 
-    @pi.register_tool(
-        schema={"properties": {"command": {"type": "string"}}, "required": ["command"]}, tags=["shell", "session"]
-    )
+    @pi.on("session_start")
+    async def report_lost_commands(event: SessionStart, ctx: Context) -> None:
+        started = state.get()
+        if not started.running:
+            return
+        listed = ", ".join(f"{number} ({label})" for number, label in started.running.items())
+        await pi.send_message(f"These background commands are no longer running: {listed}.", deliver_as="steer")
+        await state.set(Started(started.last))
+
+    @pi.register_tool(schema=START_SCHEMA, tags=["shell", "session"])
     async def bash_background(ctx: Context, command: str) -> ToolResult:
         """Start a server, watcher or long command and go on working. You are told when it ends."""
         return await commands().start(command, ctx)
 
-    @pi.register_tool(
-        schema={"properties": ID | WAIT, "required": ["id"]}, read_only=True, risk="low", tags=["session"]
-    )
+    @pi.register_tool(schema=OUTPUT_SCHEMA, read_only=True, risk="low", tags=["session"])
     async def background_output(ctx: Context, id: int, wait: float = 0) -> ToolResult:
         """Read the new output of a background command."""
         return await commands().read(id, wait, ctx)
 
-    @pi.register_tool(schema={"properties": ID, "required": ["id"]}, risk="low", tags=["session"])
+    @pi.register_tool(schema=STOP_SCHEMA, risk="low", tags=["session"])
     async def background_stop(id: int) -> ToolResult:
         """Stop a background command."""
         return await commands().stop(id)
@@ -60,7 +72,7 @@ def setup(pi: ExtensionAPI) -> None:
         "background",
         description="List the background commands, show the output of one, or stop it",
         required_scopes=["write"],
-        complete=lambda _: commands().arguments(),
+        complete=lambda prefix: commands().completions(),
     )
     async def background(args: str, ctx: CommandContext) -> str:
-        return await commands().answer(args)
+        return await commands().run_slash_command(args)

@@ -2,163 +2,242 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from lull import AgentEnd, Context, ExtensionAPI, LullError, SessionShutdown, SessionState, ToolError, ToolResult
+from lull import (
+    AgentEnd,
+    AgentStart,
+    Context,
+    ExtensionAPI,
+    LullError,
+    SessionShutdown,
+    ToolError,
+    ToolResult,
+    one_line,
+)
 
-from . import Started
+MAX_RUNNING = 16
+MAX_REMEMBERED = 64  # ended commands included
+# Both are within what one tool result may hold.
+KEPT_CHARACTERS = 12_000
+KEPT_LINES = 1_500
+LINES_SHOWN_TO_USER = 40
+MAX_WAIT_SECONDS = 3600
+# Starting a command waits this long, so that one that fails at once is answered with its error.
+START_WAIT_SECONDS = 0.3
 
-MOST_RUNNING, MOST_KEPT = 16, 64
-KEPT_CHARACTERS, KEPT_LINES = 12_000, 1_500  # within what one tool result may hold
-LONGEST_WAIT = 3600
-EARLY_END = 0.3  # seconds; a command that fails at once is answered with its error
+_ARGUMENTS = re.compile(r"(?P<stop>stop\s+)?(?P<number>[0-9]{1,9})")
 
 
-class Command:
+class BackgroundCommand:
+    """One command: whether it still runs, and the end of its output."""
+
     def __init__(self, number: int, text: str) -> None:
-        self.number, self.text = number, text
-        self.state = "running"
+        self.number = number
+        self.text = text
+        self.ending: str | None = None  # how it ended, such as "exit 0"
         self.failed = False
         self.task: asyncio.Task[None]
-        self.watchers: list[Callable[[str], None]] = []  # calls that wait for its end, and will tell the model of it
-        self.notice: str | None = None  # the id of the message that tells of its end
+        # The progress functions of the tool calls that wait for its end. Their results will tell the model of it.
+        self.watchers: list[Callable[[str], None]] = []
+        self.end_message_id: str | None = None
         self.output = ""
-        self.full_output = ""
-        self._unread = 0
+        self.full_output_path = ""
+        self._unread_characters = 0
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it has neither ended nor been stopped."""
+        return self.ending is None
+
+    @property
+    def status(self) -> str:
+        """How it ended, or "running"."""
+        return self.ending or "running"
 
     @property
     def label(self) -> str:
-        line = " ".join(self.text.split())
-        return line if len(line) <= 80 else f"{line[:79]}…"
+        """The start of the command, on one line."""
+        return one_line(self.text, 80)
 
-    def add(self, text: str) -> None:
-        output, self._unread = self.output + text, self._unread + len(text)
+    def add_output(self, text: str) -> None:
+        """Append to the output, drop what is too old, and pass the text to the calls that wait."""
+        self._unread_characters += len(text)
+        output = self.output + text
         if len(output) > KEPT_CHARACTERS:
-            # At the start of a line where there is one: a redactor cannot know half a secret.
-            output = output[output.find("\n", -KEPT_CHARACTERS, -1) + 1 or -KEPT_CHARACTERS :]
+            # Cut between lines where possible, because a redactor cannot recognise half a secret.
+            line_break = output.find("\n", -KEPT_CHARACTERS, -1)
+            start = line_break + 1 if line_break >= 0 else -KEPT_CHARACTERS
+            output = output[start:]
         self.output = "\n".join(output.split("\n")[-KEPT_LINES:])
         for watcher in self.watchers:
             watcher(text)
 
-    def report(self) -> ToolResult:
-        unread, self._unread = self._unread, 0
-        parts = [
-            "[Earlier output was left out.]" if unread > len(self.output) else "",
-            (self.output[-unread:].rstrip("\n") if unread else "") or "(no new output)",
-            f"[Full output: {self.full_output}]" if self.full_output else "",
-            f"[{(summary := f'background command {self.number}: {self.state}')}]",
-        ]
-        return ToolResult("\n".join(filter(None, parts)), is_error=self.failed, details={"summary": summary})
+    def take_report(self) -> ToolResult:
+        """Return the status and the output that the model has not seen, which then counts as read."""
+        unread = self._unread_characters
+        self._unread_characters = 0
+        lines = []
+        if unread > len(self.output):
+            lines.append("[Earlier output was left out.]")
+        new_output = self.output[-unread:] if unread else ""
+        lines.append(new_output.rstrip("\n") or "(no new output)")
+        if self.full_output_path:
+            lines.append(f"[Full output: {self.full_output_path}]")
+        summary = f"background command {self.number}: {self.status}"
+        lines.append(f"[{summary}]")
+        return ToolResult("\n".join(lines), is_error=self.failed, details={"summary": summary})
 
 
-class Commands:
-    def __init__(self, pi: ExtensionAPI, state: SessionState[Started]) -> None:
-        self._pi, self._state = pi, state
-        self._all: dict[int, Command] = {}
-        self._may_wake = True
-        pi.on("agent_start", lambda *_: setattr(self, "_may_wake", True))
-        pi.on("agent_end", self._note_outcome)
-        pi.on("session_shutdown", self._end_session)
+class BackgroundCommands:
+    """The background commands of the current session, by number.
 
-    @property
-    def _running(self) -> list[Command]:
-        return [command for command in self._all.values() if command.state == "running"]
+    `last_number` reads the highest number that the session has stored. `save` stores that number, and the labels of
+    the commands that are running.
+    """
+
+    def __init__(
+        self,
+        pi: ExtensionAPI,
+        last_number: Callable[[], int],
+        save: Callable[[int, dict[str, str]], Awaitable[None]],
+    ) -> None:
+        self._pi = pi
+        self._last_number = last_number
+        self._save = save
+        self._commands: dict[int, BackgroundCommand] = {}
+        self._may_wake = True  # whether the end of a command may start a run
+        pi.on("agent_start", self._on_agent_start)
+        pi.on("agent_end", self._on_agent_end)
+        pi.on("session_shutdown", self._on_session_shutdown)
 
     async def start(self, text: str, ctx: Context) -> ToolResult:
+        """Start a shell command, and report on its first moment."""
         if not text.strip():
             raise ToolError("the command is empty")
-        if len(running := self._running) >= MOST_RUNNING:
+        running = self._running()
+        if len(running) >= MAX_RUNNING:
             numbers = ", ".join(str(command.number) for command in running)
-            raise ToolError(f"{MOST_RUNNING} background commands are running ({numbers}); stop one first")
-        if len(self._all) >= MOST_KEPT:
-            del self._all[next(number for number, command in self._all.items() if command.state != "running")]
-        command = Command(max([self._state.get().last, *self._all]) + 1, text)
-        self._all[command.number] = command
+            raise ToolError(f"{MAX_RUNNING} background commands are running ({numbers}); stop one first")
+        if len(self._commands) >= MAX_REMEMBERED:
+            oldest_ended = next(command for command in self._commands.values() if not command.is_running)
+            del self._commands[oldest_ended.number]
+
+        number = max([self._last_number(), *self._commands]) + 1
+        command = BackgroundCommand(number, text)
+        self._commands[number] = command
         command.task = self._pi.spawn(self._run(command))
         try:
             await self._record()
-            return await self.read(command.number, EARLY_END, ctx)
+            return await self.read(number, START_WAIT_SECONDS, ctx)
         except asyncio.CancelledError:
             await self._halt(command, "stopped")  # the model never learns its number
             raise
 
     async def read(self, number: int, wait: float, ctx: Context) -> ToolResult:
+        """Wait up to `wait` seconds for the command to end, and report its new output."""
         command = self._find(number)
         if wait:
             command.watchers.append(ctx.progress)
             try:
-                await asyncio.wait([command.task], timeout=min(wait, LONGEST_WAIT))
+                await asyncio.wait([command.task], timeout=min(wait, MAX_WAIT_SECONDS))
             finally:
                 command.watchers.remove(ctx.progress)
         return await self._report(command)
 
     async def stop(self, number: int) -> ToolResult:
-        await self._halt(command := self._find(number), "stopped")
+        """End the command, and report its last output."""
+        command = self._find(number)
+        await self._halt(command, "stopped")
         return await self._report(command)
 
-    def arguments(self) -> list[str]:
-        return [*map(str, self._all), *(f"stop {command.number}" for command in self._running)]
+    def completions(self) -> list[str]:
+        """The arguments that `/background` takes now."""
+        show = [str(number) for number in self._commands]
+        stop = [f"stop {command.number}" for command in self._running()]
+        return show + stop
 
-    async def answer(self, args: str) -> str:
-        if not args.strip():
-            rows = (f"{command.number}  {command.state}  {command.label}" for command in self._all.values())
+    async def run_slash_command(self, args: str) -> str:
+        """Carry out `/background`, and return the text to show."""
+        args = args.strip()
+        if not args:
+            rows = [f"{command.number}  {command.status}  {command.label}" for command in self._commands.values()]
             return "\n".join(rows) or "There are no background commands."
-        if not (asked := re.fullmatch(r"(stop\s+)?([0-9]{1,9})", args.strip())):
+        parsed = _ARGUMENTS.fullmatch(args)
+        if parsed is None:
             raise LullError("use /background, /background NUMBER or /background stop NUMBER")
-        command = self._find(int(asked[2]))
-        if not asked[1]:
-            return "\n".join(command.output.rstrip("\n").split("\n")[-40:]) or "(no output)"
-        if command.state == "running":
+        command = self._find(int(parsed["number"]))
+        if not parsed["stop"]:
+            lines = command.output.rstrip("\n").split("\n")
+            return "\n".join(lines[-LINES_SHOWN_TO_USER:]) or "(no output)"
+        if command.is_running:
             await self._halt(command, "stopped by the user")
-            await self._tell(command, wake=False)
-        return f"Background command {command.number}: {command.state}."
+            await self._tell_model_of_end(command, wake=False)
+        return f"Background command {command.number}: {command.status}."
 
-    def _find(self, number: int) -> Command:
-        if number not in self._all:
-            known = ", ".join(map(str, self._all))
-            way_out = f"there are {known}" if known else "they end with the session, and at a reload"
-            raise ToolError(f"there is no background command {number}; {way_out}")
-        return self._all[number]
+    def _running(self) -> list[BackgroundCommand]:
+        return [command for command in self._commands.values() if command.is_running]
 
-    async def _run(self, command: Command) -> None:
+    def _find(self, number: int) -> BackgroundCommand:
+        if number in self._commands:
+            return self._commands[number]
+        known = ", ".join(map(str, self._commands))
+        hint = f"there are {known}" if known else "they end with the session, and at a reload"
+        raise ToolError(f"there is no background command {number}; {hint}")
+
+    async def _run(self, command: BackgroundCommand) -> None:
+        # The shell stays until what it started with `&` has ended, so that this can still be read and stopped.
+        script = f"trap wait EXIT; {command.text}"
         try:
-            # The shell stays until what it started with `&` has ended, so that this can still be read and stopped.
-            done = await self._pi.exec(f"trap wait EXIT; {command.text}", on_output=command.add)
-            command.state, command.failed = f"exit {done.exit_code}", done.exit_code != 0
-            command.full_output = str(done.full_output_path or "")
+            result = await self._pi.exec(script, on_output=command.add_output)
         except ToolError as error:
-            command.state, command.failed = str(error), True
+            command.ending = str(error)
+            command.failed = True
+        else:
+            command.ending = f"exit {result.exit_code}"
+            command.failed = result.exit_code != 0
+            command.full_output_path = str(result.full_output_path or "")
         await self._record()
         if not command.watchers:
-            await self._tell(command, wake=self._may_wake)
+            await self._tell_model_of_end(command, wake=self._may_wake)
 
-    async def _halt(self, command: Command, state: str) -> None:
-        if command.state == "running":
-            command.state = state
+    async def _halt(self, command: BackgroundCommand, ending: str) -> None:
+        if command.is_running:
+            command.ending = ending
             command.task.cancel()
             await self._record()
             await asyncio.wait([command.task])
 
-    async def _tell(self, command: Command, *, wake: bool) -> None:
-        text = f"Background command {command.number} ({command.label}) has ended: {command.state}."
-        text += " background_output has its output."
-        command.notice = (await self._pi.send_message(text, deliver_as="steer", wake=wake)).id
+    async def _tell_model_of_end(self, command: BackgroundCommand, *, wake: bool) -> None:
+        text = (
+            f"Background command {command.number} ({command.label}) has ended: {command.status}. "
+            "background_output has its output."
+        )
+        admission = await self._pi.send_message(text, deliver_as="steer", wake=wake)
+        command.end_message_id = admission.id
 
-    async def _report(self, command: Command) -> ToolResult:
-        if command.notice:
-            await self._pi.cancel_message(command.notice)  # this result says as much
-        return command.report()
+    async def _report(self, command: BackgroundCommand) -> ToolResult:
+        if command.end_message_id:
+            await self._pi.cancel_message(command.end_message_id)  # this result says the same
+        return command.take_report()
 
     async def _record(self) -> None:
-        running = {str(command.number): command.label for command in self._running}
-        self._pi.context.ui.set_status("running", f"{len(running)} in background" if running else None)
-        await self._state.set(Started(max(self._all, default=0), running))
+        """Show in the footer, and store in the session, which commands are running."""
+        labels = {str(command.number): command.label for command in self._running()}
+        status = f"{len(labels)} in background" if labels else None
+        self._pi.context.ui.set_status("running", status)
+        await self._save(max(self._commands, default=0), labels)
 
-    def _note_outcome(self, event: AgentEnd, ctx: Context) -> None:
-        self._may_wake = event.outcome == "done"  # after Esc, an error or a limit, the next move is the user's
+    def _on_agent_start(self, event: AgentStart, ctx: Context) -> None:
+        self._may_wake = True
 
-    async def _end_session(self, event: SessionShutdown, ctx: Context) -> None:
-        running, self._all = self._running, {}
+    def _on_agent_end(self, event: AgentEnd, ctx: Context) -> None:
+        # After Esc, an error or a limit, the next move is the user's.
+        self._may_wake = event.outcome == "done"
+
+    async def _on_session_shutdown(self, event: SessionShutdown, ctx: Context) -> None:
+        running = self._running()
+        self._commands = {}
         ctx.ui.set_status("running", None)
         for command in running:
             command.task.cancel()

@@ -1,0 +1,253 @@
+"""Plan mode: the agent looks but changes nothing, until the user approves its plan."""
+
+from dataclasses import dataclass
+
+from lull import (
+    AssistantMessage,
+    CommandContext,
+    CommandResult,
+    Context,
+    ContextEvent,
+    ExtensionAPI,
+    IdleContext,
+    LullError,
+    SessionState,
+    ToolCallEvent,
+    ToolError,
+    TurnStart,
+    UserMessage,
+)
+
+TOOL = "present_plan"
+SCHEMA = {
+    "type": "object",
+    "properties": {"plan": {"type": "string", "description": "The steps, in Markdown"}},
+    "required": ["plan"],
+}
+INSTRUCTION = (
+    "Plan mode is on: you may read and search, but not change files or run commands. "
+    f"Work out a concrete plan, then give it to the user with {TOOL} if you have that tool, else as your answer."
+)
+BADGE = {"id": "mode", "kind": "badge", "text": "PLAN", "state": "plan", "when": "active"}
+CARD = {
+    "id": "plan",
+    "kind": "card",
+    "title": "Plan",
+    "text": "{plan}",
+    "state": "plan",
+    "when": "plan",
+    "actions": [
+        {"label": "Approve", "command": "/plan approve"},
+        {"label": "Approve in a new session", "command": "/plan approve fresh"},
+        {"label": "Revise", "command": "/plan revise"},
+        {"label": "Reject", "command": "/plan reject"},
+    ],
+}
+COMPLETIONS = ["approve", "approve fresh", "revise", "reject", "show", "off"]
+
+
+@dataclass
+class Plan:
+    """The state of plan mode, as it is stored in the session."""
+
+    active: bool = False
+    plan: str = ""  # presented, and waiting for the user's answer
+
+    def for_listings(self) -> dict[str, bool]:
+        """What a list of sessions shows of it."""
+        return {"active": self.active, "waiting": bool(self.plan)}
+
+
+def setup(pi: ExtensionAPI) -> None:
+    """Register the state, the policy that blocks changes, and `/plan`."""
+    state = pi.register_session_state("plan", Plan, project=Plan.for_listings, patch_scope="approve")
+    pi.register_ui(BADGE)
+    pi.register_ui(CARD)
+    tool_is_registered = False
+    handler_is_registered = False
+
+    def add_instruction(event: ContextEvent, ctx: Context) -> None:
+        if state.get().active:
+            event.system.append(INSTRUCTION)
+
+    async def present_plan(plan: str, ctx: Context) -> str:
+        """Show the user your finished plan for approval. End your turn after calling it."""
+        plan = plan.strip()
+        if not plan:
+            raise ToolError("The plan is empty.")
+        if not state.get().active:
+            raise ToolError("Plan mode has ended; go on without a plan.")
+        await state.set(Plan(active=True, plan=plan))
+        if not ctx.has_ui:
+            ctx.ui.notify(f"{plan}\n\nAnswer with /plan approve, /plan revise NOTES or /plan reject.")
+        return "The user has the plan. End your turn now, without repeating it."
+
+    # Checked at each step, because a command, a client, another branch or another session can all change the state.
+    @pi.on("turn_start")
+    def follow_state(event: TurnStart, ctx: Context) -> None:
+        """Register the tool and the instruction only when needed, so that other requests pay for neither."""
+        nonlocal tool_is_registered, handler_is_registered
+        active = state.get().active
+        if active and not handler_is_registered:
+            pi.on("context", add_instruction)
+            handler_is_registered = True
+        if active and not tool_is_registered:
+            pi.register_tool(present_plan, schema=SCHEMA, risk="low", read_only=True, tags=["plan"])
+        elif tool_is_registered and not active:
+            pi.unregister_tool(TOOL)
+        tool_is_registered = active
+
+    @pi.register_tool_policy
+    def block_changes(event: ToolCallEvent, ctx: Context) -> None:
+        if not state.get().active:
+            return
+        tool = pi.tool(event.name)
+        if tool is None or not tool.read_only:
+            event.block("plan mode is on, so only tools that read are allowed. Put this step in your plan.")
+
+    def save_for_handoff(carried: dict[str, object]) -> None:
+        carried["plan"] = state.get()
+
+    async def restore_after_handoff(carried: dict[str, object]) -> None:
+        plan = carried.get("plan")
+        if isinstance(plan, Plan) and plan.active:
+            await state.set(plan)
+
+    pi.events.on("handoff:leaving", save_for_handoff)
+    pi.events.on("handoff:arrived", restore_after_handoff)
+
+    @pi.register_command("plan", required_scopes=["write"], complete=lambda prefix: COMPLETIONS)
+    async def plan(args: str, ctx: CommandContext) -> str | CommandResult | None:
+        """Let the agent look and plan, but change nothing until you approve: /plan [task]"""
+        return await PlanCommand(pi, state, ctx).run(args)
+
+
+class PlanCommand:
+    """One use of `/plan`: it turns the mode on or off, or takes the user's answer to a plan."""
+
+    def __init__(self, pi: ExtensionAPI, state: SessionState[Plan], ctx: CommandContext) -> None:
+        self._pi = pi
+        self._state = state
+        self._ctx = ctx
+
+    async def run(self, args: str) -> str | CommandResult | None:
+        """Carry out the subcommand that `args` names. Any other text is a task to plan."""
+        is_presented = bool(self._state.get().plan)
+        match args.lower().split():
+            case ["approve"]:
+                return await self._approve(in_new_session=False)
+            case ["approve", "fresh"]:
+                return await self._approve(in_new_session=True)
+            case ["revise", *notes] if is_presented or not notes:
+                return await self._revise(args[len("revise") :].strip())
+            case ["reject"]:
+                return await self._reject()
+            case ["show"]:
+                return self._require_plan()
+            case ["off"]:
+                return await self._turn_off()
+            case ["approve" | "reject" as word, *_] if is_presented:
+                raise LullError(f"/plan {word} takes no notes; to ask for changes, use /plan revise NOTES")
+            case _:
+                return await self._turn_on(args)
+
+    async def _turn_on(self, task: str) -> str | None:
+        if task or not self._state.get().active:
+            await self._state.set(Plan(active=True))
+        if not task:
+            return "Plan mode is on: the agent can look, but not change anything. /plan off ends it."
+        await self._pi.send_user_message(task, literal=True)
+        return None
+
+    async def _turn_off(self) -> str:
+        self._ctx.require_scope("approve", "leaving plan mode")
+        if not self._state.get().active:
+            return "Plan mode is off already."
+        await self._state.set(Plan())
+        return "Plan mode is off."
+
+    async def _approve(self, *, in_new_session: bool) -> CommandResult:
+        self._ctx.require_scope("approve", "approving a plan")
+        plan = self._require_plan()
+
+        async def approve(ctx: IdleContext) -> None:
+            if self._require_plan() != plan:
+                raise LullError("the plan changed before your approval took effect; read it and approve again")
+            if in_new_session:
+                await self._move_to_new_session(ctx)
+            else:
+                await self._state.set(Plan())
+            # The plan is repeated, because a new session lacks it and a compaction may have cut it short.
+            await self._pi.send_user_message(f"The plan is approved and plan mode is off. Carry it out:\n\n{plan}")
+
+        await self._ctx.when_idle(approve)
+        return CommandResult()
+
+    async def _move_to_new_session(self, ctx: IdleContext) -> None:
+        """End plan mode and start a new session. If none starts, the plan goes on waiting in this one."""
+        before = self._state.get()
+        await self._state.set(Plan())
+        moved = False
+        try:
+            moved = await ctx.new_session()
+        finally:
+            if not moved:
+                await self._state.set(before)
+        if not moved:
+            raise LullError("an extension stopped the new session; /plan approve goes on in this one")
+
+    async def _revise(self, notes: str) -> str | None:
+        self._require_plan()
+        if not notes:
+            if not self._ctx.has_ui:
+                raise LullError("say what should change: /plan revise NOTES")
+            answer = await self._ctx.ui.input("What should change in the plan?")
+            notes = (answer or "").strip()
+        if not notes:
+            return "The plan stays as it is."
+        await self._state.set(Plan(active=True))
+        await self._pi.send_user_message(f"Revise the plan: {notes}")
+        return None
+
+    async def _reject(self) -> str:
+        self._require_plan()
+        await self._state.set(Plan(active=True))
+        await self._pi.send_message("The user rejected that plan.", display=False)
+        return "The plan is rejected. Plan mode stays on; /plan off ends it."
+
+    def _require_plan(self) -> str:
+        """Return the plan that waits for an answer. Raises `LullError` if there is none."""
+        state = self._state.get()
+        if state.plan:
+            return state.plan
+        if not state.active:
+            raise LullError("there is no plan; ask for one with /plan TASK")
+        plan = self._plan_in_last_answer()
+        if plan is None:
+            raise LullError("no plan is waiting; ask the agent for one, or leave plan mode with /plan off")
+        return plan
+
+    def _plan_in_last_answer(self) -> str | None:
+        """A model that never calls the tool gives its plan as its last answer."""
+        for entry in reversed(self._ctx.session.branch()):
+            if self._state.changed_in(entry):
+                return None  # every answer is older than plan mode, or than the user's last verdict
+            message = entry.message
+            if message is None:
+                continue
+            if not isinstance(message, AssistantMessage) or message.stop_reason != "stop":
+                return None
+            if self._follows_presented_plan(entry.id):
+                return None
+            return message.text.strip() or None
+        return None
+
+    def _follows_presented_plan(self, entry_id: str) -> bool:
+        """Whether the answer is only the closing words after a call of the tool, and so no reply to a prompt."""
+        for entry in reversed(self._ctx.session.branch(entry_id)):
+            message = entry.message
+            if isinstance(message, UserMessage):
+                return False
+            if isinstance(message, AssistantMessage) and any(call.name == TOOL for call in message.calls):
+                return True
+        return True
