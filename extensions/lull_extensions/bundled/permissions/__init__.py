@@ -25,6 +25,8 @@ def setup(pi: ExtensionAPI) -> None:
     def mode() -> str:
         return str(pi.memory.get("mode", at_start))
 
+    pi.publish("mode", mode())
+
     @cache
     def policy() -> "Policy":
         from .policy import Policy
@@ -63,5 +65,6 @@ def setup(pi: ExtensionAPI) -> None:
             raise LullError(f'"{args}" is no permission mode; use one of {", ".join(MODES)}')
         ctx.require_scope("admin", "changing the permission mode")
         pi.memory["mode"] = args
+        pi.publish("mode", args)
         show_mode(ctx)
         return f"The mode is now {args}: {MODES[args]}."
