@@ -109,7 +109,7 @@ async def test_typing_never_answers_an_approval(stage, before):
 
 
 async def test_a_held_enter_does_not_run_on_into_an_approval(stage, monkeypatch):
-    monkeypatch.setattr("lull_tui.widgets.input_area._KEY_REPEAT_SECONDS", 60)  # however slowly this machine presses it
+    monkeypatch.setattr("lull_tui.panels.input_area._KEY_REPEAT_SECONDS", 60)  # however slowly this machine presses it
     async with stage.open(guard):
         await busy(stage, call("bash", command="touch ran"))
         await stage.until("Allow it?")

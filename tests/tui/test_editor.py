@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from lull.testing import say
 from lull_runtime import limits
 from lull_tui.editor.field import Field
-from lull_tui.panels.fuzzy import FuzzySearch
+from lull_tui.widgets.fuzzy_search import FuzzySearch
 from support.stage import Stage
 
 LONG = "".join(f"\tline {number}  \n" for number in range(40))

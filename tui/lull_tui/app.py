@@ -21,10 +21,10 @@ from lull_tui.editor.editor import Editor
 from lull_tui.editor.saved import Draft, PromptHistory
 from lull_tui.look import first_look
 from lull_tui.outbox import Outbox
+from lull_tui.panels.input_area import InputArea
 from lull_tui.transcript.palette import Palette, textual_theme
 from lull_tui.widgets.above_editor import AboveEditor
 from lull_tui.widgets.footer import Footer, FooterInfo
-from lull_tui.widgets.input_area import InputArea
 
 if TYPE_CHECKING:
     from lull_extensions.session import Session

@@ -13,11 +13,12 @@ from textual.screen import Screen
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.system.safe_text import reveal
 from lull_tui.panels.choice_dialog import ChoiceDialog
-from lull_tui.panels.panel import LISTS, Panel
+from lull_tui.panels.panel import Panel
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.text_dialog import TextDialog
 from lull_tui.transcript.widget import Transcript
 from lull_tui.widgets.rows import GUTTER, Row, rendered
+from lull_tui.widgets.scrolling_list import LISTS
 
 if TYPE_CHECKING:
     from lull_tui.app import LullApp

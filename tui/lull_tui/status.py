@@ -10,9 +10,10 @@ from lull_runtime.providers.presets import nearest_level
 from lull_runtime.system import units as figures
 from lull_runtime.system.paths import project_root
 from lull_tui.keys import Keymap
+from lull_tui.transcript.markdown_rows import markdown_rows
 from lull_tui.widgets.above_editor import QueuedItem
 from lull_tui.widgets.footer import FooterInfo
-from lull_tui.widgets.rows import GUTTER, Row, Span, fit, joined, markdown_rows, one_line, rendered, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, Span, fit, joined, one_line, rendered, wrapped
 
 _KINDS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
 

@@ -9,7 +9,8 @@ from lull_tui import status
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
-from lull_tui.widgets.rows import Row, markdown_rows, one_line
+from lull_tui.transcript.markdown_rows import markdown_rows
+from lull_tui.widgets.rows import Row, one_line
 
 if TYPE_CHECKING:
     from lull_tui.link import Link

@@ -10,9 +10,9 @@ from pathlib import Path
 from rich.cells import cell_len, set_cell_size
 
 from lull_tui.editor.buffer import Buffer
-from lull_tui.panels.fuzzy import FuzzySearch
-from lull_tui.panels.scrolling_list import ScrollingList
+from lull_tui.widgets.fuzzy_search import FuzzySearch
 from lull_tui.widgets.rows import Row, one_line
+from lull_tui.widgets.scrolling_list import ScrollingList
 
 _COMMAND = re.compile(r"/([^\s/]*)(?: +([^\n]*))?")
 _MENTION = re.compile(r'(?:^|(?<=[\s(]))@(?:"([^"\n]*)|([^\s"]*))\Z')

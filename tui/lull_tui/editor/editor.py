@@ -12,8 +12,8 @@ from lull_tui.editor.completion import Completion
 from lull_tui.editor.field import Field
 from lull_tui.editor.saved import PromptHistory
 from lull_tui.keys import Keymap
-from lull_tui.panels.panel import LISTS
 from lull_tui.widgets.rows import Row, Span, joined, rule
+from lull_tui.widgets.scrolling_list import LISTS
 
 
 class Editor:

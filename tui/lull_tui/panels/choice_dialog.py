@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from textual.events import Key
 
 from lull_tui.panels.pager import Passage
-from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.panels.scrolling_list import ScrollingList
+from lull_tui.panels.panel import Panel
 from lull_tui.widgets.rows import GUTTER, Row, hints, one_line, rule, wrapped
+from lull_tui.widgets.scrolling_list import LISTS, ScrollingList
 
 
 class ChoiceDialog(Panel[int]):

@@ -3,9 +3,10 @@
 from textual.events import Key
 
 from lull_tui.editor.field import Field
-from lull_tui.panels.panel import LISTS, Panel
+from lull_tui.panels.panel import Panel
 from lull_tui.transcript.widget import Transcript
 from lull_tui.widgets.rows import Row, rule, spread
+from lull_tui.widgets.scrolling_list import LISTS
 
 
 class FindBar(Panel[None]):

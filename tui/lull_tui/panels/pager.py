@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from textual.events import Key
 
-from lull_tui.panels.panel import LISTS, Panel
+from lull_tui.panels.panel import Panel
 from lull_tui.widgets.rows import Row, hints, one_line, rule
+from lull_tui.widgets.scrolling_list import LISTS
 
 
 class Passage:

@@ -10,7 +10,6 @@ from lull_tui.keys import Keymap
 from lull_tui.widgets.rows import Row
 
 T = TypeVar("T")
-LISTS = "Lists and dialogs"
 
 
 class Panel(Generic[T]):

@@ -7,10 +7,10 @@ from rich.cells import cell_len, set_cell_size
 from textual.events import Key
 
 from lull_tui.editor.field import Field
-from lull_tui.panels.fuzzy import FuzzySearch
-from lull_tui.panels.panel import LISTS, Panel
-from lull_tui.panels.scrolling_list import ScrollingList
+from lull_tui.panels.panel import Panel
+from lull_tui.widgets.fuzzy_search import FuzzySearch
 from lull_tui.widgets.rows import GUTTER, Row, fit, hints, one_line, rule
+from lull_tui.widgets.scrolling_list import LISTS, ScrollingList
 
 
 class Picked(NamedTuple):

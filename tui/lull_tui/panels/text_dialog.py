@@ -3,8 +3,9 @@
 from textual.events import Key
 
 from lull_tui.editor.field import Field
-from lull_tui.panels.panel import LISTS, Panel
+from lull_tui.panels.panel import Panel
 from lull_tui.widgets.rows import Row, hints, one_line, rule, wrapped
+from lull_tui.widgets.scrolling_list import LISTS
 
 
 class TextDialog(Panel[str]):

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.console import Console, RenderableType
@@ -90,15 +89,6 @@ def wrapped(text: str, width: int, style: str = "") -> list[Row]:
             rows += ([GUTTER, (piece, style)] for piece in full)
         rows.append([GUTTER, (row, style)])
     return rows
-
-
-@lru_cache(8)
-def markdown_rows(text: str, width: int) -> list[Row]:
-    """Markdown as the transcript draws it, inside the margins. Do not change the list."""
-    from lull_tui.transcript.markdown import Document
-
-    blocks = Document(text).finish().blocks()
-    return [[(run.text, run.style) for run in row.runs] for block in blocks for row in block.rows(max(width - 2, 4))]
 
 
 def rendered(renderable: RenderableType, width: int) -> list[Row]:

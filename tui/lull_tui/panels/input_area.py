@@ -9,8 +9,9 @@ from textual.geometry import Offset
 
 from lull_tui.editor.editor import Editor
 from lull_tui.keys import Keymap
-from lull_tui.panels.panel import LISTS, Panel
+from lull_tui.panels.panel import Panel
 from lull_tui.widgets.rows import GUTTER, Row, Rows
+from lull_tui.widgets.scrolling_list import LISTS
 
 T = TypeVar("T")
 _KEY_REPEAT_SECONDS = 0.3

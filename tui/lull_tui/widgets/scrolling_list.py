@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from lull_tui.widgets.rows import GUTTER, Row, fit, width_of
 
+LISTS = "Lists and dialogs"
+
 
 class ScrollingList:
     def __init__(self) -> None:
