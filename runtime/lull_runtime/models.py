@@ -1,4 +1,4 @@
-"""The seam between the runtime and every model API."""
+"""The types that the runtime and every model API share: a model, a request, a delta and an error."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,13 @@ from lull_runtime.messages import AssistantMessage, Json, Message
 Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 THINKING_LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
+BlockKind = Literal["text", "thinking", "tool_call"]
+ErrorKind = Literal["transient", "overflow", "auth", "quota", "invalid"]
 
 
 @dataclass(frozen=True)
 class Price:
-    """US dollars per million tokens."""
+    """What a model costs, in US dollars per million tokens."""
 
     input: float
     output: float
@@ -24,6 +26,8 @@ class Price:
 
 @dataclass(frozen=True)
 class Model:
+    """A model of one provider, with its limits and abilities."""
+
     provider: str
     id: str
     api: str = ""
@@ -35,6 +39,7 @@ class Model:
 
     @property
     def name(self) -> str:
+        """The full name, as `PROVIDER/ID`."""
         return f"{self.provider}/{self.id}"
 
 
@@ -66,7 +71,7 @@ class Request:
 class Delta:
     """A piece of the reply. Pieces of one block share its `index`; a call's pieces are its arguments as JSON text."""
 
-    kind: Literal["text", "thinking", "tool_call"]
+    kind: BlockKind
     index: int
     text: str
     name: str | None = None  # of the tool
@@ -78,7 +83,7 @@ class ProviderError(LullError):
     def __init__(
         self,
         message: str,
-        kind: Literal["transient", "overflow", "auth", "quota", "invalid"] = "invalid",
+        kind: ErrorKind = "invalid",
         *,
         retry_after: float | None = None,
         context_window: int | None = None,  # the real window, if the server named it
@@ -90,5 +95,7 @@ class ProviderError(LullError):
 
 
 class Provider(Protocol):
+    """Anything that answers requests. Extensions implement it to add a provider."""
+
     def stream(self, request: Request, /) -> AsyncGenerator[Delta | AssistantMessage, None]:
         """Make one attempt: yield deltas and then the whole reply, or raise `ProviderError`."""

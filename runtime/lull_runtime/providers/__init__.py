@@ -1,6 +1,5 @@
-"""Model APIs behind one streaming interface."""
+"""Model APIs behind one streaming interface.
 
-import sys
-
-# httpx imports its own command line, and with it click, Rich and Pygments, unless that import fails.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+`catalog` finds a model by name, and `client` sends it requests. A request is encoded (`request_encoder`), sent
+(`transport`, `streaming`) and its reply parsed (`stream_parser`). What differs between the APIs is in `formats`.
+"""

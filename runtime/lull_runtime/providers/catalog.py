@@ -3,309 +3,347 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import replace
-from datetime import UTC, datetime
-from functools import cached_property
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.settings import Settings
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError, NoModelError, RegistrationError, SetupError, suggest
-from lull_runtime.messages import AssistantMessage, Cost, Usage
+from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, Model, Price, Provider, ProviderError, Request
-from lull_runtime.providers import local_servers as local
-from lull_runtime.providers import prices
-from lull_runtime.providers.endpoints import CUSTOM, Directory, Endpoint, ProviderInfo
-from lull_runtime.providers.presets import ALIASES, PRESETS, describe
-from lull_runtime.providers.server import SHORTEST_SECRET, Server
+from lull_runtime.providers import local_servers, prices
+from lull_runtime.providers.client import ModelClient
+from lull_runtime.providers.endpoints import CUSTOM, EndpointFlags, Endpoints, ProviderInfo
+from lull_runtime.providers.families import model_from_name
+from lull_runtime.providers.model_server import SHORTEST_SECRET, ModelServer
+from lull_runtime.providers.presets import ALIASES, PRESETS
 from lull_runtime.system.paths import Paths
 
-if TYPE_CHECKING:
-    from lull_runtime.providers.transport import Transport
-
 __all__ = ["Catalog", "Endpoint", "ProviderInfo"]
+Endpoint = EndpointFlags
 
 _DISCOVERY_SECONDS = 10.0
-_NO_FLAGS = Endpoint()
+_NO_FLAGS = EndpointFlags()
+
+
+@dataclass(frozen=True)
+class _Registration:
+    """A provider that an extension or an embedder added."""
+
+    provider: Provider
+    models: tuple[Model, ...]
 
 
 class Catalog:
-    def __init__(self, settings: Settings | SettingsFile, paths: Paths, endpoint: Endpoint = _NO_FLAGS) -> None:
-        self._settings = settings
+    """The providers and models of one session: built in, from the settings, from the flags, and from extensions."""
+
+    def __init__(self, settings: Settings | SettingsFile, paths: Paths, flags: EndpointFlags = _NO_FLAGS) -> None:
         self.credentials = Credentials(paths.auth)
-        self._endpoint = endpoint
-        self._first: Model | None = None  # the model that the flags are about
-        self._registered: dict[str, tuple[Provider, tuple[Model, ...]]] = {}
+        self._settings_file = settings
+        self._flags = flags
+        self._client = ModelClient(prices.PriceList(paths.data / "cache" / "prices.json"))
+        self._first_model: Model | None = None  # the one that the flags are about
+        self._registered: dict[str, _Registration] = {}
         self._listed: dict[str, dict[str, Model]] = {}  # what servers said, by provider and id
-        self._prices = prices.PriceList(paths.data / "cache" / "prices.json")
-        self._schedules: dict[str, asyncio.Future[prices.Schedule]] = {}
-        self._warm = False
-        self._secrets: tuple[Settings, list[str]] | None = None
+        self._secrets: list[str] = []
+        self._secrets_read_from: Settings | None = None
 
     @property
     def settings(self) -> Settings:
-        return self._settings if isinstance(self._settings, Settings) else self._settings.current
+        """The settings as they are now."""
+        if isinstance(self._settings_file, Settings):
+            return self._settings_file
+        return self._settings_file.current
 
     @settings.setter
     def settings(self, settings: Settings) -> None:
-        if isinstance(self._settings, Settings):
-            self._settings = settings
+        if isinstance(self._settings_file, Settings):
+            self._settings_file = settings
 
-    def check_provider(self, name: str) -> None:
-        """Raise SetupError if the provider's address or key is missing or malformed. Contacts nobody."""
-        self._directory.server(name)
+    @property
+    def _endpoints(self) -> Endpoints:
+        return Endpoints(self.settings, self._flags, self.credentials)
+
+    def providers(self) -> list[ProviderInfo]:
+        """Describe every provider but the registered ones, whether it is set up or not."""
+        return [self.provider(name) for name in self._endpoints.names()]
 
     def provider(self, name: str) -> ProviderInfo:
         """Describe one provider."""
-        return self._directory.info(name)
+        return self._endpoints.info(name)
 
-    def split(self, spec: str) -> tuple[str, str | None]:
-        return self._split(spec)
-
-    @property
-    def _directory(self) -> Directory:
-        return Directory(self.settings, self._endpoint, self.credentials)
-
-    @cached_property
-    def _transport(self) -> "Transport":
-        from lull_runtime.providers.transport import Transport
-
-        return Transport()
-
-    def providers(self) -> list[ProviderInfo]:
-        return [self._directory.info(name) for name in self._directory.names()]
+    def check_provider(self, name: str) -> None:
+        """Raise SetupError if the provider's address or key is missing or malformed. Contacts nobody."""
+        self._endpoints.server(name)
 
     def secrets(self) -> tuple[str, ...]:
-        """Every key that Lull knows of."""
-        if self._secrets is None or self._secrets[0] is not self.settings:
-            self._secrets = self.settings, self._directory.secrets()
-        known = self._secrets[1]
+        """Every key that Lull knows of, for the redactor."""
+        if self._secrets_read_from is not self.settings:
+            self._secrets = self._endpoints.secrets()
+            self._secrets_read_from = self.settings
         with suppress(SetupError):
-            known += [key for key in self.credentials.stored().values() if key not in known]
-        return tuple(key for key in known if len(key) >= SHORTEST_SECRET)
+            self._secrets += [key for key in self.credentials.stored().values() if key not in self._secrets]
+        return tuple(key for key in self._secrets if len(key) >= SHORTEST_SECRET)
 
     def register(self, name: str, provider: Provider, models: Sequence[Model]) -> None:
+        """Add a provider that is implemented in Python. Raises RegistrationError for a bad or taken name."""
         if not name or "/" in name:
             raise RegistrationError(f'"{name}" cannot name a provider; use a word without "/"')
-        if name in self._registered or name in (CUSTOM, *ALIASES, *self._directory.names()):
+        if name in (CUSTOM, *ALIASES, *self._provider_names()):
             raise RegistrationError(f'there already is a provider named "{name}"; choose another name')
-        self._registered[name] = provider, tuple(replace(model, provider=name) for model in models)
+        self._registered[name] = _Registration(provider, tuple(replace(model, provider=name) for model in models))
 
     def unregister(self, name: str) -> None:
+        """Remove a provider that `register` added."""
         self._registered.pop(name, None)
 
     def known(self) -> list[Model]:
         """The models of the providers that can be used now. Asks no server."""
-        registered = [model for _, models in self._registered.values() for model in models]
-        return [model for name in self._usable() for model in self._models(name)] + registered
+        models: list[Model] = []
+        for name in self._usable_providers():
+            models += self._models_of(name)
+        for registration in self._registered.values():
+            models += registration.models
+        return models
 
     async def discover(self) -> tuple[list[Model], list[str]]:
-        """`known`, after asking each usable provider for its models; and one line for each that failed to say."""
-        from lull_runtime.providers.discovery import Listing
-
-        async def ask(name: str) -> str | None:
-            try:
-                server = self._directory.server(name)
-                self._remember(name, await Listing(self._transport, server, _DISCOVERY_SECONDS).models())
-            except ProviderError as error:
-                return f"{name}: {local.listing_failed(server, error)}"
-            except SetupError as error:
-                return f"{name}: {error}"
-            return None
-
-        problems = await asyncio.gather(*map(ask, self._usable()))
+        """Ask each usable provider for its models. Returns `known()`, and a line for each provider that failed."""
+        problems = await asyncio.gather(*(self._list_models(name) for name in self._usable_providers()))
         return self.known(), [problem for problem in problems if problem]
 
     async def resolve(self, spec: str | None) -> Model:
-        """The model that `[PROVIDER/]ID` or a provider's name means; for None, the default. Raises SetupError."""
-        if self._endpoint.api and not self._endpoint.base_url:
+        """Find the model that `[PROVIDER/]ID` or a provider's name means; for None, the default. Raises SetupError."""
+        if self._flags.api and not self._flags.base_url:
             raise SetupError("--api says what the server at --base-url speaks; give --base-url too")
-        name, model_id = self._split((spec or "").strip())
+        name, model_id = self.split((spec or "").strip())
         if name in self._registered:
-            model = _pick(name, model_id, self._registered[name][1])
+            model = _pick(name, model_id, self._registered[name].models)
         else:
-            model = await self._locate(name, model_id)
-        self._first = self._first or model
-        return self._flagged(model)
+            model = await self._find_model(name, model_id)
+        if self._first_model is None:
+            self._first_model = model
+        return self._with_window_flag(model)
+
+    def split(self, spec: str) -> tuple[str, str | None]:
+        """Split a model's name into its provider and its id, which is None for the provider's default.
+
+        Raises SetupError if no provider fits. Asks no server.
+        """
+        prefix, _, rest = spec.partition("/")
+        name = self._canonical_name(prefix)
+        if self._flags.base_url and name not in self._registered:
+            if name == CUSTOM:
+                return CUSTOM, rest or None
+            if not spec and self._first_model and self._first_model.provider == CUSTOM:
+                return CUSTOM, self._first_model.id
+            # A gateway's ids look like "openai/gpt-6-luna", and --model beside --base-url must not leave the gateway.
+            if not spec or self._first_model is None or spec in self._listed.get(CUSTOM, ()):
+                return CUSTOM, spec or None
+        if not spec:
+            saved = (self.settings.model or "").strip()
+            if saved:
+                return self.split(saved)
+            return self._default_provider(), None
+        # An id can begin with a provider's name too, as Groq's "openai/gpt-oss-120b" does.
+        owners = [model.provider for model in self.known() if model.id == spec]
+        if name in self._registered or name in self._usable_providers():
+            return name, rest or None
+        if name in self._provider_names() and not owners:
+            return name, rest or None
+        owners += [owner for owner, preset in PRESETS.items() if spec in preset.models]
+        if owners:
+            return owners[0], spec
+        if self._flags.base_url:
+            return CUSTOM, spec
+        raise SetupError(f'unknown model "{spec}"{self._advice_for_unknown(spec)}')
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta | AssistantMessage, None]:
         """Make one attempt: yield deltas and then the whole reply, or raise ProviderError."""
-        model, api, schedule = request.model, request.model.api, None
+        model = request.model
         if model.provider in self._registered:
-            pieces = self._registered[model.provider][0].stream(request)
+            api = model.api
+            pieces = self._registered[model.provider].provider.stream(request)
         else:
-            if not self._warm:
-                await asyncio.to_thread(self.warm_up)
-            from lull_runtime.providers.exchange import exchange
-
             server = self._server_for(model)
-            api, pieces = server.api, exchange(self._transport, server, request, self.settings.timeouts)
-            if server.official and model.price is None:
-                if model.name not in self._schedules:  # looked up while the model is answering
-                    lookup = asyncio.get_running_loop().run_in_executor(None, self._prices.schedule, model)
-                    self._schedules[model.name] = lookup
-                schedule = self._schedules[model.name]
+            api = server.api
+            pieces = self._client.stream(server, request, self.settings.timeouts)
         async with aclosing(pieces):
             async for piece in pieces:
                 if isinstance(piece, AssistantMessage):
-                    usage = replace(piece.usage, cost=await _cost(model, piece.usage, schedule))
+                    usage = prices.with_cost(piece.usage, model.price)
                     piece = replace(piece, api=api or piece.api, provider=model.provider, model=model.id, usage=usage)
                 yield piece
 
     def prepare(self, request: Request) -> None:
-        """Encode the messages, which keep their bytes for the request that sends them."""
+        """Encode the messages ahead of time. They keep their bytes for the request that sends them."""
         if request.model.provider not in self._registered:
-            from lull_runtime.providers.formats import FORMATS
-
-            server = self._server_for(request.model)
-            FORMATS[server.api][0](server, request).pieces()
+            self._client.prepare(self._server_for(request.model), request)
 
     def warm_up(self) -> None:
         """Load what the first request needs. Blocks, and contacts nobody."""
-        if self._first and self._first.provider in self._registered:
-            return
-        import anyio._backends._asyncio  # noqa: F401
-        import httpcore  # noqa: F401
-
-        from lull_runtime.providers import exchange, transport  # noqa: F401
-
-        with suppress(LullError):  # the request itself will report it
-            if self._first and self._directory.server(self._first.provider).base_url.startswith("https:"):
-                transport.certificates()
-        self._warm = True
+        server = None
+        if self._first_model:
+            if self._first_model.provider in self._registered:
+                return
+            with suppress(LullError):  # the request itself will report it
+                server = self._endpoints.server(self._first_model.provider)
+        self._client.warm_up(server)
 
     async def aclose(self) -> None:
-        if transport := self.__dict__.pop("_transport", None):
-            await transport.aclose()
+        """Close the connections. A later request opens new ones."""
+        await self._client.aclose()
 
-    def _server_for(self, model: Model) -> Server:
-        if model.provider not in self._directory.names():
+    def _server_for(self, model: Model) -> ModelServer:
+        if model.provider not in self._endpoints.names():
             raise ProviderError(f'the provider "{model.provider}" is no longer set up; choose a model with /model')
         try:
-            return self._directory.server(model.provider)
+            return self._endpoints.server(model.provider)
         except SetupError as error:
             raise ProviderError(str(error), "auth") from None
 
-    def _usable(self) -> list[str]:
-        chosen = {*self.settings.providers, *self._listed, (self.settings.model or "").partition("/")[0]}
-        return [
-            info.name
-            for info in self.providers()
-            if (info.name in chosen if info.local else info.key_source or not info.needs_key)
-        ]
+    def _provider_names(self) -> list[str]:
+        return [*self._endpoints.names(), *self._registered]
 
-    def _models(self, name: str) -> list[Model]:
-        preset = PRESETS[name].models if name in PRESETS else ()
-        ids = dict.fromkeys([*preset, *self._directory.configured(name).models, *self._listed.get(name, ())])
-        return [self._flagged(self._model(name, model_id)) for model_id in ids]
+    def _canonical_name(self, typed: str) -> str:
+        """Built-in names may be typed in any case, and some have aliases. The user's own names come first."""
+        if typed in self.settings.providers:
+            return typed
+        name = typed if typed in self._registered else typed.lower()
+        if name in self.settings.providers:
+            return name
+        return ALIASES.get(name, name)
 
-    def _model(self, name: str, model_id: str) -> Model:
-        own, preset = self._directory.configured(name), PRESETS.get(name)
-        api = own.api or (preset.api if preset else "openai-chat")
-        model = self._listed.get(name, {}).get(model_id) or describe(name, model_id, api)
-        if preset and preset.local:
-            model = replace(model, price=Price(0, 0))
-        given = vars(own.models[model_id]) if model_id in own.models else {}
-        return replace(model, **{field: value for field, value in given.items() if value is not None})
+    def _usable_providers(self) -> list[str]:
+        """Those that have a key or need none. A local server counts only once the user has chosen it."""
+        saved_provider = (self.settings.model or "").partition("/")[0]
+        chosen = {*self.settings.providers, *self._listed, saved_provider}
+        usable = []
+        for info in self.providers():
+            if info.local:
+                if info.name in chosen:
+                    usable.append(info.name)
+            elif info.key_source or not info.needs_key:
+                usable.append(info.name)
+        return usable
 
-    def _flagged(self, model: Model) -> Model:
-        meant = model.provider == CUSTOM if self._endpoint.base_url else self._first and self._first.name == model.name
-        window = self._endpoint.context_window
-        return replace(model, context_window=window) if window and meant else model
-
-    def _remember(self, name: str, models: Sequence[Model]) -> None:
-        self._listed.setdefault(name, {}).update({model.id: model for model in models})
-
-    def _split(self, spec: str) -> tuple[str, str | None]:
-        """The provider, and the id unless its default is meant."""
-        prefix, _, rest = spec.partition("/")
-        name = prefix if prefix in self._registered or prefix in self.settings.providers else prefix.lower()
-        name = name if name in self.settings.providers else ALIASES.get(name, name)
-        names = [*self._directory.names(), *self._registered]
-        if self._endpoint.base_url and name not in self._registered:
-            if not spec and self._first and self._first.provider == CUSTOM:
-                return CUSTOM, self._first.id
-            # A gateway's ids look like "openai/gpt-6-luna", and --model beside --base-url must not leave the gateway.
-            if name == CUSTOM or not spec or self._first is None or spec in self._listed.get(CUSTOM, ()):
-                return CUSTOM, (rest if name == CUSTOM else spec) or None
-        if not spec:
-            saved = (self.settings.model or "").strip()
-            return self._split(saved) if saved else self._default()
-        exact = next((model.provider for model in self.known() if model.id == spec), None)
-        if name in names and (not exact or name in self._usable() or name in self._registered):
-            return name, rest or None
-        if owner := exact or next((found for found, preset in PRESETS.items() if spec in preset.models), None):
-            return owner, spec
-        if self._endpoint.base_url:
-            return CUSTOM, spec
-        models = [*self.known(), *(model for found in PRESETS for model in self._models(found))]
-        near = suggest(spec, [*names, *(model.name if rest else model.id for model in models)])
-        near = (rest and suggest(prefix, names).replace('"?', f'/{rest}"?')) or near
-        raise SetupError(f'unknown model "{spec}"{near or "; write it as PROVIDER/ID, or see lull --list-models"}')
-
-    def _default(self) -> tuple[str, None]:
-        self.credentials.stored()  # a broken file must not pass for having no key
-        usable = [self._directory.info(name) for name in self._usable()]
-        if chosen := next((info for info in usable if info.key_source), None):
-            return chosen.name, None
+    def _default_provider(self) -> str:
+        self.credentials.stored()  # raises if the file is broken, which must not pass for having no key
+        for name in self._usable_providers():
+            if self.provider(name).key_source:
+                return name
         raise NoModelError(
             "no model is set up; set a key such as ANTHROPIC_API_KEY, name a local server"
             " (--model ollama, or --base-url URL), or try lull --demo"
         )
 
-    async def _locate(self, name: str, model_id: str | None) -> Model:
-        server, info = self._directory.server(name), self._directory.info(name)
-        model_id = model_id or info.default_model
-        given = self._directory.configured(name).models.get(model_id or "")
-        flagged = self._endpoint.context_window and (name == CUSTOM or self._first is None)
-        hosted = name in PRESETS and not info.local
-        if model_id is None or not (hosted or flagged or (given and given.context_window)):
-            model_id = await self._ask(server, model_id, measure=not flagged)
-        if model_id not in self._listed.get(name, ()):
-            self._remember(name, [describe(name, model_id, server.api)])
-        return self._model(name, model_id)
+    def _advice_for_unknown(self, spec: str) -> str:
+        prefix, _, rest = spec.partition("/")
+        providers = self._provider_names()
+        models = self.known()
+        for name in PRESETS:
+            models += self._models_of(name)
+        if rest:
+            near_provider = suggest(prefix, providers).replace('"?', f'/{rest}"?')
+            near = near_provider or suggest(spec, providers + [model.name for model in models])
+        else:
+            near = suggest(spec, providers + [model.id for model in models])
+        return near or "; write it as PROVIDER/ID, or see lull --list-models"
 
-    async def _ask(self, server: Server, model_id: str | None, *, measure: bool) -> str:
+    def _models_of(self, name: str) -> list[Model]:
+        built_in = PRESETS[name].models if name in PRESETS else ()
+        ids = dict.fromkeys([*built_in, *self._endpoints.configured(name).models, *self._listed.get(name, ())])
+        return [self._with_window_flag(self._describe(name, model_id)) for model_id in ids]
+
+    def _describe(self, name: str, model_id: str) -> Model:
+        """The settings outrank what the server said, which outranks what the model's name tells."""
+        model = self._listed.get(name, {}).get(model_id)
+        if model is None:
+            model = model_from_name(name, model_id, self._endpoints.api(name))
+        if name in PRESETS and PRESETS[name].local:
+            model = replace(model, price=Price(0, 0))
+        configured = self._endpoints.configured(name).models.get(model_id)
+        if configured is None:
+            return model
+        overrides = {field: value for field, value in vars(configured).items() if value is not None}
+        return replace(model, **overrides)
+
+    def _with_window_flag(self, model: Model) -> Model:
+        """Apply `--context-window`, which is about the server of `--base-url` or else about the first model."""
+        if not self._flags.context_window:
+            return model
+        if self._flags.base_url:
+            applies = model.provider == CUSTOM
+        else:
+            applies = self._first_model is not None and self._first_model.name == model.name
+        if applies:
+            return replace(model, context_window=self._flags.context_window)
+        return model
+
+    def _remember(self, name: str, models: Sequence[Model]) -> None:
+        self._listed.setdefault(name, {}).update({model.id: model for model in models})
+
+    async def _list_models(self, name: str) -> str | None:
+        """Ask a provider for its models, and remember them. Returns what went wrong, if anything did."""
+        try:
+            server = self._endpoints.server(name)
+            self._remember(name, await self._client.discovery(server, _DISCOVERY_SECONDS).models())
+        except ProviderError as error:
+            return f"{name}: {local_servers.listing_failed(server, error)}"
+        except SetupError as error:
+            return f"{name}: {error}"
+        return None
+
+    async def _find_model(self, name: str, model_id: str | None) -> Model:
+        """The server is asked only if the model's id or its context window is not known otherwise."""
+        server = self._endpoints.server(name)
+        info = self.provider(name)
+        model_id = model_id or info.default_model
+        configured = self._endpoints.configured(name).models.get(model_id or "")
+        window_in_settings = configured is not None and bool(configured.context_window)
+        window_in_flags = bool(self._flags.context_window) and (name == CUSTOM or self._first_model is None)
+        hosted = name in PRESETS and not info.local
+        if model_id is None or not (hosted or window_in_flags or window_in_settings):
+            model_id = await self._ask_server(server, model_id, measure_window=not window_in_flags)
+        if model_id not in self._listed.get(name, ()):
+            self._remember(name, [model_from_name(name, model_id, server.api)])
+        return self._describe(name, model_id)
+
+    async def _ask_server(self, server: ModelServer, model_id: str | None, *, measure_window: bool) -> str:
         """Learn what the server says of the model, or of its first one, and return the id."""
-        from lull_runtime.providers.discovery import Listing
         from lull_runtime.providers.transport import UnreachableError
 
-        listing = Listing(self._transport, server, local.LISTING_SECONDS)
+        discovery = self._client.discovery(server, local_servers.LISTING_SECONDS)
         try:
-            models = await listing.models()
+            models = await discovery.models()
         except ProviderError as error:
             if model_id is None or isinstance(error, UnreachableError):
-                raise local.listing_failed(server, error) from None
+                raise local_servers.listing_failed(server, error) from None
             return model_id
         self._remember(server.name, models)
-        model = next(
-            (found for found in models if model_id is None or found.id in (model_id, f"{model_id}:latest")), None
-        )
-        if model is None and model_id and listing.software == "llamacpp" and len(models) == 1:
-            model = replace(models[0], id=model_id)  # it answers to any name
+        if model_id is None:
+            if not models:
+                raise local_servers.no_models(server)
+            model_id = models[0].id
+        model = discovery.find(model_id, models)
         if model is None:
-            if model_id is None:
-                raise local.no_models(server)
-            # Gateways often serve more than they list.
-            return _pick(server.name, model_id, models).id if listing.software else model_id
-        model = await listing.measured(model) if measure else model
-        self._remember(server.name, [replace(model, id=model_id or model.id)])
-        return model_id or model.id
+            if discovery.software:
+                raise _no_such_model(server.name, model_id, models)
+            return model_id  # gateways often serve more than they list
+        if measure_window:
+            model = await discovery.measure_window(model)
+        self._remember(server.name, [replace(model, id=model_id)])
+        return model_id
 
 
 def _pick(provider: str, model_id: str | None, models: Sequence[Model]) -> Model:
-    if model := next((found for found in models if model_id in (None, found.id)), None):
-        return model
+    for model in models:
+        if model_id is None or model.id == model_id:
+            return model
+    raise _no_such_model(provider, model_id, models)
+
+
+def _no_such_model(provider: str, model_id: str | None, models: Sequence[Model]) -> SetupError:
     ids = [model.id for model in models]
-    advice = suggest(model_id or "", ids) or f"; it has {', '.join(ids[:8]) or 'none'}"
-    raise SetupError(f'{provider} has no model "{model_id or "by default"}"{advice}')
-
-
-async def _cost(model: Model, usage: Usage, schedule: "asyncio.Future[prices.Schedule] | None") -> Cost | None:
-    if model.price is None and usage.cost:  # the provider said what it billed
-        return usage.cost
-    price = model.price or (schedule and prices.price_at(await asyncio.shield(schedule), usage, datetime.now(UTC)))
-    if not price or (not usage.total and (price.input or price.output)):  # no price, or no count to apply it to
-        return usage.cost
-    return prices.cost(usage, price)
+    some = ", ".join(ids[:8]) or "none"
+    advice = suggest(model_id or "", ids) or f"; it has {some}"
+    return SetupError(f'{provider} has no model "{model_id or "by default"}"{advice}')

@@ -2,135 +2,211 @@
 
 import asyncio
 import re
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
 from lull_runtime.errors import SetupError
 from lull_runtime.messages import Json
 from lull_runtime.models import Model, Price, ProviderError
-from lull_runtime.providers.presets import PRESETS, describe
-from lull_runtime.providers.server import Server
-from lull_runtime.providers.stream_parser import count
+from lull_runtime.providers.families import model_from_name
+from lull_runtime.providers.model_server import ModelServer
+from lull_runtime.providers.presets import PRESETS
+from lull_runtime.providers.stream_parser import token_count
 from lull_runtime.providers.transport import Transport
 
-_PAGES = 50
-_OWNERS = {"llamacpp": "llamacpp", "library": "ollama", "organization_owner": "lmstudio", "vllm": "vllm"}
-_WINDOWS = ("max_model_len", "context_length", "context_window", "max_input_tokens", "max_context_length")
+_MOST_PAGES = 50
+_PAGE_SIZE = {"anthropic": "limit=1000", "gemini": "pageSize=1000"}
+_SOFTWARE_BY_OWNER = {"llamacpp": "llamacpp", "library": "ollama", "organization_owner": "lmstudio", "vllm": "vllm"}
+_WINDOW_FIELDS = (
+    "max_model_len",
+    "context_length",
+    "context_window",
+    "max_input_tokens",
+    "max_context_length",
+    "inputTokenLimit",
+)
 _NOT_FOR_CHAT = r"embed|rerank|moderation|whisper|transcribe|realtime|dall-e|sora|\b(tts|ocr|image|audio)\b"
-_SMALLEST_DEFAULT = 4_096  # the least that Ollama and LM Studio give a model that they load on demand
+_SMALLEST_WINDOW = 4_096  # the least that Ollama and LM Studio give a model that they load on demand
 _LOAD_SECONDS = 60
 
 
-@dataclass
-class Listing:
-    transport: Transport
-    server: Server
-    seconds: float
-    software: str | None = None  # of a local server, once it is known
+class ModelDiscovery:
+    """Reads one server's list of models and, from a local server, the details that its own API adds."""
+
+    def __init__(self, transport: Transport, server: ModelServer, seconds: float) -> None:
+        self._transport = transport
+        self._server = server
+        self._seconds = seconds  # to wait for each answer
+        self.software: str | None = None  # of a local server, once `models` has recognised it
 
     async def models(self) -> list[Model]:
-        """Raises ProviderError, or SetupError for a server that cannot drive an agent."""
+        """List the chat models. Raises ProviderError, or SetupError for a server that cannot drive an agent."""
         entries = await self._entries()
-        preset = PRESETS.get(self.server.name)
-        owners = (_OWNERS.get(str(entry.get("owned_by"))) for entry in entries)
-        self.software = next(filter(None, owners), self.server.name if preset and preset.local else None)
-        models = [model for entry in entries if (model := self._model(entry))]
+        self.software = self._recognise_software(entries)
+        models = [self._model(entry) for entry in entries if _is_chat_model(entry)]
         match self.software:
             case "llamacpp":
-                return await self._llamacpp(models)
+                return await self._with_llamacpp_details(models)
             case "lmstudio":
-                details = _by(await self._native("/api/v0/models"), "data", "id")
-                return [_lmstudio(model, details.get(model.id, {})) for model in models]
+                details = _index(await self._native("/api/v0/models"), "data", "id")
+                return [_with_lmstudio_details(model, details.get(model.id, {})) for model in models]
             case "ollama":
-                loaded = _by(await self._native("/api/ps"), "models", "name")
-                return list(await asyncio.gather(*(self._ollama(model, loaded) for model in models)))
+                loaded = await self._loaded_by_ollama()
+                return list(await asyncio.gather(*(self._with_ollama_details(model, loaded) for model in models)))
         return models
 
-    async def measured(self, model: Model) -> Model:
-        """Ollama settles on a window only when it loads a model, and silently cuts prompts that are longer."""
-        if self.software != "ollama" or model.context_window != _SMALLEST_DEFAULT:
+    def find(self, model_id: str, models: Sequence[Model]) -> Model | None:
+        """The one of `models` that the server would answer with, if asked for `model_id`."""
+        for model in models:
+            if model.id in (model_id, f"{model_id}:latest"):
+                return model
+        if self.software == "llamacpp" and len(models) == 1:  # it answers to any name
+            return models[0]
+        return None
+
+    async def measure_window(self, model: Model) -> Model:
+        """Have Ollama load the model: it settles on a window only then, and silently cuts prompts that are longer."""
+        if self.software != "ollama" or model.context_window != _SMALLEST_WINDOW:
             return model
         await self._native("/api/generate", {"model": model.id, "stream": False}, _LOAD_SECONDS)
-        loaded = _by(await self._native("/api/ps"), "models", "name")
-        return replace(model, context_window=count(loaded, model.id, "context_length") or model.context_window)
+        window = token_count(await self._loaded_by_ollama(), model.id, "context_length")
+        return replace(model, context_window=window or model.context_window)
 
     async def _entries(self) -> list[Json]:
+        """The entries of every page of the list."""
         entries: list[Json] = []
-        first = query = {"anthropic": "?limit=1000", "gemini": "?pageSize=1000"}.get(self.server.api, "")
-        for _ in range(_PAGES):
-            page = await self.transport.json(self.server, self.server.url(f"/models{query}"), seconds=self.seconds)
-            page = page if isinstance(page, dict) else {"data": page}
+        cursor = None
+        for _ in range(_MOST_PAGES):
+            page = await self._page(cursor)
             found = page.get("data") or page.get("models") or []
             if not isinstance(found, list):
-                raise ProviderError(f"{self.server.address}/models is not a list of models")
+                raise ProviderError(f"{self._server.address}/models is not a list of models")
             entries += [entry for entry in found if isinstance(entry, dict)]
-            name, cursor = "pageToken", page.get("nextPageToken")
-            if page.get("has_more"):
-                name, cursor = "after_id", page.get("last_id")
-            following = f"{first}{'&' if first else '?'}{name}={quote(str(cursor), safe='', errors='replace')}"
-            if not cursor or following == query:
+            following = _next_cursor(page)
+            if following is None or following == cursor:
                 break
-            query = following
+            cursor = following
         return entries
 
-    def _model(self, entry: Json) -> Model | None:
-        name = entry.get("id") or str(entry.get("name") or "").removeprefix("models/")
-        if not isinstance(name, str) or not name or not name.isprintable() or re.search(_NOT_FOR_CHAT, name):
-            return None
-        if "generateContent" not in str(entry.get("supportedGenerationMethods", "generateContent")):
-            return None
-        model = describe(self.server.name, name, self.server.api)
-        windows = (count(entry, field) for field in (*_WINDOWS, "inputTokenLimit"))
-        window = count(entry, "meta", "n_ctx") or next(filter(None, windows), model.context_window)
-        model = replace(model, context_window=window, price=Price(0, 0) if self.software else None)
-        if self.server.api == "anthropic":
-            model = replace(model, max_output=count(entry, "max_tokens") or model.max_output)
-        if isinstance(parameters := entry.get("supported_parameters"), list):
+    async def _page(self, cursor: str | None) -> Json:
+        parameters = [parameter for parameter in (_PAGE_SIZE.get(self._server.api), cursor) if parameter]
+        path = "/models"
+        if parameters:
+            path += "?" + "&".join(parameters)
+        page = await self._transport.json(self._server, self._server.url(path), seconds=self._seconds)
+        if isinstance(page, dict):
+            return page
+        return {"data": page}
+
+    def _recognise_software(self, entries: list[Json]) -> str | None:
+        for entry in entries:
+            owner = str(entry.get("owned_by"))
+            if owner in _SOFTWARE_BY_OWNER:
+                return _SOFTWARE_BY_OWNER[owner]
+        name = self._server.name
+        if name in PRESETS and PRESETS[name].local:
+            return name
+        return None
+
+    def _model(self, entry: Json) -> Model:
+        model = model_from_name(self._server.name, _model_id(entry), self._server.api)
+        model = replace(model, context_window=_window(entry) or model.context_window)
+        if self.software:
+            model = replace(model, price=Price(0, 0))
+        if self._server.api == "anthropic":
+            model = replace(model, max_output=token_count(entry, "max_tokens") or model.max_output)
+        parameters = entry.get("supported_parameters")
+        if isinstance(parameters, list):
             model = replace(model, thinking="reasoning" in parameters)
-        if isinstance(inputs := _object(entry.get("architecture")).get("input_modalities"), list):
+        inputs = _object(entry.get("architecture")).get("input_modalities")
+        if isinstance(inputs, list):
             model = replace(model, images="image" in inputs)
-        if isinstance(vision := _object(entry.get("capabilities")).get("vision"), bool):
+        vision = _object(entry.get("capabilities")).get("vision")
+        if isinstance(vision, bool):
             model = replace(model, images=vision)
         return model
 
     async def _native(self, path: str, body: Json | None = None, seconds: float | None = None) -> Json:
-        """A page of the server's own API, or nothing: older versions lack some of them."""
-        url = self.server.address.removesuffix("/v1") + path
+        """Fetch a page of the server's own API, or nothing: older versions lack some of them."""
+        url = self._server.address.removesuffix("/v1") + path
         try:
-            return _object(await self.transport.json(self.server, url, body, seconds=seconds or self.seconds))
+            return _object(await self._transport.json(self._server, url, body, seconds=seconds or self._seconds))
         except ProviderError:
             return {}
 
-    async def _llamacpp(self, models: list[Model]) -> list[Model]:
-        props = await self._native("/props")
-        if _object(props.get("chat_template_caps")).get("supports_tools") is False:
+    async def _with_llamacpp_details(self, models: list[Model]) -> list[Model]:
+        properties = await self._native("/props")
+        if _object(properties.get("chat_template_caps")).get("supports_tools") is False:
             raise SetupError(
-                f"{self.server.address}: the model's chat template has no tool support, so it could not read or edit"
+                f"{self._server.address}: the model's chat template has no tool support, so it could not read or edit"
                 " files; start llama-server with --jinja and a template that has"
             )
-        window = count(props, "default_generation_settings", "n_ctx")
-        vision = _object(props.get("modalities")).get("vision") is not False
+        window = token_count(properties, "default_generation_settings", "n_ctx")
+        vision = _object(properties.get("modalities")).get("vision") is not False
         return [replace(model, context_window=window or model.context_window, images=vision) for model in models]
 
-    async def _ollama(self, model: Model, loaded: Json) -> Model:
+    async def _loaded_by_ollama(self) -> Json:
+        return _index(await self._native("/api/ps"), "models", "name")
+
+    async def _with_ollama_details(self, model: Model, loaded: Json) -> Model:
         shown = await self._native("/api/show", {"model": model.id})
-        fixed = re.search(r"num_ctx\s+(\d{1,9})", str(shown.get("parameters")))
-        window = count(loaded, model.id, "context_length") or (int(fixed[1]) if fixed else _SMALLEST_DEFAULT)
-        if isinstance(able := shown.get("capabilities"), list):
-            model = replace(model, images="vision" in able, thinking="thinking" in able)
+        window = token_count(loaded, model.id, "context_length")
+        if not window:
+            fixed = re.search(r"num_ctx\s+(\d{1,9})", str(shown.get("parameters")))
+            window = int(fixed[1]) if fixed else _SMALLEST_WINDOW
+        capabilities = shown.get("capabilities")
+        if isinstance(capabilities, list):
+            model = replace(model, images="vision" in capabilities, thinking="thinking" in capabilities)
         return replace(model, context_window=window)
 
 
-def _lmstudio(model: Model, details: Json) -> Model:
-    window = count(details, "loaded_context_length") or _SMALLEST_DEFAULT
+def _with_lmstudio_details(model: Model, details: Json) -> Model:
+    window = token_count(details, "loaded_context_length") or _SMALLEST_WINDOW
     return replace(model, context_window=window, images=details.get("type") != "llm")
 
 
-def _object(value: Any) -> Json:
+def _next_cursor(page: Json) -> str | None:
+    """The query parameter that asks for the page after this one, if there is one."""
+    if page.get("has_more"):
+        name = "after_id"
+        value = page.get("last_id")
+    else:
+        name = "pageToken"
+        value = page.get("nextPageToken")
+    if not value:
+        return None
+    return name + "=" + quote(str(value), safe="", errors="replace")
+
+
+def _model_id(entry: Json) -> str:
+    """Empty if the entry has no id that is text."""
+    model_id = entry.get("id") or str(entry.get("name") or "").removeprefix("models/")
+    return model_id if isinstance(model_id, str) else ""
+
+
+def _is_chat_model(entry: Json) -> bool:
+    model_id = _model_id(entry)
+    if not model_id or not model_id.isprintable() or re.search(_NOT_FOR_CHAT, model_id):
+        return False
+    return "generateContent" in str(entry.get("supportedGenerationMethods", "generateContent"))
+
+
+def _window(entry: Json) -> int:
+    """The context window that the entry gives, or 0."""
+    window = token_count(entry, "meta", "n_ctx")
+    for field in _WINDOW_FIELDS:
+        window = window or token_count(entry, field)
+    return window
+
+
+def _object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _by(page: Json, field: str, key: str) -> Json:
+def _index(page: Json, field: str, key: str) -> Json:
+    """The objects in the list `page[field]`, by their `key`."""
     entries = page.get(field)
-    return {str(_object(entry).get(key)): _object(entry) for entry in entries} if isinstance(entries, list) else {}
+    if not isinstance(entries, list):
+        return {}
+    return {str(entry.get(key)): entry for entry in entries if isinstance(entry, dict)}

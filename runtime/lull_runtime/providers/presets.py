@@ -1,13 +1,16 @@
-"""The providers that Lull knows by name, and what it knows of model families."""
+"""The providers that Lull knows by name."""
 
-import re
 from dataclasses import dataclass
 
-from lull_runtime.models import THINKING_LEVELS, Api, Model, ThinkingLevel
+from lull_runtime.models import Api
+from lull_runtime.providers.families import nearest_level as nearest_level
+from lull_runtime.providers.families import thinking_levels as thinking_levels
 
 
 @dataclass(frozen=True)
 class Preset:
+    """A built-in provider: where it is, what it speaks, and where its key is found."""
+
     title: str
     api: Api
     base_url: str
@@ -16,6 +19,7 @@ class Preset:
 
     @property
     def local(self) -> bool:
+        """Whether it is a server that users run themselves."""
         return not self.key_variables
 
 
@@ -70,72 +74,3 @@ PRESETS = {
     "lmstudio": Preset("LM Studio", "openai-chat", "http://127.0.0.1:1234/v1"),
 }
 ALIASES = {"gemini": "google", "llama.cpp": "llamacpp", "lm-studio": "lmstudio"}
-
-
-@dataclass(frozen=True)
-class Family:
-    window: int = 128_000
-    max_output: int | None = None
-    levels: str = ""  # the thinking levels that it accepts; none if it does not think
-    images: bool = True
-    budget: bool = False  # thinking is set as a number of tokens
-    bound: bool = False  # its signatures cover the conversation before them
-
-
-_ALL = "low medium high xhigh max"
-# The first match wins. Each vendor's last row takes the ids that are newer than this table.
-_FAMILIES = (
-    (r"claude-3", Family(200_000, 8_192)),
-    (r"claude-opus-4([-.][01])?(-\d{8})?$", Family(200_000, 32_000, "off minimal low medium high", budget=True)),
-    (r"claude-\w+-4([-.][05])?(-\d{8})?$", Family(200_000, 64_000, "off minimal low medium high", budget=True)),
-    (r"claude-\w+-4[-.]6", Family(1_000_000, 128_000, "off low medium high max")),
-    (r"claude-(opus|sonnet)-(4|5$)", Family(1_000_000, 128_000, f"off {_ALL}")),
-    (r"claude-fable-5$", Family(1_000_000, 128_000, _ALL)),
-    (r"claude-haiku-5[-.]5", Family(1_000_000, 128_000, f"off {_ALL}", bound=True)),
-    (r"claude-", Family(1_000_000, 128_000, _ALL, bound=True)),
-    (r"gpt-oss", Family(131_072, None, "low medium high", images=False)),
-    (r"gpt-4\.1", Family(1_000_000)),
-    (r"gpt-[34]|gpt-.*chat", Family()),
-    (r"o[134]\b", Family(200_000, None, "low medium high")),
-    (r"gpt-.*-pro", Family(272_000, None, "high")),
-    (r"gpt-5(-|$)|gpt-.*codex", Family(272_000, None, "low medium high")),
-    (r"gpt-5\.1", Family(272_000, None, "off low medium high")),
-    (r"gpt-5", Family(272_000, None, "off low medium high xhigh")),
-    # These take about a million tokens, but every token costs more once a prompt passes 272,000.
-    (r"gpt-6-(luna|sol)", Family(272_000, None, f"off {_ALL}")),
-    (r"gpt-\d", Family(272_000, None, _ALL)),
-    (r"gemini-(1|2\.0)", Family(1_048_576)),
-    (r"gemini-2\.5-pro", Family(1_048_576, None, "minimal low medium high", budget=True)),
-    (r"gemini-2\.5", Family(1_048_576, None, "off minimal low medium high", budget=True)),
-    (r"gemini-", Family(1_048_576, None, "low medium high")),
-    (r"deepseek-flash", Family(1_000_000, None, "off low high max")),
-    (r"deepseek-v[4-9]", Family(1_000_000, None, "off high max", images=False)),
-    (r"m(ag)?istral-(medium|small)-latest", Family(262_144, None, "off high")),
-    (r"kimi-k2\.[5-9]", Family(262_144, None, "low medium high")),
-)
-BUDGETS = {"off": 0, "minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_384}
-
-
-def family(model_id: str) -> Family:
-    name = model_id.rpartition("/")[2].lower()
-    return next((found for pattern, found in _FAMILIES if re.match(pattern, name)), Family())
-
-
-def describe(provider: str, model_id: str, api: str) -> Model:
-    """The model, as far as its name tells."""
-    found = family(model_id)
-    return Model(provider, model_id, api, found.window, found.max_output, bool(found.levels), found.images)
-
-
-def thinking_levels(model: Model) -> tuple[ThinkingLevel, ...]:
-    """The levels that make a difference to this model."""
-    accepted = (family(model.id).levels or "off low medium high").split() if model.thinking else ["off"]
-    return tuple(level for level in THINKING_LEVELS if level in accepted)
-
-
-def nearest_level(model: Model, wanted: ThinkingLevel) -> ThinkingLevel:
-    """The level itself if the model has it, else the next one up, else its highest."""
-    accepted = thinking_levels(model)
-    return next(
-        (level for level in THINKING_LEVELS[THINKING_LEVELS.index(wanted) :] if level in accepted), accepted[-1]
-    )

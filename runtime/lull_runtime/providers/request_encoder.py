@@ -4,197 +4,291 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Message, Text, ToolResultMessage, UserMessage
 from lull_runtime.models import Request
-from lull_runtime.providers.presets import family, nearest_level
-from lull_runtime.providers.server import Server
+from lull_runtime.providers.families import family, nearest_level
+from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.system import plain_json
 
 OWN_ID_PREFIX = "lull_"  # of the ids given to calls that came without one
 Blocks = Sequence[Text | Image]
-Piece = tuple[str, bytes]  # "user", "assistant" or "tool", and that message's items with commas between them
+Role = Literal["user", "assistant", "tool"]
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _PORTABLE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
-
-def mend(text: str) -> str:
-    """Join the halves of surrogate pairs, and replace those that stand alone."""
-    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-
-
-def to_json(value: object) -> bytes:
-    try:
-        return _encode(value).encode()
-    except ValueError:  # half a surrogate pair, or NaN
-        return mend(_encode(json.loads(plain_json.to_line(value)))).encode()
+# Keys in a message's memo.
+_ENCODED = "wire"
+_ENCODED_WITH_NEW_IDS = "wire with new ids"
 
 
-def parsed(signature: str | None) -> Any:
-    """The JSON in a stored signature, or None."""
-    try:
-        return json.loads(signature or "null")
-    except (ValueError, TypeError, RecursionError):
-        return None
+@dataclass(slots=True)
+class Piece:
+    """One message as it goes on the wire."""
+
+    role: Role
+    data: bytes  # its JSON items with commas between them, and no brackets around them
 
 
-def tool_name(name: str) -> str:
-    """A model can make up a name that no API accepts back."""
-    return name if _PORTABLE_NAME.fullmatch(name) else re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "unnamed"
+class _CallId(NamedTuple):
+    """The id of a call in the session, and the one that it is sent with."""
+
+    stored: str
+    sent: str
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.mime_type};base64,{image.data}"
+@dataclass(slots=True)
+class _Encoded:
+    """What a message's memo keeps of its encoding."""
+
+    key: str  # names everything but call ids that changes the bytes
+    piece: Piece
+    call_ids: Sequence[_CallId] = ()  # of a reply
+    sent_ids: frozenset[str] = frozenset()  # the same, to look up quickly
+    answers: str = ""  # of a result: the id of its call, as sent
+    images: Piece | None = None  # of a result that cannot hold its images
 
 
-def text_of(blocks: Blocks) -> str:
-    return "\n\n".join(block.text for block in blocks if isinstance(block, Text))
+class RequestEncoder(ABC):
+    """Builds the body of one request. A format's subclass says how each kind of message is written."""
 
-
-def turns(pieces: Sequence[Piece], openings: dict[str, bytes]) -> list[bytes]:
-    """Wrap each run of pieces of one role in one object: its opening, the pieces, and `]}`."""
-    grouped = groupby(pieces, itemgetter(0))
-    return [b"%b%b]}" % (openings[role], b",".join([data for _, data in run])) for role, run in grouped]
-
-
-class Encoder(ABC):
     history_field = "messages"
-    id_pattern = re.compile(r"[\w-]{1,40}", re.ASCII)
+    id_pattern = re.compile(r"[\w-]{1,40}", re.ASCII)  # the call ids that the API accepts
     needs_user_last = False
+    result_role: Role = "tool"
 
-    def __init__(self, server: Server, request: Request) -> None:
-        self.server, self.request, self.model = server, request, request.model
+    def __init__(self, server: ModelServer, request: Request) -> None:
+        self.server = server
+        self.request = request
+        self.model = request.model
         self.family = family(self.model.id)
         self.level = nearest_level(self.model, request.thinking)
         self.system = "\n\n".join(part for part in request.system if part.strip())
-        self.max_output = min(filter(None, (request.max_output, self.model.max_output)), default=None)
+        output_limits = [limit for limit in (request.max_output, self.model.max_output) if limit]
+        self.max_output = min(output_limits, default=None)
         self.replays_thinking = True
 
     @abstractmethod
-    def path(self) -> str: ...
+    def path(self) -> str:
+        """Where the request goes, below the base URL."""
 
     @abstractmethod
     def envelope(self) -> Json:
         """The payload without its history."""
 
     @abstractmethod
-    def user(self, blocks: Blocks) -> list[Json]: ...
+    def user(self, blocks: Blocks) -> list[Json]:
+        """The items for a message of the user."""
 
     @abstractmethod
-    def assistant(self, message: AssistantMessage, ids: Sequence[str], own: bool) -> list[Json]:
-        """`ids` are those of its calls on the wire. Signatures may be sent only if it is this model's `own`."""
+    def assistant(self, message: AssistantMessage, ids: Sequence[str], same_model: bool) -> list[Json]:
+        """The items for a reply whose calls are sent with `ids`. Signatures may go only to the `same_model`."""
 
     @abstractmethod
-    def result(self, message: ToolResultMessage, blocks: Blocks, call_id: str) -> Json: ...
+    def result(self, message: ToolResultMessage, blocks: Blocks, call_id: str) -> Json:
+        """The item for a tool's result."""
 
     def holds_images(self, message: ToolResultMessage) -> bool:
         """Whether images can be part of this result. If not, they follow the step's last result."""
         return False
 
     def headers(self) -> dict[str, str]:
+        """The headers that this request needs beyond the usual ones."""
         return {}
 
     def join(self, pieces: list[Piece]) -> list[bytes]:
-        return [data for _, data in pieces]
+        """Turn the pieces into the items of the history."""
+        return [piece.data for piece in pieces]
 
-    def keep_id(self, call_id: str, own: bool) -> str | None:
-        """The id as it can be sent, or None if it needs a stand-in."""
+    def sendable_id(self, call_id: str, same_model: bool) -> str | None:
+        """The id as it can be sent, or None if it must be replaced."""
         return call_id if self.id_pattern.fullmatch(call_id) else None
 
-    def stand_in(self, digest: str) -> str:
+    def replacement_id(self, digest: str) -> str:
+        """Make an id that the API accepts from a hexadecimal digest."""
         return f"call_{digest[:24]}"
 
     def body(self) -> bytes:
-        opening = b'%b,"%b":[' % (to_json(self.envelope())[:-1], self.history_field.encode())
+        """The whole body of the request."""
+        envelope = to_json(self.envelope()).removesuffix(b"}")
         items = self.join(self.pieces()) or [b""]
-        items[0] = opening + items[0]
+        # Adding to the first and the last item spares a second copy of the whole history.
+        items[0] = b'%b,"%b":[%b' % (envelope, self.history_field.encode(), items[0])
         items[-1] += b"]}"
         return b",".join(items)
 
     def pieces(self) -> list[Piece]:
-        # Whatever changes the bytes of a message is in the key or, for call ids, stored beside it.
+        """Encode the history, reusing what earlier requests encoded. This loop runs over every message each step."""
         key = f"{self.server.api} {self.model.name} {self.model.images} {self.replays_thinking}"
         pieces: list[Piece] = []
-        images: list[Piece] = []
-        used: set[str] = set()
-        waiting: list[tuple[str, str]] = []
+        images: list[Piece] = []  # of this step's results
+        used_ids: set[str] = set()
+        unanswered: list[_CallId] = []
         for message in self.request.messages:
             memo = message.memo
-            kept = memo.get("wire")
+            encoded: _Encoded | None = memo.get(_ENCODED)
             if isinstance(message, ToolResultMessage):
-                call_id = _answer(waiting, message.call_id)
-                if kept is None or kept[0] != key or kept[2] != call_id:
-                    piece, moved = self._result(message, call_id)
-                    kept = memo["wire"] = (key, piece, call_id, moved)
-                pieces.append(kept[1])
-                if kept[3]:
-                    images.append(kept[3])
+                call_id = _take_sent_id(unanswered, message.call_id)
+                if encoded is None or encoded.key != key or encoded.answers != call_id:
+                    encoded = self._encode_result(key, message, call_id)
+                    memo[_ENCODED] = encoded
+                pieces.append(encoded.piece)
+                if encoded.images:
+                    images.append(encoded.images)
                 continue
             if images:
                 pieces += images
                 images = []
             if isinstance(message, AssistantMessage):
-                if kept is None or kept[0] != key:
-                    kept = memo["wire"] = (key, *self._assistant(message, set()))
-                if not used.isdisjoint(kept[2]):  # some servers number the calls of every reply from zero
-                    if (again := memo.get("wire again")) is None or again[0] != (key, len(used)):
-                        again = memo["wire again"] = ((key, len(used)), *self._assistant(message, used))
-                    kept = again
-                used.update(kept[2])
-                waiting = list(kept[3])
-            elif kept is None or kept[0] != key:
-                kept = memo["wire"] = (key, self._user(message))
-            if kept[1][1]:
-                pieces.append(kept[1])
+                if encoded is None or encoded.key != key:
+                    encoded = self._encode_reply(key, message, set())
+                    memo[_ENCODED] = encoded
+                if not used_ids.isdisjoint(encoded.sent_ids):  # some servers number the calls of every reply from zero
+                    encoded = self._with_new_ids(key, message, used_ids)
+                used_ids.update(encoded.sent_ids)
+                unanswered = list(encoded.call_ids)
+            elif encoded is None or encoded.key != key:
+                encoded = _Encoded(key, self._user_piece(message))
+                memo[_ENCODED] = encoded
+            if encoded.piece.data:
+                pieces.append(encoded.piece)
         pieces += images
-        if self.needs_user_last and pieces and pieces[-1][0] == "assistant":
-            pieces.append(self._user(UserMessage("Continue.")))
+        if self.needs_user_last and pieces and pieces[-1].role == "assistant":
+            pieces.append(self._user_piece(UserMessage("Continue.")))
         return pieces
 
-    def _user(self, message: Message) -> Piece:
-        return "user", to_json(self.user(self._sendable(message) or [Text("(empty message)")]))[1:-1]
+    def _user_piece(self, message: Message) -> Piece:
+        blocks = self._sendable_blocks(message) or [Text("(empty message)")]
+        return _piece("user", self.user(blocks))
 
-    def _assistant(self, message: AssistantMessage, used: set[str]) -> tuple[Piece, list[str], list[tuple[str, str]]]:
-        own = (message.api, message.provider, message.model) == (self.server.api, self.model.provider, self.model.id)
-        stored, ids = [call.id for call in message.calls], list[str]()
-        for call_id in stored:
-            sent, salt = self.keep_id(call_id, own), len(used)
-            while sent is None or sent in used or sent in ids:
-                import hashlib
+    def _with_new_ids(self, key: str, message: AssistantMessage, used_ids: set[str]) -> _Encoded:
+        key = f"{key} {len(used_ids)}"
+        encoded: _Encoded | None = message.memo.get(_ENCODED_WITH_NEW_IDS)
+        if encoded is None or encoded.key != key:
+            encoded = self._encode_reply(key, message, used_ids)
+            message.memo[_ENCODED_WITH_NEW_IDS] = encoded
+        return encoded
 
-                sent, salt = self.stand_in(hashlib.sha256(to_json([call_id, salt])).hexdigest()), salt + 1
-            ids.append(sent)
-        piece = "assistant", to_json(self.assistant(message, ids, own))[1:-1]
-        return piece, ids, list(zip(stored, ids, strict=True))
+    def _encode_reply(self, key: str, message: AssistantMessage, used_ids: set[str]) -> _Encoded:
+        same_api = message.api == self.server.api
+        same_model = same_api and message.provider == self.model.provider and message.model == self.model.id
+        sent_ids: list[str] = []
+        call_ids = []
+        for call in message.calls:
+            sent = self.sendable_id(call.id, same_model)
+            salt = len(used_ids)
+            while sent is None or sent in used_ids or sent in sent_ids:
+                sent = self.replacement_id(_digest(call.id, salt))
+                salt += 1
+            sent_ids.append(sent)
+            call_ids.append(_CallId(call.id, sent))
+        piece = _piece("assistant", self.assistant(message, sent_ids, same_model))
+        return _Encoded(key, piece, call_ids, frozenset(sent_ids))
 
-    def _result(self, message: ToolResultMessage, call_id: str) -> tuple[Piece, Piece | None]:
-        blocks, moved = self._sendable(message), None
+    def _encode_result(self, key: str, message: ToolResultMessage, call_id: str) -> _Encoded:
+        blocks = self._sendable_blocks(message)
         images = [block for block in blocks if isinstance(block, Image)]
+        images_piece = None
         if images and not self.holds_images(message):
-            moved = "user", to_json(self.user([Text(f"Images from the {message.name} call:"), *images]))[1:-1]
+            images_piece = _piece("user", self.user([Text(f"Images from the {message.name} call:"), *images]))
             blocks = [block for block in blocks if isinstance(block, Text)] or [Text("(the image follows)")]
-        return ("tool", to_json(self.result(message, blocks or [Text("(no output)")], call_id))), moved
+        item = self.result(message, blocks or [Text("(no output)")], call_id)
+        return _Encoded(key, Piece(self.result_role, to_json(item)), answers=call_id, images=images_piece)
 
-    def _sendable(self, message: Message) -> list[Text | Image]:
+    def _sendable_blocks(self, message: Message) -> list[Text | Image]:
+        """The message's blocks without blank text, and with a note in place of each image that cannot be sent."""
         blocks: list[Text | Image] = []
         for block in message.blocks:
             if isinstance(block, Image):
-                from lull_runtime.system import images
-
-                problem = images.problem(block) if self.model.images else "this model cannot see images"
-                blocks.append(Text(f"[Image left out: {problem}]") if problem else block)
+                blocks.append(self._image_or_note(block))
             elif block.text and not block.text.isspace():
                 blocks.append(block)
         return blocks
 
+    def _image_or_note(self, image: Image) -> Text | Image:
+        from lull_runtime.system import images
 
-def _answer(waiting: list[tuple[str, str]], call_id: str) -> str:
-    for position, (stored, sent) in enumerate(waiting):
-        if stored == call_id:
-            del waiting[position]
-            return sent
-    return call_id
+        problem = images.problem(image) if self.model.images else "this model cannot see images"
+        if problem:
+            return Text(f"[Image left out: {problem}]")
+        return image
+
+
+def fix_surrogates(text: str) -> str:
+    """Join the halves of surrogate pairs, and replace those that stand alone."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def to_json(value: object) -> bytes:
+    """Encode a value as compact JSON that every server can parse."""
+    try:
+        return _encode(value).encode()
+    except ValueError:  # half a surrogate pair, or NaN
+        plain = json.loads(plain_json.to_line(value))
+        return fix_surrogates(_encode(plain)).encode()
+
+
+def parse_signature(signature: str | None) -> Any:
+    """Return the JSON in a stored signature, or None if it holds none."""
+    try:
+        return json.loads(signature or "null")
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def sendable_name(name: str) -> str:
+    """Make a tool's name fit to send: a model can make up one that no API accepts back."""
+    if _PORTABLE_NAME.fullmatch(name):
+        return name
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "unnamed"
+
+
+def data_url(image: Image) -> str:
+    """Write an image as a `data:` URL."""
+    return f"data:{image.mime_type};base64,{image.data}"
+
+
+def has_image(blocks: Blocks) -> bool:
+    """Whether any of the blocks is an image."""
+    return any(isinstance(block, Image) for block in blocks)
+
+
+def text_of(blocks: Blocks) -> str:
+    """Join the text blocks into paragraphs."""
+    return "\n\n".join(block.text for block in blocks if isinstance(block, Text))
+
+
+def group_into_turns(pieces: Sequence[Piece], openings: dict[Role, bytes]) -> list[bytes]:
+    """Wrap each run of pieces of one role in one object: its opening, the pieces, and `]}`."""
+    turns = []
+    for role, run in groupby(pieces, attrgetter("role")):
+        items = b",".join([piece.data for piece in run])
+        turns.append(b"%b%b]}" % (openings[role], items))
+    return turns
+
+
+def _piece(role: Role, items: list[Json]) -> Piece:
+    without_brackets = to_json(items)[1:-1]
+    return Piece(role, without_brackets)
+
+
+def _digest(call_id: str, salt: int) -> str:
+    import hashlib
+
+    return hashlib.sha256(to_json([call_id, salt])).hexdigest()
+
+
+def _take_sent_id(unanswered: list[_CallId], stored_id: str) -> str:
+    """Take the call that a result answers off the list, and return the id that it was sent with."""
+    for call in unanswered:
+        if call.stored == stored_id:
+            unanswered.remove(call)
+            return call.sent
+    return stored_id

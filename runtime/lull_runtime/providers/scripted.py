@@ -4,13 +4,16 @@ import asyncio
 import inspect
 import itertools
 import json
+import re
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lull_runtime.messages import AssistantMessage, Cost, Json, StopReason, Text, Thinking, ToolCall, Usage
-from lull_runtime.models import Delta, Model, ProviderError, Request
+from lull_runtime.models import BlockKind, Delta, Model, ProviderError, Request
+
+_AFTER_A_SPACE = re.compile("(?<= )")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,9 @@ Step = Turn | Callable[[Request], Turn | Awaitable[Turn]]
 
 def say(text: str, *, thinking: str | None = None, **options: Any) -> Turn:
     """A reply of text. `options` are the other fields of `Turn`."""
-    return Turn((Thinking(thinking), Text(text)) if thinking else (Text(text),), **options)
+    if thinking:
+        return Turn((Thinking(thinking), Text(text)), **options)
+    return Turn((Text(text),), **options)
 
 
 def call(tool: str, /, **arguments: Any) -> Turn:
@@ -43,20 +48,24 @@ def together(*turns: Turn) -> Turn:
 
 
 def fail(message: str = "the request was refused") -> Turn:
+    """A request that fails and is not retried."""
     return Turn(error=ProviderError(message))
 
 
 def overloaded(retry_after: float = 0) -> Turn:
+    """A request that fails and is retried after `retry_after` seconds."""
     return Turn(error=ProviderError("the server is overloaded", "transient", retry_after=retry_after))
 
 
 def overflow() -> Turn:
+    """A request that is refused as too long, which starts a compaction."""
     return Turn(error=ProviderError("the prompt is too long", "overflow"))
 
 
 def hang(text: str = "") -> Turn:
     """A reply that starts with `text` and never ends."""
-    return Turn((Text(text),) if text else (), hold=asyncio.Event())
+    blocks = (Text(text),) if text else ()
+    return Turn(blocks, hold=asyncio.Event())
 
 
 class ScriptedModel:
@@ -75,39 +84,59 @@ class ScriptedModel:
         self._asked = asyncio.Event()
 
     def script(self, *steps: Step) -> None:
+        """Add steps to the end of the script."""
         self._steps.extend(steps)
 
     async def asked(self, count: int = 1) -> Request:
-        """Wait for request number `count`."""
+        """Wait for request number `count`, and return it."""
         while len(self.requests) < count:
             self._asked.clear()
             await self._asked.wait()
         return self.requests[count - 1]
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta | AssistantMessage, None]:
+        """Record the request, and play the next step."""
         if request.before_send:
             payload: Json = {"model": request.model.id, "system": list(request.system)}
             await request.before_send(payload, {})
             request = replace(request, system=payload["system"])
         self.requests.append(request)
         self._asked.set()
-        step = self._steps.popleft() if self._steps else self.otherwise
-        made = step(request) if callable(step) else step
-        turn = await made if inspect.isawaitable(made) else made
-        blocks = [
-            replace(b, id=b.id or f"call_{next(self._call_ids)}") if isinstance(b, ToolCall) else b for b in turn.blocks
-        ]
+        turn = await self._next_turn(request)
+        blocks = tuple(self._with_id(block) for block in turn.blocks)
         for index, block in enumerate(blocks):
             if isinstance(block, ToolCall):
                 yield Delta("tool_call", index, json.dumps(block.arguments), block.name)
                 continue
-            words = block.text.replace(" ", " \0").split("\0") if self._pace else [block.text]
+            kind: BlockKind = "text" if isinstance(block, Text) else "thinking"
+            words = _AFTER_A_SPACE.split(block.text) if self._pace else [block.text]
             for word in words:
-                yield Delta("text" if isinstance(block, Text) else "thinking", index, word)
+                yield Delta(kind, index, word)
                 await asyncio.sleep(self._pace)
         if turn.hold:
             await turn.hold.wait()
         if turn.error:
             raise turn.error
-        stop = turn.stop_reason or ("toolUse" if any(isinstance(block, ToolCall) for block in blocks) else "stop")
-        yield AssistantMessage(tuple(blocks), "scripted", self.info.provider, self.info.id, turn.usage, stop)
+        yield AssistantMessage(blocks, "scripted", self.info.provider, self.info.id, turn.usage, _stop_reason(turn))
+
+    async def _next_turn(self, request: Request) -> Turn:
+        step = self._steps.popleft() if self._steps else self.otherwise
+        if not callable(step):
+            return step
+        turn = step(request)
+        if inspect.isawaitable(turn):
+            return await turn
+        return turn
+
+    def _with_id(self, block: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
+        if isinstance(block, ToolCall) and not block.id:
+            return replace(block, id=f"call_{next(self._call_ids)}")
+        return block
+
+
+def _stop_reason(turn: Turn) -> StopReason:
+    if turn.stop_reason:
+        return turn.stop_reason
+    if any(isinstance(block, ToolCall) for block in turn.blocks):
+        return "toolUse"
+    return "stop"

@@ -1,23 +1,23 @@
-"""Assembles a reply from the bytes of an event stream. Each format supplies the meaning of its events."""
+"""Assembles a reply from a stream of server-sent events. Each format supplies the meaning of its events."""
 
-import codecs
 import json
-import os
 from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-# The public iterator reads a whole response by itself: it can neither bound an event nor keep an unterminated last one.
-from httpx_sse._decoders import SSEDecoder, SSELineDecoder
+import httpx
+from httpx_sse import EventSource, ServerSentEvent
 
 from lull_runtime import limits
 from lull_runtime.messages import AssistantMessage, Json, StopReason, Text, Thinking, ToolCall, Usage
-from lull_runtime.models import Delta, ProviderError
-from lull_runtime.providers import failures
-from lull_runtime.providers.request_encoder import OWN_ID_PREFIX, mend
+from lull_runtime.models import BlockKind, Delta, ProviderError
+from lull_runtime.providers import server_errors
+from lull_runtime.providers.request_encoder import OWN_ID_PREFIX, fix_surrogates
 from lull_runtime.system import plain_json
+from lull_runtime.system.ids import short_id
 
-Kind = Literal["text", "thinking", "tool_call"]
 _WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 _BLOCK_CHARS = 1_000  # what a block counts towards the reply limit, so that empty ones cannot pile up
 _ENTRY_DEPTH = 10  # arguments are stored, and sent again, inside other objects
@@ -25,29 +25,33 @@ _HEAD_BYTES = 16_000
 
 
 @dataclass(slots=True, eq=False)
-class Block:
-    kind: Kind
+class PartialBlock:
+    """A text, a thought or a tool call that is still arriving."""
+
+    kind: BlockKind
     index: int
     parts: list[str] = field(default_factory=list)
-    shown: int = 0  # how many parts went out as deltas
-    held: str = ""  # the first half of a surrogate pair whose second half has not arrived
+    parts_shown: int = 0  # how many parts went out as deltas
+    held_back: str = ""  # the first half of a surrogate pair whose second half has not arrived
     signature: str = ""
     redacted: bool = False
     id: str = ""
     name: str = ""
 
 
-class Reply(ABC):
+class StreamParser(ABC):
+    """Builds one reply. A format's subclass implements `handle`, and fills blocks with `open_block` and `append`."""
+
     def __init__(self) -> None:
-        self.blocks: list[Block] = []
+        self.blocks: list[PartialBlock] = []
         self.usage = Usage()
-        self.stop: StopReason = "stop"
+        self.stop_reason: StopReason = "stop"
         self.complete = False  # the server said that the reply is whole; usage may still follow
         self.ended = False  # nothing more will follow
-        self._text = codecs.getincrementaldecoder("utf-8-sig")("replace")
-        self._lines, self._events = SSELineDecoder(), SSEDecoder()
-        self._changed: dict[Block, None] = {}
-        self._chars = self._event_bytes = 0
+        self._changed: dict[PartialBlock, None] = {}  # an ordered set
+        self._reply_chars = 0
+        self._event_bytes = 0
+        self._body_is_over = False
         self._head: bytes | None = b""  # the start of the body, until it proves to be an event stream
 
     @abstractmethod
@@ -58,112 +62,141 @@ class Reply(ABC):
         """Take in the `[DONE]` line that some servers end with."""
         self.ended = True
 
-    def seal(self) -> None:  # noqa: B027
-        """Finish the blocks, once the reply is whole."""
+    def finish_blocks(self) -> None:  # noqa: B027
+        """Make the last changes to the blocks, once the reply is whole."""
 
-    def feed(self, chunk: bytes) -> None:
-        if self._head is not None and len(self._head) < _HEAD_BYTES:
-            self._head += chunk[:_HEAD_BYTES]
-        self._event_bytes += len(chunk)
-        self._read(self._lines.decode(self._text.decode(chunk)))
-        if self._event_bytes > limits.STREAM_EVENT_BYTES:
-            raise ProviderError(f"one event of the reply is over {limits.STREAM_EVENT_BYTES // limits.MB} MB")
+    async def read(self, chunks: AsyncIterable[bytes]) -> None:
+        """Take in the body of a response, to its end. Raises ProviderError."""
+        async with aclosing(self._watch(chunks)) as body:
+            # httpx-sse reads only a response, and only one that is labelled as an event stream, which not all are.
+            headers = {"content-type": "text/event-stream"}
+            response = httpx.Response(200, headers=headers, content=body, default_encoding="utf-8-sig")
+            async with aclosing(EventSource(response).aiter_sse()) as events:
+                async for event in events:
+                    self._take_event(event)
 
-    def deltas(self) -> list[Delta]:
-        """What arrived since the last call, as one delta for each block."""
+    def take_deltas(self) -> list[Delta]:
+        """Return what arrived since the last call, as one delta for each block."""
         deltas = []
         for block in self._changed:
-            text, block.held = block.held + "".join(block.parts[block.shown :]), ""
-            block.shown = len(block.parts)
-            if text and "\ud800" <= text[-1] <= "\udbff":
-                text, block.held = text[:-1], text[-1]
-            deltas.append(Delta(block.kind, block.index, mend(text), mend(block.name) or None))
+            text = block.held_back + "".join(block.parts[block.parts_shown :])
+            block.parts_shown = len(block.parts)
+            block.held_back = ""
+            if text and _starts_surrogate_pair(text[-1]):
+                block.held_back = text[-1]
+                text = text[:-1]
+            deltas.append(Delta(block.kind, block.index, fix_surrogates(text), fix_surrogates(block.name) or None))
         self._changed.clear()
         return deltas
 
     def finish(self) -> AssistantMessage:
-        """The whole reply, once no more bytes will come."""
-        self._read([*self._lines.flush(), ""], last=True)
+        """Return the whole reply, once no more bytes will come. Raises ProviderError if it is not whole."""
         if not self.complete:
-            raise self._unfinished()
+            raise self._why_incomplete()
         try:
-            self.seal()
+            self.finish_blocks()
         except _WRONG_SHAPE:
             raise ProviderError("the server sent a reply that could not be read", "transient") from None
         content: list[Text | Thinking | ToolCall] = []
-        ids: set[str] = set()
+        call_ids: set[str] = set()
         for block in self.blocks:
-            text, signature = mend("".join(block.parts)), mend(block.signature) or None
+            text = fix_surrogates("".join(block.parts))
+            signature = fix_surrogates(block.signature) or None
             if block.kind == "tool_call":
-                call_id = mend(block.id) if block.id and block.id not in ids else OWN_ID_PREFIX + os.urandom(8).hex()
-                ids.add(call_id)
-                arguments, problem = _arguments(text)
-                if self.stop == "length":
-                    problem = "the reply reached the output limit, so the call may be cut short"
-                elif not block.name:
-                    problem = "the call names no tool"
-                content.append(ToolCall(call_id, mend(block.name) or "unnamed", arguments, signature, problem))
-            elif text or signature:
-                content.append(
-                    Text(text, signature) if block.kind == "text" else Thinking(text, signature, block.redacted)
-                )
-        stop = "toolUse" if ids and self.stop == "stop" else self.stop
-        return AssistantMessage(tuple(content), usage=self.usage, stop_reason=stop)
+                call = self._tool_call(block, text, signature, call_ids)
+                call_ids.add(call.id)
+                content.append(call)
+            elif not text and not signature:
+                continue
+            elif block.kind == "text":
+                content.append(Text(text, signature))
+            else:
+                content.append(Thinking(text, signature, block.redacted))
+        stop_reason = self.stop_reason
+        if call_ids and stop_reason == "stop":
+            stop_reason = "toolUse"
+        return AssistantMessage(tuple(content), usage=self.usage, stop_reason=stop_reason)
 
-    def open(self, kind: Kind, call_id: object = None, name: object = None) -> Block:
-        block = Block(kind, len(self.blocks), id=string(call_id), name=string(name))
-        self.spend(_BLOCK_CHARS + len(block.id) + len(block.name))
+    def open_block(self, kind: BlockKind, call_id: object = None, name: object = None) -> PartialBlock:
+        """Add an empty block to the reply."""
+        block = PartialBlock(kind, len(self.blocks), id=string(call_id), name=string(name))
+        self.count_chars(_BLOCK_CHARS + len(block.id) + len(block.name))
         self.blocks.append(block)
         if kind == "tool_call":
             self._changed[block] = None
         return block
 
-    def append(self, block: Block, value: object) -> None:
-        if text := string(value):
-            self.spend(len(text))
+    def append(self, block: PartialBlock, value: object) -> None:
+        """Add a piece of text, or of a call's arguments, to a block."""
+        text = string(value)
+        if text:
+            self.count_chars(len(text))
             block.parts.append(text)
             self._changed[block] = None
 
-    def sign(self, block: Block, value: object) -> None:
+    def set_signature(self, block: PartialBlock, value: object) -> None:
+        """Keep the signature that must be sent back with this block."""
         block.signature = string(value)
-        self.spend(len(block.signature))
+        self.count_chars(len(block.signature))
 
-    def spend(self, chars: int) -> None:
-        self._chars += chars
-        if self._chars > limits.REPLY_CHARS:
+    def count_chars(self, chars: int) -> None:
+        """Count characters towards the limit on one reply, and raise ProviderError past it."""
+        self._reply_chars += chars
+        if self._reply_chars > limits.REPLY_CHARS:
             raise ProviderError(f"the reply is over {limits.REPLY_CHARS:,} characters; set max_output for this model")
 
-    def _read(self, lines: list[str], *, last: bool = False) -> None:
-        for line in lines:
-            event = self._events.decode(line)
-            if line:
-                continue
-            self._event_bytes = 0
-            if event is None or self.ended or not (data := event.data.strip()):
-                continue
-            self._head = None
-            if data == "[DONE]":
-                self.handle_done()
-            elif event.event == "error":
-                raise _stream_error(data)
-            else:
-                try:
-                    self.handle(json.loads(data))
-                except _WRONG_SHAPE:
-                    # A last event may be cut short, and keep-alives need not be JSON.
-                    if not last and event.event not in ("ping", "keepalive"):
-                        raise ProviderError(f"the server sent an unreadable event: {data}", "transient") from None
+    async def _watch(self, chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
+        """Pass the chunks on, and do what httpx-sse does not: bound an event, and keep an unterminated last one."""
+        async for chunk in chunks:
+            if self._head is not None and len(self._head) < _HEAD_BYTES:
+                self._head += chunk[:_HEAD_BYTES]
+            self._event_bytes += len(chunk)
+            yield chunk
+            if self._event_bytes > limits.STREAM_EVENT_BYTES:
+                raise ProviderError(f"one event of the reply is over {limits.STREAM_EVENT_BYTES // limits.MB} MB")
+        self._body_is_over = True
+        yield b"\n\n"
 
-    def _unfinished(self) -> ProviderError:
+    def _take_event(self, event: ServerSentEvent) -> None:
+        self._event_bytes = 0
+        data = event.data.strip()
+        if self.ended or not data:
+            return
+        self._head = None
+        if data == "[DONE]":
+            self.handle_done()
+            return
+        if event.event == "error":
+            raise server_errors.from_event(data)
+        try:
+            self.handle(json.loads(data))
+        except _WRONG_SHAPE:
+            # A last event may be cut short, and keep-alives need not be JSON.
+            if not self._body_is_over and event.event not in ("ping", "keepalive"):
+                raise ProviderError(f"the server sent an unreadable event: {data}", "transient") from None
+
+    def _tool_call(self, block: PartialBlock, text: str, signature: str | None, used_ids: set[str]) -> ToolCall:
+        call_id = fix_surrogates(block.id)
+        if not call_id or call_id in used_ids:
+            call_id = OWN_ID_PREFIX + short_id(16)
+        arguments, problem = _parse_arguments(text)
+        if self.stop_reason == "length":
+            problem = "the reply reached the output limit, so the call may be cut short"
+        elif not block.name:
+            problem = "the call names no tool"
+        return ToolCall(call_id, fix_surrogates(block.name) or "unnamed", arguments, signature, problem)
+
+    def _why_incomplete(self) -> ProviderError:
         head = (self._head or b"").decode(errors="replace").strip()
         if head.startswith(("{", "[")) and '"error"' in head:
-            return _stream_error(head)
+            return server_errors.from_event(head)
         if head.startswith(("{", "[", "<")):
             return ProviderError("the answer is not an event stream; check the base URL and the API format")
         return ProviderError("the reply ended before it was complete", "transient")
 
 
 def string(value: object) -> str:
+    """Read a field that must be text or null. Raises TypeError for anything else."""
     if isinstance(value, str):
         return value
     if value is None:
@@ -171,33 +204,40 @@ def string(value: object) -> str:
     raise TypeError("expected text")
 
 
-def count(source: Any, *path: str) -> int:
-    """The number of tokens at `path`, or 0: odd usage figures are no reason to lose a reply."""
+def token_count(source: Any, *path: str) -> int:
+    """Read the number of tokens at `path`, or 0: odd usage figures are no reason to lose a reply."""
     for name in path:
-        source = source.get(name) if isinstance(source, dict) else None
-    return int(source) if isinstance(source, int | float) and 0 < source < 1e12 else 0
+        if not isinstance(source, dict):
+            return 0
+        source = source.get(name)
+    if isinstance(source, int | float) and 0 < source < 1e12:
+        return int(source)
+    return 0
 
 
-def as_text(arguments: object) -> str:
-    """Arguments as JSON text, which some servers send already parsed."""
-    return string(arguments) if arguments is None or isinstance(arguments, str) else json.dumps(arguments)
+def arguments_text(arguments: object) -> str:
+    """A call's arguments as JSON text. Some servers send them already parsed."""
+    if arguments is None or isinstance(arguments, str):
+        return string(arguments)
+    return json.dumps(arguments)
 
 
-def _stream_error(data: str) -> ProviderError:
-    try:
-        return failures.classify(json.loads(data))
-    except (ValueError, RecursionError):
-        return failures.classify(data)
+def _starts_surrogate_pair(character: str) -> bool:
+    return ord(character) in range(0xD800, 0xDC00)
 
 
-def _arguments(text: str) -> tuple[Json, str | None]:
+def _parse_arguments(text: str) -> tuple[Json, str | None]:
+    """Returns the arguments or, if they cannot be used, an empty object and the reason."""
     try:
         value = json.loads(text.strip() or "{}", strict=False)
         if isinstance(value, str) and value.lstrip().startswith("{"):  # encoded twice
             value = json.loads(value, strict=False)
+        if value is None:
+            return {}, None
         if not isinstance(value, dict):
-            return {}, None if value is None else "the arguments are not a JSON object"
-        if any(mend(found) != found for found in plain_json.strings(plain_json.checked_copy(value, _ENTRY_DEPTH))):
+            return {}, "the arguments are not a JSON object"
+        storable = plain_json.checked_copy(value, _ENTRY_DEPTH)
+        if any(fix_surrogates(found) != found for found in plain_json.strings(storable)):
             return {}, "the arguments hold half of a surrogate pair"
     except RecursionError:
         return {}, "the arguments are nested too deep"

@@ -13,36 +13,41 @@ import httpx
 
 from lull_runtime import limits
 from lull_runtime.config.settings import TimeoutSettings
-from lull_runtime.models import ProviderError
-from lull_runtime.providers import failures
-from lull_runtime.providers.server import Server, is_loopback
+from lull_runtime.models import ErrorKind, ProviderError
+from lull_runtime.providers import server_errors
+from lull_runtime.providers.model_server import ModelServer, is_loopback, without_query
 
 _ERROR_BYTES = 64_000
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
 class UnreachableError(ProviderError):
-    """No connection came about."""
+    """No connection to the server could be made."""
 
 
-class BrokenError(ProviderError):
-    """The connection ended in mid-exchange."""
+class ConnectionBrokeError(ProviderError):
+    """The connection broke while the request or its answer was under way."""
 
 
 class Transport:
+    """Sends HTTP requests, with a pool of connections for each server."""
+
     def __init__(self) -> None:
         self._pools: dict[tuple[str, bytes], httpx.AsyncHTTPTransport] = {}
 
     async def send(
-        self, server: Server, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: TimeoutSettings
+        self, server: ModelServer, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: TimeoutSettings
     ) -> httpx.Response:
         """POST `body`, or GET. Returns a successful response, unread, for the caller to close."""
-        sent = {"user-agent": "lull", **({} if body is None else {"content-type": "application/json"}), **headers}
-        with translated(server):
+        sent = {"user-agent": "lull"}
+        if body is not None:
+            sent["content-type"] = "application/json"
+        sent.update(headers)
+        with as_provider_errors(server):
             request = httpx.Request(
                 "GET" if body is None else "POST",
                 url,
-                headers=server.signed(sent),
+                headers=server.with_credentials(sent),
                 content=body,
                 extensions={"timeout": {"connect": timeouts.connect}},
             )
@@ -55,49 +60,55 @@ class Transport:
                 raise ProviderError(message, "transient") from None
         if response.is_success:
             return response
-        said = bytearray()
+        error_body = bytearray()
         with suppress(httpx.HTTPError, OSError):  # the status is enough to go on
-            await _read(response, said, _ERROR_BYTES, min(timeouts.idle, 10))
-        raise failures.from_response(response.status_code, response.headers, bytes(said))
+            await _read_into(response, error_body, _ERROR_BYTES, min(timeouts.idle, 10))
+        raise server_errors.from_response(response.status_code, response.headers, bytes(error_body))
 
-    async def json(self, server: Server, url: str, body: object = None, *, seconds: float) -> Any:
+    async def json(self, server: ModelServer, url: str, body: object = None, *, seconds: float) -> Any:
+        """POST `body` as JSON, or GET, and return the parsed answer."""
         sent = None if body is None else json.dumps(body).encode()
         response = await self.send(server, url, {}, sent, TimeoutSettings(seconds, seconds * 1.1, seconds))
         data = bytearray()
-        with translated(server):
-            await _read(response, data, limits.STREAM_EVENT_BYTES, seconds)
+        with as_provider_errors(server):
+            await _read_into(response, data, limits.STREAM_EVENT_BYTES, seconds)
         try:
             return json.loads(data)
         except (ValueError, RecursionError):
-            raise ProviderError(f"{url.partition('?')[0]} did not answer with JSON") from None
+            raise ProviderError(f"{without_query(url)} did not answer with JSON") from None
 
     async def aclose(self) -> None:
+        """Close every connection. A later request opens a new one."""
         while self._pools:
-            await self._pools.popitem()[1].aclose()
+            _, pool = self._pools.popitem()
+            await pool.aclose()
 
     async def _pool(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
-        origin = url.scheme, url.netloc
-        if origin not in self._pools:
-            verify = await asyncio.to_thread(certificates) if url.scheme == "https" else False
-            reuse = httpx.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=60)
-            try:
-                self._pools.setdefault(origin, httpx.AsyncHTTPTransport(verify, limits=reuse, proxy=_proxy(url)))
-            except ImportError:
-                raise ProviderError("a SOCKS proxy needs the socksio package; install it beside Lull") from None
-            except (ValueError, httpx.InvalidURL):
-                raise ProviderError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not like http://host:port") from None
-        return self._pools[origin]
+        origin = (url.scheme, url.netloc)
+        if origin in self._pools:
+            return self._pools[origin]
+        verify: ssl.SSLContext | bool = False  # plain HTTP has no use for the certificates, which are slow to load
+        if url.scheme == "https":
+            verify = await asyncio.to_thread(certificates)
+        reuse = httpx.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=60)
+        try:
+            pool = httpx.AsyncHTTPTransport(verify, limits=reuse, proxy=_proxy(url))
+        except ImportError:
+            raise ProviderError("a SOCKS proxy needs the socksio package; install it beside Lull") from None
+        except (ValueError, httpx.InvalidURL):
+            raise ProviderError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not like http://host:port") from None
+        return self._pools.setdefault(origin, pool)  # another request may have made one meanwhile
 
 
 @contextmanager
-def translated(server: Server) -> Iterator[None]:
+def as_provider_errors(server: ModelServer) -> Iterator[None]:
     """Raise network failures as ProviderError."""
     try:
         yield
     except (httpx.LocalProtocolError, httpx.InvalidURL, UnicodeError):  # their text can quote a header
         raise ProviderError("the URL or a header holds a character that HTTP forbids; check the settings") from None
     except httpx.ProxyError as error:
-        kind: Any = "invalid" if str(error).startswith("4") else "transient"
+        kind: ErrorKind = "invalid" if str(error).startswith("4") else "transient"
         raise UnreachableError(f"the proxy refused to reach {server.address}: {error}", kind) from None
     except (httpx.ConnectError, httpx.ConnectTimeout) as error:
         cause = "no answer in time" if isinstance(error, httpx.ConnectTimeout) else _cause(error)
@@ -106,12 +117,13 @@ def translated(server: Server) -> Iterator[None]:
             raise UnreachableError(f"the certificate of {server.address} was refused: {cause}; {advice}") from None
         raise UnreachableError(f"could not connect to {server.address}: {cause}", "transient") from None
     except (httpx.HTTPError, OSError) as error:
-        raise BrokenError(f"the connection to {server.address} broke: {_cause(error)}", "transient") from None
+        raise ConnectionBrokeError(f"the connection to {server.address} broke: {_cause(error)}", "transient") from None
 
 
 def certificates() -> ssl.SSLContext:
     """The system's authorities (else certifi's), and those that the usual variables name. Blocks the first time."""
-    return _load_certificates(tuple((name, path) for name in _CA_VARIABLES if (path := os.environ.get(name))))
+    named = tuple((name, os.environ[name]) for name in _CA_VARIABLES if os.environ.get(name))
+    return _load_certificates(named)
 
 
 @cache
@@ -123,9 +135,12 @@ def _load_certificates(extra: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
         context.load_verify_locations(certifi.where())
     for name, path in extra:
         try:
-            context.load_verify_locations(*((None, path) if name == "SSL_CERT_DIR" else (path, None)))
+            if name == "SSL_CERT_DIR":
+                context.load_verify_locations(capath=path)
+            else:
+                context.load_verify_locations(cafile=path)
         except OSError as error:
-            raise ProviderError(f"{name}: could not load {path} ({error.strerror}); mend or unset it") from None
+            raise ProviderError(f"{name}: could not load {path} ({error.strerror}); fix or unset it") from None
     return context
 
 
@@ -138,8 +153,11 @@ def _proxy(url: httpx.URL) -> httpx.Proxy | None:
     address = proxies.get(url.scheme) or proxies.get("all")
     if not address or proxy_bypass(url.netloc.decode()):
         return None
-    secure = certificates() if address.startswith("https://") else None
-    return httpx.Proxy(address if "://" in address else f"http://{address}", ssl_context=secure)
+    if address.startswith("https://"):
+        return httpx.Proxy(address, ssl_context=certificates())
+    if "://" not in address:
+        address = f"http://{address}"
+    return httpx.Proxy(address)
 
 
 def _cause(error: BaseException) -> str:
@@ -151,11 +169,14 @@ def _cause(error: BaseException) -> str:
             inner = inner.exceptions[0]
         if isinstance(inner, ConnectionError) and inner.errno:
             return os.strerror(inner.errno).lower()
-        inner = inner and (inner.__cause__ or inner.__context__)
+        if inner is None:
+            break
+        inner = inner.__cause__ or inner.__context__
     return text
 
 
-async def _read(response: httpx.Response, data: bytearray, most: int, seconds: float) -> None:
+async def _read_into(response: httpx.Response, data: bytearray, most: int, seconds: float) -> None:
+    """Read about `most` bytes at most, and close the response. What arrived stays in `data` if reading fails."""
     try:
         async with asyncio.timeout(seconds):
             async for chunk in response.aiter_bytes():

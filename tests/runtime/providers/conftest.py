@@ -1,9 +1,11 @@
 import pytest
 
 from lull_runtime.config.settings import ProviderSettings, Settings
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.messages import UserMessage
 from lull_runtime.models import Request, ToolSpec
-from lull_runtime.providers.catalog import Catalog, Endpoint
+from lull_runtime.providers.catalog import Catalog
+from lull_runtime.providers.endpoints import EndpointFlags
 from lull_runtime.system.paths import Paths
 from support.servers import APIS, FakeServer
 
@@ -23,7 +25,10 @@ async def make_catalog(tmp_path):
     made = []
 
     def make(*flags, **settings):
-        made.append(Catalog(Settings(**settings), Paths(tmp_path, tmp_path), Endpoint(*flags)))
+        paths = Paths(tmp_path, tmp_path)
+        settings_file = SettingsFile(paths, tmp_path)
+        settings_file.current = Settings(**settings)
+        made.append(Catalog(settings_file, paths, EndpointFlags(*flags)))
         return made[-1]
 
     yield make

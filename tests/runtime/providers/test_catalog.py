@@ -10,7 +10,10 @@ from lull_runtime.config.settings import ModelSettings, ProviderSettings
 from lull_runtime.errors import NoModelError, RegistrationError, SetupError
 from lull_runtime.messages import AssistantMessage, Usage
 from lull_runtime.models import Model, Price
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.providers import prices
+from lull_runtime.providers.catalog import Catalog
+from lull_runtime.system.paths import Paths
 from lull_runtime.providers.local_servers import probe
 from lull_runtime.providers.presets import PRESETS
 from support.servers import say
@@ -114,6 +117,22 @@ async def test_a_broken_key_file_is_named_and_kept(text, make_catalog, tmp_path)
 def test_the_catalog_imports_nothing_heavy():
     code = "import sys, lull_runtime.providers.catalog; print({'httpx', 'pydantic', 'genai_prices'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_an_embedder_keeps_the_command_line_of_httpx():
+    code = "import lull, lull.testing, lull_runtime.providers.streaming, httpx; httpx.main(['--help'])"
+
+    assert "URL" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+async def test_the_catalog_follows_the_settings_as_they_change(tmp_path, server):
+    paths = Paths(tmp_path, tmp_path)
+    settings = SettingsFile(paths, tmp_path)
+    catalog = Catalog(settings, paths)
+
+    settings.save(["providers", "work", "base_url"], server.url)
+
+    assert catalog.provider("work").base_url == server.url
 
 
 async def test_llamacpp_and_lm_studio_report_the_window_in_use(server):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from dataclasses import replace
 
@@ -16,11 +17,17 @@ JUNK = [None, True, -1, 1e999, "", "\ud800", "error", [], [None], [{}], {}, {"ty
 
 
 def read(api, *chunks):
-    reply, shown = FORMATS[api][1](), ""
-    for chunk in chunks:
-        reply.feed(chunk)
-        shown += "".join(delta.text for delta in reply.deltas() if delta.kind == "text")
-    return reply.finish(), shown
+    """Parse a body that arrives in these chunks. Returns the reply, and the text that its deltas showed."""
+    parser = FORMATS[api].parser()
+    deltas = []
+
+    async def body():
+        for chunk in chunks:
+            yield chunk
+            deltas.extend(parser.take_deltas())
+
+    asyncio.run(parser.read(body()))
+    return parser.finish(), "".join(delta.text for delta in deltas if delta.kind == "text")
 
 
 @every_api

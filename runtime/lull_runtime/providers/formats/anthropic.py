@@ -1,56 +1,71 @@
-"""Anthropic Messages."""
+"""The format of Anthropic's Messages API."""
 
 import re
 from collections.abc import Sequence
 
-from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage, Usage
+from lull_runtime.messages import AssistantMessage, Image, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
 from lull_runtime.models import ProviderError, Request
-from lull_runtime.providers import failures
-from lull_runtime.providers.presets import BUDGETS
-from lull_runtime.providers.request_encoder import Blocks, Encoder, Piece, tool_name, turns
-from lull_runtime.providers.server import Server
-from lull_runtime.providers.stream_parser import Block, Reply, as_text, count, string
+from lull_runtime.providers import server_errors
+from lull_runtime.providers.families import THINKING_BUDGETS
+from lull_runtime.providers.model_server import ModelServer
+from lull_runtime.providers.request_encoder import Blocks, Piece, RequestEncoder, Role, group_into_turns, sendable_name
+from lull_runtime.providers.stream_parser import PartialBlock, StreamParser, arguments_text, string, token_count
 
-_CACHE = {"cache_control": {"type": "ephemeral"}}
-_OPENINGS = {"user": b'{"role":"user","content":[', "assistant": b'{"role":"assistant","content":['}
-_DELTA_TEXT = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+_OPENINGS: dict[Role, bytes] = {"user": b'{"role":"user","content":[', "assistant": b'{"role":"assistant","content":['}
+_DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
+_SMALLEST_BUDGET = 1_024
 
 
-class MessagesEncoder(Encoder):
+class AnthropicEncoder(RequestEncoder):
+    """Writes requests for the Messages API."""
+
     id_pattern = re.compile(r"[\w-]{1,64}", re.ASCII)
     needs_user_last = True
+    result_role = "user"
 
-    def __init__(self, server: Server, request: Request) -> None:
+    def __init__(self, server: ModelServer, request: Request) -> None:
         super().__init__(server, request)
-        self.max_tokens = self.max_output or min(32_000, self.model.context_window // 4)
-        self.thinking = self._thinking() if self.model.thinking else {}
+        self._max_tokens = self.max_output or min(32_000, self.model.context_window // 4)
+        self._thinking = self._thinking_setting()
         # Old blocks are safe to send only along with the setting that drops those whose history has changed.
-        self.replays_thinking = "block_binding" in self.thinking or not self.family.bound
+        self.replays_thinking = "block_binding" in self._thinking or not self.family.signs_history
 
-    def _thinking(self) -> Json:
+    def _thinking_setting(self) -> Json:
+        if not self.model.thinking:
+            return {}
         if self.level == "off":
             return {"type": "disabled"}
-        if self.family.budget or not self.family.levels:
-            budget = min(BUDGETS.get(self.level, BUDGETS["high"]), self.max_tokens // 2)
-            return {"type": "enabled", "budget_tokens": budget} if budget >= 1_024 else {"type": "disabled"}
-        binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}} if self.family.bound else {}
-        return {"type": "adaptive", "display": "summarized", **binding}
+        if self.family.thinks_by_budget or not self.family.levels:
+            wanted = THINKING_BUDGETS.get(self.level, THINKING_BUDGETS["high"])
+            budget = min(wanted, self._max_tokens // 2)
+            if budget < _SMALLEST_BUDGET:
+                return {"type": "disabled"}
+            return {"type": "enabled", "budget_tokens": budget}
+        setting: Json = {"type": "adaptive", "display": "summarized"}
+        if self.family.signs_history:
+            setting["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+        return setting
 
     def path(self) -> str:
+        """The one address of this API."""
         return "/messages"
 
     def headers(self) -> dict[str, str]:
-        return {"anthropic-beta": "thinking-binding-controls-2026-08-01"} if "block_binding" in self.thinking else {}
+        """Ask for the beta that `block_binding` needs."""
+        if "block_binding" in self._thinking:
+            return {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
+        return {}
 
     def envelope(self) -> Json:
+        """The model, its settings, the tools and the system prompt."""
         # At the top level the mark applies to the last block, so no message changes as the conversation grows.
-        cache = _CACHE if self.request.cache_key else {}
-        payload: Json = {"model": self.model.id, "stream": True, "max_tokens": self.max_tokens, **cache}
-        if self.thinking:
-            payload["thinking"] = self.thinking
-        if self.thinking.get("type") == "adaptive":
+        cache_mark = _CACHE_MARK if self.request.cache_key else {}
+        payload: Json = {"model": self.model.id, "stream": True, "max_tokens": self._max_tokens, **cache_mark}
+        if self._thinking:
+            payload["thinking"] = self._thinking
+        if self._thinking.get("type") == "adaptive":
             payload["output_config"] = {"effort": self.level}
         if self.request.tools:
             payload["tools"] = [
@@ -58,118 +73,155 @@ class MessagesEncoder(Encoder):
                 for tool in self.request.tools
             ]
         if self.system:
-            payload["system"] = [{"type": "text", "text": self.system, **cache}]
+            payload["system"] = [{"type": "text", "text": self.system, **cache_mark}]
         return payload
 
     def user(self, blocks: Blocks) -> list[Json]:
-        return [
-            {"type": "image", "source": {"type": "base64", "media_type": block.mime_type, "data": block.data}}
-            if isinstance(block, Image)
-            else {"type": "text", "text": block.text}
-            for block in blocks
-        ]
+        """One content block for each text and image."""
+        items: list[Json] = []
+        for block in blocks:
+            if isinstance(block, Image):
+                source = {"type": "base64", "media_type": block.mime_type, "data": block.data}
+                items.append({"type": "image", "source": source})
+            else:
+                items.append({"type": "text", "text": block.text})
+        return items
 
-    def assistant(self, message: AssistantMessage, ids: Sequence[str], own: bool) -> list[Json]:
-        blocks: list[Json] = []
+    def assistant(self, message: AssistantMessage, ids: Sequence[str], same_model: bool) -> list[Json]:
+        """The reply's content blocks, or none if it holds nothing but thinking."""
+        if not ids and not message.text.strip():
+            return []
+        items: list[Json] = []
         call_ids = iter(ids)
         for block in message.content:
             if isinstance(block, ToolCall):
-                name = tool_name(block.name)
-                blocks.append({"type": "tool_use", "id": next(call_ids), "name": name, "input": block.arguments})
+                name = sendable_name(block.name)
+                items.append({"type": "tool_use", "id": next(call_ids), "name": name, "input": block.arguments})
             elif isinstance(block, Text):
-                blocks += [{"type": "text", "text": block.text}] if block.text.strip() else []
-            elif own and self.replays_thinking and block.signature:
-                signed = {"type": "thinking", "thinking": block.text, "signature": block.signature}
-                blocks.append({"type": "redacted_thinking", "data": block.signature} if block.redacted else signed)
-        return blocks if ids or message.text.strip() else []
+                if block.text.strip():
+                    items.append({"type": "text", "text": block.text})
+            elif same_model and self.replays_thinking and block.signature:
+                items.append(_thinking_item(block))
+        return items
 
     def holds_images(self, message: ToolResultMessage) -> bool:
+        """The API refuses images in a failed result."""
         return not message.is_error
 
     def result(self, message: ToolResultMessage, blocks: Blocks, call_id: str) -> Json:
+        """A `tool_result` block, which goes in the user's turn."""
         content = self.user(blocks)
         return {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": message.is_error}
 
     def join(self, pieces: list[Piece]) -> list[bytes]:
-        return turns([("user", piece[1]) if piece[0] == "tool" else piece for piece in pieces], _OPENINGS)
+        """Merge neighbours of one role, since turns must alternate."""
+        return group_into_turns(pieces, _OPENINGS)
+
+
+def _thinking_item(block: Thinking) -> Json:
+    if block.redacted:
+        return {"type": "redacted_thinking", "data": block.signature}
+    return {"type": "thinking", "thinking": block.text, "signature": block.signature}
 
 
 def _object_schema(schema: Json) -> Json:
     """The root must be a plain object, so the properties of its alternatives move up to it."""
-    root = {name: value for name, value in schema.items() if name not in _COMBINATORS} | {"type": "object"}
-    for option in (option for name in _COMBINATORS for option in schema.get(name, ()) if isinstance(option, dict)):
-        named = schema.get("$defs", {}).get(str(option.get("$ref")).rpartition("/")[2], option)
-        root["properties"] = named.get("properties", {}) | root.get("properties", {})
+    root = {name: value for name, value in schema.items() if name not in _COMBINATORS}
+    root["type"] = "object"
+    for combinator in _COMBINATORS:
+        for alternative in schema.get(combinator, ()):
+            if not isinstance(alternative, dict):
+                continue
+            reference = str(alternative.get("$ref")).rpartition("/")[2]
+            resolved = schema.get("$defs", {}).get(reference, alternative)
+            root["properties"] = resolved.get("properties", {}) | root.get("properties", {})
     return root
 
 
-class MessagesReply(Reply):
+class AnthropicParser(StreamParser):
+    """Reads the events of the Messages API."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._open: dict[object, Block] = {}
-        self._inputs: dict[Block, object] = {}
-        self._signatures: dict[Block, list[str]] = {}
-        self._counts = [0, 0, 0, 0]
+        self._by_index: dict[object, PartialBlock] = {}
+        self._initial_inputs: dict[PartialBlock, object] = {}  # some servers send a call whole, with no deltas
+        self._signature_parts: dict[PartialBlock, list[str]] = {}
 
     def handle(self, event: Json) -> None:
+        """Take in one event, by its type."""
         match event.get("type"):
             case "content_block_delta":
-                delta, block = event["delta"], self._open.get(event.get("index"))
-                if block and (name := _DELTA_TEXT.get(delta["type"])):
-                    self.append(block, delta[name])
-                elif block and delta["type"] == "signature_delta":
-                    self._signatures.setdefault(block, []).append(string(delta["signature"]))
-                    self.spend(len(delta["signature"]) + 1)
+                self._take_delta(event.get("index"), event["delta"])
             case "content_block_start":
-                self._start(event.get("index"), event["content_block"])
+                self._start_block(event.get("index"), event["content_block"])
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._take_usage(event["message"].get("usage"))
             case "message_delta":
-                self._count(event.get("usage"))
-                self._stop(event.get("delta") or {})
+                self._take_usage(event.get("usage"))
+                self._take_stop_reason(event.get("delta") or {})
             case "message_stop":
-                self.complete = self.ended = True
+                self.complete = True
+                self.ended = True
             case "error":
-                raise failures.classify(event)
+                raise server_errors.classify(event)
 
-    def seal(self) -> None:
-        for block, parts in self._signatures.items():
+    def finish_blocks(self) -> None:
+        """Join the signatures, and fill in the calls that had no deltas."""
+        for block, parts in self._signature_parts.items():
             block.signature = "".join(parts)
-        for block, given in self._inputs.items():
-            block.parts = block.parts or [as_text(given)]
+        for block, given in self._initial_inputs.items():
+            if not block.parts:
+                block.parts = [arguments_text(given)]
 
-    def _start(self, index: object, start: Json) -> None:
+    def _take_delta(self, index: object, delta: Json) -> None:
+        block = self._by_index.get(index)
+        if block is None:
+            return
+        field = _DELTA_FIELDS.get(delta["type"])
+        if field:
+            self.append(block, delta[field])
+        elif delta["type"] == "signature_delta":
+            self._signature_parts.setdefault(block, []).append(string(delta["signature"]))
+            self.count_chars(len(delta["signature"]) + 1)
+
+    def _start_block(self, index: object, start: Json) -> None:
         match start["type"]:
             case "text":
-                block = self.open("text")
+                block = self.open_block("text")
                 self.append(block, start.get("text"))
             case "thinking" | "redacted_thinking":
-                block = self.open("thinking")
+                block = self.open_block("thinking")
                 block.redacted = start["type"] == "redacted_thinking"
                 self.append(block, start.get("thinking"))
-                self.sign(block, start.get("data") or start.get("signature"))
+                self.set_signature(block, start.get("data") or start.get("signature"))
             case "tool_use":
-                block = self.open("tool_call", start.get("id"), start.get("name"))
-                self._inputs[block] = start.get("input")
-                self.spend(len(as_text(start.get("input"))))
+                block = self.open_block("tool_call", start.get("id"), start.get("name"))
+                self._initial_inputs[block] = start.get("input")
+                self.count_chars(len(arguments_text(start.get("input"))))
             case _:
-                self._open.pop(index, None)
+                self._by_index.pop(index, None)
                 return
-        self._open[index] = block
+        self._by_index[index] = block
 
-    def _stop(self, delta: Json) -> None:
-        match reason := delta.get("stop_reason"):
+    def _take_stop_reason(self, delta: Json) -> None:
+        reason = delta.get("stop_reason")
+        match reason:
             case "max_tokens":
-                self.stop = "length"
+                self.stop_reason = "length"
             case "model_context_window_exceeded":
                 raise ProviderError("the reply ran into the end of the context window", "overflow")
             case "pause_turn" | "schema_enforcement_failed":
                 raise ProviderError(f"the server gave up on the reply ({reason})", "transient")
             case "refusal":
-                why = (delta.get("stop_details") or {}).get("explanation") or "reword the request or change the model"
+                details = delta.get("stop_details") or {}
+                why = details.get("explanation") or "reword the request or change the model"
                 raise ProviderError(f"the model refused to answer: {why}")
 
-    def _count(self, usage: object) -> None:
-        self._counts = [count(usage, name) or known for name, known in zip(_COUNTS, self._counts, strict=True)]
-        fresh, output, read, written = self._counts
-        self.usage = Usage(fresh, output, read, written)
+    def _take_usage(self, usage: object) -> None:
+        """An event gives only the figures that have changed."""
+        self.usage = Usage(
+            input=token_count(usage, "input_tokens") or self.usage.input,
+            output=token_count(usage, "output_tokens") or self.usage.output,
+            cache_read=token_count(usage, "cache_read_input_tokens") or self.usage.cache_read,
+            cache_write=token_count(usage, "cache_creation_input_tokens") or self.usage.cache_write,
+        )

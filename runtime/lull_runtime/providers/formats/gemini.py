@@ -1,33 +1,47 @@
-"""Gemini's streamGenerateContent."""
+"""The format of Gemini's streamGenerateContent."""
 
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage, Usage
-from lull_runtime.models import ProviderError
-from lull_runtime.providers import failures
-from lull_runtime.providers.presets import BUDGETS
-from lull_runtime.providers.request_encoder import OWN_ID_PREFIX, Blocks, Encoder, Piece, text_of, tool_name, turns
-from lull_runtime.providers.stream_parser import Block, Kind, Reply, as_text, count
+from lull_runtime.messages import AssistantMessage, Image, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
+from lull_runtime.models import BlockKind, ProviderError
+from lull_runtime.providers import server_errors
+from lull_runtime.providers.families import THINKING_BUDGETS
+from lull_runtime.providers.request_encoder import (
+    OWN_ID_PREFIX,
+    Blocks,
+    Piece,
+    RequestEncoder,
+    Role,
+    group_into_turns,
+    sendable_name,
+    text_of,
+)
+from lull_runtime.providers.stream_parser import PartialBlock, StreamParser, arguments_text, token_count
 
 _USER = b'{"role":"user","parts":['
-_OPENINGS = {"user": _USER, "tool": _USER, "assistant": b'{"role":"model","parts":['}
-_UNSIGNED = "skip_thought_signature_validator"
+_OPENINGS: dict[Role, bytes] = {"user": _USER, "tool": _USER, "assistant": b'{"role":"model","parts":['}
+_NO_SIGNATURE = "skip_thought_signature_validator"
 
 
-class GeminiEncoder(Encoder):
+class GeminiEncoder(RequestEncoder):
+    """Writes requests for Gemini."""
+
     history_field = "contents"
     needs_user_last = True
 
     def path(self) -> str:
-        return f"/models/{quote(self.model.id.removeprefix('models/'), safe='')}:streamGenerateContent?alt=sse"
+        """The address, which names the model."""
+        model_id = quote(self.model.id.removeprefix("models/"), safe="")
+        return f"/models/{model_id}:streamGenerateContent?alt=sse"
 
     def envelope(self) -> Json:
-        config: Json = {"maxOutputTokens": self.max_output} if self.max_output else {}
+        """The settings, the tools and the system prompt."""
+        config: Json = {}
+        if self.max_output:
+            config["maxOutputTokens"] = self.max_output
         if self.model.thinking:
-            budget = self.family.budget or self.level == "off"
-            amount = {"thinkingBudget": BUDGETS[self.level]} if budget else {"thinkingLevel": self.level.upper()}
-            config["thinkingConfig"] = {"includeThoughts": self.level != "off", **amount}
+            config["thinkingConfig"] = self._thinking_config()
         payload: Json = {"generationConfig": config}
         if self.request.tools:
             declarations = [
@@ -39,86 +53,138 @@ class GeminiEncoder(Encoder):
             payload["systemInstruction"] = {"parts": [{"text": self.system}]}
         return payload
 
-    def user(self, blocks: Blocks) -> list[Json]:
-        return [
-            {"inlineData": {"mimeType": block.mime_type, "data": block.data}}
-            if isinstance(block, Image)
-            else {"text": block.text}
-            for block in blocks
-        ]
+    def _thinking_config(self) -> Json:
+        config: Json = {"includeThoughts": self.level != "off"}
+        if self.family.thinks_by_budget or self.level == "off":
+            config["thinkingBudget"] = THINKING_BUDGETS[self.level]
+        else:
+            config["thinkingLevel"] = self.level.upper()
+        return config
 
-    def assistant(self, message: AssistantMessage, ids: Sequence[str], own: bool) -> list[Json]:
+    def user(self, blocks: Blocks) -> list[Json]:
+        """One part for each text and image."""
+        parts: list[Json] = []
+        for block in blocks:
+            if isinstance(block, Image):
+                parts.append({"inlineData": {"mimeType": block.mime_type, "data": block.data}})
+            else:
+                parts.append({"text": block.text})
+        return parts
+
+    def assistant(self, message: AssistantMessage, ids: Sequence[str], same_model: bool) -> list[Json]:
+        """The reply's parts, or none if it holds nothing but thinking."""
+        if not ids and not message.text.strip():
+            return []
         parts: list[Json] = []
         calls = 0
         for block in message.content:
-            signature = block.signature if own else None
+            signature = block.signature if same_model else None
+            part: Json
             if isinstance(block, ToolCall):
-                call = {"name": tool_name(block.name), "args": block.arguments, **_id(ids[calls])}
-                part: Json = {"functionCall": call}
-                if not calls and not self.family.budget:
-                    signature = signature or _UNSIGNED
+                call = {"name": sendable_name(block.name), "args": block.arguments, **_id_field(ids[calls])}
+                part = {"functionCall": call}
+                # Newer models refuse a reply whose first call has no signature.
+                if calls == 0 and not signature and not self.family.thinks_by_budget:
+                    signature = _NO_SIGNATURE
                 calls += 1
-            elif signature or (isinstance(block, Text) and block.text.strip()):
-                part = {"text": block.text} if isinstance(block, Text) else {"text": block.text, "thought": True}
+            elif isinstance(block, Text) and (signature or block.text.strip()):
+                part = {"text": block.text}
+            elif isinstance(block, Thinking) and signature:
+                part = {"text": block.text, "thought": True}
             else:
                 continue
-            parts.append(part | {"thoughtSignature": signature} if signature else part)
-        return parts if ids or message.text.strip() else []
+            if signature:
+                part["thoughtSignature"] = signature
+            parts.append(part)
+        return parts
 
     def result(self, message: ToolResultMessage, blocks: Blocks, call_id: str) -> Json:
-        response = {"error" if message.is_error else "output": text_of(blocks)}
-        return {"functionResponse": {"name": tool_name(message.name), "response": response, **_id(call_id)}}
+        """A `functionResponse` part."""
+        field = "error" if message.is_error else "output"
+        response = {"name": sendable_name(message.name), "response": {field: text_of(blocks)}, **_id_field(call_id)}
+        return {"functionResponse": response}
 
-    def keep_id(self, call_id: str, own: bool) -> str | None:
-        return call_id if own and call_id else super().keep_id(call_id, own)
+    def sendable_id(self, call_id: str, same_model: bool) -> str | None:
+        """The model's own ids go back as they came."""
+        if same_model and call_id:
+            return call_id
+        return super().sendable_id(call_id, same_model)
 
     def join(self, pieces: list[Piece]) -> list[bytes]:
-        return turns(pieces, _OPENINGS)
+        """Merge neighbours of one role, so that a step's results are one turn."""
+        return group_into_turns(pieces, _OPENINGS)
 
 
-def _id(call_id: str) -> Json:
-    return {} if call_id.startswith(OWN_ID_PREFIX) else {"id": call_id}
+def _id_field(call_id: str) -> Json:
+    """A call that came without an id goes back without one."""
+    if call_id.startswith(OWN_ID_PREFIX):
+        return {}
+    return {"id": call_id}
 
 
-class GeminiReply(Reply):
+class GeminiParser(StreamParser):
+    """Reads Gemini's events."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._prose: Block | None = None
+        self._prose: PartialBlock | None = None  # the text or thought that the next part may continue
 
     def handle(self, event: Json) -> None:
+        """Take in one event, which may hold parts, usage and the reason to stop."""
         if event.get("error"):
-            raise failures.classify(event)
-        if blocked := (event.get("promptFeedback") or {}).get("blockReason"):
-            raise ProviderError(f"the prompt was blocked ({blocked}); reword it or change the model")
-        if (usage := event.get("usageMetadata")) and (prompt := count(usage, "promptTokenCount")):
-            read = count(usage, "cachedContentTokenCount")
-            output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-            self.usage = Usage(max(prompt - read, 0), output, read)
-        for candidate in (event.get("candidates") or ())[:1]:
-            for part in (candidate.get("content") or {}).get("parts") or ():
-                self._part(part)
-            if reason := candidate.get("finishReason"):
-                self._stop(reason, candidate.get("finishMessage"))
-
-    def _part(self, part: Json) -> None:
-        text, signature = part.get("text"), part.get("thoughtSignature")
-        if call := part.get("functionCall"):
-            block, self._prose = self.open("tool_call", call.get("id"), call.get("name")), None
-            self.append(block, as_text(call.get("args")))
-            self.sign(block, signature)
+            raise server_errors.classify(event)
+        feedback = event.get("promptFeedback")
+        if feedback and feedback.get("blockReason"):
+            raise ProviderError(f"the prompt was blocked ({feedback['blockReason']}); reword it or change the model")
+        usage = event.get("usageMetadata")
+        if usage:
+            self._take_usage(usage)
+        candidates = event.get("candidates")
+        if not candidates:
             return
-        kind: Kind = "thinking" if part.get("thought") else "text"
+        candidate = candidates[0]
+        content = candidate.get("content") or {}
+        for part in content.get("parts") or ():
+            self._take_part(part)
+        reason = candidate.get("finishReason")
+        if reason:
+            self._take_stop_reason(reason, candidate.get("finishMessage"))
+
+    def _take_usage(self, usage: object) -> None:
+        prompt = token_count(usage, "promptTokenCount")
+        if prompt:
+            cached = token_count(usage, "cachedContentTokenCount")
+            output = token_count(usage, "candidatesTokenCount") + token_count(usage, "thoughtsTokenCount")
+            self.usage = Usage(input=max(prompt - cached, 0), output=output, cache_read=cached)
+
+    def _take_part(self, part: Json) -> None:
+        signature = part.get("thoughtSignature")
+        call = part.get("functionCall")
+        if call:
+            block = self.open_block("tool_call", call.get("id"), call.get("name"))
+            self.append(block, arguments_text(call.get("args")))
+            self.set_signature(block, signature)
+            self._prose = None
+            return
+        kind: BlockKind = "thinking" if part.get("thought") else "text"
+        text = part.get("text")
         if text:
             if self._prose is None or self._prose.kind != kind:
-                self._prose = self.open(kind)
+                self._prose = self.open_block(kind)
             self.append(self._prose, text)
-        if signature:
-            self.sign(self._prose if text and self._prose and not self._prose.signature else self.open(kind), signature)
+        if not signature:
+            return
+        if text and self._prose and not self._prose.signature:
+            self.set_signature(self._prose, signature)
+        else:
+            self.set_signature(self.open_block(kind), signature)
 
-    def _stop(self, reason: str, words: object) -> None:
+    def _take_stop_reason(self, reason: str, explanation: object) -> None:
         if reason in ("MAX_TOKENS", "CONTINUATION"):
-            self.stop = "length"
+            self.stop_reason = "length"
         elif reason not in ("STOP", "FUNCTION_CALL"):
-            message = f"the model stopped with {reason}" + (f": {words}" if words else "")
+            message = f"the model stopped with {reason}"
+            if explanation:
+                message += f": {explanation}"
             raise ProviderError(message, "transient" if reason.startswith("MALFORMED_") else "invalid")
         self.complete = True

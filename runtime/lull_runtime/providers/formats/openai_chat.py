@@ -1,238 +1,331 @@
-"""Chat Completions, and the dialects of the servers that imitate it."""
+"""The format of OpenAI's Chat Completions, and the dialects of the servers that imitate it."""
 
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from lull_runtime.messages import AssistantMessage, Cost, Image, Json, Text, Thinking, ToolResultMessage, Usage
-from lull_runtime.models import ProviderError, Request
-from lull_runtime.providers import failures
-from lull_runtime.providers.request_encoder import Blocks, Encoder, Piece, data_url, parsed, text_of, to_json, tool_name
-from lull_runtime.providers.server import Server
-from lull_runtime.providers.stream_parser import Block, Kind, Reply, as_text, count, string
+from lull_runtime.messages import AssistantMessage, Cost, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
+from lull_runtime.models import BlockKind, ProviderError, Request, ToolSpec
+from lull_runtime.providers import server_errors
+from lull_runtime.providers.model_server import ModelServer
+from lull_runtime.providers.request_encoder import (
+    Blocks,
+    Piece,
+    RequestEncoder,
+    data_url,
+    has_image,
+    parse_signature,
+    sendable_name,
+    text_of,
+    to_json,
+)
+from lull_runtime.providers.stream_parser import PartialBlock, StreamParser, arguments_text, string, token_count
 
+# A thought's signature is the name of the field that it came in, so that it can go back in the same one.
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-_DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_DETAIL_TEXT_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
-class ChatEncoder(Encoder):
-    def __init__(self, server: Server, request: Request) -> None:
+class ChatEncoder(RequestEncoder):
+    """Writes Chat Completions requests, in the dialect that the provider's name selects."""
+
+    def __init__(self, server: ModelServer, request: Request) -> None:
         super().__init__(server, request)
-        self.dialect = server.name
-        if self.dialect == "mistral":
-            self.id_pattern, self.needs_user_last = re.compile("[A-Za-z0-9]{9}"), True
+        self._dialect = server.name
+        if self._dialect == "mistral":
+            self.id_pattern = re.compile("[A-Za-z0-9]{9}")
+            self.needs_user_last = True
 
     def path(self) -> str:
+        """The one address of this API."""
         return "/chat/completions"
 
     def envelope(self) -> Json:
+        """The model, its settings and the tools. The system prompt is a message here: see `join`."""
         payload: Json = {"model": self.model.id, "stream": True}
-        if self.dialect != "mistral":
+        if self._dialect != "mistral":
             payload["stream_options"] = {"include_usage": True}
         if self.max_output:
-            at_openai = self.dialect == "openai" or re.match(r"gpt-[5-9]|o\d", self.model.id)
-            payload["max_completion_tokens" if at_openai else "max_tokens"] = self.max_output
+            if self._dialect == "openai" or re.match(r"gpt-[5-9]|o\d", self.model.id):
+                payload["max_completion_tokens"] = self.max_output
+            else:
+                payload["max_tokens"] = self.max_output
         if self.model.thinking:
-            payload |= self._thinking("none" if self.level == "off" else self.level)
-        if self.request.cache_key and self.dialect == "openrouter" and "claude" in self.model.id:
+            payload |= self._thinking_fields()
+        if self.request.cache_key and self._dialect == "openrouter" and "claude" in self.model.id:
             payload["cache_control"] = {"type": "ephemeral"}
         if self.request.tools:
-            payload["tools"] = [
-                {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.schema}}
-                for t in self.request.tools
-            ]
+            payload["tools"] = [_tool_item(tool) for tool in self.request.tools]
         return payload
 
-    def _thinking(self, effort: str) -> Json:
-        if self.dialect == "openrouter":
+    def _thinking_fields(self) -> Json:
+        effort = "none" if self.level == "off" else self.level
+        if self._dialect == "openrouter":
             return {"reasoning": {"effort": effort}}
-        if self.dialect == "deepseek":
-            enabled = {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
-            return {"thinking": {"type": "disabled"}} if effort == "none" else dict(enabled)
+        if self._dialect == "deepseek":
+            if self.level == "off":
+                return {"thinking": {"type": "disabled"}}
+            return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
         return {"reasoning_effort": effort}
 
     def user(self, blocks: Blocks) -> list[Json]:
-        if not any(isinstance(block, Image) for block in blocks):
+        """One message, as plain text unless it has images: not every server takes a list of parts."""
+        if not has_image(blocks):
             return [{"role": "user", "content": text_of(blocks)}]
-        parts = [
-            {"type": "text", "text": block.text}
-            if isinstance(block, Text)
-            else {"type": "image_url", "image_url": {"url": data_url(block)}}
-            for block in blocks
-        ]
+        parts: list[Json] = []
+        for block in blocks:
+            if isinstance(block, Text):
+                parts.append({"type": "text", "text": block.text})
+            else:
+                parts.append({"type": "image_url", "image_url": {"url": data_url(block)}})
         return [{"role": "user", "content": parts}]
 
-    def assistant(self, message: AssistantMessage, ids: Sequence[str], own: bool) -> list[Json]:
-        encoded: Json = {"role": "assistant", "content": message.text}
-        if not ids and not encoded["content"].strip():
+    def assistant(self, message: AssistantMessage, ids: Sequence[str], same_model: bool) -> list[Json]:
+        """One message, or none if the reply holds nothing but thinking."""
+        text = message.text
+        if not ids and not text.strip():
             return []
-        for block in message.content:
-            if own and isinstance(block, Thinking) and self.dialect != "groq":  # it refuses fields it does not know
-                self._replay(block, encoded)
-        if self.dialect == "deepseek":
-            encoded.setdefault("reasoning_content", "")
+        item: Json = {"role": "assistant", "content": text}
+        if same_model and self._dialect != "groq":  # it refuses fields that it does not know
+            for block in message.content:
+                if isinstance(block, Thinking):
+                    self._add_thinking(item, block)
+        if self._dialect == "deepseek":
+            item.setdefault("reasoning_content", "")
         if ids:
-            encoded["tool_calls"] = [
-                {
-                    "id": call_id,
-                    "type": "function",
-                    "function": {"name": tool_name(call.name), "arguments": to_json(call.arguments).decode()},
-                }
-                for call, call_id in zip(message.calls, ids, strict=True)
-            ]
-        return [encoded]
+            item["tool_calls"] = [_call_item(call, sent) for call, sent in zip(message.calls, ids, strict=True)]
+        return [item]
 
-    def _replay(self, block: Thinking, encoded: Json) -> None:
+    def _add_thinking(self, item: Json, block: Thinking) -> None:
+        """Put a thought back in the form that it came in."""
         if block.signature in _REASONING_FIELDS:
-            encoded[block.signature] = encoded.get(block.signature, "") + block.text
-        elif isinstance(details := parsed(block.signature), list):
-            encoded.setdefault("reasoning_details", []).extend(details)
-        elif self.dialect == "mistral" and isinstance(text := encoded["content"], str):
-            thought = {"type": "thinking", "thinking": [{"type": "text", "text": block.text}]}
-            encoded["content"] = [thought, {"type": "text", "text": text}] if text else [thought]
+            item[block.signature] = item.get(block.signature, "") + block.text
+            return
+        details = parse_signature(block.signature)
+        text = item["content"]
+        if isinstance(details, list):
+            item.setdefault("reasoning_details", []).extend(details)
+        elif self._dialect == "mistral" and isinstance(text, str):
+            item["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": block.text}]}]
+            if text:
+                item["content"].append({"type": "text", "text": text})
 
     def result(self, message: ToolResultMessage, blocks: Blocks, call_id: str) -> Json:
+        """A message with the role `tool`."""
         return {"role": "tool", "tool_call_id": call_id, "content": text_of(blocks)}
 
-    def keep_id(self, call_id: str, own: bool) -> str | None:
-        # Some models read meaning from their own ids, such as "functions.read:0".
-        return call_id if own and call_id and self.dialect != "mistral" else super().keep_id(call_id, own)
+    def sendable_id(self, call_id: str, same_model: bool) -> str | None:
+        """The model's own ids go back as they came: some read meaning from them, as in "functions.read:0"."""
+        if same_model and call_id and self._dialect != "mistral":
+            return call_id
+        return super().sendable_id(call_id, same_model)
 
-    def stand_in(self, digest: str) -> str:
-        return digest[:9] if self.dialect == "mistral" else super().stand_in(digest)
+    def replacement_id(self, digest: str) -> str:
+        """Mistral takes only ids of nine letters and digits."""
+        if self._dialect == "mistral":
+            return digest[:9]
+        return super().replacement_id(digest)
 
     def join(self, pieces: list[Piece]) -> list[bytes]:
-        items = [to_json({"role": "system", "content": self.system})] if self.system else []
-        if self.dialect != "mistral":
+        """Put the system prompt first. For Mistral, add a reply wherever the user follows a result."""
+        items = []
+        if self.system:
+            items.append(to_json({"role": "system", "content": self.system}))
+        if self._dialect != "mistral":
             return items + super().join(pieces)
-        before = ""
-        for role, data in pieces:
-            if (before, role) == ("tool", "user"):
+        previous_role = ""
+        for piece in pieces:
+            if previous_role == "tool" and piece.role == "user":
                 items.append(b'{"role":"assistant","content":"I have the results."}')
-            items.append(data)
-            before = role
+            items.append(piece.data)
+            previous_role = piece.role
         return items
 
 
-class ChatReply(Reply):
+def _tool_item(tool: ToolSpec) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return {"type": "function", "function": function}
+
+
+def _call_item(call: ToolCall, call_id: str) -> Json:
+    function = {"name": sendable_name(call.name), "arguments": to_json(call.arguments).decode()}
+    return {"id": call_id, "type": "function", "function": function}
+
+
+@dataclass
+class _ReasoningDetail:
+    """One entry of OpenRouter's `reasoning_details`, whose text arrives in parts."""
+
+    fields: Json
+    parts: list[str]
+
+    def is_continued_by(self, fields: Json) -> bool:
+        """Whether `fields` is another part of this entry."""
+        return self.fields.get("type") == fields["type"] and self.fields.get("index") == fields.get("index")
+
+
+class ChatParser(StreamParser):
+    """Reads Chat Completions chunks, in every dialect."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._prose: dict[Kind, Block] = {}
-        self._calls: list[Block] = []
-        self._by_index: dict[object, Block] = {}
-        self._by_id: dict[str, Block] = {}
-        self._details: list[tuple[Json, list[str]]] = []
+        self._prose: dict[BlockKind, PartialBlock] = {}  # a reply has one text and one thought at most
+        self._calls: list[PartialBlock] = []
+        self._by_index: dict[object, PartialBlock] = {}
+        self._by_id: dict[str, PartialBlock] = {}
+        self._details: list[_ReasoningDetail] = []
 
     def handle(self, event: Json) -> None:
+        """Take in one chunk, which may hold a delta, usage and the reason to stop."""
         if event.get("error") or event.get("object") == "error":
-            raise failures.classify(event)
-        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
-            self._count(usage)
-        if not (choices := event.get("choices")):
+            raise server_errors.classify(event)
+        usage = event.get("usage")
+        if not usage and "x_groq" in event:
+            usage = event["x_groq"].get("usage")
+        if usage:
+            self._take_usage(usage)
+        choices = event.get("choices")
+        if not choices:
             return
         choice = choices[0]
-        if delta := choice.get("delta"):
-            self._delta(delta)
-        if usage := choice.get("usage"):
-            self._count(usage)
-        if reason := choice.get("finish_reason"):
-            if choice.get("error"):
-                raise failures.classify(choice)
-            if reason in ("error", "insufficient_system_resource", "network_error"):
-                raise ProviderError(f"the server gave up on the reply ({reason})", "transient")
-            if reason == "content_filter":
-                raise ProviderError("a content filter stopped the reply; reword the request or change the model")
-            self.stop = "length" if reason in ("length", "model_length") else self.stop
-            self.complete = True
+        delta = choice.get("delta")
+        if delta:
+            self._take_delta(delta)
+        if choice.get("usage"):
+            self._take_usage(choice["usage"])
+        if choice.get("finish_reason"):
+            self._take_stop_reason(choice)
 
     def handle_done(self) -> None:
+        """Count the reply as whole if it has content: some servers never give a finish reason."""
         self.ended = True
-        self.complete = self.complete or bool(self.blocks)  # some servers never give a finish reason
+        if self.blocks:
+            self.complete = True
 
-    def seal(self) -> None:
-        for detail, parts in self._details:
-            if parts:
-                detail[_DETAIL_TEXT[detail["type"]]] = "".join(parts)
+    def finish_blocks(self) -> None:
+        """Keep the reasoning details as the thought's signature."""
+        for detail in self._details:
+            if detail.parts:
+                text_field = _DETAIL_TEXT_FIELDS[detail.fields["type"]]
+                detail.fields[text_field] = "".join(detail.parts)
         if self._details:
-            self._block("thinking").signature = json.dumps([detail for detail, _ in self._details])
+            self._prose_block("thinking").signature = json.dumps([detail.fields for detail in self._details])
 
-    def _delta(self, delta: Json) -> None:
-        for name in _REASONING_FIELDS:
-            if thought := delta.get(name):
-                block = self._block("thinking")
-                block.signature = block.signature or name
+    def _take_stop_reason(self, choice: Json) -> None:
+        reason = choice["finish_reason"]
+        if choice.get("error"):
+            raise server_errors.classify(choice)
+        if reason in ("error", "insufficient_system_resource", "network_error"):
+            raise ProviderError(f"the server gave up on the reply ({reason})", "transient")
+        if reason == "content_filter":
+            raise ProviderError("a content filter stopped the reply; reword the request or change the model")
+        if reason in ("length", "model_length"):
+            self.stop_reason = "length"
+        self.complete = True
+
+    def _take_delta(self, delta: Json) -> None:
+        for field in _REASONING_FIELDS:
+            thought = delta.get(field)
+            if thought:
+                block = self._prose_block("thinking")
+                block.signature = block.signature or field
                 self.append(block, thought)
                 break  # a second field repeats the first
-        for detail in delta.get("reasoning_details") or ():
-            self._detail(detail)
-        if content := delta.get("content") or delta.get("refusal"):
-            if isinstance(content, list):
-                self._chunks(content, "text")
-            else:
-                self.append(self._block("text"), content)
+        for fields in delta.get("reasoning_details") or ():
+            self._take_detail(fields)
+        content = delta.get("content") or delta.get("refusal")
+        if isinstance(content, list):
+            self._take_content_list(content, "text")
+        elif content:
+            self.append(self._prose_block("text"), content)
         for fragment in delta.get("tool_calls") or ():
-            function = fragment.get("function") or {}
-            name = string(function.get("name"))
-            block = self._call(fragment.get("index"), string(fragment.get("id")), name)
-            block.name = block.name or name
-            self.append(block, as_text(function.get("arguments")))
+            self._take_call_fragment(fragment)
 
-    def _block(self, kind: Kind) -> Block:
-        return self._prose.get(kind) or self._prose.setdefault(kind, self.open(kind))
+    def _prose_block(self, kind: BlockKind) -> PartialBlock:
+        if kind not in self._prose:
+            self._prose[kind] = self.open_block(kind)
+        return self._prose[kind]
 
-    def _chunks(self, chunks: list[Json], kind: Kind) -> None:
-        for chunk in chunks:
-            if chunk.get("type") == "thinking":
-                self._chunks(chunk["thinking"], "thinking")
-            elif chunk.get("text"):
-                self.append(self._block(kind), chunk["text"])
+    def _take_content_list(self, items: list[Json], kind: BlockKind) -> None:
+        for item in items:
+            if item.get("type") == "thinking":
+                self._take_content_list(item["thinking"], "thinking")
+            elif item.get("text"):
+                self.append(self._prose_block(kind), item["text"])
 
-    def _detail(self, detail: Json) -> None:
-        self._block("thinking")
-        name = _DETAIL_TEXT.get(detail.get("type", ""))
-        text = string(detail.pop(name, None)) if name else ""
-        last = self._details[-1][0] if self._details else {}
-        if name and (last.get("type"), last.get("index")) == (detail["type"], detail.get("index")):
-            last.update({key: value for key, value in detail.items() if value})
-            self._details[-1][1].append(text)
-            self.spend(len(text) + 1)
+    def _take_detail(self, fields: Json) -> None:
+        self._prose_block("thinking")  # so that it comes before the text
+        text_field = _DETAIL_TEXT_FIELDS.get(fields.get("type", ""))
+        if text_field is None:  # encrypted, and whole
+            self._details.append(_ReasoningDetail(fields, []))
+            self.count_chars(len(str(fields)))
+            return
+        text = string(fields.pop(text_field, None))
+        if self._details and self._details[-1].is_continued_by(fields):
+            last = self._details[-1]
+            last.fields.update({name: value for name, value in fields.items() if value})
+            last.parts.append(text)
+            self.count_chars(len(text) + 1)
         else:
-            self._details.append((detail, [text] if name else []))
-            self.spend(len(text) + len(str(detail)))
+            self._details.append(_ReasoningDetail(fields, [text]))
+            self.count_chars(len(text) + len(str(fields)))
 
-    def _call(self, index: object, call_id: str, name: str) -> Block:
-        """The call that a fragment belongs to. Servers omit, reuse and change both the index and the id."""
-        if index is not None:
-            block = self._by_index.get(index)
-            if block and call_id and call_id != block.id:
-                begins = name and (name != block.name or not block.parts or _looks_whole(block))
-                block = self._by_id.get(call_id) or (None if begins else block)
-        elif call_id in self._by_id:
-            block = self._by_id[call_id]
-        elif name or not self._calls:
-            block = None
-        else:
-            if len(self._calls) > 1 and not _looks_whole(self._calls[-2]):
-                raise ProviderError("the server sent a piece of a tool call without saying of which", "transient")
-            block = self._calls[-1]
+    def _take_call_fragment(self, fragment: Json) -> None:
+        function = fragment.get("function") or {}
+        name = string(function.get("name"))
+        call_id = string(fragment.get("id"))
+        index = fragment.get("index")
+        # Servers omit, reuse and change both the index and the id.
+        block = self._find_unindexed_call(call_id, name) if index is None else self._find_call(index, call_id, name)
         if block is None:
-            block = self.open("tool_call", call_id, name)
+            block = self.open_block("tool_call", call_id, name)
             self._calls.append(block)
         if call_id:
             block.id = block.id or call_id
             self._by_id[block.id] = block
         self._by_index[index] = block
+        block.name = block.name or name
+        self.append(block, arguments_text(function.get("arguments")))
+
+    def _find_call(self, index: object, call_id: str, name: str) -> PartialBlock | None:
+        """The call that a fragment continues, or None if it begins one."""
+        block = self._by_index.get(index)
+        if block is None or not call_id or call_id == block.id:
+            return block
+        if call_id in self._by_id:
+            return self._by_id[call_id]
+        if name and (name != block.name or not block.parts or _looks_whole(block)):
+            return None
         return block
 
-    def _count(self, usage: Any) -> None:
-        read = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
-        written = count(usage, "prompt_tokens_details", "cache_write_tokens")
-        fresh = max(count(usage, "prompt_tokens") - read - written, 0)
-        billed = usage.get("cost") if isinstance(usage, dict) else None
-        cost = Cost(total=float(billed)) if isinstance(billed, int | float) and 0 <= billed < 1e6 else None
-        self.usage = Usage(fresh, count(usage, "completion_tokens"), read, written, cost)
+    def _find_unindexed_call(self, call_id: str, name: str) -> PartialBlock | None:
+        """The same, for a fragment that has no index."""
+        if call_id in self._by_id:
+            return self._by_id[call_id]
+        if name or not self._calls:
+            return None
+        if len(self._calls) > 1 and not _looks_whole(self._calls[-2]):
+            raise ProviderError("the server sent a piece of a tool call without saying of which", "transient")
+        return self._calls[-1]
+
+    def _take_usage(self, usage: object) -> None:
+        cache_read = token_count(usage, "prompt_tokens_details", "cached_tokens")
+        cache_read = cache_read or token_count(usage, "prompt_cache_hit_tokens")
+        cache_write = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
+        uncached = max(token_count(usage, "prompt_tokens") - cache_read - cache_write, 0)
+        self.usage = Usage(uncached, token_count(usage, "completion_tokens"), cache_read, cache_write, _billed(usage))
 
 
-def _looks_whole(call: Block) -> bool:
+def _billed(usage: object) -> Cost | None:
+    """What the server says that the request cost, if the figure is believable."""
+    if not isinstance(usage, dict):
+        return None
+    dollars = usage.get("cost")
+    if isinstance(dollars, int | float) and 0 <= dollars < 1e6:
+        return Cost(total=float(dollars))
+    return None
+
+
+def _looks_whole(call: PartialBlock) -> bool:
     return bool(call.parts) and call.parts[-1].rstrip().endswith("}")

@@ -1,0 +1,116 @@
+"""The address, key and headers of the server that a provider's requests go to."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit, urlunsplit
+
+from lull_runtime.errors import SetupError
+from lull_runtime.models import Api
+from lull_runtime.system.safe_text import one_line
+
+SHORTEST_SECRET = 8  # shorter ones are stand-ins such as "none", and hiding them would garble ordinary text
+_MESSAGE_CHARS = 600
+
+
+@dataclass(frozen=True)
+class ModelServer:
+    """Everything that is needed to address and authenticate a request to one provider."""
+
+    name: str  # the provider's; a preset's name also selects its dialect
+    api: Api
+    base_url: str
+    key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    official: bool = False  # a hosted preset at its own address
+    key_hint: str = "check the key"  # the advice to give if the server refuses the key
+
+    @property
+    def address(self) -> str:
+        """The base URL as it may be shown to the user."""
+        return without_query(self.base_url)
+
+    def url(self, path: str) -> str:
+        """The URL of `path`, which may have a query. The base URL's own query is kept."""
+        base, _, query = self.base_url.partition("?")
+        if not query:
+            return base + path
+        separator = "&" if "?" in path else "?"
+        return base + path + separator + query
+
+    def with_credentials(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Return `headers` together with the key and the headers from the settings."""
+        result = {name.lower(): value for name, value in headers.items()}
+        if self.api == "anthropic":
+            result.setdefault("anthropic-version", "2026-10-21" if self.official else "2023-06-01")
+        if self.key:
+            if self.api == "anthropic":
+                result["x-api-key"] = self.key
+            elif self.api == "gemini":
+                result["x-goog-api-key"] = self.key
+            else:
+                result["authorization"] = f"Bearer {self.key}"
+        for name, value in self.headers.items():
+            result[name.lower()] = value.strip()
+        return result
+
+    def quote(self, text: str) -> str:
+        """Turn what the server said into one short line that holds no key."""
+        query = self.base_url.partition("?")[2]
+        for secret in (self.key or "", *header_secrets(self.headers), query):
+            if len(secret) >= SHORTEST_SECRET:
+                text = text.replace(secret, "[key]")
+        return one_line(text, _MESSAGE_CHARS)
+
+
+def without_query(url: str) -> str:
+    """Cut off a URL's query, which can hold a key."""
+    return url.partition("?")[0]
+
+
+def header_secrets(headers: Mapping[str, str]) -> list[str]:
+    """The values of the headers whose names suggest a secret, less a scheme such as "Bearer"."""
+    secrets = []
+    for name, value in headers.items():
+        if re.search("auth|key|token|secret|cookie", name, re.IGNORECASE):
+            secrets.append(value.strip().rpartition(" ")[2])
+    return secrets
+
+
+def checked_url(text: str, api: Api, where: str) -> str:
+    """Return the base URL with its version, whether the user gave the host alone or a whole request URL.
+
+    `where` names the flag or setting, for the SetupError that a bad URL raises.
+    """
+    text = text.strip()
+    after_scheme = without_query(text).split("//", 1)[-1]
+    authority = after_scheme.partition("/")[0]
+    if "@" in authority:
+        raise SetupError(f"{where}: the URL holds a user name or password; put it in the provider's headers setting")
+    if not _is_http_url(text):
+        raise SetupError(f"{where}: {without_query(text)!r} is not a URL; write it like http://localhost:8080/v1")
+    parts = urlsplit(text)
+    path = re.sub(r"/(chat/completions|responses|messages|models)$", "", parts.path.rstrip("/"))
+    lacks_version = api in ("anthropic", "gemini") and not re.search(r"/v\d\w*$", path)
+    if not path or lacks_version:
+        path += "/v1beta" if api == "gemini" else "/v1"
+    return urlunsplit((parts.scheme, parts.netloc, path, parts.query, ""))
+
+
+def is_loopback(host: str) -> bool:
+    """Whether the host name or address means this machine."""
+    if host in ("localhost", "::1", "0.0.0.0"):
+        return True
+    return bool(re.fullmatch(r"127(\.\d+){3}|.+\.localhost", host))
+
+
+def _is_http_url(text: str) -> bool:
+    if not text.isprintable() or " " in text:
+        return False
+    try:
+        parts = urlsplit(text)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            return False
+        return bool(parts.hostname.encode("idna"))
+    except ValueError:
+        return False

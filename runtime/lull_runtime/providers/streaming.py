@@ -1,0 +1,174 @@
+"""Sends one request and yields its reply as it streams in, within the time limits."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import cast
+
+import httpx
+
+from lull_runtime.config.settings import TimeoutSettings
+from lull_runtime.messages import AssistantMessage
+from lull_runtime.models import Delta, ProviderError, Request
+from lull_runtime.providers.formats import FORMATS
+from lull_runtime.providers.model_server import ModelServer
+from lull_runtime.providers.request_encoder import to_json
+from lull_runtime.providers.stream_parser import StreamParser
+from lull_runtime.providers.transport import ConnectionBrokeError, Transport, as_provider_errors
+from lull_runtime.system.pacing import give_way
+
+_USAGE_WAIT = 5.0  # seconds to wait for the token counts that follow a complete reply
+_CLOSE_WAIT = 0.2  # seconds to wait for the end of the response, which makes the connection reusable
+_SURPLUS_CHUNKS = 3  # after this many chunks past the reply's end, the connection is given up
+
+# A read from the network costs far more than an event does, so a fast trickle of small reads is left to pile up.
+_GATHER_SECONDS = 0.012
+_TRICKLE_READS = 50
+_TRICKLE_BYTES = 2_000
+
+# With this much at once the server is ahead of us, and reading on would starve the other tasks.
+_FLOOD_BYTES = 32_000
+
+
+async def stream_reply(
+    transport: Transport, server: ModelServer, request: Request, timeouts: TimeoutSettings
+) -> AsyncGenerator[Delta | AssistantMessage, None]:
+    """Make one attempt: yield deltas and then the whole reply, or raise ProviderError."""
+    wire_format = FORMATS[server.api]
+    encoder = wire_format.encoder(server, request)
+    parser = wire_format.parser()
+    headers = {"accept": "text/event-stream", **encoder.headers()}
+    body = await _apply_before_send(request, encoder.body(), headers)
+    try:
+        response = await transport.send(server, server.url(encoder.path()), headers, body, timeouts)
+        del body  # it can be many megabytes, and the reply can take minutes
+        async with aclosing(_ResponseReader(server, response, parser)) as reader:
+            while await reader.wait_for_more(timeouts.idle):
+                for delta in parser.take_deltas():
+                    yield delta
+            for delta in parser.take_deltas():
+                yield delta
+            reader.raise_if_failed()
+        message = parser.finish()
+    except ProviderError as error:
+        raise _for_the_user(server, error) from None
+    for delta in parser.take_deltas():
+        yield delta
+    yield message
+
+
+async def _apply_before_send(request: Request, body: bytes, headers: dict[str, str]) -> bytes:
+    """Let extensions change the payload and the headers. Returns the body to send."""
+    if request.before_send is None:
+        return body
+    payload = json.loads(body)
+    await request.before_send(payload, headers)
+    try:
+        return to_json(payload)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ProviderError(f"an extension left a payload that is not JSON: {error}") from None
+
+
+def _for_the_user(server: ModelServer, error: ProviderError) -> ProviderError:
+    """The same error, with the provider's name and without its key."""
+    message = f"{server.name}: {server.quote(str(error))}"
+    if error.kind == "auth":
+        message += f"; {server.key_hint}"
+    return ProviderError(message, error.kind, retry_after=error.retry_after, context_window=error.context_window)
+
+
+class _ResponseReader:
+    """Feeds a response to the parser in a task of its own, so that one network read gives one batch of deltas."""
+
+    def __init__(self, server: ModelServer, response: httpx.Response, parser: StreamParser) -> None:
+        self._server = server
+        self._response = response
+        self._parser = parser
+        self._arrived = asyncio.Event()
+        self._reads = 0
+        self._read_bytes = 0  # of the latest read
+        self._read_time = 0.0
+        self._task = asyncio.create_task(self._read())
+        self._task.add_done_callback(lambda _: self._arrived.set())
+
+    async def wait_for_more(self, idle_seconds: float) -> bool:
+        """Wait until more has been parsed. Returns False if nothing more will come."""
+        if self._task.done():
+            return False
+        seconds = idle_seconds
+        if self._parser.ended:
+            seconds = min(seconds, _CLOSE_WAIT)
+        elif self._parser.complete:
+            seconds = min(seconds, _USAGE_WAIT)
+        try:
+            async with asyncio.timeout(seconds):
+                await self._arrived.wait()
+        except TimeoutError:
+            if self._parser.complete or self._parser.ended:
+                return False
+            message = f"the reply stalled for {idle_seconds:g} s (setting: timeouts.idle)"
+            raise ProviderError(message, "transient") from None
+        self._arrived.clear()
+        return True
+
+    def raise_if_failed(self) -> None:
+        """Raise the error that ended the reading, if one did."""
+        if self._task.done():
+            self._task.result()
+
+    async def aclose(self) -> None:
+        """Stop reading, and close the response."""
+        self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
+        await self._response.aclose()
+
+    async def _read(self) -> None:
+        async with aclosing(self._chunks()) as chunks:
+            await self._parser.read(chunks)
+
+    async def _chunks(self) -> AsyncGenerator[bytes, None]:
+        """The body of the response. The parser has taken in each chunk by the time that it asks for the next."""
+        parser = self._parser
+        response = self._response
+        reusable = response.headers.get("server") != "llama.cpp"  # it sometimes drops a connection after a stream
+        # httpx's decoding layers add to the cost of every event, and Lull asks for no compression.
+        compressed = "content-encoding" in response.headers
+        chunks = response.aiter_bytes() if compressed else cast(httpx.AsyncByteStream, response.stream)
+        surplus_chunks = 0
+        bytes_without_pause = 0
+        try:
+            with as_provider_errors(self._server):
+                async for chunk in chunks:
+                    if parser.ended:
+                        surplus_chunks += 1
+                        if surplus_chunks > _SURPLUS_CHUNKS:
+                            return
+                        continue
+                    if not self._arrived.is_set():  # the last batch was taken, so this chunk starts another read
+                        await self._begin_read()
+                        bytes_without_pause = 0
+                    self._read_bytes += len(chunk)
+                    bytes_without_pause += len(chunk)
+                    yield chunk
+                    self._arrived.set()
+                    if parser.ended and not reusable:
+                        return
+                    if bytes_without_pause > _FLOOD_BYTES and not parser.ended:
+                        bytes_without_pause = 0
+                        await give_way()
+        except ConnectionBrokeError:
+            if not parser.complete:
+                raise
+
+    async def _begin_read(self) -> None:
+        """Count one more read, and pause first if the reads have been small and close together."""
+        now = time.monotonic()
+        small = self._read_bytes < _TRICKLE_BYTES
+        close_together = now - self._read_time < _GATHER_SECONDS / 2
+        if self._reads > _TRICKLE_READS and small and close_together:
+            await asyncio.sleep(_GATHER_SECONDS)
+        self._reads += 1
+        self._read_bytes = 0
+        self._read_time = now
