@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from lull_runtime.config.settings import ModelSettings, ProviderSettings
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import NoModelError, RegistrationError, SetupError
 from lull_runtime.messages import AssistantMessage, Usage
 from lull_runtime.models import Model, Price
-from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.providers import prices
 from lull_runtime.providers.catalog import Catalog
-from lull_runtime.system.paths import Paths
 from lull_runtime.providers.local_servers import probe
 from lull_runtime.providers.presets import PRESETS
+from lull_runtime.system.paths import Paths
 from support.servers import say
 
 SAMPLE = (Path(__file__).parent / "auth-v1.json").read_text()

@@ -2,7 +2,6 @@ import asyncio
 import shutil
 import ssl
 import subprocess
-from dataclasses import replace
 
 import pytest
 
@@ -41,12 +40,13 @@ async def test_a_failure_is_classified_and_told_in_the_providers_words(turn, kin
 
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("fault", ["cut", "end", "error", "stall", "silence"])
-async def test_half_a_reply_is_a_transient_failure(api, fault, server, catalog, ask):
+async def test_half_a_reply_is_a_transient_failure(api, fault, server, catalog, make_catalog, ask):
     if fault in ("stall", "silence"):
-        catalog.settings = replace(catalog.settings, timeouts=TimeoutSettings(headers=0.1, idle=0.05))
+        timeouts = TimeoutSettings(headers=0.1, idle=0.05)
+        catalog = make_catalog(providers=catalog.settings.providers, timeouts=timeouts)
     server.script(say("one two three four five", fault=fault))
     with pytest.raises(ProviderError) as caught:
-        await ask(api)
+        await ask(api, via=catalog)
     assert caught.value.kind == "transient"
 
 
