@@ -22,8 +22,13 @@ from lull_runtime.messages import (
 )
 from lull_runtime.system.plain_json import frozen
 
+# What decoding raises for stored data of the wrong shape.
+DAMAGE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+
 _STORED_API = {"anthropic": "anthropic-messages", "openai-chat": "openai-completions", "gemini": "google-generative-ai"}
 _API = {stored: api for api, stored in _STORED_API.items()}
+_USER_BLOCKS = (Text, Image)
+_ASSISTANT_BLOCKS = (Text, Thinking, ToolCall)
 
 
 class Entry:
@@ -38,115 +43,201 @@ class Entry:
     def __repr__(self) -> str:
         return f"Entry({self.type} {self.id})"
 
+    @property
+    def role(self) -> str | None:
+        """The stored role, if this is an entry of the type `message`. It is cheap: the message is not decoded."""
+        role = self._stored_message().get("role")
+        return role if isinstance(role, str) else None
+
+    @property
+    def is_calls_only(self) -> bool:
+        """Whether this is a reply with tool calls and no text. It is cheap: the message is not decoded."""
+        content = self._stored_message().get("content")
+        if self.role != "assistant" or not isinstance(content, list):
+            return False
+        types = [block.get("type") for block in content if isinstance(block, dict)]
+        return "toolCall" in types and "text" not in types
+
+    @property
+    def detail(self) -> str:
+        """The model or thinking level that the entry changed to, or its custom type. Empty if it has none."""
+        return str(self.data.get("modelId") or self.data.get("thinkingLevel") or self.data.get("customType") or "")
+
     @cached_property
     def message(self) -> AnyMessage | None:
         """The message that this entry holds, if any. Built on first use, so opening a long session stays cheap."""
         try:
             return decode_message(self.data)
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        except DAMAGE_ERRORS:
             return CustomMessage("lull", f"[Entry {self.id} of this session is damaged and could not be read.]")
+
+    def _stored_message(self) -> Json:
+        stored = self.data.get("message")
+        if self.type == "message" and isinstance(stored, dict):
+            return stored
+        return {}
 
 
 def now_iso() -> str:
+    """The time now, as an entry's timestamp."""
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def encode_message(message: AnyMessage) -> Json:
-    """The body of the entry that stores `message`."""
+    """Make the body of the entry that stores `message`. The log adds its id, parent and time."""
     if isinstance(message, SummaryMessage):
         kind = "compaction" if message.kind == "compaction" else "branch_summary"
         return {"type": kind, "summary": message.content, "tokensBefore": message.tokens_before}
     if isinstance(message, CustomMessage):
-        body = {"type": "custom_message", "customType": message.source, "content": _content(message.content)}
-        return body | _present(display=message.display, details=message.metadata, route=message.route)
-    fields: Json = {"content": [_encode_block(block) for block in message.blocks]}
+        return _encode_custom(message)
     if isinstance(message, AssistantMessage):
-        fields |= {"api": _STORED_API.get(message.api, message.api), "provider": message.provider}
-        fields |= {"model": message.model, "usage": encode_usage(message.usage), "stopReason": message.stop_reason}
-        fields |= _present(errorMessage=message.error)
+        fields = _assistant_fields(message)
     elif isinstance(message, ToolResultMessage):
-        fields |= {"toolCallId": message.call_id, "toolName": message.name, "isError": message.is_error}
-        milliseconds = None if message.duration is None else round(message.duration * 1000)
-        fields |= _present(details=message.details, durationMs=milliseconds)
+        fields = _result_fields(message)
     elif isinstance(message, ShellMessage):
-        fields = {"command": message.command, "output": message.content, "cancelled": message.cancelled}
-        fields |= {"truncated": message.full_output_path is not None, "excludeFromContext": message.private}
-        fields |= _present(exitCode=message.exit_code, fullOutputPath=message.full_output_path)
+        fields = _shell_fields(message)
+    else:
+        fields = {"content": _encode_blocks(message)}
     return {"type": "message", "message": {"role": message.role, **fields, "timestamp": message.timestamp}}
 
 
 def decode_message(body: Json) -> AnyMessage | None:
+    """Read the message in an entry's body, or None if it holds none. Raises one of `DAMAGE_ERRORS`."""
     kind = body["type"]
     if kind in ("compaction", "branch_summary"):
-        summary, tokens = _string(body["summary"]), int(body.get("tokensBefore") or 0)
-        return SummaryMessage("compaction" if kind == "compaction" else "branch", summary, tokens, 0)
-    if kind not in ("message", "custom_message"):
+        return _decode_summary(body)
+    if kind == "custom_message":
+        return _decode_custom(body)
+    if kind != "message":
         return None
-    stored = body["message"] if kind == "message" else body
-    role, stamp = stored["role"] if kind == "message" else "custom", stored.get("timestamp")
-    when = stamp if isinstance(stamp, int) else 0
-    if role == "user":
-        return UserMessage(_blocks(stored["content"], Text | Image), when)
-    if role == "assistant":
-        api, stop = stored.get("api", ""), stored.get("stopReason", "stop")
-        return AssistantMessage(
-            _blocks(stored["content"], Text | Thinking | ToolCall),
-            _API.get(api, api),
-            str(stored.get("provider", "")),
-            str(stored.get("model", "")),
-            decode_usage(stored.get("usage")),
-            stop if stop in ("stop", "length", "toolUse", "error") else "aborted",
-            str(stored["errorMessage"]) if stored.get("errorMessage") else None,
-            when,
-        )
-    if role == "toolResult":
-        milliseconds = stored.get("durationMs")
-        return ToolResultMessage(
-            _string(stored["toolCallId"]),
-            str(stored.get("toolName", "")),
-            _blocks(stored["content"], Text | Image),
-            bool(stored.get("isError")),
-            stored.get("details"),
-            None if milliseconds is None else milliseconds / 1000,
-            when,
-        )
-    if role == "bashExecution":
-        return ShellMessage(
-            _string(stored["command"]),
-            _string(stored.get("output", "")),
-            stored.get("exitCode"),
-            bool(stored.get("cancelled")),
-            stored.get("fullOutputPath"),
-            bool(stored.get("excludeFromContext")),
-            when,
-        )
-    if role in ("custom", "hookMessage"):
-        source, content = str(stored.get("customType", "")), _blocks(stored["content"], Text | Image)
-        route = stored.get("route", "message")
-        return CustomMessage(source, content, bool(stored.get("display", True)), stored.get("details"), route, when)
+    stored = body["message"]
+    match stored["role"]:
+        case "user":
+            return UserMessage(_decode_blocks(stored["content"], _USER_BLOCKS), _timestamp(stored))
+        case "assistant":
+            return _decode_assistant(stored)
+        case "toolResult":
+            return _decode_result(stored)
+        case "bashExecution":
+            return _decode_shell(stored)
+        case "custom" | "hookMessage":
+            return _decode_custom(stored)
     return None  # such as pi's own system prompt
 
 
 def encode_usage(usage: Usage) -> Json:
+    """Make the stored form of a request's tokens and cost."""
     cost = usage.cost or Cost()
-    prices = {"input": cost.input, "output": cost.output, "cacheRead": cost.cache_read, "cacheWrite": cost.cache_write}
-    stored: Json = {"input": usage.input, "output": usage.output, "cacheRead": usage.cache_read}
-    stored |= {"cacheWrite": usage.cache_write, "totalTokens": usage.total, "cost": prices | {"total": cost.total}}
-    return stored if usage.cost else stored | {"costUnknown": True}  # the format has no way to leave `cost` out
+    stored: Json = {
+        "input": usage.input,
+        "output": usage.output,
+        "cacheRead": usage.cache_read,
+        "cacheWrite": usage.cache_write,
+        "totalTokens": usage.total,
+        "cost": {
+            "input": cost.input,
+            "output": cost.output,
+            "cacheRead": cost.cache_read,
+            "cacheWrite": cost.cache_write,
+            "total": cost.total,
+        },
+    }
+    if usage.cost is None:
+        stored["costUnknown"] = True  # the format has no way to leave `cost` out
+    return stored
 
 
 def decode_usage(stored: Json | None) -> Usage:
+    """Read what `encode_usage` wrote. Missing figures are 0."""
     if not stored:
         return Usage()
-    names, prices = ("input", "output", "cacheRead", "cacheWrite"), stored.get("cost")
-    known = prices and not stored.get("costUnknown")
-    cost = Cost(*(float(prices.get(name) or 0) for name in (*names, "total"))) if prices and known else None
-    tokens = [int(stored.get(name) or 0) for name in names]
-    return Usage(tokens[0], tokens[1], tokens[2], tokens[3], cost)
+    cost = None
+    dollars = stored.get("cost")
+    if dollars and not stored.get("costUnknown"):
+        cost = Cost(
+            float(dollars.get("input") or 0),
+            float(dollars.get("output") or 0),
+            float(dollars.get("cacheRead") or 0),
+            float(dollars.get("cacheWrite") or 0),
+            float(dollars.get("total") or 0),
+        )
+    return Usage(
+        int(stored.get("input") or 0),
+        int(stored.get("output") or 0),
+        int(stored.get("cacheRead") or 0),
+        int(stored.get("cacheWrite") or 0),
+        cost,
+    )
 
 
-def _present(**fields: object) -> Json:
+def _without_none(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _encode_custom(message: CustomMessage) -> Json:
+    content = message.content if isinstance(message.content, str) else _encode_blocks(message)
+    return _without_none(
+        type="custom_message",
+        customType=message.source,
+        content=content,
+        display=message.display,
+        details=message.metadata,
+        route=message.route,
+    )
+
+
+def _assistant_fields(message: AssistantMessage) -> Json:
+    return _without_none(
+        content=_encode_blocks(message),
+        api=_STORED_API.get(message.api, message.api),
+        provider=message.provider,
+        model=message.model,
+        usage=encode_usage(message.usage),
+        stopReason=message.stop_reason,
+        errorMessage=message.error,
+    )
+
+
+def _result_fields(message: ToolResultMessage) -> Json:
+    milliseconds = None if message.duration is None else round(message.duration * 1000)
+    return _without_none(
+        content=_encode_blocks(message),
+        toolCallId=message.call_id,
+        toolName=message.name,
+        isError=message.is_error,
+        details=message.details,
+        durationMs=milliseconds,
+    )
+
+
+def _shell_fields(message: ShellMessage) -> Json:
+    return _without_none(
+        command=message.command,
+        output=message.content,
+        cancelled=message.cancelled,
+        truncated=message.full_output_path is not None,
+        excludeFromContext=message.private,
+        exitCode=message.exit_code,
+        fullOutputPath=message.full_output_path,
+    )
+
+
+def _encode_blocks(message: AnyMessage) -> list[Json]:
+    return [_encode_block(block) for block in message.blocks]
+
+
+def _encode_block(block: Text | Image | Thinking | ToolCall) -> Json:
+    if isinstance(block, Text):
+        return _without_none(type="text", text=block.text, textSignature=block.signature)
+    if isinstance(block, Image):
+        return {"type": "image", "data": block.data, "mimeType": block.mime_type}
+    if isinstance(block, Thinking):
+        stored = _without_none(type="thinking", thinking=block.text, thinkingSignature=block.signature)
+        if block.redacted:
+            stored["redacted"] = True
+        return stored
+    call = {"type": "toolCall", "id": block.id, "name": block.name, "arguments": block.arguments}
+    return call | _without_none(thoughtSignature=block.signature, malformed=block.malformed)
 
 
 def _string(value: object) -> str:
@@ -155,26 +246,84 @@ def _string(value: object) -> str:
     return value
 
 
-def _content(content: str | tuple[Text | Image, ...]) -> Any:
-    return content if isinstance(content, str) else [_encode_block(block) for block in content]
+def _timestamp(stored: Json) -> int:
+    timestamp = stored.get("timestamp")
+    return timestamp if isinstance(timestamp, int) else 0
 
 
-def _encode_block(block: Text | Image | Thinking | ToolCall) -> Json:
-    if isinstance(block, Text):
-        return _present(type="text", text=block.text, textSignature=block.signature)
-    if isinstance(block, Image):
-        return {"type": "image", "data": block.data, "mimeType": block.mime_type}
-    if isinstance(block, Thinking):
-        hidden = block.redacted or None
-        return _present(type="thinking", thinking=block.text, thinkingSignature=block.signature, redacted=hidden)
-    call = {"type": "toolCall", "id": block.id, "name": block.name, "arguments": block.arguments}
-    return call | _present(thoughtSignature=block.signature, malformed=block.malformed)
+def _decode_summary(body: Json) -> SummaryMessage:
+    return SummaryMessage(
+        kind="compaction" if body["type"] == "compaction" else "branch",
+        content=_string(body["summary"]),
+        tokens_before=int(body.get("tokensBefore") or 0),
+        timestamp=0,
+    )
 
 
-def _blocks(content: Any, allowed: Any) -> tuple[Any, ...]:
+def _decode_assistant(stored: Json) -> AssistantMessage:
+    api: str = stored.get("api", "")
+    stop_reason = stored.get("stopReason", "stop")
+    if stop_reason not in ("stop", "length", "toolUse", "error"):
+        stop_reason = "aborted"
+    error = stored.get("errorMessage")
+    return AssistantMessage(
+        content=_decode_blocks(stored["content"], _ASSISTANT_BLOCKS),
+        api=_API.get(api, api),
+        provider=str(stored.get("provider", "")),
+        model=str(stored.get("model", "")),
+        usage=decode_usage(stored.get("usage")),
+        stop_reason=stop_reason,
+        error=str(error) if error else None,
+        timestamp=_timestamp(stored),
+    )
+
+
+def _decode_result(stored: Json) -> ToolResultMessage:
+    milliseconds = stored.get("durationMs")
+    return ToolResultMessage(
+        call_id=_string(stored["toolCallId"]),
+        name=str(stored.get("toolName", "")),
+        content=_decode_blocks(stored["content"], _USER_BLOCKS),
+        is_error=bool(stored.get("isError")),
+        details=stored.get("details"),
+        duration=None if milliseconds is None else milliseconds / 1000,
+        timestamp=_timestamp(stored),
+    )
+
+
+def _decode_shell(stored: Json) -> ShellMessage:
+    return ShellMessage(
+        command=_string(stored["command"]),
+        content=_string(stored.get("output", "")),
+        exit_code=stored.get("exitCode"),
+        cancelled=bool(stored.get("cancelled")),
+        full_output_path=stored.get("fullOutputPath"),
+        private=bool(stored.get("excludeFromContext")),
+        timestamp=_timestamp(stored),
+    )
+
+
+def _decode_custom(stored: Json) -> CustomMessage:
+    return CustomMessage(
+        source=str(stored.get("customType", "")),
+        content=_decode_blocks(stored["content"], _USER_BLOCKS),
+        display=bool(stored.get("display", True)),
+        metadata=stored.get("details"),
+        route=stored.get("route", "message"),
+        timestamp=_timestamp(stored),
+    )
+
+
+def _decode_blocks(content: Any, allowed: tuple[type, ...]) -> tuple[Any, ...]:
+    """Blocks of an unknown type, or of one that this kind of message cannot hold, are left out."""
     if isinstance(content, str):
         return (Text(content),)
-    return tuple(block for stored in content or () if isinstance(block := _decode_block(stored), allowed))
+    blocks = []
+    for stored in content or ():
+        block = _decode_block(stored)
+        if isinstance(block, allowed):
+            blocks.append(block)
+    return tuple(blocks)
 
 
 def _decode_block(stored: Json) -> Text | Image | Thinking | ToolCall | None:
@@ -186,6 +335,11 @@ def _decode_block(stored: Json) -> Text | Image | Thinking | ToolCall | None:
         case "thinking":
             return Thinking(_string(stored["thinking"]), stored.get("thinkingSignature"), bool(stored.get("redacted")))
         case "toolCall":
-            call_id, name, arguments = _string(stored["id"]), _string(stored["name"]), dict(stored["arguments"] or {})
-            return ToolCall(call_id, name, frozen(arguments), stored.get("thoughtSignature"), stored.get("malformed"))
+            return ToolCall(
+                _string(stored["id"]),
+                _string(stored["name"]),
+                frozen(dict(stored["arguments"] or {})),
+                stored.get("thoughtSignature"),
+                stored.get("malformed"),
+            )
     return None

@@ -1,6 +1,5 @@
-"""Folds a branch into the messages that a model is sent, one entry at a time."""
+"""Turns the current branch into the messages that a model is sent, one entry at a time."""
 
-import json
 import sys
 from collections import deque
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
     CustomMessage,
-    Image,
     Message,
     ShellMessage,
     SummaryMessage,
@@ -22,153 +20,180 @@ from lull_runtime.messages import (
 )
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
+from lull_runtime.tokens import estimate as estimate
+from lull_runtime.tokens import estimate_text as estimate_text
 
 OUTCOME_UNKNOWN = (
     "This call was cut off and its outcome is unknown: it may or may not have run. Check before repeating it."
 )
-IMAGE_TOKENS = 1_600
-_SUMMARY_OF = {
+_SUMMARY_INTRODUCTIONS = {
     "compaction": "The conversation so far no longer fits, so this summary stands in for its earlier part:",
     "branch": "The user tried another line of work from this point and came back. This is what happened there:",
 }
-
-
-def estimate(message: AnyMessage) -> int:
-    """Roughly how many tokens a message takes."""
-    if (tokens := message.memo.get(estimate)) is None:
-        tokens = 4
-        for block in message.blocks:
-            if isinstance(block, Image):
-                tokens += IMAGE_TOKENS
-            else:
-                tokens += estimate_text(json.dumps(block.arguments) if isinstance(block, ToolCall) else block.text)
-        message.memo[estimate] = tokens
-    return int(tokens)
-
-
-def estimate_text(text: str) -> int:
-    return (len(text) if text.isascii() else len(text.encode("utf-8", "replace"))) // 4
+_REWRITES_HISTORY = ("compaction", "context_edit")  # the types of entry that change what came before them
 
 
 def for_model(message: AnyMessage | None) -> Message | None:
+    """Return a stored message as the model sees it, or None if the model never does."""
     if isinstance(message, AssistantMessage):
-        return message if message.content and message.stop_reason not in ("error", "aborted") else None
+        if not message.content or message.stop_reason in ("error", "aborted"):
+            return None
+        return message
     if isinstance(message, CustomMessage):
-        # Only the run that a heartbeat starts sees its text.
-        return UserMessage("(A periodic check.)" if message.route == "heartbeat" else message.content, 0)
+        if message.route == "heartbeat":  # only the run that it starts sees its text
+            return UserMessage("(A periodic check.)", timestamp=0)
+        return UserMessage(message.content, timestamp=0)
     if isinstance(message, SummaryMessage):
-        return UserMessage(f"{_SUMMARY_OF[message.kind]}\n\n<summary>\n{message.content}\n</summary>", 0)
+        introduction = _SUMMARY_INTRODUCTIONS[message.kind]
+        return UserMessage(f"{introduction}\n\n<summary>\n{message.content}\n</summary>", timestamp=0)
     if isinstance(message, ShellMessage):
+        if message.private:
+            return None
         ending = "was stopped" if message.cancelled else f"exited with status {message.exit_code}"
-        report = f"I ran this command, which {ending}:\n$ {message.command}\n{message.content or '(no output)'}"
-        return None if message.private else UserMessage(report, 0)
+        output = message.content or "(no output)"
+        return UserMessage(f"I ran this command, which {ending}:\n$ {message.command}\n{output}", timestamp=0)
     return message
 
 
 def unknown_result(call: ToolCall) -> ToolResultMessage:
+    """Make the result of a call that has none, because it was cut off."""
     return ToolResultMessage(call.id, call.name, (Text(OUTCOME_UNKNOWN),), is_error=True)
 
 
-class Pairing:
-    """Keeps each call followed by exactly one result, whatever order messages come in."""
+class PairedMessages:
+    """A list of messages in which each call is followed by exactly one result, whatever order they are added in."""
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self.sources: list[str] = []  # the entry that each message came from
-        self.unanswered: dict[int, ToolCall] = {}  # of the last reply, by the place of its result
+        self.sources: list[str] = []  # the id of the entry that each message came from
+        self._unanswered: dict[int, ToolCall] = {}  # of the last reply, by the index of its result
 
     def add(self, message: Message, source: str = "") -> None:
+        """Add a message. A reply gets a placeholder for each result; a result that no call waits for is dropped."""
         if isinstance(message, ToolResultMessage):
-            place = next((place for place, call in self.unanswered.items() if call.id == message.call_id), None)
-            if place is not None:
-                del self.unanswered[place]
-                self.messages[place], self.sources[place] = message, source
+            self._answer(message, source)
             return
         self.messages.append(message)
         self.sources.append(source)
         if isinstance(message, AssistantMessage):
-            self.unanswered = dict(enumerate(message.calls, len(self.messages)))
-            self.messages += map(unknown_result, self.unanswered.values())
-            self.sources += [source] * len(self.unanswered)
+            self._unanswered = {}
+            for call in message.calls:
+                self._unanswered[len(self.messages)] = call
+                self.messages.append(unknown_result(call))
+                self.sources.append(source)
+
+    def _answer(self, result: ToolResultMessage, source: str) -> None:
+        for index, call in self._unanswered.items():
+            if call.id == result.call_id:
+                self.messages[index] = result
+                self.sources[index] = source
+                del self._unanswered[index]
+                return
 
 
 def paired(messages: Sequence[AnyMessage]) -> list[Message]:
-    pairing = Pairing()
+    """Make any list of messages fit to send: as the model sees them, and each call followed by one result."""
+    result = PairedMessages()
     for message in messages:
-        if usable := for_model(message):
-            pairing.add(usable)
-    return pairing.messages
+        sendable = for_model(message)
+        if sendable:
+            result.add(sendable)
+    return result.messages
 
 
 class History:
+    """The messages for the next request. It follows the log, and takes in only the entries that are new."""
+
     def __init__(self, log: SessionLog) -> None:
         self._log = log
         self._branch: list[Entry] | None = None
-        self._folded = 0
-        self._pairing = Pairing()
-        self._waiting: deque[Entry] = deque()  # counted as folded, and not yet in the pairing
-        self._edits: dict[str, object] = {}
+        self._entries_seen = 0
+        self._waiting: deque[Entry] = deque()  # seen, and not yet turned into messages
+        self._paired = PairedMessages()
+        self._edits: dict[str, object] = {}  # replacements, by the id of the entry that they replace
 
     @property
     def messages(self) -> list[Message]:
-        """Do not change the list."""
-        return self._fold().messages
+        """The messages since the last compaction, with its summary first. Do not change the list."""
+        self._fold()
+        return self._paired.messages
 
     @property
     def sources(self) -> list[str]:
-        return self._fold().sources
+        """The id of the entry that each of `messages` came from."""
+        self._fold()
+        return self._paired.sources
 
     def tokens(self, overhead: int) -> int:
         """The provider's last count and an estimate of what came after; `overhead` is the prompt and the tools."""
         later = 0
         for entry in reversed(self._log.branch):
-            if entry.type in ("compaction", "context_edit"):
+            if entry.type in _REWRITES_HISTORY:
                 break  # an earlier count describes a history that is gone
             message = for_model(entry.message)
             if isinstance(message, AssistantMessage) and message.usage.total:
                 return message.usage.total + later
-            later += estimate(message) if message else 0
+            if message:
+                later += estimate(message)
         return overhead + sum(map(estimate, self.messages))
 
     def prepare(self, entries: int) -> bool:
-        """Fold at most that many entries. True if more are left."""
+        """Take in at most that many entries ahead of time. Returns whether more are left."""
         self._fold(entries)
         return bool(self._waiting)
 
-    def _fold(self, most: int = sys.maxsize) -> Pairing:
-        branch, waiting, edits = self._log.branch, self._waiting, self._edits
-        fresh = branch[self._folded :]
-        if branch is not self._branch or any(entry.type in ("compaction", "context_edit") for entry in fresh):
-            fresh, self._pairing = _since_compaction(branch), Pairing()
-            edits = {str(e.data.get("targetId")): e.data.get("replacement") for e in fresh if e.type == "context_edit"}
-            waiting.clear()
-        waiting.extend(fresh)
-        self._branch, self._folded, self._edits = branch, len(branch), edits
-        for _ in range(min(most, len(waiting))):
-            entry = waiting.popleft()
-            message = for_model(_edited(entry, edits[entry.id]) if entry.id in edits else entry.message)
+    def _fold(self, most: int = sys.maxsize) -> None:
+        self._find_new_entries()
+        for _ in range(min(most, len(self._waiting))):
+            entry = self._waiting.popleft()
+            stored = entry.message
+            if entry.id in self._edits:
+                stored = _edited(entry, self._edits[entry.id])
+            message = for_model(stored)
             if message:
-                self._pairing.add(message, entry.id)
-        return self._pairing
+                self._paired.add(message, entry.id)
+
+    def _find_new_entries(self) -> None:
+        branch = self._log.branch
+        new = branch[self._entries_seen :]
+        if branch is not self._branch or any(entry.type in _REWRITES_HISTORY for entry in new):
+            new = _since_compaction(branch)
+            self._waiting.clear()
+            self._paired = PairedMessages()
+            edits = [entry.data for entry in new if entry.type == "context_edit"]
+            self._edits = {str(edit.get("targetId")): edit.get("replacement") for edit in edits}
+        self._waiting.extend(new)
+        self._branch = branch
+        self._entries_seen = len(branch)
 
 
 def _since_compaction(branch: list[Entry]) -> list[Entry]:
-    at = next((at for at in range(len(branch) - 1, -1, -1) if branch[at].type == "compaction"), None)
-    if at is None:
-        return branch
-    first_kept = branch[at].data.get("firstKeptEntryId")
-    start = next((start for start in range(at, -1, -1) if branch[start].id == first_kept), at)
-    return [branch[at], *(entry for entry in branch[start:at] if entry.type != "compaction"), *branch[at + 1 :]]
+    """The last compaction, the entries before it that it kept, and all after it."""
+    for index in reversed(range(len(branch))):
+        if branch[index].type == "compaction":
+            return [branch[index], *_kept_by(branch, index), *branch[index + 1 :]]
+    return branch
+
+
+def _kept_by(branch: list[Entry], compaction_index: int) -> list[Entry]:
+    first_kept = branch[compaction_index].data.get("firstKeptEntryId")
+    for index in reversed(range(compaction_index)):
+        if branch[index].id == first_kept:
+            return [entry for entry in branch[index:compaction_index] if entry.type != "compaction"]
+    return []
 
 
 def _edited(entry: Entry, replacement: object) -> AnyMessage | None:
-    """pi can replace or leave out an earlier message for later requests."""
-    if replacement is None or entry.message is None:
+    """Apply a `context_edit`, with which pi replaces or leaves out an earlier message for later requests."""
+    original = entry.message
+    if replacement is None or original is None:
         return None
+    if isinstance(original, ShellMessage | SummaryMessage):
+        return original
     content = replacement.get("content") if isinstance(replacement, dict) else replacement
-    role = entry.message.role if isinstance(entry.message, AssistantMessage) else "user"
-    new = Entry({"type": "message", "id": entry.id, "message": {"role": role, "content": content}}).message
-    if isinstance(entry.message, ShellMessage | SummaryMessage) or new is None:
-        return entry.message
-    blocks: Any = tuple(new.blocks)
-    return replace(entry.message, content=blocks)
+    role = "assistant" if isinstance(original, AssistantMessage) else "user"
+    decoded = Entry({"type": "message", "id": entry.id, "message": {"role": role, "content": content}}).message
+    if decoded is None:
+        return original
+    blocks: Any = tuple(decoded.blocks)
+    return replace(original, content=blocks)

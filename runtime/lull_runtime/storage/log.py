@@ -1,7 +1,7 @@
-"""A session: an append-only tree of entries, and the position in it."""
+"""The session log: an append-only tree of entries, and the position in it."""
 
-import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +11,50 @@ from lull_runtime.messages import Json
 from lull_runtime.storage.entries import Entry, now_iso
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.writer import Writer
+from lull_runtime.system import units
+from lull_runtime.system.ids import short_id
 from lull_runtime.system.plain_json import to_line
 
-INBOX, POSITION, STATE, FORGET = "lull.inbox", "lull.position", "lull.state", "lull.forget"
-_BATCH = 100  # entries
+# The kinds of Lull's own records.
+INBOX = "lull.inbox"  # a message was admitted, withdrawn or moved
+POSITION = "lull.position"  # its parent is now the leaf
+STATE = "lull.state"  # an extension's state
+FORGET = "lull.forget"  # an extension's earlier state is void
+
+_BATCH_ENTRIES = 100
 
 
 def record(kind: str, data: Any = None) -> Json:
+    """Make the body of a record: an entry of the type `custom`, which no model sees."""
     return {"type": "custom", "customType": kind, "data": data}
 
 
 def is_bookkeeping(entry: Entry) -> bool:
+    """Whether the entry is a record about the session as a whole, which belongs to no branch."""
     return entry.type == "custom" and entry.data.get("customType") in (INBOX, POSITION, FORGET)
 
 
 def record_data(entry: Entry, kind: str) -> Json | None:
+    """The data of the entry if it is a record of this kind, else None."""
     if entry.type != "custom" or entry.data.get("customType") != kind:
         return None
     data = entry.data.get("data")
     return data if isinstance(data, dict) else None
 
 
-class SessionLog:
-    """Bookkeeping, labels and names hang beside the leaf without becoming it.
+@dataclass(frozen=True)
+class _EncodedBatch:
+    """Some entries with their lines, encoded ahead of time and not yet redacted."""
 
-    The last line of the file thus always leads to the leaf, for Lull and for pi alike.
+    entries: list[Entry]
+    lines: bytes
+
+
+class SessionLog:
+    """The entries of one session. The leaf is the current entry, and the branch is the path from the root to it.
+
+    Bookkeeping, labels and names hang beside the leaf without becoming it. The last line of the file thus always leads
+    to the leaf, for Lull and for pi alike.
     """
 
     def __init__(self, header: Json, rows: Iterable[Json], redactor: Redactor) -> None:
@@ -46,14 +65,14 @@ class SessionLog:
         self.entries: list[Entry] = []  # in the order of the file
         self.leaf_id: str | None = None
         self.name: str | None = None
-        self.labels: dict[str, str] = {}
+        self.labels: dict[str, str] = {}  # by entry id
         self._redactor = redactor
         self._by_id: dict[str, Entry] = {}
         self._forgotten: set[str] = set()  # state entries of extensions that were disabled
-        self._branch: list[Entry] | None = None
+        self._branch: list[Entry] | None = None  # None: to be computed, as for the states
         self._states: dict[tuple[str, str], Json] | None = None
-        self._encoded: list[tuple[list[Entry], bytes]] = []
-        self._encoded_entries = 0
+        self._encoded: list[_EncodedBatch] = []
+        self._encoded_count = 0
         for row in rows:
             parent = row.get("parentId")
             if parent is not None and not (isinstance(parent, str) and parent in self._by_id):
@@ -62,26 +81,31 @@ class SessionLog:
 
     @property
     def path(self) -> Path | None:
+        """Where the session is saved, or will be with its first entry. None if it is kept in memory only."""
         return self.writer.path if self.writer else None
 
     def get(self, entry_id: str) -> Entry:
+        """Find an entry on any branch. Raises NotFoundError."""
         if entry_id not in self._by_id:
             raise NotFoundError(f'this session has no entry "{entry_id}"')
         return self._by_id[entry_id]
 
     @property
     def branch(self) -> list[Entry]:
-        """From the root to the leaf. Appending extends this very list; moving the leaf starts another."""
+        """The entries from the root to the leaf. Appending extends this very list; moving the leaf starts another."""
         if self._branch is None:
             self._branch = self.path_to(self.leaf_id)
         return self._branch
 
     def path_to(self, entry_id: str | None) -> list[Entry]:
+        """The entries from the root to this one."""
         path = []
         while entry_id is not None:
-            path.append(self.get(entry_id))
-            entry_id = path[-1].parent_id
-        return path[::-1]
+            entry = self.get(entry_id)
+            path.append(entry)
+            entry_id = entry.parent_id
+        path.reverse()
+        return path
 
     @property
     def states(self) -> dict[tuple[str, str], Json]:
@@ -93,97 +117,148 @@ class SessionLog:
         return self._states
 
     def append(self, *bodies: Json, happened: bool = False) -> list[Entry]:
-        """Store all of `bodies` or none. What has `happened` already is never refused; see `Writer.keep`."""
-        entries, parent = [], self.leaf_id
+        """Store all of `bodies` after the leaf, or none. Raises StorageError or RedactionError.
+
+        What has `happened` already, such as a tool's result, is refused neither by a full disk nor by a redactor.
+        """
+        entries = []
+        parent_id = self.leaf_id
         for body in bodies:
-            stamp = {"type": body["type"], "id": self.new_id(), "parentId": parent, "timestamp": now_iso()}
-            entries.append(Entry(stamp | self._redactor.entry(body, lenient=happened)))
-            parent = self._leaf_after(entries[-1])
+            entry = Entry(self._stamp(body["type"], parent_id) | self._redactor.entry(body, lenient=happened))
+            entries.append(entry)
+            parent_id = _leaf_after(entry)
         if self.writer:
-            lines = [to_line(entry.data) for entry in entries]
-            if max(map(len, lines), default=0) >= limits.SESSION_LINE_BYTES:
-                raise StorageError(f"an entry of over {limits.SESSION_LINE_BYTES // limits.MB} MB cannot be stored")
-            (self.writer.keep if happened else self.writer.write)(b"".join(lines))
+            lines = _encode_within_limit(entries)
+            if happened:
+                self.writer.write_or_hold(lines)
+            else:
+                self.writer.write(lines)
         for entry in entries:
             self._index(entry)
         return entries
 
     def set_name(self, name: str | None) -> None:
-        self.append({"type": "session_info", "name": " ".join((name or "").split())})
+        """Name the session, or take its name away."""
+        words = (name or "").split()
+        self.append({"type": "session_info", "name": " ".join(words)})
 
     def set_label(self, entry_id: str, label: str | None) -> None:
-        self.append({"type": "label", "targetId": self.get(entry_id).id} | ({"label": str(label)} if label else {}))
+        """Label an entry, or take its label away. Raises NotFoundError."""
+        body = {"type": "label", "targetId": self.get(entry_id).id}
+        if label:
+            body["label"] = str(label)
+        self.append(body)
 
     def new_id(self) -> str:
-        while (entry_id := os.urandom(4).hex()) in self._by_id:
-            pass
+        """Make an id that no entry of this session has."""
+        entry_id = short_id()
+        while entry_id in self._by_id:
+            entry_id = short_id()
         return entry_id
 
     def copy_of(self, branch: Sequence[Entry]) -> list[Json]:
         """The rows of a fork: the branch and its labels, without the inbox, which stays with this session."""
-        blank = record(POSITION)
-        rows = [e.data | blank if is_bookkeeping(e) or e.id in self._forgotten else e.data for e in branch]
+        rows = []
+        for entry in branch:
+            if is_bookkeeping(entry) or entry.id in self._forgotten:
+                rows.append(entry.data | record(POSITION))  # emptied, not dropped: the next entry is its child
+            else:
+                rows.append(entry.data)
         for entry in branch:
             if entry.id in self.labels:
-                stamp = {"type": "label", "id": self.new_id(), "parentId": branch[-1].id, "timestamp": now_iso()}
-                rows.append(stamp | {"targetId": entry.id, "label": self.labels[entry.id]})
+                label = {"targetId": entry.id, "label": self.labels[entry.id]}
+                rows.append(self._stamp("label", branch[-1].id) | label)
         return rows
 
     def opening(self) -> list[bytes]:
-        """The whole session, as the start of a new file. In parts, which spares a copy of it all."""
+        """Encode the whole session, as the start of its new file. It comes in parts, which spares a copy of it all."""
         while self.prepare_opening():
             pass
-        batches, self._encoded, self._encoded_entries = self._encoded, [], 0
+        batches = self._encoded
+        self._encoded = []
+        self._encoded_count = 0
         parts = [to_line(self.header)]
-        for entries, lines in batches:
-            if self._redactor.spares(lines):
-                parts.append(lines)
+        for batch in batches:
+            if self._redactor.leaves_unchanged(batch.lines):
+                parts.append(batch.lines)
             else:
-                parts.append(b"".join(to_line(self._redactor.entry(entry.data, lenient=True)) for entry in entries))
+                rows = [self._redactor.entry(entry.data, lenient=True) for entry in batch.entries]
+                parts.append(b"".join(map(to_line, rows)))
         return parts
 
     def prepare_opening(self) -> bool:
-        """Encode a few more entries for `opening`, unredacted and in memory. False if none was left."""
-        if batch := self.entries[self._encoded_entries : self._encoded_entries + _BATCH]:
-            self._encoded.append((batch, b"".join(to_line(entry.data) for entry in batch)))
-            self._encoded_entries += len(batch)
-        return bool(batch)
+        """Encode a few more entries for `opening` ahead of time. Returns False if none was left."""
+        entries = self.entries[self._encoded_count : self._encoded_count + _BATCH_ENTRIES]
+        if not entries:
+            return False
+        self._encoded.append(_EncodedBatch(entries, b"".join(to_line(entry.data) for entry in entries)))
+        self._encoded_count += len(entries)
+        return True
 
     def check(self) -> None:
+        """Raise StorageError unless every entry is written, and there is room for more."""
         if self.writer:
             self.writer.check()
 
     def sync(self) -> None:
+        """Wait until what was written is on the disk."""
         if self.writer:
             self.writer.sync()
 
-    def _leaf_after(self, entry: Entry) -> str | None:
-        return entry.parent_id if entry.type in ("label", "session_info") or is_bookkeeping(entry) else entry.id
+    def _stamp(self, entry_type: str, parent_id: str | None) -> Json:
+        return {"type": entry_type, "id": self.new_id(), "parentId": parent_id, "timestamp": now_iso()}
 
     def _index(self, entry: Entry) -> None:
         self.entries.append(entry)
         self._by_id[entry.id] = entry
         if entry.parent_id != self.leaf_id:
-            self._branch = self._states = None
-        self.leaf_id = entry.id if entry.type == "message" else self._leaf_after(entry)
-        if self.leaf_id == entry.id:
-            if self._branch is not None:
-                self._branch.append(entry)
-                self._fold_state(entry)
-        elif entry.type == "session_info":
-            self.name = str(entry.data.get("name") or "") or None
+            self._branch = None
+            self._states = None
+        # Most entries are messages, and this runs for each one when a session is opened.
+        self.leaf_id = entry.id if entry.type == "message" else _leaf_after(entry)
+        if self.leaf_id != entry.id:
+            self._apply_side_entry(entry)
+        elif self._branch is not None:
+            self._branch.append(entry)
+            self._fold_state(entry)
+
+    def _apply_side_entry(self, entry: Entry) -> None:
+        if entry.type == "session_info":
+            name = entry.data.get("name")
+            self.name = str(name) if name else None
         elif entry.type == "label":
             target = str(entry.data.get("targetId"))
             self.labels.pop(target, None)
-            if label := entry.data.get("label"):
-                self.labels[target] = str(label)
-        elif forget := record_data(entry, FORGET):
-            states = ((e.id, record_data(e, STATE)) for e in self.entries)
-            self._forgotten |= {
-                key for key, data in states if data and data.get("extension") == forget.get("extension")
-            }
-            self._states = None
+            if entry.data.get("label"):
+                self.labels[target] = str(entry.data["label"])
+        else:
+            forget = record_data(entry, FORGET)
+            if forget:
+                self._forget_states(forget.get("extension"))
+
+    def _forget_states(self, extension: object) -> None:
+        for entry in self.entries:
+            data = record_data(entry, STATE)
+            if data and data.get("extension") == extension:
+                self._forgotten.add(entry.id)
+        self._states = None
 
     def _fold_state(self, entry: Entry) -> None:
-        if self._states is not None and (data := record_data(entry, STATE)) and entry.id not in self._forgotten:
+        if self._states is None:
+            return
+        data = record_data(entry, STATE)
+        if data and entry.id not in self._forgotten:
             self._states[str(data.get("extension")), str(data.get("namespace"))] = data
+
+
+def _leaf_after(entry: Entry) -> str | None:
+    if entry.type in ("label", "session_info") or is_bookkeeping(entry):
+        return entry.parent_id
+    return entry.id
+
+
+def _encode_within_limit(entries: list[Entry]) -> bytes:
+    lines = [to_line(entry.data) for entry in entries]
+    if any(len(line) >= limits.SESSION_LINE_BYTES for line in lines):
+        raise StorageError(f"an entry of over {units.size(limits.SESSION_LINE_BYTES)} cannot be stored")
+    return b"".join(lines)

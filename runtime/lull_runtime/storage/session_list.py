@@ -6,18 +6,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from lull_runtime.errors import LullError
-from lull_runtime.messages import Json, UserMessage
+from lull_runtime.messages import AssistantMessage, Json, UserMessage
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.store import Store, side_file
 from lull_runtime.system import files
 from lull_runtime.system.plain_json import strings, to_line
 
+_PROMPT_CHARS = 300
+
 
 @dataclass(frozen=True)
 class SessionInfo:
+    """What a list of sessions shows of one."""
+
     path: Path
     modified: float  # seconds since the epoch
     id: str = ""
@@ -30,8 +35,15 @@ class SessionInfo:
     error: str | None = None  # why the file cannot be opened
 
 
+class _FileStamp(NamedTuple):
+    """Saved with a summary, to tell whether the session has changed since."""
+
+    size: int
+    modified_ns: int
+
+
 def list_sessions(store: Store, *, everywhere: bool = False) -> list[SessionInfo]:
-    """The last changed first."""
+    """List this project's sessions, or all, the last changed first."""
     found = []
     for path in store.files(everywhere=everywhere):
         with suppress(OSError):  # deleted meanwhile
@@ -39,62 +51,89 @@ def list_sessions(store: Store, *, everywhere: bool = False) -> list[SessionInfo
     return found
 
 
-def save_summary(log: SessionLog, path: Path, stamp: list[int] | None = None) -> Json:
-    prompts = (entry.message for entry in log.entries if isinstance(entry.message, UserMessage))
-    state: dict[str, Json] = {}
-    for (extension, namespace), data in log.states.items():
-        if "projection" in data:
-            state.setdefault(extension, {})[namespace] = data["projection"]
-    summary = {
-        "id": log.id,
-        "name": log.name,
-        "cwd": str(log.header.get("cwd", "")),
-        "first_prompt": next((prompt.text[:300] for prompt in prompts), ""),
-        "messages": sum(entry.type in ("message", "custom_message") for entry in log.entries),
-        "parent": str(log.header.get("parentSession") or "") or None,
-        "state": state,
-    }
-    with suppress(LullError, OSError):  # it only saves time
-        files.write_whole(side_file(path, "summary"), to_line([stamp or _stamp(path), summary]), sync=False)
-    return summary
+def save_summary(log: SessionLog, path: Path) -> None:
+    """Save the summary of a session whose file is up to date, so that the next listing need not read it."""
+    with suppress(OSError):
+        _save(path, _stamp(path), _summarise(log))
 
 
 def containing(sessions: Iterable[SessionInfo], text: str) -> Iterator[SessionInfo]:
-    """The sessions whose name or messages hold `text`, in any letter case. It reads their files: use a thread."""
+    """Yield the sessions whose name or messages hold `text`, in any letter case. It reads their files: use a thread."""
     wanted = text.casefold()
-    # Only lines that hold its longest plain word are parsed.
-    word = max(re.findall(r"[a-z0-9]+", wanted), key=len, default="").encode()
     for session in sessions:
-        if wanted in (session.name or "").casefold():
+        if wanted in (session.name or "").casefold() or _file_contains(session.path, wanted):
             yield session
-            continue
-        with suppress(OSError), session.path.open("rb") as file:
-            if any(word in line.lower() and _says(line, wanted) for line in file):
-                yield session
 
 
-def _says(line: bytes, wanted: str) -> bool:
+def _file_contains(path: Path, wanted: str) -> bool:
+    # Parsing is slow, so only the lines that hold the longest plain word of the text are parsed.
+    word = max(re.findall(r"[a-z0-9]+", wanted), key=len, default="").encode()
+    try:
+        with path.open("rb") as file:
+            return any(word in line.lower() and _line_contains(line, wanted) for line in file)
+    except OSError:
+        return False
+
+
+def _line_contains(line: bytes, wanted: str) -> bool:
     try:
         message = Entry(json.loads(line)).message
     except (ValueError, KeyError, TypeError, RecursionError):
         return False
-    arguments = [call.arguments for call in getattr(message, "calls", ())]
-    return message is not None and any(wanted in text.casefold() for text in (message.text, *strings(arguments)))
-
-
-def _stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns]
+    if message is None:
+        return False
+    texts = [message.text]
+    if isinstance(message, AssistantMessage):
+        texts += strings([call.arguments for call in message.calls])
+    return any(wanted in text.casefold() for text in texts)
 
 
 def _info(store: Store, path: Path) -> SessionInfo:
     stamp = _stamp(path)
-    modified = stamp[1] / 1e9
+    modified = stamp.modified_ns / 1e9
     with suppress(OSError, ValueError, TypeError):
-        saved_at, summary = json.loads(side_file(path, "summary").read_bytes())
-        if saved_at == stamp:
+        saved_stamp, summary = json.loads(side_file(path, "summary").read_bytes())
+        if _FileStamp(*saved_stamp) == stamp:
             return SessionInfo(path, modified, **summary)
     try:
-        return SessionInfo(path, modified, **save_summary(store.read(path), path, stamp))
+        summary = _summarise(store.read(path))
     except LullError as error:
         return SessionInfo(path, modified, error=str(error))
+    _save(path, stamp, summary)
+    return SessionInfo(path, modified, **summary)
+
+
+def _stamp(path: Path) -> _FileStamp:
+    status = path.stat()
+    return _FileStamp(status.st_size, status.st_mtime_ns)
+
+
+def _save(path: Path, stamp: _FileStamp, summary: Json) -> None:
+    with suppress(LullError, OSError):  # it only saves time
+        files.write_whole(side_file(path, "summary"), to_line([list(stamp), summary]), sync=False)
+
+
+def _summarise(log: SessionLog) -> Json:
+    """The fields of `SessionInfo` that come from the file's contents."""
+    projections: dict[str, Json] = {}
+    for (extension, namespace), data in log.states.items():
+        if "projection" in data:
+            projections.setdefault(extension, {})[namespace] = data["projection"]
+    messages = [entry for entry in log.entries if entry.type in ("message", "custom_message")]
+    parent = log.header.get("parentSession")
+    return {
+        "id": log.id,
+        "name": log.name,
+        "cwd": str(log.header.get("cwd", "")),
+        "first_prompt": _first_prompt(messages)[:_PROMPT_CHARS],
+        "messages": len(messages),
+        "parent": str(parent) if parent else None,
+        "state": projections,
+    }
+
+
+def _first_prompt(entries: list[Entry]) -> str:
+    for entry in entries:
+        if isinstance(entry.message, UserMessage):
+            return entry.message.text
+    return ""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, get_args
 
 from lull_runtime.errors import NotFoundError, StorageError
 from lull_runtime.messages import Json
@@ -13,32 +14,45 @@ from lull_runtime.storage import reader, writer
 from lull_runtime.storage.entries import Entry, now_iso
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
+from lull_runtime.system.ids import new_id
 
-SIDE_FILES = ("partial", "summary", "commands")
+# The reply that is streaming, the summary for listings, and the `!commands` that are running.
+SideFileKind = Literal["partial", "summary", "commands"]
+
+_DAMAGED_LINES_NAMED = 5
 
 
-def side_file(session: Path, kind: str) -> Path:
+def side_file(session: Path, kind: SideFileKind) -> Path:
+    """The path of a small file that goes with a session, and that can be deleted without harm."""
     return session.parent / ".side" / f"{session.stem}.{kind}"
 
 
 class Store:
+    """The sessions under `root`, in a folder for each project. With `persist=False`, they stay in memory."""
+
     def __init__(self, root: Path, cwd: Path, redactor: Redactor | None = None, *, persist: bool = True) -> None:
-        self.root = root = root.resolve()
+        self.root = root.resolve()
+        self.folder = self.root / _folder_name(cwd)
         self._cwd = cwd
         self._redactor = redactor or Redactor()
         self._persist = persist
-        # The digest keeps /a/b-c and /a-b/c apart.
-        readable = re.sub(r"[^A-Za-z0-9_.]+", "-", str(cwd))[-80:].strip("-.")
-        self.folder = root / f"{readable}-{hashlib.sha256(os.fsencode(cwd)).hexdigest()[:8]}"
 
     def create(self, rows: Iterable[Json] = (), parent: Path | None = None) -> SessionLog:
-        session_id = "-".join(os.urandom(size).hex() for size in (4, 2, 2, 2, 6))
-        header = {"type": "session", "version": reader.VERSION, "id": session_id, "timestamp": now_iso()}
-        header |= {"cwd": str(self._cwd), "lull": reader.LULL_VERSION}
-        log = SessionLog(header | ({"parentSession": str(parent)} if parent else {}), rows, self._redactor)
+        """Start a session that holds `rows`. Its file appears with the first entry that is appended."""
+        header: Json = {
+            "type": "session",
+            "version": reader.VERSION,
+            "id": new_id(),
+            "timestamp": now_iso(),
+            "cwd": str(self._cwd),
+            "lull": reader.LULL_VERSION,
+        }
+        if parent:
+            header["parentSession"] = str(parent)
+        log = SessionLog(header, rows, self._redactor)
         if self._persist:
-            name = f"{re.sub('[:.]', '-', log.header['timestamp'])}_{session_id}.jsonl"
-            log.writer = writer.Writer(self.folder / name, opening=log.opening)
+            created = re.sub("[:.]", "-", header["timestamp"])
+            log.writer = writer.Writer(self.folder / f"{created}_{log.id}.jsonl", opening=log.opening)
         return log
 
     def open(self, path: Path) -> SessionLog:
@@ -48,7 +62,7 @@ class Store:
             log = self.create(contents.entries, path)
             log.header = contents.header | log.header
         else:
-            descriptor = writer.lock(path)
+            descriptor = writer.open_locked(path)
             try:
                 contents = reader.read_session(path)
                 log = SessionLog(contents.header, contents.entries, self._redactor)
@@ -56,65 +70,80 @@ class Store:
             except BaseException:
                 os.close(descriptor)
                 raise
-        log.problems += _damage(path, contents.damaged)
+        log.problems += _damage_notices(path, contents.damaged)
         return log
 
     def read(self, path: Path) -> SessionLog:
-        """A look at a session, which takes no lock and writes nothing."""
+        """Read a session without locking it. What is appended to it stays in memory."""
         contents = reader.read_session(path)
         log = SessionLog(contents.header, contents.entries, self._redactor)
-        log.problems += _damage(path, contents.damaged)
+        log.problems += _damage_notices(path, contents.damaged)
         return log
 
     def fork(self, path: Path) -> SessionLog:
+        """Start a session that holds the current branch of the one at `path`, which may be in use."""
         source = self.read(path)
         log = self.copy(source, source.branch, path)
         log.problems += source.problems
         return log
 
     def copy(self, source: SessionLog, branch: Sequence[Entry], path: Path | None) -> SessionLog:
-        """A new session that holds `branch` of the one at `path`."""
+        """Start a session that holds `branch` of `source`, whose file is `path`."""
         log = self.create(source.copy_of(branch), path)
         for entry in log.entries:
-            if endpoint := self.endpoint(entry.data, source.id, path):
+            endpoint = self.endpoint(entry.data, source.id, path)
+            if endpoint:
                 entry.data = entry.data | {"endpoint": endpoint | {"session": log.id}}
         return log
 
     def endpoint(self, change: Json, session_id: str, path: Path | None) -> Json | None:
         """The server of a `model_change`, if the user chose it: someone else's file must not say where text goes."""
         stored = change.get("endpoint")
-        own = isinstance(stored, dict) and stored.get("session") == session_id
-        return stored if own and path and path.is_relative_to(self.root) else None
+        if not isinstance(stored, dict) or stored.get("session") != session_id:
+            return None
+        if path is None or not path.is_relative_to(self.root):
+            return None
+        return stored
 
     def files(self, *, everywhere: bool = False) -> list[Path]:
         """This project's session files, or all, the last changed first."""
-        dated = []
-        for path in self.root.glob("*/*.jsonl") if everywhere else self.folder.glob("*.jsonl"):
+        paths = self.root.glob("*/*.jsonl") if everywhere else self.folder.glob("*.jsonl")
+        modified = {}
+        for path in paths:
             with suppress(OSError):
-                dated.append((path.stat().st_mtime_ns, path.name, path))
-        return [path for *_, path in sorted(dated, reverse=True)]
+                modified[path] = path.stat().st_mtime_ns
+        return sorted(modified, key=lambda path: (modified[path], path.name), reverse=True)
 
     def find(self, id_or_path: str | os.PathLike[str]) -> Path:
-        """A path, an id, or the start of an id."""
+        """Find a session's file by its path, its id or the start of its id. Raises NotFoundError."""
         text = os.fspath(id_or_path).strip()
         path = self._cwd / os.path.expanduser(text)
         if text and os.path.exists(path):
             return path.resolve()
-        found = [file for file in self.files(everywhere=True) if file.stem.partition("_")[2].startswith(text)]
+        found = [file for file in self.files(everywhere=True) if _id_in_name(file).startswith(text)]
         if not text or not found:
             raise NotFoundError(f'no session has the path or id "{text}"; list them with: lull sessions')
         if len(found) > 1:
             raise NotFoundError(f'{len(found)} sessions have an id that starts with "{text}"; give more of it')
         return found[0]
 
+    def find_exact(self, session_id: str) -> Path | None:
+        """Find a session's file by its whole id, never by a path or the start of an id."""
+        for path in self.files(everywhere=True):
+            if session_id and _id_in_name(path) == session_id:
+                return path
+        return None
+
     def delete(self, path: Path) -> str:
         """Delete a session that no process has open. Returns its id."""
         if not reader.is_ours(path):
             raise StorageError(f"Lull did not create {path}, so it does not delete it")
-        session_id, descriptor = reader.read_header(path)["id"], writer.lock(path)
+        session_id = reader.read_header(path)["id"]
+        descriptor = writer.open_locked(path)
         try:
-            for file in (path, *(side_file(path, kind) for kind in SIDE_FILES)):
-                file.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+            for kind in get_args(SideFileKind):
+                side_file(path, kind).unlink(missing_ok=True)
         except OSError as error:
             raise StorageError(f"could not delete {path}: {error.strerror}") from error
         finally:
@@ -122,8 +151,21 @@ class Store:
         return str(session_id)
 
 
-def _damage(path: Path, lines: list[int]) -> list[str]:
+def _folder_name(cwd: Path) -> str:
+    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", str(cwd))[-80:].strip("-.")
+    digest = hashlib.sha256(os.fsencode(cwd)).hexdigest()[:8]  # keeps /a/b-c and /a-b/c apart
+    return f"{readable}-{digest}"
+
+
+def _id_in_name(path: Path) -> str:
+    return path.stem.partition("_")[2]
+
+
+def _damage_notices(path: Path, lines: list[int]) -> list[str]:
     if not lines:
         return []
-    named = ", ".join(map(str, lines[:5])) + (f" and {len(lines) - 5} more" if len(lines) > 5 else "")
-    return [f"{path.name}: skipped damaged line{'s' * (len(lines) > 1)} {named}; the rest of the session is whole"]
+    noun = "line" if len(lines) == 1 else "lines"
+    numbers = ", ".join(str(number) for number in lines[:_DAMAGED_LINES_NAMED])
+    if len(lines) > _DAMAGED_LINES_NAMED:
+        numbers += f" and {len(lines) - _DAMAGED_LINES_NAMED} more"
+    return [f"{path.name}: skipped damaged {noun} {numbers}; the rest of the session is whole"]

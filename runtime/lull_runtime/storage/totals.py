@@ -3,37 +3,53 @@
 from contextlib import suppress
 
 from lull_runtime.messages import Cost, Usage
-from lull_runtime.storage.entries import decode_usage
+from lull_runtime.storage.entries import DAMAGE_ERRORS, Entry, decode_usage
 from lull_runtime.storage.log import SessionLog
 
 
 class Totals:
+    """The sums of the tokens and the cost of some requests."""
+
     def __init__(self) -> None:
-        self.input = self.output = self.cache_read = self.cache_write = self.requests = 0
+        self.input = 0
+        self.output = 0
+        self.cache_read = 0
+        self.cache_write = 0
+        self.requests = 0
         self.cost = 0.0  # US dollars, of the requests whose price is known
         self.unpriced = 0  # requests whose price is not
-        self._folded = 0
+        self._entries_seen = 0
 
     def add(self, usage: Usage) -> None:
+        """Count one more request."""
         self.requests += 1
         self.input += usage.input
         self.output += usage.output
         self.cache_read += usage.cache_read
         self.cache_write += usage.cache_write
-        self.cost += usage.cost.total if usage.cost else 0
-        self.unpriced += usage.cost is None
+        if usage.cost is None:
+            self.unpriced += 1
+        else:
+            self.cost += usage.cost.total
 
     def as_usage(self) -> Usage:
+        """The sums as one `Usage`, whose cost is unknown if that of any request is."""
         cost = None if self.unpriced else Cost(total=self.cost)
         return Usage(self.input, self.output, self.cache_read, self.cache_write, cost)
 
     def catch_up(self, log: SessionLog) -> "Totals":
-        for entry in log.entries[self._folded :]:
-            holder = entry.data.get("message", entry.data)
-            if isinstance(holder, dict) and "usage" in holder:
-                with suppress(TypeError, ValueError, AttributeError, OverflowError):  # a damaged entry
-                    usage = decode_usage(holder["usage"])
-                    if usage.total or holder.get("stopReason") not in ("error", "aborted"):
-                        self.add(usage)
-        self._folded = len(log.entries)
+        """Count the entries that the log has gained since the last call. Returns this object."""
+        for entry in log.entries[self._entries_seen :]:
+            self._add_entry(entry)
+        self._entries_seen = len(log.entries)
         return self
+
+    def _add_entry(self, entry: Entry) -> None:
+        fields = entry.data.get("message", entry.data)
+        if not isinstance(fields, dict) or "usage" not in fields:
+            return
+        with suppress(*DAMAGE_ERRORS):
+            usage = decode_usage(fields["usage"])
+            failed = fields.get("stopReason") in ("error", "aborted")
+            if usage.total or not failed:
+                self.add(usage)

@@ -1,7 +1,6 @@
 """Appends to a session file: one process at a time, in whole lines, and on a full disk too."""
 
 import errno
-import fcntl
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,29 +9,35 @@ from pathlib import Path
 from lull_runtime import limits
 from lull_runtime.errors import SessionLockedError, SetupError, StorageError
 from lull_runtime.system import files
+from lull_runtime.system.ids import short_id
+from lull_runtime.system.locks import lock_descriptor
 
 RESERVE_BYTES = 2 * limits.MB
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
-def lock(path: Path) -> int:
-    """Open `path` for appending. The kernel frees the lock however the process ends."""
+def open_locked(path: Path) -> int:
+    """Open a session file for appending, locked until it is closed. Raises SessionLockedError or SetupError.
+
+    The lock is on the file itself, which is where every released Lull takes it.
+    """
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
     except OSError as error:
         raise SetupError(f"cannot write to {path}: {error.strerror}; to go on in a copy: lull --fork {path}") from error
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not lock_descriptor(descriptor):
         os.close(descriptor)
-        raise SessionLockedError(str(path)) from None
+        raise SessionLockedError(str(path))
     return descriptor
 
 
 class Writer:
-    """Made either with the lock on an existing file, or with `opening`: what a new file starts with.
+    """Appends lines to one session file.
 
-    A new file appears with the first write, so looking at a session leaves nothing behind.
+    Give it the `descriptor` of an existing file from `open_locked`, or else `opening`, which returns what a new file
+    starts with. A new file appears with the first write, so looking at a session leaves nothing behind.
+
+    A reserve file beside the sessions holds some room, which is given up to save a result when the disk is full.
     """
 
     def __init__(self, path: Path, descriptor: int | None = None, opening: Callable[[], list[bytes]] = list) -> None:
@@ -42,11 +47,11 @@ class Writer:
         self._closed = False
         self._unwritten = b""
         self._reserve = path.parent / ".reserve"
-        self._size = os.fstat(descriptor).st_size if descriptor is not None else 0
-        self._torn = descriptor is not None and os.pread(descriptor, 1, self._size - 1) != b"\n"
+        self._ends_mid_line = descriptor is not None and not _ends_with_line_feed(descriptor)
 
     @property
     def exists(self) -> bool:
+        """Whether the file has been created, and is still open."""
         return self._descriptor is not None
 
     def write(self, lines: bytes) -> None:
@@ -56,8 +61,8 @@ class Writer:
         except OSError as error:
             raise self._failure(error) from error
 
-    def keep(self, lines: bytes) -> None:
-        """For what has happened already, such as a tool's result: use the reserve, or hold it until there is room."""
+    def write_or_hold(self, lines: bytes) -> None:
+        """Write lines that must not be lost. If that fails, use the reserve, or hold them until there is room."""
         try:
             self._append(lines)
         except OSError as error:
@@ -78,11 +83,13 @@ class Writer:
             raise self._failure(error) from error
 
     def sync(self) -> None:
+        """Wait until what was written is on the disk."""
         if self._descriptor is not None:
             with suppress(OSError):  # some file systems have no fsync; the write itself has succeeded
                 os.fsync(self._descriptor)
 
     def close(self) -> None:
+        """Write what is still held, and free the lock. Raises StorageError if something stays unwritten."""
         try:
             if self._unwritten:
                 self.write(b"")
@@ -98,18 +105,26 @@ class Writer:
         if self._descriptor is None:
             self._create(lines)
             return
-        data = (b"\n" if self._torn else b"") + self._unwritten + lines
+        data = self._unwritten + lines
+        if self._ends_mid_line:
+            data = b"\n" + data
         before = os.fstat(self._descriptor)
         if before.st_nlink == 0:
             self._put_back(before.st_size)
         try:
-            _write_all(self._descriptor, data)
+            files.write_all(self._descriptor, data)
         except OSError:
-            torn, self._torn = self._torn, True
-            os.ftruncate(self._descriptor, before.st_size)
-            self._torn = torn
+            self._undo_write(self._descriptor, before.st_size)
             raise
-        self._unwritten, self._torn = b"", False
+        self._unwritten = b""
+        self._ends_mid_line = False
+
+    def _undo_write(self, descriptor: int, size_before: int) -> None:
+        try:
+            os.ftruncate(descriptor, size_before)
+        except OSError:
+            self._ends_mid_line = True  # so that the next line is not joined to the part that stays
+            raise
 
     def _create(self, lines: bytes) -> None:
         self._descriptor = self._publish(*self._opening(), lines)  # the opening holds every earlier entry
@@ -118,32 +133,27 @@ class Writer:
             self._set_reserve_aside()
 
     def _put_back(self, size: int) -> None:
-        """The file was deleted or replaced under us; what we appended to it would be lost at exit."""
+        """Write the file again after it was deleted or replaced, or all that it holds would be lost at exit."""
         assert self._descriptor is not None
         old = self._descriptor
         if self.path.exists():
-            self.path.rename(self.path.with_suffix(f".{os.urandom(2).hex()}.bak"))
+            self.path.rename(self.path.with_suffix(f".{short_id(4)}.bak"))
         self._descriptor = self._publish(os.pread(old, size, 0))
         os.close(old)
 
     def _publish(self, *parts: bytes) -> int:
-        """No crash leaves a file without its header: it gets its name only once it is whole."""
+        """Create the file and lock it. It gets its name only once it is whole, so no crash leaves it headless."""
+
+        def fill_and_lock(descriptor: int) -> None:
+            for part in parts:  # one by one: joining them would copy a whole long session
+                files.write_all(descriptor, part)
+            lock_descriptor(descriptor)
+
         files.make_private_dir(self.path.parent)
-        scratch = files.scratch_beside(self.path)
-        descriptor = os.open(scratch, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            for part in parts:
-                _write_all(descriptor, part)
-            scratch.rename(self.path)
-        except OSError:
-            os.close(descriptor)
-            scratch.unlink()
-            raise
-        return descriptor
+        return files.publish(self.path, b"", sync=False, prepare=fill_and_lock)
 
     def _set_reserve_aside(self) -> None:
-        """Another process, or an earlier one, may have spent it. Only a lack of room is an error."""
+        """Make the reserve unless it is there: any process may have spent it. Only a lack of room is an error."""
         with suppress(OSError):
             if self._reserve.stat().st_size >= RESERVE_BYTES:
                 return
@@ -158,11 +168,10 @@ class Writer:
 
     def _failure(self, error: OSError) -> StorageError:
         return StorageError(
-            f"could not save the session in {self.path.parent}: {error.strerror}; mend that and try again"
+            f"could not save the session in {self.path.parent}: {error.strerror}; fix that and try again"
         )
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
+def _ends_with_line_feed(descriptor: int) -> bool:
+    size = os.fstat(descriptor).st_size
+    return os.pread(descriptor, 1, size - 1) == b"\n"

@@ -1,6 +1,7 @@
 import asyncio
 import codecs
 import errno
+import fcntl
 import json
 import os
 import shutil
@@ -15,6 +16,9 @@ from hypothesis import strategies as st
 
 import lull
 from lull.testing import ScriptedDialogs, call, open_agent, say
+from lull_runtime.errors import SessionLockedError
+from lull_runtime.storage.inbox import was_admitted
+from lull_runtime.storage.store import Store
 from support.agents import rows, when_idle, write
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -52,7 +56,8 @@ async def test_the_position_in_the_tree_survives_a_restart(agent):
     assert (agent.session.leaf_id, agent.session.name) == (target, "a name")
     await agent.prompt("two")
 
-    assert agent.sent() == ["one", "ok", "two"] and "left behind" in agent.stored()
+    assert agent.sent() == ["one", "ok", "two"]
+    assert "left behind" in agent.stored()
 
 
 async def test_the_branch_left_can_be_summarised(agent):
@@ -64,8 +69,10 @@ async def test_the_branch_left_can_be_summarised(agent):
     await agent.prompt(f"/tree {target} --summarize")
     await agent.prompt("two")
 
-    assert "a detour" in agent.sent(2)[0] and "[User]\none" not in agent.sent(2)[0]
-    assert agent.sent()[:2] == ["one", "ok"] and "the detour failed" in agent.sent()[2]
+    assert "a detour" in agent.sent(2)[0]
+    assert "[User]\none" not in agent.sent(2)[0]
+    assert agent.sent()[:2] == ["one", "ok"]
+    assert "the detour failed" in agent.sent()[2]
 
 
 async def test_a_fork_holds_the_branch_up_to_the_entry_and_leaves_the_source_alone(agent):
@@ -78,8 +85,10 @@ async def test_a_fork_holds_the_branch_up_to_the_entry_and_leaves_the_source_alo
     await when_idle(agent, lambda ctx: ctx.fork(calling.id))
     await agent.prompt("two")
 
-    assert "outcome is unknown" in agent.sent()[2] and agent.session.labels == {calling.id: "here"}
-    assert source.read_text() == before and (await agent.session.list_sessions())[0].parent == str(source)
+    assert "outcome is unknown" in agent.sent()[2]
+    assert agent.session.labels == {calling.id: "here"}
+    assert source.read_text() == before
+    assert (await agent.session.list_sessions())[0].parent == str(source)
     with pytest.raises(lull.NotFoundError):
         await when_idle(agent, lambda ctx: ctx.fork("nowhere"))
 
@@ -110,7 +119,8 @@ async def test_a_second_process_is_refused_or_offered_a_fork(agent, start):
         await start(session=agent.session.id[:8])
     second = await start(session=agent.session.id, dialogs=ScriptedDialogs(True))
 
-    assert texts(second) == ["one", "ok"] and second.session.path != agent.session.path
+    assert texts(second) == ["one", "ok"]
+    assert second.session.path != agent.session.path
     with pytest.raises(lull.SetupError, match="another process"):
         await second.session.delete_session(agent.session.id)
 
@@ -138,9 +148,11 @@ async def test_pis_sessions_go_on_in_a_copy_that_keeps_what_lull_does_not_know(s
 
     await agent.prompt("next")
 
-    assert "Set up the project." in agent.sent()[0] and agent.sent()[1:] == ["Read a", "", "text", "a note", "next"]
+    assert "Set up the project." in agent.sent()[0]
+    assert agent.sent()[1:] == ["Read a", "", "text", "a note", "next"]
     assert original.read_bytes() == (SAMPLES / original.name).read_bytes()
-    assert agent.stored().count('"future"') == 3 and rows(agent)[0]["version"] == 3
+    assert agent.stored().count('"future"') == 3
+    assert rows(agent)[0]["version"] == 3
 
 
 async def test_the_sample_of_lulls_first_format_opens_whole(start, tmp_path):
@@ -154,15 +166,21 @@ async def test_the_sample_of_lulls_first_format_opens_whole(start, tmp_path):
     assert not (await agent.pi.send_message("again", id="kept")).enqueued
     await agent.prompt("next")
 
-    assert agent.session.name == "sample" and list(agent.session.labels.values()) == ["here"] and states[0].get().on
-    assert agent.sent()[:2] == ["a note", "one"] and agent.sent()[-3:] == ["still pending", "parked", "next"]
-    assert "left behind" not in agent.sent() and agent.session.path == tmp_path / "lull-v1.jsonl"
+    assert agent.session.name == "sample"
+    assert list(agent.session.labels.values()) == ["here"]
+    assert states[0].get().on
+    assert agent.sent()[:2] == ["a note", "one"]
+    assert agent.sent()[-3:] == ["still pending", "parked", "next"]
+    assert "left behind" not in agent.sent()
+    assert agent.session.path == tmp_path / "lull-v1.jsonl"
 
 
 SAVED_AS = {
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "crlf and blank lines": lambda text: ("\n" + text.replace("\n", "\r\n \r\n")).encode(),
     "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "cp1252": lambda text: text.encode("cp1252"),
     "no last line end": lambda text: text.rstrip().encode(),
 }
@@ -179,7 +197,8 @@ async def test_a_session_that_an_editor_saved_again_goes_on(agent, how):
     await agent.prompt("two")
     await agent.reopen()
 
-    assert texts(agent) == ["café", "ok", "two", "ok"] and not agent.notices
+    assert texts(agent) == ["café", "ok", "two", "ok"]
+    assert not agent.notices
 
 
 @pytest.mark.parametrize("damage", [b"{not json", b"[" * 100_000, b"\xff\xfe\0", b"42", b'{"type": "message"}'])
@@ -194,7 +213,8 @@ async def test_a_damaged_line_costs_that_line_only(agent, damage):
 
     await agent.reopen(session=path)
 
-    assert texts(agent) == ["one", "two", "ok", "three", "ok"] and f"damaged line {at + 1};" in agent.notices[0]
+    assert texts(agent) == ["one", "two", "ok", "three", "ok"]
+    assert f"damaged line {at + 1};" in agent.notices[0]
 
 
 json_values = st.recursive(
@@ -223,7 +243,8 @@ def test_whatever_a_field_holds_the_session_opens_and_goes_on(sample, changes):
     async def go_on(path):
         async with open_agent(session=path) as agent:
             agent.model.otherwise = say("ok")
-            assert (await agent.prompt("next")).text == "ok" and "next" in agent.sent()
+            assert (await agent.prompt("next")).text == "ok"
+            assert "next" in agent.sent()
             assert [(await agent.prompt(command)).error for command in ("/session", "/clone", "/export")] == [None] * 3
             assert (await agent.session.list_sessions())[0].error is None
 
@@ -289,11 +310,53 @@ async def test_on_a_full_disk_a_prompt_is_refused_and_a_finished_result_is_kept(
     agent.pi.register_tool(lambda: full.append(True) or "finished", name="fill")
     agent.model.script(call("fill"))
 
-    assert "No space left" in (await agent.prompt("one")).error and len(agent.requests) == 1
+    assert "No space left" in (await agent.prompt("one")).error
+    assert len(agent.requests) == 1
     with pytest.raises(lull.AdmissionError, match="No space left"):
         await agent.session.submit("refused")
     full.clear()
     await agent.prompt("two")
     await agent.reopen()
 
-    assert texts(agent) == ["one", "", "finished", "two", "ok"] and not any("damaged" in text for text in agent.notices)
+    assert texts(agent) == ["one", "", "finished", "two", "ok"]
+    assert not any("damaged" in text for text in agent.notices)
+
+
+def can_flock(path):
+    """Take and free the lock as the first release does: `flock` on the session file itself."""
+    with open(path, "ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+async def test_the_lock_excludes_an_earlier_release_both_ways(agent):
+    await agent.prompt("one")
+    path = agent.session.path
+    assert not can_flock(path)
+
+    await agent.reopen(session=path)
+    assert not can_flock(path)
+
+    await agent.reopen(session=None)
+    with open(path, "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with pytest.raises(SessionLockedError):
+            Store(path.parent.parent, path.parent).open(path)
+
+
+async def test_a_key_counts_as_admitted_only_in_a_whole_inbox_record(agent, tmp_path):
+    await agent.prompt("one")
+    path = agent.session.path
+    lines = path.read_text().splitlines()
+    at = next(at for at, line in enumerate(lines) if '"op":"add"' in line)
+    key = json.loads(lines[at])["data"]["key"]
+    cut_short = tmp_path / "cut.jsonl"
+    cut_short.write_text("\n".join(lines[: at + 1])[:-1])
+
+    assert was_admitted(path, key)
+    assert not was_admitted(path, "another")
+    assert not was_admitted(cut_short, key)
+    assert not was_admitted(tmp_path / "missing.jsonl", key)
