@@ -1,15 +1,18 @@
-"""The Markdown export."""
+"""Writes a branch as Markdown."""
 
 import re
 from collections.abc import Iterable
 
-from lull_runtime.export.outline import Fold, Heading, Listing, Part, Passage, outline, printable
+from lull_runtime.export.outline import CodeBlock, Heading, Part, Passage, Section, outline
 from lull_runtime.storage.entries import Entry
+from lull_runtime.system.safe_text import clean
 
 
 def to_markdown(entries: Iterable[Entry], title: str) -> str:
-    """Replies keep their Markdown. Prompts, commands and output are fenced, so that they stay text."""
-    return "\n\n".join([f"# {_literal(title)}", *map(_write, outline(entries))]) + "\n"
+    """Write the entries as Markdown. Replies keep theirs; prompts, commands and output are fenced to stay text."""
+    blocks = [f"# {_literal(title)}"]
+    blocks += [_write(part) for part in outline(entries)]
+    return "\n\n".join(blocks) + "\n"
 
 
 def _write(part: Part) -> str:
@@ -17,38 +20,56 @@ def _write(part: Part) -> str:
         case Heading():
             return f"## {_literal(part.text)}"
         case Passage(kind="markdown"):
-            return _closed(printable(part.text).strip("\n"))
+            return _with_fence_closed(clean(part.text).strip("\n"))
         case Passage(kind="notice"):
             return f"> {_literal(part.text)}"
         case Passage():
             return _fenced(part.text, "text")
-        case Listing():
+        case CodeBlock():
             return _fenced(part.text, part.language)
-        case Fold():
-            words = [f"**{_literal(part.label) or 'call'}**", _code(part.subject), _literal(part.status)]
-            body = [_quoted(_write(inner)) if isinstance(inner, Passage) else _write(inner) for inner in part.parts]
-            return "\n\n".join([" ".join(filter(None, words)), *body])
+        case Section():
+            return _section(part)
         case _:
             return f"*(image, {_literal(part.mime_type)})*"
 
 
+def _section(section: Section) -> str:
+    label = _literal(section.label) or "call"
+    words = [f"**{label}**", _inline_code(section.subject), _literal(section.status)]
+    blocks = [" ".join(word for word in words if word)]
+    for part in section.parts:
+        if isinstance(part, Passage):
+            blocks.append(_quoted(_write(part)))
+        else:
+            blocks.append(_write(part))
+    return "\n\n".join(blocks)
+
+
 def _literal(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>&#~|$]", r"\\\g<0>", " ".join(printable(text).split()))
+    """The text on one line, with a backslash before everything that Markdown would interpret."""
+    line = " ".join(clean(text).split())
+    return re.sub(r"[\\`*_\[\]<>&#~|$]", r"\\\g<0>", line)
 
 
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _backticks(text: str, least: int) -> str:
+    """A run of backticks that is longer than any in the text."""
+    longest = max((len(run) for run in re.findall("`+", text)), default=0)
+    return "`" * max(least, longest + 1)
 
 
-def _code(text: str) -> str:
-    text = printable(text)
-    ticks, pad = _ticks(text, 1), " " * ("`" in text)
-    return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
+def _inline_code(text: str) -> str:
+    text = clean(text)
+    if not text:
+        return ""
+    ticks = _backticks(text, 1)
+    if "`" in text:
+        text = f" {text} "
+    return f"{ticks}{text}{ticks}"
 
 
 def _fenced(text: str, language: str) -> str:
-    text = printable(text)
-    fence = _ticks(text, 3)
+    text = clean(text)
+    fence = _backticks(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 
@@ -56,11 +77,14 @@ def _quoted(text: str) -> str:
     return "\n".join(f"> {line}" if line else ">" for line in text.split("\n"))
 
 
-def _closed(text: str) -> str:
+def _with_fence_closed(text: str) -> str:
     """A reply that stops inside a code fence would swallow the rest of the file."""
     if "```" not in text and "~~~" not in text:
         return text
     from markdown_it import MarkdownIt
 
-    last = MarkdownIt("commonmark", {"html": False}).disable("inline").parse(f"{text}\n\nend")[-1]
-    return f"{text}\n{last.markup}" if last.type == "fence" else text
+    parser = MarkdownIt("commonmark", {"html": False}).disable("inline")
+    last = parser.parse(f"{text}\n\nend")[-1]
+    if last.type == "fence":  # it swallowed the added paragraph
+        return f"{text}\n{last.markup}"
+    return text

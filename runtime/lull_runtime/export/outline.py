@@ -1,9 +1,8 @@
-"""What an export shows of a branch, in either format."""
+"""Turns a branch into the headings, passages, code blocks and sections that an export shows, in either format."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from lull_runtime.messages import (
@@ -20,9 +19,11 @@ from lull_runtime.messages import (
     UserMessage,
 )
 from lull_runtime.storage.entries import Entry
+from lull_runtime.system import units
+from lull_runtime.system.safe_text import one_line, reveal
+from lull_runtime.tools.subjects import call_subject
 
-_COLOR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LINE_CHARS = 120
 _ENDINGS = {"aborted": "Interrupted", "error": "The request failed", "length": "Cut off at the model's output limit"}
 
 
@@ -35,18 +36,22 @@ class Heading:
 
 @dataclass(frozen=True)
 class Passage:
+    """Running text: a prompt as it was typed, Markdown, or a notice."""
+
     kind: Literal["prompt", "markdown", "notice"]
     text: str
 
 
 @dataclass(frozen=True)
-class Listing:
+class CodeBlock:
+    """Text whose layout is kept: a command, its output, arguments or a diff."""
+
     text: str
     language: str = ""
 
 
 @dataclass(frozen=True)
-class Fold:
+class Section:
     """Something that a reader may skip: a call, thinking or a summary."""
 
     label: str
@@ -56,39 +61,46 @@ class Fold:
     failed: bool = False
 
 
-Part = Heading | Passage | Listing | Fold | Image
+Part = Heading | Passage | CodeBlock | Section | Image
 
 
-def printable(text: str) -> str:
-    """Without colour codes, and with a mark for each character that could drive a terminal or reorder the text."""
-    return _UNSAFE.sub("\ufffd", _COLOR.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+@dataclass
+class _WithResults:
+    """A message and, if it is a reply, the results of its calls by their ids."""
+
+    message: AnyMessage
+    results: dict[str, ToolResultMessage] = field(default_factory=dict)
 
 
 def outline(entries: Iterable[Entry]) -> Iterator[Part]:
-    messages = [entry.message for entry in entries if entry.message]
-    answers, paired = _pair(messages)
-    speaker = ""
-    for index, message in enumerate(messages):
-        parts = [] if index in paired else list(_parts(message, answers.get(index, {})))
-        name = _speaker(message) or speaker
-        if parts and name != speaker:
-            yield Heading(speaker := name)
+    """Yield the parts of an export in order, with a heading wherever the speaker changes."""
+    current_speaker = None
+    for item in _attach_results(entries):
+        parts = list(_parts(item.message, item.results))
+        speaker = _speaker(item.message)
+        if parts and speaker and speaker != current_speaker:
+            current_speaker = speaker
+            yield Heading(speaker)
         yield from parts
 
 
-def _pair(messages: list[AnyMessage]) -> tuple[dict[int, dict[str, ToolResultMessage]], set[int]]:
-    """The results of each reply, and where they stand. Some servers use the same call ids in every step."""
-    answers: dict[int, dict[str, ToolResultMessage]] = {}
-    paired: set[int] = set()
-    reply, unanswered = 0, set[str]()
-    for index, message in enumerate(messages):
+def _attach_results(entries: Iterable[Entry]) -> list[_WithResults]:
+    """A result belongs to the last reply before it: some servers use the same call ids in every step."""
+    items = []
+    unanswered: dict[str, _WithResults] = {}
+    for entry in entries:
+        message = entry.message
+        if message is None:
+            continue
+        if isinstance(message, ToolResultMessage) and message.call_id in unanswered:
+            reply = unanswered.pop(message.call_id)
+            reply.results[message.call_id] = message
+            continue
+        item = _WithResults(message)
+        items.append(item)
         if isinstance(message, AssistantMessage):
-            reply, unanswered = index, {call.id for call in message.calls}
-        elif isinstance(message, ToolResultMessage) and message.call_id in unanswered:
-            unanswered.remove(message.call_id)
-            answers.setdefault(reply, {})[message.call_id] = message
-            paired.add(index)
-    return answers, paired
+            unanswered = {call.id: item for call in message.calls}
+    return items
 
 
 def _speaker(message: AnyMessage) -> str | None:
@@ -96,7 +108,9 @@ def _speaker(message: AnyMessage) -> str | None:
         return f"Assistant ({message.model})" if message.model else "Assistant"
     if isinstance(message, CustomMessage):
         return f"From {message.source}"
-    return "User" if isinstance(message, UserMessage | ShellMessage) else None
+    if isinstance(message, UserMessage | ShellMessage):
+        return "User"
+    return None
 
 
 def _parts(message: AnyMessage, results: dict[str, ToolResultMessage]) -> Iterator[Part]:
@@ -109,54 +123,88 @@ def _parts(message: AnyMessage, results: dict[str, ToolResultMessage]) -> Iterat
             yield from message.images
         case SummaryMessage():
             label = "Summary of earlier history" if message.kind == "compaction" else "Summary of the branch left"
-            yield Fold(label, (Passage("markdown", message.content),))
+            yield Section(label, (Passage("markdown", message.content),))
         case ShellMessage():
-            status = "" if message.exit_code is None else f"exit {message.exit_code}"
-            failed = message.cancelled or bool(message.exit_code)
-            parts = (*_command(message.command), *_output(message.content))
-            label = "!!" if message.private else "!"
-            yield Fold(label, parts, _gist(message.command), "cancelled" if message.cancelled else status, failed)
+            yield _shell_section(message)
         case ToolResultMessage():
-            yield _call(ToolCall(message.call_id, message.name, {}), message)
+            yield _call_section(ToolCall(message.call_id, message.name, {}), message)
         case AssistantMessage():
-            for block in message.content:
-                if isinstance(block, ToolCall):
-                    yield _call(block, results.get(block.id))
-                elif isinstance(block, Text) and block.text.strip():
-                    yield Passage("markdown", block.text)
-                elif isinstance(block, Thinking) and block.text.strip() and not block.redacted:
-                    yield Fold("Thinking", (Passage("markdown", block.text),))
-            if ending := _ENDINGS.get(message.stop_reason):
-                yield Passage("notice", f"{ending}: {message.error}" if message.error else f"{ending}.")
+            yield from _reply_parts(message, results)
 
 
-def _call(call: ToolCall, result: ToolResultMessage | None) -> Fold:
-    args = call.arguments
-    key = next((key for key in ("command", "pattern", "path") if isinstance(args.get(key), str)), None)
-    subject = args[key] if key else ""
-    details = result.details if result and isinstance(result.details, dict) else {}
-    parts: list[Part] = []
-    if isinstance(diff := details.get("diff"), str) and diff:
-        parts.append(Listing(diff.rstrip("\n"), "diff"))
-    elif set(args) == {key}:
-        parts += _command(subject)
-    elif args:
-        parts.append(Listing(json.dumps(args, indent=2, ensure_ascii=False), "json"))
+def _reply_parts(reply: AssistantMessage, results: dict[str, ToolResultMessage]) -> Iterator[Part]:
+    for block in reply.content:
+        if isinstance(block, ToolCall):
+            yield _call_section(block, results.get(block.id))
+        elif isinstance(block, Text) and block.text.strip():
+            yield Passage("markdown", block.text)
+        elif isinstance(block, Thinking) and block.text.strip() and not block.redacted:
+            yield Section("Thinking", (Passage("markdown", block.text),))
+    ending = _ENDINGS.get(reply.stop_reason)
+    if ending:
+        yield Passage("notice", f"{ending}: {reply.error}" if reply.error else f"{ending}.")
+
+
+def _shell_section(message: ShellMessage) -> Section:
+    status = ""
+    if message.cancelled:
+        status = "cancelled"
+    elif message.exit_code is not None:
+        status = f"exit {message.exit_code}"
+    return Section(
+        label="!!" if message.private else "!",
+        parts=(*_in_full(message.command), *_output(message.content)),
+        subject=one_line(message.command, _LINE_CHARS),
+        status=status,
+        failed=message.cancelled or bool(message.exit_code),
+    )
+
+
+def _call_section(call: ToolCall, result: ToolResultMessage | None) -> Section:
+    subject = call_subject(call.name, call.arguments) if call.arguments else ""
+    short_subject = one_line(subject, _LINE_CHARS)
     if result is None:
-        return Fold(call.name, tuple(parts), _gist(subject), "no result")
-    duration = "" if result.duration is None else f"{result.duration:.2f} s"
-    status = " · ".join(filter(None, ["failed" * result.is_error, _gist(str(details.get("summary") or "")), duration]))
-    return Fold(call.name, (*parts, *_output(result.text), *result.images), _gist(subject), status, result.is_error)
+        return Section(call.name, tuple(_arguments(call, subject)), short_subject, "no result")
+    details = result.details if isinstance(result.details, dict) else {}
+    diff = details.get("diff")
+    if isinstance(diff, str) and diff:
+        parts: list[Part] = [CodeBlock(diff.rstrip("\n"), "diff")]
+    else:
+        parts = _arguments(call, subject)
+    parts += _output(result.text)
+    parts += result.images
+    return Section(call.name, tuple(parts), short_subject, _status(result, details.get("summary")), result.is_error)
 
 
-def _command(command: str) -> list[Part]:
-    return [] if _gist(command) == command else [Listing(command, "sh")]
+def _arguments(call: ToolCall, subject: str) -> list[Part]:
+    """The arguments as JSON, unless there is only one and it is the subject."""
+    if not call.arguments:
+        return []
+    values = list(call.arguments.values())
+    if len(values) == 1 and isinstance(values[0], str) and values[0].strip() == subject:
+        return _in_full(subject)
+    return [CodeBlock(json.dumps(call.arguments, indent=2, ensure_ascii=False), "json")]
+
+
+def _status(result: ToolResultMessage, summary: object) -> str:
+    words = []
+    if result.is_error:
+        words.append("failed")
+    if summary:
+        words.append(one_line(str(summary), _LINE_CHARS))
+    if result.duration is not None:
+        words.append(units.duration(result.duration))
+    return " · ".join(words)
+
+
+def _in_full(command: str) -> list[Part]:
+    """The whole command, unless the section's one line shows it whole."""
+    if one_line(command, _LINE_CHARS) == command:
+        return []
+    return [CodeBlock(reveal(command), "sh")]
 
 
 def _output(text: str) -> list[Part]:
-    return [Listing(text.rstrip())] if text.strip() else []
-
-
-def _gist(text: str) -> str:
-    line = " ".join(text[:400].split())
-    return line if len(line) <= 120 else f"{line[:119]}…"
+    if not text.strip():
+        return []
+    return [CodeBlock(text.rstrip())]

@@ -9,9 +9,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lull_runtime.export.outline import Fold, Heading, Listing, Part, Passage, outline, printable
+from lull_runtime.export.outline import CodeBlock, Heading, Part, Passage, Section, outline
 from lull_runtime.messages import Image
 from lull_runtime.storage.entries import Entry
+from lull_runtime.system.safe_text import clean
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -24,6 +25,7 @@ _LONGEST_LEXED_LINE = 500  # some lexers take quadratic time on a line
 
 
 def to_html(entries: Iterable[Entry], title: str) -> str:
+    """Write the entries as one HTML page that needs no other file."""
     css = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(css.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -36,7 +38,8 @@ def to_html(entries: Iterable[Entry], title: str) -> str:
         f"<title>{_text(title)}</title>\n<style>{css}</style>\n</head>",
         f'<body>\n<h1 class="title">{_text(title)}</h1>',
     ]
-    return "\n".join([*head, *map(_write, outline(entries)), "</body>\n</html>\n"])
+    body = [_write(part) for part in outline(entries)]
+    return "\n".join([*head, *body, "</body>\n</html>\n"])
 
 
 def _write(part: Part) -> str:
@@ -47,19 +50,27 @@ def _write(part: Part) -> str:
             return f'<div class="markdown">{_markdown(part.text)}</div>'
         case Passage():
             return f'<div class="{part.kind}">{_text(part.text)}</div>'
-        case Listing():
-            return f"<pre><code>{_highlight(printable(part.text), part.language)}</code></pre>"
-        case Fold():
-            status = f'<span class="{"failed" if part.failed else "status"}">{_text(part.status)}</span>'
-            summary = f"<summary><b>{_text(part.label)}</b> {_text(part.subject)} {status}</summary>"
-            changes = any(isinstance(inner, Listing) and inner.language == "diff" for inner in part.parts)
-            return f"<details{' open' * changes}>{summary}{''.join(map(_write, part.parts))}</details>"
+        case CodeBlock():
+            return f"<pre><code>{_highlight(clean(part.text), part.language)}</code></pre>"
+        case Section():
+            return _section(part)
         case _:
             return _image(part)
 
 
+def _section(section: Section) -> str:
+    """A section starts closed, unless it shows a change to a file."""
+    status_class = "failed" if section.failed else "status"
+    status = f'<span class="{status_class}">{_text(section.status)}</span>'
+    summary = f"<summary><b>{_text(section.label)}</b> {_text(section.subject)} {status}</summary>"
+    body = "".join(_write(part) for part in section.parts)
+    has_diff = any(isinstance(part, CodeBlock) and part.language == "diff" for part in section.parts)
+    opening = "<details open>" if has_diff else "<details>"
+    return f"{opening}{summary}{body}</details>"
+
+
 def _text(text: str) -> str:
-    return html.escape(printable(text))
+    return html.escape(clean(text))
 
 
 def _image(image: Image) -> str:
@@ -70,35 +81,45 @@ def _image(image: Image) -> str:
 
 def _markdown(text: str) -> str:
     parser = _parser()
-    tokens = parser.parse(printable(text))
+    tokens = parser.parse(clean(text))
     for token in tokens:
-        if style := token.attrs.pop("style", None):  # a column's alignment; the page's policy forbids inline styles
+        style = token.attrs.pop("style", None)
+        if style:  # a column's alignment; the page's policy forbids inline styles
             token.attrs["class"] = str(style).removeprefix("text-align:")
-    # An entity can spell a character that `printable` had no chance to see.
-    return printable(parser.renderer.render(tokens, parser.options, {}))
+    # An entity can spell a character that `clean` had no chance to see.
+    return clean(parser.renderer.render(tokens, parser.options, {}))
 
 
 @cache
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    class Parser(MarkdownIt):
+    class SafeLinkParser(MarkdownIt):
+        """A parser that makes links only of web and mail addresses."""
+
         def validateLink(self, url: str) -> bool:
+            """Whether the address may become a link. This is markdown-it's own hook for that."""
             return bool(_SAFE_LINK.match(url))
 
     def image_as_text(_: object, tokens: Sequence["Token"], index: int, *__: object) -> str:
         return _text(f"[image: {tokens[index].content}] ({tokens[index].attrs['src']})")
 
-    options = {"html": False, "breaks": True, "highlight": lambda code, language, _: _highlight(code, language)}
-    # Past its nesting limit markdown-it drops text, and a link definition that nothing uses would vanish.
-    parser = Parser("commonmark", options | {"maxNesting": 100}).enable(["table", "strikethrough"]).disable("reference")
+    options = {
+        "html": False,
+        "breaks": True,
+        "highlight": lambda code, language, _: _highlight(code, language),
+        "maxNesting": 100,  # past this limit markdown-it drops text
+    }
+    parser = SafeLinkParser("commonmark", options)
+    parser.enable(["table", "strikethrough"])
+    parser.disable("reference")  # a link definition that nothing uses would vanish
     parser.add_render_rule("image", image_as_text)
     return parser
 
 
 def _highlight(code: str, language: str) -> str:
     lexer = _lexer(language.lower()) if language else None
-    if lexer is None or max(map(len, code.split("\n"))) > _LONGEST_LEXED_LINE:
+    if lexer is None or any(len(line) > _LONGEST_LEXED_LINE for line in code.split("\n")):
         return html.escape(code)
     from pygments import highlight
     from pygments.formatters import HtmlFormatter

@@ -114,3 +114,9 @@ def test_in_markdown_neither_output_nor_a_cut_off_reply_breaks_out_of_its_fence(
     assert fences == ["```\n# one\n", "````\n<b>two</b>\n", "three\n", "four\n"]
     inline = [(child.type, child.content) for token in tokens for child in token.children or ()]
     assert {("code_inline", "echo `date`"), ("text", "<title>")} <= set(inline)
+
+
+def test_a_call_has_the_subject_that_the_app_shows():
+    text = to_markdown(entries(*used("read", {"path": "a.py", "offset": 10, "limit": 5}, "lines")), "t")
+
+    assert "**read** `a.py:10-14`" in text
