@@ -62,7 +62,8 @@ async def test_a_model_from_the_settings_needs_no_listing_and_has_its_price(serv
     reply = await ask(
         "mine/m", via=make_catalog(providers={"mine": ProviderSettings(base_url=server.url, models=models)})
     )
-    assert reply.usage.cost.total == 12 and not server.lookups
+    assert reply.usage.cost.total == 12
+    assert not server.lookups
 
 
 async def test_ollama_reports_the_window_of_the_loaded_model(server, make_catalog):
@@ -101,7 +102,9 @@ async def test_stored_keys_are_read_as_saved_and_written_privately(encoding, mak
     credentials = make_catalog().credentials
     credentials.set("openai", ' "pasted-key"\n')
     assert credentials.stored() == {"groq": "sample-not-a-real-key", "openai": "pasted-key"}
-    assert credentials.remove("openai") and path.read_text() == SAMPLE and path.stat().st_mode & 0o777 == 0o600
+    assert credentials.remove("openai")
+    assert path.read_text() == SAMPLE
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("text", [SAMPLE[:-5], "[]", '{"version": 2}'])
@@ -151,10 +154,12 @@ async def test_llamacpp_and_lm_studio_report_the_window_in_use(server):
 async def test_discovery_adds_listed_models_and_names_each_failure(server, make_catalog):
     providers = {"good": ProviderSettings(base_url=server.url), "bad": ProviderSettings(base_url=f"{server.url}/x")}
     catalog = make_catalog(providers=providers)
-    assert catalog.known() == [] and not server.lookups
+    assert catalog.known() == []
+    assert not server.lookups
     models, [problem] = await catalog.discover()
     assert [model.name for model in models] == ["good/fake"]
-    assert problem.startswith("bad: ") and "404" in problem
+    assert problem.startswith("bad: ")
+    assert "404" in problem
 
 
 async def test_a_registered_provider_answers_until_it_is_removed(make_catalog, ask):

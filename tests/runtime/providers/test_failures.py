@@ -57,7 +57,8 @@ async def test_cancelling_a_stalled_request_leaves_no_task(server, ask):
     await asyncio.to_thread(server.stalled.wait, 30)
     task.cancel()
     await asyncio.wait([task])
-    assert task.cancelled() and asyncio.all_tasks() == before
+    assert task.cancelled()
+    assert asyncio.all_tasks() == before
     assert (await ask("anthropic")).text == "again"
 
 

@@ -89,7 +89,8 @@ async def test_images_reach_the_model_and_bad_items_do_not_poison_the_request(ap
     await ask(api, history)
     await ask(f"{api}/gpt-oss-20b", history)
 
-    assert "half \ufffd".encode() in server.requests[0].raw and b"Image left out" in server.requests[0].raw
+    assert "half \ufffd".encode() in server.requests[0].raw
+    assert b"Image left out" in server.requests[0].raw
     assert [request.raw.count(image.data.encode()) for request in server.requests] == [0, 2, 0]
 
 
@@ -160,5 +161,7 @@ async def test_a_tool_round_trip_against_a_real_model(api, make_catalog, ask):
     final = await read_notes(ask, catalog, None)
     chat = [UserMessage("Hi"), AssistantMessage((Text("Hello."),)), UserMessage("Bye")]
     assert (await ask(None, chat, via=catalog, max_output=16)).usage.output
-    assert (final.text or final.calls) and final.usage.output and final.usage.cost.total == 0
+    assert final.text or final.calls
+    assert final.usage.output
+    assert final.usage.cost.total == 0
     assert (await catalog.resolve(None)).context_window == 8192

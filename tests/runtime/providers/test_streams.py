@@ -64,7 +64,8 @@ def test_junk_in_any_field_gives_a_storable_reply_or_a_provider_error(api):
             except ProviderError:
                 refused += 1
             else:
-                assert reply.text.encode() is not None and all(type(c.arguments) is dict and c.id for c in reply.calls)
+                assert reply.text.encode() is not None
+                assert all(type(c.arguments) is dict and c.id for c in reply.calls)
     assert refused
 
 
@@ -72,13 +73,15 @@ def test_junk_in_any_field_gives_a_storable_reply_or_a_provider_error(api):
 @pytest.mark.parametrize("arguments", ['{"path": "a', "[1]", '{"n": NaN}', '{"s": "\\ud83d"}', '{"a":' * 3000])
 def test_unreadable_arguments_mark_the_call(api, arguments):
     [call] = read(api, *events(api, Turn(calls=[("write", arguments)], piece=5000)))[0].calls
-    assert call.malformed and call.arguments == {}
+    assert call.malformed
+    assert call.arguments == {}
 
 
 @every_api
 def test_no_call_of_a_truncated_reply_can_run(api):
     reply, _ = read(api, *events(api, Turn(calls=[("write", {"path": "a"})], truncated=True)))
-    assert reply.stop_reason == "length" and reply.calls[0].malformed
+    assert reply.stop_reason == "length"
+    assert reply.calls[0].malformed
 
 
 @every_api
