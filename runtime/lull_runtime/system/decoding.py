@@ -24,7 +24,12 @@ class Decoded:
         """Return the warning to show about the file or stream called `name`, or None if nothing was damaged."""
         if not self.damaged:
             return None
-        return f"{name}: some bytes are not UTF-8 text and could not be read; save it as UTF-8"
+        return damage_notice(name)
+
+
+def damage_notice(name: str | Path) -> str:
+    """Return the warning that some of the file or stream called `name` did not decode."""
+    return f"{name}: some bytes are not UTF-8 text and could not be read; save it as UTF-8"
 
 
 def decode(data: bytes) -> Decoded:

@@ -56,6 +56,14 @@ class Encoding:
         """Decode for showing: bytes that mean nothing become U+FFFD."""
         return data.removeprefix(self.mark).decode(self.name, "replace")
 
+    def fits(self, data: bytes) -> bool:
+        """Return whether `read` can be trusted with every byte."""
+        try:
+            data.decode(self.name)
+        except UnicodeDecodeError:
+            return False
+        return self.certain
+
     @property
     def _errors(self) -> str:
         return "surrogatepass" if self.wide else "surrogateescape"
@@ -76,6 +84,11 @@ def detect(data: bytes) -> Encoding | None:
         return Encoding(name)
     # A mere guess is not followed: Windows-1252 keeps every byte, whatever the file really is.
     return Encoding("cp1252", certain=name not in _OTHER_SCRIPTS or confidence <= _NO_IDEA)
+
+
+def is_text(head: bytes) -> bool:
+    """Return whether a file that starts with these bytes is text, without finding its encoding if that can be."""
+    return b"\0" not in head or detect(head) is not None
 
 
 def declared_in(data: bytes) -> Encoding:

@@ -2,13 +2,14 @@
 
 import base64
 import io
-import struct
+import re
 import warnings
 from typing import TYPE_CHECKING
 
 from lull_runtime import limits
 from lull_runtime.errors import LullError
 from lull_runtime.messages import Image
+from lull_runtime.system import units
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -18,16 +19,23 @@ _SIDE = 2000  # the strictest provider's limit for a request with many images
 _MAX_SIDE = 8000
 _MAX_BASE64 = 5 * limits.MB
 _MAX_PIXELS = 64_000_000
+_TOO_MANY_PIXELS = f"the image has more than {_MAX_PIXELS // 1_000_000} million pixels; scale it down"
+_EXIF_ORIENTATION = 0x0112
+_UPRIGHT = 1
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 def sniff(head: bytes) -> str | None:
-    """The MIME type of the image that starts with these bytes (32 are enough), or None."""
+    """Return the MIME type of the image that starts with these bytes (32 are enough), or None.
+
+    Every file that the model reads is asked this, so it does without Pillow, which is slow to import.
+    """
     if head.startswith(b"\x89PNG\r\n\x1a\n"):
         return "image/png"
     if head.startswith(b"\xff\xd8\xff"):
         return "image/jpeg"
     # Text can start with these letters too, but does not go on with control bytes.
-    if head.startswith((b"GIF87a", b"GIF89a")) and any(byte < 9 or 13 < byte < 32 for byte in head[6:32]):
+    if head.startswith((b"GIF87a", b"GIF89a")) and _CONTROL_BYTE.search(head[6:32]):
         return "image/gif"
     if head.startswith(b"RIFF") and head[8:15] == b"WEBPVP8":
         return "image/webp"
@@ -39,57 +47,73 @@ def sniff(head: bytes) -> str | None:
 def load_image(data: bytes) -> Image:
     """Check the image and scale it down if it needs that. Raises LullError."""
     if len(data) > limits.IMAGE_BYTES:
-        raise LullError(f"the image is larger than {limits.IMAGE_BYTES // limits.MB} MB; scale it down")
-    if (mime_type := sniff(data[:32])) is None:
+        raise LullError(f"the image is larger than {units.size(limits.IMAGE_BYTES)}; scale it down")
+    mime_type = sniff(data)
+    if mime_type is None:
         raise LullError("not a PNG, JPEG, GIF, WebP or BMP image; convert it to one of those")
     import PIL.Image
 
-    too_large = LullError(f"the image has more than {_MAX_PIXELS // 1_000_000} million pixels; scale it down")
     try:
         with warnings.catch_warnings(action="ignore"):
-            picture = PIL.Image.open(io.BytesIO(data), formats=[mime_type.removeprefix("image/").upper()])
-            if picture.width * picture.height > _MAX_PIXELS:
-                raise too_large
-            as_is = mime_type in _SENT and max(picture.size) <= _SIDE and _small(data)
-            picture.draft(None, (_SIDE, _SIDE))
-            picture.load()
-            if not as_is or getattr(picture, "is_animated", False) or picture.getexif().get(0x0112, 1) != 1:
-                data, mime_type = _shrink(picture, lossless=mime_type != "image/jpeg")
+            return _fit_to_send(data, mime_type)
     except LullError:
         raise
     except PIL.Image.DecompressionBombError:
-        raise too_large from None
+        raise LullError(_TOO_MANY_PIXELS) from None
     except Exception as error:  # Pillow's decoders raise many kinds
         raise LullError("the image is damaged or cut short; save it again") from error
-    return Image(base64.b64encode(data).decode(), mime_type)
 
 
 def problem(image: Image) -> str | None:
-    """Why providers would refuse the image, judged by its size and header alone."""
+    """Return why providers would refuse the image, judged by its size and header alone, or None."""
     if len(image.data) > _MAX_BASE64:
-        return f"it is larger than {_MAX_BASE64 // limits.MB} MB"
+        return f"it is larger than {units.size(_MAX_BASE64)}"
     try:
-        head = base64.b64decode(image.data[:400_000], validate=True)
+        data = base64.b64decode(image.data, validate=True)
     except ValueError:
         return "its data is not base64"
-    if len(image.data) % 4 or (actual := sniff(head[:32])) not in _SENT:
+    actual = sniff(data)
+    if actual not in _SENT:
         return "it is not a PNG, JPEG, GIF or WebP image"
     if actual != image.mime_type:
         return f"it is labelled {image.mime_type} but is {actual}"
+    import PIL.Image
+
     try:
-        size = _dimensions(head, image.mime_type)
-    except (struct.error, IndexError):
-        return "it is cut short" if len(image.data) <= 400_000 else None
-    if not 0 < min(size) <= max(size) <= _MAX_SIDE:
-        return f"it is {size[0]}x{size[1]} pixels; each side must be 1 to {_MAX_SIDE}"
+        with warnings.catch_warnings(action="ignore"):
+            width, height = _open(data, image.mime_type).size
+    except PIL.Image.DecompressionBombError:
+        return f"it has too many pixels; each side must be 1 to {_MAX_SIDE}"
+    except Exception:  # Pillow's decoders raise many kinds
+        return "it is damaged or cut short"
+    if max(width, height) > _MAX_SIDE:
+        return f"it is {width}x{height} pixels; each side must be 1 to {_MAX_SIDE}"
     return None
 
 
-def _small(data: bytes) -> bool:
-    return (len(data) + 2) // 3 * 4 <= _MAX_BASE64
+def _open(data: bytes, mime_type: str) -> "PIL.Image.Image":
+    """Read the header. Only the decoder for `mime_type` gets to see the data."""
+    import PIL.Image
+
+    return PIL.Image.open(io.BytesIO(data), formats=[mime_type.removeprefix("image/").upper()])
 
 
-def _shrink(source: "PIL.Image.Image", *, lossless: bool) -> tuple[bytes, str]:
+def _fit_to_send(data: bytes, mime_type: str) -> Image:
+    picture = _open(data, mime_type)
+    if picture.width * picture.height > _MAX_PIXELS:
+        raise LullError(_TOO_MANY_PIXELS)
+    is_small = max(picture.size) <= _SIDE and _is_few_bytes(data)
+    picture.draft(None, (_SIDE, _SIDE))
+    picture.load()
+    is_animated = getattr(picture, "is_animated", False)
+    is_upright = picture.getexif().get(_EXIF_ORIENTATION, _UPRIGHT) == _UPRIGHT
+    if mime_type in _SENT and is_small and is_upright and not is_animated:
+        return _image(data, mime_type)
+    return _redraw(picture, lossless=mime_type != "image/jpeg")
+
+
+def _redraw(source: "PIL.Image.Image", *, lossless: bool) -> Image:
+    """Return the first frame, upright and scaled to fit: a PNG if wanted and small enough, else a JPEG."""
     import PIL.Image
     import PIL.ImageOps
 
@@ -99,31 +123,28 @@ def _shrink(source: "PIL.Image.Image", *, lossless: bool) -> tuple[bytes, str]:
     picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     picture.thumbnail((_SIDE, _SIDE))
     if lossless:
-        picture.save(png := io.BytesIO(), "PNG")
-        if _small(png.getvalue()):
-            return png.getvalue(), "image/png"
+        png = _saved(picture, "PNG")
+        if _is_few_bytes(png):
+            return _image(png, "image/png")
     flat = PIL.Image.new("RGB", picture.size, "white")
     flat.paste(picture, mask=picture if picture.mode == "RGBA" else None)
     for quality in (85, 60, 30):
-        flat.save(jpeg := io.BytesIO(), "JPEG", quality=quality)
-        if _small(jpeg.getvalue()):
+        jpeg = _saved(flat, "JPEG", quality=quality)
+        if _is_few_bytes(jpeg):
             break
-    return jpeg.getvalue(), "image/jpeg"
+    return _image(jpeg, "image/jpeg")
 
 
-def _dimensions(head: bytes, mime_type: str) -> tuple[int, ...]:
-    if mime_type == "image/png":
-        return struct.unpack_from(">II", head, 16)
-    if mime_type == "image/gif":
-        return struct.unpack_from("<HH", head, 6)
-    if mime_type == "image/jpeg":
-        at = 2
-        while (marker := head[at + 1]) not in range(0xC0, 0xD0) or marker in (0xC4, 0xC8, 0xCC):
-            at += 1 if marker == 0xFF else 2 + struct.unpack_from(">H", head, at + 2)[0]
-        return struct.unpack_from(">HH", head, at + 5)[::-1]
-    if head[15:16] == b"X":
-        return tuple(int.from_bytes(side, "little") + 1 for side in struct.unpack_from("3s3s", head, 24))
-    if head[15:16] == b"L":
-        (bits,) = struct.unpack_from("<I", head, 21)
-        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-    return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", head, 26))
+def _saved(picture: "PIL.Image.Image", kind: str, **options: int) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, kind, **options)
+    return file.getvalue()
+
+
+def _is_few_bytes(data: bytes) -> bool:
+    base64_length = (len(data) + 2) // 3 * 4
+    return base64_length <= _MAX_BASE64
+
+
+def _image(data: bytes, mime_type: str) -> Image:
+    return Image(base64.b64encode(data).decode(), mime_type)

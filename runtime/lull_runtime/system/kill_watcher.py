@@ -10,10 +10,11 @@ import sys
 import time
 
 _GRACE_SECONDS = 0.8
+_KILL_SECONDS = 0.2
 
 
 def members(sessions: set[int]) -> list[int]:
-    """The living processes of these sessions."""
+    """Return the living processes of these sessions."""
     found = []
     for pid in _all_processes():
         try:
@@ -28,22 +29,30 @@ def end(sessions: set[int]) -> None:
     """Ask the processes to end, then make them. Blocks for about a second at most."""
     if not sessions:
         return
-    for signals, seconds in (((signal.SIGTERM, signal.SIGCONT), _GRACE_SECONDS), ((signal.SIGKILL,), 0.2)):
-        deadline = time.monotonic() + seconds
-        told: set[int] = set()
-        while (living := members(sessions)) and time.monotonic() < deadline:
-            for pid in living:
-                try:
-                    # A whole group at once, so that a shell cannot go on to its next command.
-                    if (group := os.getpgid(pid)) not in told:
-                        told.add(group)
-                        for number in signals:
-                            os.killpg(group, number)
-                except OSError:
-                    continue
-            time.sleep(0.005)
-        if not living:
-            return
+    # A stopped process takes TERM only once it goes on.
+    if not _signal_until_gone(sessions, [signal.SIGTERM, signal.SIGCONT], _GRACE_SECONDS):
+        _signal_until_gone(sessions, [signal.SIGKILL], _KILL_SECONDS)
+
+
+def _signal_until_gone(sessions: set[int], signals: list[int], seconds: float) -> bool:
+    """Signal each process group once, new ones too. Returns whether all were gone in time."""
+    deadline = time.monotonic() + seconds
+    signalled: set[int] = set()
+    living = members(sessions)
+    while living and time.monotonic() < deadline:
+        for pid in living:
+            try:
+                # A whole group at once, so that a shell cannot go on to its next command.
+                group = os.getpgid(pid)
+                if group not in signalled:
+                    signalled.add(group)
+                    for number in signals:
+                        os.killpg(group, number)
+            except OSError:
+                continue
+        time.sleep(0.005)
+        living = members(sessions)
+    return not living
 
 
 def _all_processes() -> list[int]:
@@ -51,7 +60,9 @@ def _all_processes() -> list[int]:
         return sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
     import subprocess
 
-    return sorted(map(int, subprocess.run(["/bin/ps", "-axo", "pid="], capture_output=True).stdout.split()))
+    # Not `run_program`: as a program, this file has only the standard library.
+    listing = subprocess.run(["/bin/ps", "-axo", "pid="], capture_output=True).stdout
+    return sorted(map(int, listing.split()))
 
 
 def _is_zombie(pid: int) -> bool:
@@ -64,7 +75,10 @@ def _is_zombie(pid: int) -> bool:
 def _watch() -> None:
     sessions: set[int] = set()
     for line in sys.stdin.buffer:
-        (sessions.add if line.startswith(b"+") else sessions.discard)(int(line[1:]))
+        if line.startswith(b"+"):
+            sessions.add(int(line[1:]))
+        else:
+            sessions.discard(int(line[1:]))
     end(sessions)
 
 

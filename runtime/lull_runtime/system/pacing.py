@@ -15,11 +15,13 @@ _PATIENCE = 0.02  # however busy the loop stays
 
 def when_quiet(callback: Callable[[], object]) -> None:
     """Call back as soon as the loop has nothing else to do."""
-    loop, began = asyncio.get_running_loop(), time.monotonic()
+    loop = asyncio.get_running_loop()
+    began = time.monotonic()
 
     def look(empty: int, before: float) -> None:
         now = time.monotonic()
-        empty = empty + 1 if now - before < _EMPTY_TURN else 0
+        was_empty = now - before < _EMPTY_TURN
+        empty = empty + 1 if was_empty else 0
         if empty == _EMPTY_TURNS or now - began > _PATIENCE:
             callback()
         else:
@@ -29,16 +31,18 @@ def when_quiet(callback: Callable[[], object]) -> None:
 
 
 async def give_way() -> None:
+    """Wait until the loop has nothing else to do."""
     quiet = asyncio.Event()
     when_quiet(quiet.set)
     await quiet.wait()
 
 
-async def in_slices(work: Iterable[object], between: Callable[[], object] = tuple) -> None:
-    """Exhaust `work`, which yields wherever it may be paused."""
+async def in_slices(work: Iterable[object], between: Callable[[], object] | None = None) -> None:
+    """Exhaust `work`, which yields wherever it may be paused. `between` is called before each pause."""
     deadline = time.monotonic() + SLICE
     for _ in work:
         if time.monotonic() > deadline:
-            between()
+            if between:
+                between()
             await give_way()
             deadline = time.monotonic() + SLICE

@@ -7,13 +7,16 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Paths:
+    """Lull's two folders, and the places in them."""
+
     config: Path  # what the user writes: settings, extensions, skills, prompts, themes
     data: Path  # what Lull writes: sessions, logs, installed extensions
 
     @classmethod
     def locate(cls, home: str | os.PathLike[str] | None = None) -> "Paths":
-        """Everything under `home` or `LULL_HOME` if either is set, else the platform's usual folders."""
-        if chosen := home or os.environ.get("LULL_HOME"):
+        """Put everything under `home` or `LULL_HOME` if either is set, else in the platform's usual folders."""
+        chosen = home or os.environ.get("LULL_HOME")
+        if chosen:
             folder = Path(chosen).expanduser().absolute()
             return cls(folder, folder)
         import platformdirs
@@ -22,26 +25,32 @@ class Paths:
 
     @property
     def settings(self) -> Path:
+        """The user's settings file."""
         return self.config / "settings.toml"
 
     @property
     def auth(self) -> Path:
+        """The file of saved API keys."""
         return self.config / "auth.json"
 
     @property
     def extensions(self) -> Path:
+        """The folder of the user's own extensions."""
         return self.config / "extensions"
 
     @property
     def themes(self) -> Path:
+        """The folder of the user's own themes."""
         return self.config / "themes"
 
     @property
     def sessions(self) -> Path:
+        """The folder of stored sessions."""
         return self.data / "sessions"
 
     @property
     def logs(self) -> Path:
+        """The folder of log files."""
         return self.data / "logs"
 
     @property
@@ -51,5 +60,8 @@ class Paths:
 
 
 def project_root(cwd: Path) -> Path:
-    """The root of the repository that holds `cwd`, or `cwd` outside one."""
-    return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd)
+    """Return the root of the repository that holds `cwd`, or `cwd` outside one."""
+    for folder in (cwd, *cwd.parents):
+        if os.path.exists(folder / ".git"):
+            return folder
+    return cwd

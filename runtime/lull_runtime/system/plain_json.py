@@ -13,7 +13,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 
 
 def checked_copy(value: object, depth: int = 0) -> Any:
-    """A deep copy of `value`. Raises ValueError for anything that JSON cannot hold."""
+    """Return a deep copy of `value`. Raises ValueError for anything that JSON cannot hold."""
     if depth > limits.JSON_DEPTH:
         raise ValueError(f"it holds itself, or is nested more than {limits.JSON_DEPTH} deep")
     if isinstance(value, float) and not math.isfinite(value):
@@ -34,6 +34,8 @@ def _refuse(*_: object, **__: object) -> Any:
 
 
 class _FrozenDict(dict[str, Any]):
+    """A dict that refuses changes."""
+
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,6 +43,8 @@ class _FrozenDict(dict[str, Any]):
 
 
 class _FrozenList(list[Any]):
+    """A list that refuses changes."""
+
     __setitem__ = __delitem__ = __iadd__ = __imul__ = append = extend = insert = _refuse
     clear = pop = remove = reverse = sort = _refuse
 
@@ -49,13 +53,17 @@ class _FrozenList(list[Any]):
 
 
 def frozen(value: Any) -> Any:
-    """A deep copy that refuses changes. Copies of it are plain again."""
+    """Return a deep copy that refuses changes. Copies of it are plain again."""
     if isinstance(value, dict):
+        # Most items are strings, and skipping the call for them makes a long session open faster.
         return _FrozenDict({key: item if type(item) is str else frozen(item) for key, item in value.items()})
-    return _FrozenList(map(frozen, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return _FrozenList(map(frozen, value))
+    return value
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of `value` in which every string, keys too, has been through `change`."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list | tuple):
@@ -66,15 +74,19 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def strings(value: Any) -> Iterator[str]:
+    """Yield every string in `value`, keys too."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.items() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for member in value.items():
+            yield from strings(member)
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from strings(item)
 
 
 def to_line(value: object) -> bytes:
-    """One line of JSONL, whatever text `value` holds."""
+    """Return one line of JSONL, whatever text `value` holds."""
     try:
         text = _encode(value)
         if not text.isascii():

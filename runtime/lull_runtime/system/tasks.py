@@ -22,7 +22,8 @@ async def stop(tasks: Iterable[asyncio.Task[Any]], grace: float) -> None:
         if not task.cancelling():
             task.cancel()
         task.add_done_callback(_ignore_result)
-    if running := [task for task in others if not task.done()]:
+    running = [task for task in others if not task.done()]
+    if running:
         await asyncio.wait(running, timeout=grace)
 
 
@@ -52,9 +53,11 @@ class Home:
 
 @dataclass
 class _Scope:
+    """Code that a session waits for before it is idle."""
+
     driver: object
     what: str
-    is_turn: bool
+    is_turn: bool  # an idle callback, which has the session to itself
     active: bool = True
 
 
@@ -63,9 +66,10 @@ _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("lull_waited_for", default=
 
 @contextmanager
 def waited_for(driver: object, what: str, *, is_turn: bool = False) -> Iterator[None]:
-    """Marks code that idleness waits for, and with it the tasks that it starts, until it returns."""
+    """Mark code that idleness waits for, and with it the tasks that it starts, until it returns."""
     scope = _Scope(driver, what, is_turn)
-    token = _scopes.set((*(outer for outer in _scopes.get() if outer.active), scope))
+    outer = [other for other in _scopes.get() if other.active]
+    token = _scopes.set((*outer, scope))
     try:
         yield
     finally:
@@ -74,18 +78,21 @@ def waited_for(driver: object, what: str, *, is_turn: bool = False) -> Iterator[
 
 
 def detach() -> None:
-    """Nothing waits for the current task, whoever started it."""
+    """Mark the current task as one that no session waits for, whoever started it."""
     _scopes.set(())
 
 
 def is_waited_for(driver: object) -> bool:
-    """Whether this is the code of a handler or a tool."""
+    """Return whether the caller is a handler or a tool of this driver's session."""
     return any(scope.active and scope.driver is driver and not scope.is_turn for scope in _scopes.get())
 
 
 def refuse_deadlock(driver: object, action: str, *, turn_may: bool = False) -> None:
+    """Raise ReentrancyError if the session waits for the caller. With `turn_may`, an idle callback is let through."""
     for scope in reversed(_scopes.get()):
-        if scope.active and scope.driver is driver and not (turn_may and scope.is_turn):
+        if turn_may and scope.is_turn:
+            continue
+        if scope.active and scope.driver is driver:
             raise ReentrancyError(
                 f"{action} waits until the session is idle, and the session waits for {scope.what}; "
                 "use pi.run_when_idle(callback) and do not wait for it"

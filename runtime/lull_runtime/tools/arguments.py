@@ -2,27 +2,32 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from lull_runtime.errors import suggest
+from lull_runtime.errors import ToolError, suggest
 from lull_runtime.messages import Json
-from lull_runtime.tools.types import ToolError
 
-_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
-    "string": ((str,), "a string"),
-    "integer": ((int,), "a whole number"),
-    "number": ((int, float), "a number"),
-    "boolean": ((bool,), "true or false"),
-    "array": ((list,), "an array"),
-    "object": ((dict,), "an object"),
-    "null": ((type(None),), "null"),
+
+class _JsonType(NamedTuple):
+    classes: tuple[type, ...]
+    phrase: str
+
+
+_TYPES = {
+    "string": _JsonType((str,), "a string"),
+    "integer": _JsonType((int,), "a whole number"),
+    "number": _JsonType((int, float), "a number"),
+    "boolean": _JsonType((bool,), "true or false"),
+    "array": _JsonType((list,), "an array"),
+    "object": _JsonType((dict,), "an object"),
+    "null": _JsonType((type(None),), "null"),
 }
 # With one of these, "properties" may not be the whole list.
 _OPEN = ("patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas", "unevaluatedProperties")
 
 
 def conform(schema: Json, args: Json) -> Json:
-    """A copy of `args` that fits, or ToolError. What this does not know of JSON Schema passes unchecked."""
+    """Return a copy of `args` that fits, or raise ToolError. What this does not know of JSON Schema goes unchecked."""
     conformed: Json = _conform({**schema, "type": "object"}, args, "")
     return conformed
 
@@ -30,72 +35,105 @@ def conform(schema: Json, args: Json) -> Json:
 def _conform(schema: object, value: Any, where: str) -> Any:
     if not isinstance(schema, dict):
         return value
-    declared = schema.get("type")
-    kinds = declared if isinstance(declared, list) else [declared]
+    kinds = _declared_types(schema)
     if kinds and all(isinstance(kind, str) and kind in _TYPES for kind in kinds):
-        value = _typed(kinds, value, where)
-    if isinstance(choices := schema.get("enum"), list) and value not in choices:
+        value = _as_type([_TYPES[kind] for kind in kinds], value, where)
+    choices = schema.get("enum")
+    if isinstance(choices, list) and value not in choices:
         raise _wrong(where, "one of " + ", ".join(map(json.dumps, choices)), value)
     if type(value) in (int, float):
-        if isinstance(least := schema.get("minimum"), int | float) and value < least:
-            raise _wrong(where, f"at least {least}", value)
-        if isinstance(most := schema.get("maximum"), int | float) and value > most:
-            raise _wrong(where, f"at most {most}", value)
+        _check_range(schema, value, where)
     if isinstance(value, list) and "prefixItems" not in schema:
         return [_conform(schema.get("items"), item, f"{where}[{index}]") for index, item in enumerate(value)]
-    return _members(schema, value, where) if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return _members(schema, value, where)
+    return value
 
 
-def _typed(kinds: list[Any], value: Any, where: str) -> Any:
-    accepted = [cls for kind in kinds for cls in _TYPES[kind][0]]
+def _declared_types(schema: Json) -> list[Any]:
+    declared = schema.get("type")
+    return declared if isinstance(declared, list) else [declared]
+
+
+def _check_range(schema: Json, number: float, where: str) -> None:
+    least = schema.get("minimum")
+    if isinstance(least, int | float) and number < least:
+        raise _wrong(where, f"at least {least}", number)
+    most = schema.get("maximum")
+    if isinstance(most, int | float) and number > most:
+        raise _wrong(where, f"at most {most}", number)
+
+
+def _as_type(types: list[_JsonType], value: Any, where: str) -> Any:
+    """Correct the slips that models make: JSON inside a string, 3.0 for 3, one object for a list of one."""
+    accepted = [cls for json_type in types for cls in json_type.classes]
     meant = value
     if isinstance(value, str) and str not in accepted:
-        try:
-            meant = json.loads(
-                value.lower() if len(value) <= len("false") and bool in accepted else value, strict=False
-            )
-        except (ValueError, RecursionError):
-            meant = value
+        meant = _parsed(value, may_be_boolean=bool in accepted)
     if isinstance(meant, float) and float not in accepted and meant.is_integer():
         meant = int(meant)
     if isinstance(meant, dict) and accepted == [list]:
         meant = [meant]
-    if type(meant) not in accepted or (isinstance(meant, float) and not math.isfinite(meant)):
-        raise _wrong(where, " or ".join(_TYPES[kind][1] for kind in kinds), value)
+    is_infinite = isinstance(meant, float) and not math.isfinite(meant)
+    if type(meant) not in accepted or is_infinite:
+        raise _wrong(where, " or ".join(json_type.phrase for json_type in types), value)
     return meant
 
 
+def _parsed(text: str, *, may_be_boolean: bool) -> Any:
+    """Return the JSON value that the text spells, or else the text."""
+    if may_be_boolean and len(text) <= len("false"):
+        text = text.lower()
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _members(schema: Json, given: Json, where: str) -> Json:
-    listed, needed = schema.get("properties"), schema.get("required")
-    known = listed if isinstance(listed, dict) else {}
-    required = [name for name in needed if isinstance(name, str)] if isinstance(needed, list) else []
+    known = schema.get("properties")
+    if not isinstance(known, dict):
+        known = {}
+    required = _required(schema)
     # Unless the schema invites more, an unlisted name is a slip that the tool would silently ignore.
     others = schema.get("additionalProperties", not known)
-    closed = others is False and not any(keyword in schema for keyword in _OPEN)
+    is_closed = others is False and not any(keyword in schema for keyword in _OPEN)
+    if "patternProperties" in schema:
+        others = None
     prefix = f"{where}." if where else ""
     members = {}
     for name, value in given.items():
-        if value is None and name not in required and (closed or name in known) and not _nullable(known.get(name)):
-            continue
-        if closed and name not in known and name not in required:
-            hint = suggest(name, known) or f"; expected {', '.join(known) or 'none'}"
-            raise ToolError(f'unknown argument "{prefix}{name[:100]}"{hint}')
-        members[name] = _conform(
-            known.get(name, others if "patternProperties" not in schema else None), value, prefix + name
-        )
-    if missing := [f'"{prefix}{name}"' for name in required if name not in members]:
+        if name not in required:
+            null_means_absent = (is_closed or name in known) and not _nullable(known.get(name))
+            if value is None and null_means_absent:
+                continue
+            if is_closed and name not in known:
+                hint = suggest(name, known) or f"; expected {', '.join(known) or 'none'}"
+                raise ToolError(f'unknown argument "{prefix}{name[:100]}"{hint}')
+        members[name] = _conform(known.get(name, others), value, prefix + name)
+    missing = [f'"{prefix}{name}"' for name in required if name not in members]
+    if missing:
         raise ToolError(f"missing argument {', '.join(missing)}")
     return members
 
 
+def _required(schema: Json) -> list[str]:
+    names = schema.get("required")
+    if not isinstance(names, list):
+        return []
+    return [name for name in names if isinstance(name, str)]
+
+
 def _nullable(schema: object) -> bool:
     """Whether null is a value of its own here, such as "clear this field", and not just a way to omit one."""
-    if not isinstance(schema, dict) or schema.get("default", ...) is None:
+    if not isinstance(schema, dict):
         return False
-    declared, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf")
+    if "default" in schema and schema["default"] is None:
+        return False
+    options = schema.get("anyOf") or schema.get("oneOf")
     if isinstance(options, list):
         return any(map(_nullable, options))
-    return declared == "null" or (isinstance(declared, list) and "null" in declared)
+    return "null" in _declared_types(schema)
 
 
 def _wrong(where: str, expected: str, value: object) -> ToolError:

@@ -1,31 +1,58 @@
 """The `bash` tool."""
 
 import signal
+from functools import partial
 
 from lull_runtime.messages import Json
-from lull_runtime.tools.types import ToolResult, ToolUse, Workspace
+from lull_runtime.system.command_output import CommandOutput
+from lull_runtime.tools import schemas, subjects
+from lull_runtime.tools.arguments import conform
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
 
 _LONGEST_TIMEOUT = 10**7
+_SCHEMA = schemas.record(
+    {"command": schemas.text("The command")},
+    timeout={"type": "number", "minimum": 0, "description": "Seconds (default: no limit)"},
+)
 
 
-async def run(args: Json, use: ToolUse) -> ToolResult:
+async def _run(args: Json, use: ToolUse) -> ToolResult:
     timeout = min(args.get("timeout", 0), _LONGEST_TIMEOUT) or None
     done = await use.workspace.runner.run(
         args["command"], origin="model", call_id=use.call_id, timeout=timeout, on_output=use.progress
     )
-    if done.timed_out:
-        summary = f"timed out after {timeout:g} s"
-    elif done.signal:
-        summary = f"killed by {next((s.name for s in signal.Signals if s == done.signal), f'signal {done.signal}')}"
-    else:
-        summary = f"exit {done.exit_code}"
-    text = done.output.rstrip("\n") or "(no output)"
+    summary = _summary(done, timeout)
     details: Json = {"summary": summary, "exit_code": done.exit_code}
     if done.full_output_path:
         details["full_output_path"] = str(done.full_output_path)
-    failed = done.exit_code != 0
-    return ToolResult(f"{text}\n\n[{summary}]" if failed else text, is_error=failed, details=details)
+    text = done.output.rstrip("\n") or "(no output)"
+    if done.exit_code != 0:
+        return ToolResult(f"{text}\n\n[{summary}]", is_error=True, details=details)
+    return ToolResult(text, details=details)
 
 
-async def preview(args: Json, _workspace: Workspace) -> str:
+def _summary(done: CommandOutput, timeout: float | None) -> str:
+    if done.timed_out and timeout:
+        return f"timed out after {timeout:g} s"
+    if not done.signal:
+        return f"exit {done.exit_code}"
+    try:
+        return f"killed by {signal.Signals(done.signal).name}"
+    except ValueError:
+        return f"killed by signal {done.signal}"
+
+
+async def _preview(args: Json, _workspace: Workspace) -> str:
     return str(args["command"])
+
+
+TOOL = Tool(
+    name="bash",
+    description="Run a bash command in the working directory, with no input. Returns the end of stdout and stderr. "
+    "Start servers in the background: `command >log 2>&1 & echo $!`.",
+    schema=_SCHEMA,
+    run=_run,
+    prepare=partial(conform, _SCHEMA),
+    preview=_preview,
+    subject=subjects.of_command,
+)

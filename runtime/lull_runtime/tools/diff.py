@@ -2,81 +2,162 @@
 
 from collections import Counter
 from collections.abc import Iterator
-
-# Lines a[i1:i2] became b[j1:j2].
-Change = tuple[int, int, int, int]
+from typing import NamedTuple
 
 _CONTEXT = 3
 _DIFFLIB_CELLS = 40_000  # difflib can take cubic time, so it gets only small pieces
+_DEEPEST = 20
+
+
+class Change(NamedTuple):
+    """The lines `old[old_start:old_end]` became `new[new_start:new_end]`."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+
+class Diff(NamedTuple):
+    """A unified diff, and how many lines it adds and removes."""
+
+    text: str
+    added: int
+    removed: int
 
 
 def split_lines(text: str) -> list[str]:
-    """The lines with their ends."""
+    """Return the lines with their ends."""
     *ended, rest = text.split("\n")
-    return [line + "\n" for line in ended] + ([rest] if rest else [])
+    lines = [line + "\n" for line in ended]
+    if rest:
+        lines.append(rest)
+    return lines
 
 
-def changes(a: list[str], b: list[str]) -> list[Change]:
-    found: list[Change] = []
-    pieces = [(0, len(a), 0, len(b), 0)]
-    while pieces:
-        i1, i2, j1, j2, depth = pieces.pop()
-        while i1 < i2 and j1 < j2 and a[i1] == b[j1]:
-            i1, j1 = i1 + 1, j1 + 1
-        while i1 < i2 and j1 < j2 and a[i2 - 1] == b[j2 - 1]:
-            i2, j2 = i2 - 1, j2 - 1
-        if 1 < (cells := (i2 - i1) * (j2 - j1)) <= _DIFFLIB_CELLS:
-            import difflib
-
-            steps = difflib.SequenceMatcher(None, a[i1:i2], b[j1:j2]).get_opcodes()
-            found += [(i1 + p, i1 + q, j1 + r, j1 + s) for tag, p, q, r, s in steps if tag != "equal"]
-        elif cells > 1 and depth < 20 and (anchor := _anchor(a[i1:i2], b[j1:j2])):
-            i, j = i1 + anchor[0], j1 + anchor[1]
-            pieces += [(i + 1, i2, j + 1, j2, depth + 1), (i1, i, j1, j, depth + 1)]
-        elif i1 < i2 or j1 < j2:
-            found.append((i1, i2, j1, j2))
-    return found
+def changes(old: list[str], new: list[str]) -> list[Change]:
+    """Return the places where the lines differ, from the top down."""
+    return list(_changes_within(old, new, Change(0, len(old), 0, len(new)), depth=0))
 
 
-def _anchor(a: list[str], b: list[str]) -> tuple[int, int] | None:
-    """Where a line near the middle stands in each: one that is unique if possible, else one that is as frequent."""
-    in_a, in_b = Counter(a), Counter(b)
-    shared = [i for i, line in enumerate(a) if in_a[line] == in_b[line] == 1]
-    if not (shared := shared or [i for i, line in enumerate(a) if in_a[line] == in_b[line]]):
+def _changes_within(old: list[str], new: list[str], piece: Change, depth: int) -> Iterator[Change]:
+    """Hand a small piece to difflib, and split a large one at a line that both sides have."""
+    piece = _without_common_ends(old, new, piece)
+    old_part = old[piece.old_start : piece.old_end]
+    new_part = new[piece.new_start : piece.new_end]
+    if not old_part and not new_part:
+        return
+    cells = len(old_part) * len(new_part)
+    if cells <= 1:
+        yield piece
+        return
+    if cells <= _DIFFLIB_CELLS:
+        yield from _by_difflib(old_part, new_part, piece)
+        return
+    anchor = _anchor(old_part, new_part) if depth < _DEEPEST else None
+    if anchor is None:
+        yield piece
+        return
+    in_old, in_new = anchor
+    above = piece._replace(old_end=piece.old_start + in_old, new_end=piece.new_start + in_new)
+    below = piece._replace(old_start=above.old_end + 1, new_start=above.new_end + 1)
+    yield from _changes_within(old, new, above, depth + 1)
+    yield from _changes_within(old, new, below, depth + 1)
+
+
+def _without_common_ends(old: list[str], new: list[str], piece: Change) -> Change:
+    old_start, old_end, new_start, new_end = piece
+    while old_start < old_end and new_start < new_end and old[old_start] == new[new_start]:
+        old_start += 1
+        new_start += 1
+    while old_start < old_end and new_start < new_end and old[old_end - 1] == new[new_end - 1]:
+        old_end -= 1
+        new_end -= 1
+    return Change(old_start, old_end, new_start, new_end)
+
+
+def _by_difflib(old_part: list[str], new_part: list[str], piece: Change) -> Iterator[Change]:
+    import difflib
+
+    for tag, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old_part, new_part).get_opcodes():
+        if tag != "equal":
+            yield Change(
+                piece.old_start + old_start,
+                piece.old_start + old_end,
+                piece.new_start + new_start,
+                piece.new_start + new_end,
+            )
+
+
+def _anchor(old: list[str], new: list[str]) -> tuple[int, int] | None:
+    """Return where a line near the middle stands in each: a unique one if possible, else one that is as frequent."""
+    old_counts = Counter(old)
+    new_counts = Counter(new)
+    as_frequent = [index for index, line in enumerate(old) if old_counts[line] == new_counts[line]]
+    unique = [index for index in as_frequent if old_counts[old[index]] == 1]
+    candidates = unique or as_frequent
+    if not candidates:
         return None
-    i = shared[len(shared) // 2]
-    return i, [j for j, line in enumerate(b) if line == a[i]][a[:i].count(a[i])]
+    in_old = candidates[len(candidates) // 2]
+    places_in_new = [index for index, line in enumerate(new) if line == old[in_old]]
+    earlier_copies = old[:in_old].count(old[in_old])
+    return in_old, places_in_new[earlier_copies]
 
 
-def unified(name: str, old: str | None, new: str) -> tuple[str, int, int]:
-    """A diff that `patch` takes, and how many lines it adds and removes. `old` is None for a new file."""
-    a, b = split_lines(old or ""), split_lines(new)
-    found = changes(a, b)
-    rows = [f"--- {'/dev/null' if old is None else name}\n", f"+++ {name}\n"] if found or old is None else []
+def unified(name: str, old_text: str | None, new_text: str) -> Diff:
+    """Return a diff that `patch` takes. `old_text` is None for a new file."""
+    old = split_lines(old_text or "")
+    new = split_lines(new_text)
+    found = changes(old, new)
+    rows = []
+    if old_text is None:
+        rows.append(f"--- /dev/null\n+++ {name}\n")
+    elif found:
+        rows.append(f"--- {name}\n+++ {name}\n")
     for hunk in _hunks(found):
-        before, after = min(_CONTEXT, hunk[0][0]), min(_CONTEXT, len(a) - hunk[-1][1])
-        at, end = hunk[0][0] - before, hunk[-1][1] + after
-        rows.append(f"@@ -{_range(at, end)} +{_range(hunk[0][2] - before, hunk[-1][3] + after)} @@\n")
-        for i1, i2, j1, j2 in hunk:
-            rows += [*_rows(" ", a[at:i1]), *_rows("-", a[i1:i2]), *_rows("+", b[j1:j2])]
-            at = i2
-        rows += _rows(" ", a[at:end])
-    return "".join(rows), sum(j2 - j1 for *_, j1, j2 in found), sum(i2 - i1 for i1, i2, *_ in found)
+        rows.extend(_hunk_rows(old, new, hunk))
+    added = sum(change.new_end - change.new_start for change in found)
+    removed = sum(change.old_end - change.old_start for change in found)
+    return Diff("".join(rows), added, removed)
 
 
 def _hunks(found: list[Change]) -> list[list[Change]]:
+    """Group the changes whose context lines would touch."""
     hunks: list[list[Change]] = []
+    previous = None
     for change in found:
-        if hunks and change[0] - hunks[-1][-1][1] <= 2 * _CONTEXT:
-            hunks[-1].append(change)
-        else:
-            hunks.append([change])
+        if previous is None or change.old_start - previous.old_end > 2 * _CONTEXT:
+            hunks.append([])
+        hunks[-1].append(change)
+        previous = change
     return hunks
 
 
+def _hunk_rows(old: list[str], new: list[str], hunk: list[Change]) -> Iterator[str]:
+    first = hunk[0]
+    last = hunk[-1]
+    before = min(_CONTEXT, first.old_start)
+    after = min(_CONTEXT, len(old) - last.old_end)
+    old_range = _range(first.old_start - before, last.old_end + after)
+    new_range = _range(first.new_start - before, last.new_end + after)
+    yield f"@@ -{old_range} +{new_range} @@\n"
+    at = first.old_start - before
+    for change in hunk:
+        yield from _rows(" ", old[at : change.old_start])
+        yield from _rows("-", old[change.old_start : change.old_end])
+        yield from _rows("+", new[change.new_start : change.new_end])
+        at = change.old_end
+    yield from _rows(" ", old[at : at + after])
+
+
 def _range(start: int, end: int) -> str:
-    return f"{start + (end > start)},{end - start}"
+    if start == end:
+        return f"{start},0"  # an empty range names the line before it
+    return f"{start + 1},{end - start}"
 
 
 def _rows(sign: str, lines: list[str]) -> Iterator[str]:
-    return (sign + line if line.endswith("\n") else f"{sign}{line}\n\\ No newline at end of file\n" for line in lines)
+    for line in lines:
+        yield sign + line
+        if not line.endswith("\n"):
+            yield "\n\\ No newline at end of file\n"

@@ -1,17 +1,23 @@
-"""Finds the text that an edit means, and replaces that and nothing else."""
+"""Finds the text that an edit means, and replaces that and nothing else.
+
+Matching is done in the *view*: the file as `read` shows it, with LF line ends and U+FFFD for stray bytes.
+"""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, islice, pairwise
+from typing import NamedTuple
 
+from lull_runtime.errors import ToolError
 from lull_runtime.system.encodings import legible
-from lull_runtime.tools.diff import changes, split_lines
-from lull_runtime.tools.types import ToolError
+from lull_runtime.tools.diff import split_lines
+from lull_runtime.tools.indentation import BLANKS, Depth, conversions, indent_of
+from lull_runtime.tools.line_ends import advance, line_end_at, replacement, with_line_feeds
 
-_BLANK = " \t"
 _LISTED = 10
+_WORD = re.compile(r"\w+")
+_LEAST_LIKENESS = 0.25
 _LOOK_ALIKES = str.maketrans(
     dict.fromkeys("‘’‚‛", "'")
     | dict.fromkeys("“”„‟", '"')
@@ -20,208 +26,183 @@ _LOOK_ALIKES = str.maketrans(
 )
 
 
+class Edit(NamedTuple):
+    """A text to find, and the text to put in its place."""
+
+    old: str
+    new: str
+
+
 @dataclass(frozen=True)
 class _Match:
-    start: int  # in the text as `read` shows it, with LF line ends
+    start: int  # in the view
     end: int
     old: str  # what the model takes to be there, at the file's depth
     new: str
 
 
-def replace(text: str, edits: list[tuple[str, str]], *, exact: bool = False) -> str:
-    """`text` with every (old, new) applied, or ToolError. Unless `exact`, spacing and look-alikes may differ."""
-    if "\n" not in text and "\r" in text and (text.endswith("\r") or any("\n" in old for old, _ in edits)):
-        # Every line ends with a carriage return alone.
-        fed = [(_plain(old).replace("\r", "\n"), _plain(new).replace("\r", "\n")) for old, new in edits]
-        return replace(text.replace("\r", "\n"), fed, exact=exact).replace("\n", "\r")
-    view = _plain(legible(text))
-    found = []
-    for index, (old, new) in enumerate(edits):
-        try:
-            found.append((_find(view, _plain(old), _plain(new), exact), index))
-        except ToolError as error:
-            raise ToolError(f"{f'edits[{index}].' if len(edits) > 1 else ''}oldText {error}") from None
-    found.sort(key=lambda pair: pair[0].start)
-    for (one, first), (other, second) in pairwise(found):
-        if other.start < one.end:
-            raise ToolError(f"edits[{first}] and edits[{second}] overlap at line {_line(view, other.start)}; join them")
-    parts, at, view_at = [], 0, 0
-    for match, _ in found:
-        start = _advance(text, at, match.start - view_at)
-        end = _advance(text, start, match.end - match.start)
-        parts += [text[at:start], _respell(text[start:end], match.old, match.new, _line_end(text, start))]
-        at, view_at = end, match.end
+def apply_edits(text: str, edits: list[Edit], *, exact: bool = False) -> str:
+    """Return `text` with every edit applied, or raise ToolError. Unless `exact`, spacing and look-alikes may differ."""
+    edits = [Edit(with_line_feeds(edit.old), with_line_feeds(edit.new)) for edit in edits]
+    if _has_bare_returns(text, edits):
+        edits = [Edit(edit.old.replace("\r", "\n"), edit.new.replace("\r", "\n")) for edit in edits]
+        return apply_edits(text.replace("\r", "\n"), edits, exact=exact).replace("\n", "\r")
+    parts = []
+    at = 0
+    view_at = 0
+    for match in _find_all(with_line_feeds(legible(text)), edits, exact):
+        start = advance(text, at, match.start - view_at)
+        end = advance(text, start, match.end - match.start)
+        parts.append(text[at:start])
+        parts.append(replacement(text[start:end], match.old, match.new, line_end_at(text, start)))
+        at = end
+        view_at = match.end
     return "".join(parts) + text[at:]
 
 
-def rewrite(text: str, content: str) -> str:
-    """`content` with the line ends of `text`, unless it brings its own."""
-    if "\r\n" in content:
-        return content
-    usual = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
-    return _respell(text, _plain(legible(text)), content, usual)
+def _has_bare_returns(text: str, edits: list[Edit]) -> bool:
+    """Whether every line of the file ends with a carriage return alone."""
+    if "\n" in text or "\r" not in text:
+        return False
+    return text.endswith("\r") or any("\n" in edit.old for edit in edits)
 
 
-def _plain(text: str) -> str:
-    return text.replace("\r\n", "\n")
+def _find_all(view: str, edits: list[Edit], exact: bool) -> list[_Match]:
+    """Return the edits' matches in the order of the file."""
+    matches = []
+    for index, edit in enumerate(edits):
+        try:
+            matches.append(_find(view, edit, exact))
+        except ToolError as error:
+            argument = f"edits[{index}].oldText" if len(edits) > 1 else "oldText"
+            raise ToolError(f"{argument} {error}") from None
+    order = sorted(range(len(matches)), key=lambda index: matches[index].start)
+    for first, second in pairwise(order):
+        if matches[second].start < matches[first].end:
+            line = _line_number(view, matches[second].start)
+            raise ToolError(f"edits[{first}] and edits[{second}] overlap at line {line}; join them")
+    return [matches[index] for index in order]
 
 
-def _line(view: str, at: int) -> int:
+def _find(view: str, edit: Edit, exact: bool) -> _Match:
+    if not edit.old:
+        raise ToolError("is empty; give the text to replace, or use write")
+    start = _only(view, _occurrences(view, edit.old))
+    if start is not None:
+        return _at_depth(view, start, edit)
+    if not exact and edit.old.strip():
+        if edit.old.startswith("\ufeff"):
+            return _find(view, Edit(edit.old[1:], edit.new.removeprefix("\ufeff")), exact)
+        folded = view.translate(_LOOK_ALIKES)
+        start = _only(view, _occurrences(folded, edit.old.translate(_LOOK_ALIKES)))
+        if start is not None:
+            return _at_depth(view, start, edit)
+        match = _by_lines(folded, edit)
+        if match:
+            return match
+    raise ToolError(f"was not found. {_nearest(view, edit.old)}")
+
+
+def _line_number(view: str, at: int) -> int:
     return view.count("\n", 0, at) + 1
 
 
-def _advance(text: str, at: int, length: int) -> int:
-    """The position `length` characters on, counting CRLF as one."""
-    while length:
-        end = at + length
-        length = text.count("\r\n", at, end + 1)
-        at = end + (split := text.startswith("\r\n", end - 1))
-        length -= split
-    return at
-
-
-def _line_end(text: str, at: int) -> str:
-    """How the line at this position ends, or else the one before."""
-    feed = text.find("\n", at)
-    feed = text.rfind("\n") if feed < 0 else feed
-    return "\r\n" if feed > 0 and text[feed - 1] == "\r" else "\n"
-
-
-def _respell(actual: str, old: str, new: str, ending: str) -> str:
-    """What takes the place of `actual`. A line that the edit only repeats stays as the file has it."""
-    real, before, after = actual.split("\n"), old.split("\n"), new.split("\n")
-    ends = ["\r\n" if line.endswith("\r") else "\n" for line in real[:-1]]
-    real[:-1] = [line.removesuffix("\r") for line in real[:-1]]
-    ends.append(ends[-1] if ends else ending)
-    lines: list[tuple[str, str]] = []
-    at = 0
-    for i1, i2, j1, j2 in changes(before, after):
-        lines += zip(real[at:i1], ends[at:i1], strict=True)
-        lines += [(line, ends[i1 + n] if i1 + n < i2 else ending) for n, line in enumerate(after[j1:j2])]
-        at = i2
-    lines += zip(real[at:], ends[at:], strict=True)
-    return "".join(line + end for line, end in lines[:-1]) + lines[-1][0]
-
-
-def _find(view: str, old: str, new: str, exact: bool) -> _Match:
-    if not old:
-        raise ToolError("is empty; give the text to replace, or use write")
-    if (start := _only(view, _occurrences(view, old))) is not None:
-        return _at_depth(view, _Match(start, start + len(old), old, new))
-    if not exact and old.strip():
-        if old.startswith("\ufeff"):
-            return _find(view, old[1:], new.removeprefix("\ufeff"), exact)
-        folded, wanted = view.translate(_LOOK_ALIKES), old.translate(_LOOK_ALIKES)
-        if (start := _only(view, _occurrences(folded, wanted))) is not None:
-            return _at_depth(view, _Match(start, start + len(old), old, new))
-        if match := _by_lines(view, folded, wanted, old, new):
-            return match
-    raise ToolError(f"was not found.{_nearest(view, old)}")
-
-
 def _occurrences(text: str, part: str) -> Iterator[int]:
-    at = -1
-    while (at := text.find(part, at + 1)) >= 0:
+    at = text.find(part)
+    while at >= 0:
         yield at
+        at = text.find(part, at + 1)
 
 
 def _only(view: str, starts: Iterator[int]) -> int | None:
+    """Return the one position, or None if there is none. Raises ToolError if there are several."""
     first = list(islice(starts, _LISTED + 1))
     if len(first) > 1:
         times = len(first) if len(first) <= _LISTED else f"more than {_LISTED}"
-        lines = ", ".join(str(_line(view, start)) for start in first[:_LISTED])
+        lines = ", ".join(str(_line_number(view, start)) for start in first[:_LISTED])
         raise ToolError(f"occurs {times} times, at lines {lines}; add neighbouring text so that it occurs once")
     return first[0] if first else None
 
 
-def _at_depth(view: str, match: _Match) -> _Match:
-    """A line sent with too little indentation matches all the same, but the lines added to it need the rest."""
-    missing = view[view.rfind("\n", 0, match.start) + 1 : match.start]
-    if not missing or missing.strip(_BLANK) or match.old[0] not in _BLANK or "\n" in match.old.rstrip("\n"):
-        return match
-    if len(_indent(match.old)) == 1 and match.old[0] == " ":
-        return match
-    first, *rest = match.new.split("\n")
-    new = "\n".join([first, *(missing + line if line.strip() else line for line in rest)])
-    return _Match(match.start - len(missing), match.end, missing + match.old, missing + new if new else "")
+def _at_depth(view: str, start: int, edit: Edit) -> _Match:
+    """Make the match at `start`. A line sent with too little indentation matches too; lines added need the rest."""
+    end = start + len(edit.old)
+    missing = view[view.rfind("\n", 0, start) + 1 : start]
+    starts_inside_indent = missing != "" and not missing.strip(BLANKS)
+    was_sent_indented = indent_of(edit.old) not in ("", " ")
+    is_one_line = "\n" not in edit.old.rstrip("\n")
+    if not (starts_inside_indent and was_sent_indented and is_one_line):
+        return _Match(start, end, edit.old, edit.new)
+    new = ""
+    if edit.new:
+        first, *rest = edit.new.split("\n")
+        rest = [missing + line if line.strip() else line for line in rest]
+        new = "\n".join([missing + first, *rest])
+    return _Match(start - len(missing), end, missing + edit.old, new)
 
 
-def _by_lines(view: str, folded: str, wanted: str, old: str, new: str) -> _Match | None:
-    """Match whole lines whatever the blanks around them, and bring the new text to the file's indentation."""
+def _by_lines(folded: str, edit: Edit) -> _Match | None:
+    """Match whole lines whatever the blanks around them. `folded` is the view without look-alikes."""
     lines = folded.split("\n")
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
-    sought = wanted.removesuffix("\n").split("\n")
-    bare = "\n" + "\n".join(line.strip(_BLANK) for line in lines) + "\n"
-    needle = "\n" + "\n".join(line.strip(_BLANK) for line in sought) + "\n"
-    numbers = [bare.count("\n", 0, at) for at in islice(_occurrences(bare, needle), _LISTED + 1)]
-    if (start := _only(view, (starts[number] for number in numbers))) is None:
+    sought = edit.old.translate(_LOOK_ALIKES).removesuffix("\n").split("\n")
+    bare = _without_blanks(lines)
+    found = islice(_occurrences(bare, _without_blanks(sought)), _LISTED + 1)
+    numbers = [bare.count("\n", 0, at) for at in found]
+    start = _only(folded, (starts[number] for number in numbers))
+    if start is None:
         return None
-    real = lines[numbers[0] : numbers[0] + len(sought)]
-    end = starts[numbers[0] + len(sought)] - 1
-    if old.endswith("\n") and end < len(view):
-        end += 1
-    elif old.endswith("\n"):
-        old, new = old[:-1], new.removesuffix("\n")
-    depths = {(_indent(sent), _indent(line)) for sent, line in zip(sought, real, strict=True) if sent.strip(_BLANK)}
-    readings: dict[bool, dict[str, str]] = {True: {}, False: {}}
-    for convert, shifted in _indentations(depths):
-        if (moved := _reindent(new, convert)) is not None:
-            readings[shifted][moved] = _reindent(old, convert) or old
-    if len(best := readings[False] or readings[True]) != 1:
+    after = numbers[0] + len(sought)
+    end = starts[after] - 1
+    if edit.old.endswith("\n"):
+        if end < len(folded):
+            end += 1
+        else:  # the file's last line has no end
+            edit = Edit(edit.old[:-1], edit.new.removesuffix("\n"))
+    pairs = zip(sought, lines[numbers[0] : after], strict=True)
+    depths = {Depth(indent_of(sent), indent_of(real)) for sent, real in pairs if sent.strip(BLANKS)}
+    moved = _reindented(edit, depths)
+    if moved is None:
         return None
-    new, old = best.popitem()
-    return _Match(start, end, old, new)
+    return _Match(start, end, moved.old, moved.new)
 
 
-def _indent(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(_BLANK))]
+def _without_blanks(lines: list[str]) -> str:
+    return "\n" + "\n".join(line.strip(BLANKS) for line in lines) + "\n"
 
 
-def _indentations(depths: set[tuple[str, str]]) -> Iterator[tuple[Callable[[str], str | None], bool]]:
-    """Each way to turn the model's indentation into the file's that fits every line, and whether it is a shift."""
-    sent, real = min(depths)
-    swaps = [("", "")]
-    if any("\t" in there and " " in here for here, there in depths):
-        swaps = [("", ""), *((" " * width, "\t") for width in (2, 3, 4, 8))]
-    elif any("\t" in here and " " in there for here, there in depths):
-        swaps = [("", ""), *(("\t", " " * width) for width in (2, 3, 4, 8))]
-    for swap in swaps:
-        swapped = sent.replace(*swap)
-        if real.endswith(swapped) or swapped.endswith(real):
-            extra = len(real) - len(swapped)
-            convert = partial(_convert, swap, swapped[: max(-extra, 0)], real[: max(extra, 0)])
-            if all(convert(here) == there for here, there in depths):
-                yield convert, extra != 0
-
-
-def _convert(swap: tuple[str, str], removed: str, added: str, indent: str) -> str | None:
-    indent = indent.replace(*swap)
-    return added + indent[len(removed) :] if indent.startswith(removed) else None
-
-
-def _reindent(text: str, convert: Callable[[str], str | None]) -> str | None:
-    lines = []
-    for line in text.split("\n"):
-        indent = convert(_indent(line)) if line.strip(_BLANK) else line
-        if indent is None:
-            return None
-        lines.append(indent + line.lstrip(_BLANK))
-    return "\n".join(lines)
+def _reindented(edit: Edit, depths: set[Depth]) -> Edit | None:
+    """Return the edit at the file's indentation, or None unless there is just one way. A mere swap beats a shift."""
+    swapped: dict[str, Edit] = {}
+    shifted: dict[str, Edit] = {}
+    for conversion in conversions(depths):
+        new = conversion.reindent(edit.new)
+        if new is not None:
+            readings = shifted if conversion.is_shift else swapped
+            readings[new] = Edit(conversion.reindent(edit.old) or edit.old, new)
+    best = list((swapped or shifted).values())
+    return best[0] if len(best) == 1 else None
 
 
 def _nearest(view: str, old: str) -> str:
-    """The real lines most like `old`, so that the next try can copy them."""
-    words = partial(re.compile(r"\w+").findall, endpos=500)
-    sought = [set(words(line)) for line in old.split("\n")[:20]]
-    wanted = set().union(*sought)
+    """Quote the real lines most like `old`, so that the next try can copy them."""
+    sought = [_words(line) for line in old.split("\n")[:20]]
+    wanted: set[str] = set().union(*sought)
     lines = split_lines(view)
-    scores = [0.0] * (len(lines) + len(sought))
+    scores = [0.0] * (len(lines) + len(sought))  # of a match that starts at each line
     for number, line in enumerate(lines):
-        if not wanted.isdisjoint(have := set(words(line))):
-            for offset, part in enumerate(sought[: number + 1]):
-                scores[number - offset] += len(have & part) / len(have | part)
-    if (best := max(scores)) < 0.25:
-        return " Read the file again, and copy the text exactly."
+        words = _words(line)
+        if wanted.isdisjoint(words):
+            continue
+        for offset, part in enumerate(sought[: number + 1]):
+            scores[number - offset] += len(words & part) / len(words | part)
+    best = max(scores)
+    if best < _LEAST_LIKENESS:
+        return "Read the file again, and copy the text exactly."
     first = scores.index(best)
     near = [line.rstrip("\n")[:400] for line in lines[first : first + len(sought) + 1]]
-    return f" The nearest text, from line {first + 1}:\n" + "\n".join(near)
+    return f"The nearest text, from line {first + 1}:\n" + "\n".join(near)
+
+
+def _words(line: str) -> set[str]:
+    return set(_WORD.findall(line, endpos=500))

@@ -1,160 +1,117 @@
-"""The `grep` and `find` tools. The search runs in another process, where an abort can always stop it."""
+"""The `grep` tool."""
 
-import json
 import os
 import re
-import shutil
-import sys
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from lull_runtime.errors import ToolError
 from lull_runtime.messages import Json
-from lull_runtime.system.encodings import detect, read_line
-from lull_runtime.system.globs import search_matcher as matcher
+from lull_runtime.system.encodings import HEAD_BYTES, is_text, read_line
 from lull_runtime.system.long_output import ROOM_LINES
-from lull_runtime.system.paths import project_root
-from lull_runtime.system.processes import stream
-from lull_runtime.system.user_files import failure, open_regular
-from lull_runtime.tools.ls import Full, Rows
-from lull_runtime.tools.paths import printable, resolve_path, shown
-from lull_runtime.tools.types import ToolError, ToolResult, ToolUse
+from lull_runtime.system.safe_text import escape_name
+from lull_runtime.system.user_files import open_regular
+from lull_runtime.tools import schemas, subjects
+from lull_runtime.tools.arguments import conform
+from lull_runtime.tools.paths import resolve_path, shown
+from lull_runtime.tools.result_list import ResultList
+from lull_runtime.tools.search import Search, folder_prefix, glob_filter, relative_name, run_search
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
 
-MATCHES = 100
-PATHS = 1000
+_MATCHES = 100
 _LINE_CHARS = 500
 _LINE_BYTES = 8000  # of a line, as the searching process passes it on
-_PATH = re.compile(rb"([^\0]*)\0")
-_LINE = re.compile(rb"([^\0]*)\0(\d+)([:-])([^\n]*)\n")
+_RECORD = re.compile(rb"(?P<path>[^\0]*)\0(?P<number>\d+)(?P<sign>[:-])(?P<line>[^\n]*)\n")
 _BINARY_WARNING = re.compile(rb".*\(found \"\\0\" byte around offset \d+\)\n", re.DOTALL)
+_SCHEMA = schemas.record(
+    {"pattern": schemas.text("Regular expression")},
+    path=schemas.text("Folder or file (default: the working directory)"),
+    glob=schemas.text("Only files that match, such as *.py or src/**/*.{js,ts}"),
+    ignoreCase={"type": "boolean"},
+    literal={"type": "boolean", "description": "Take the pattern as plain text"},
+    context=schemas.count("Lines to show around each match", 0),
+    limit=schemas.count(f"Most matches (default {_MATCHES})"),
+)
 
-# Run isolated with our own import path, so that no file in the searched folder can stand in for a module.
-_SCAN = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import lull_runtime.tools.scan as s; s.main()"
-_TROUBLE = 2  # the exit status after a bad pattern or an unreadable file
 
-
-async def grep(args: Json, use: ToolUse) -> ToolResult:
+async def _run(args: Json, use: ToolUse) -> ToolResult:
     workspace = use.workspace
     path = resolve_path(workspace.cwd, args.get("path", "."))
-    folder, target = (path, ".") if os.path.isdir(path) else (path.parent, f"./{path.name}")
-    if target != ".":
-        with open_regular(path, name := shown(path, workspace.cwd)) as file:
-            if detect(file.read(8192)) is None:
-                raise ToolError(f"{name}: a binary file; search it with bash")
+    if os.path.isdir(path):
+        folder = path
+        target = "."
+        glob = args.get("glob", "")
+    else:
+        _require_text(path, shown(path, workspace.cwd))
+        folder = path.parent
+        target = f"./{path.name}"
+        glob = ""
     if "\n" in args["pattern"]:
         raise ToolError("the pattern holds a line break, but grep searches line by line; search for one line")
-    glob = args.get("glob", "") if target == "." else ""
-    wanted, prefix = _filter(glob, folder, workspace.cwd), _prefix(folder, workspace.cwd)
-    limit, context = args.get("limit", MATCHES), min(args.get("context", 0), ROOM_LINES // 4)
-    rows = Rows(limit, "match", "matches")
-    last = ("", 0)
+    context = min(args.get("context", 0), ROOM_LINES // 4)
+    matches = _Matches(workspace, folder, glob, context, args.get("limit", _MATCHES))
+    scan_job = {**args, "context": context, "line_bytes": _LINE_BYTES}
+    search = Search(folder, target, _ripgrep_options(args, glob, context), scan_job, _RECORD)
+    return await run_search(search, matches.take, matches.results)
 
-    def take(found: re.Match[bytes]) -> None:
-        nonlocal last
-        file, number, hit = _relative(_BINARY_WARNING.sub(b"", found[1])), int(found[2]), found[3] == b":"
-        if not wanted(file) or (not hit and rows.count == limit and (file != last[0] or number > last[1] + context)):
-            return
-        data = found[4].removesuffix(b"\r")[:_LINE_BYTES]
-        text = read_line(data)
-        if len(text) > _LINE_CHARS:
-            text = workspace.redact(text)[:_LINE_CHARS] + " [cut]"  # redacted first: half a secret goes unnoticed
-        sign = found[3].decode()
-        rows.add(f"{prefix}{printable(file)}{sign}{number}{sign} {text}", counts=hit)
-        last = (file, number) if hit else last
 
+def _require_text(path: Path, name: str) -> None:
+    with open_regular(path, name) as file:
+        if not is_text(file.read(HEAD_BYTES)):
+            raise ToolError(f"{name}: a binary file; search it with bash")
+
+
+def _ripgrep_options(args: Json, glob: str, context: int) -> list[str]:
     options = ["--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf"]
     options += [f"--max-columns={_LINE_BYTES}", "--max-columns-preview", f"--context={context}", "--no-mmap"]
-    options += ["--ignore-case"] * args.get("ignoreCase", False) + ["--fixed-strings"] * args.get("literal", False)
-    if re.fullmatch(r"\*\.\w+", ending := glob.rpartition("/")[2]) and not re.search("[!{]", glob):
+    if args.get("ignoreCase"):
+        options.append("--ignore-case")
+    if args.get("literal"):
+        options.append("--fixed-strings")
+    ending = glob.rpartition("/")[2]
+    if re.fullmatch(r"\*\.\w+", ending) and not re.search("[!{]", glob):
         options += [f"--type-add=wanted:{ending}", "--type=wanted"]  # saves work; --glob would override ignore files
-    job = {**args, "context": context, "line_bytes": _LINE_BYTES}
-    return await _search(folder, target, [*options, "--regexp", args["pattern"]], job, _LINE, take, rows)
+    return [*options, "--regexp", args["pattern"]]
 
 
-async def find(args: Json, use: ToolUse) -> ToolResult:
-    cwd = use.workspace.cwd
-    folder = resolve_path(cwd, args.get("path", "."))
-    try:
-        os.scandir(folder).close()
-    except OSError as error:
-        raise failure(folder, shown(folder, cwd), error) from error
-    wanted, prefix = _filter(args["pattern"], folder, cwd), _prefix(folder, cwd)
-    rows = Rows(args.get("limit", PATHS), "result", "results")
-    folders = {""}
+class _Matches:
+    """Turns the search's records into rows: `path:line: text` for a match, `path-line- text` for context."""
 
-    def enter(parent: str) -> None:
-        new = []
-        while parent not in folders:
-            folders.add(parent)
-            new.append(parent)
-            parent = parent.rpartition("/")[0]
-        for name in filter(wanted, reversed(new)):
-            rows.add(f"{prefix}{printable(name)}/")
+    def __init__(self, workspace: Workspace, folder: Path, glob: str, context: int, limit: int) -> None:
+        self.results = ResultList(limit, "match", "matches")
+        self._redact = workspace.redact
+        self._wanted = glob_filter(glob, folder, workspace.cwd)
+        self._prefix = folder_prefix(folder, workspace.cwd)
+        self._context = context
+        self._last_file = ""
+        self._last_number = 0
 
-    def take(found: re.Match[bytes]) -> None:
-        file = _relative(found[1])
-        enter(file.rpartition("/")[0])
-        if not args["pattern"].endswith("/") and wanted(file):
-            rows.add(prefix + printable(file))
-
-    return await _search(folder, ".", ["--files"], {}, _PATH, take, rows)
-
-
-def _relative(path: bytes) -> str:
-    return os.fsdecode(path).removeprefix("./")
+    def take(self, record: re.Match[bytes]) -> None:
+        file = relative_name(_BINARY_WARNING.sub(b"", record["path"]))
+        if not self._wanted(file):
+            return
+        number = int(record["number"])
+        sign = record["sign"].decode()
+        is_match = sign == ":"
+        follows_last_match = file == self._last_file and number <= self._last_number + self._context
+        if not is_match and self.results.is_at_limit and not follows_last_match:
+            return  # the context of a match that will not be shown
+        text = read_line(record["line"].removesuffix(b"\r")[:_LINE_BYTES])
+        if len(text) > _LINE_CHARS:
+            text = self._redact(text)[:_LINE_CHARS] + " [cut]"  # redacted first: half a secret goes unnoticed
+        self.results.add(f"{self._prefix}{escape_name(file)}{sign}{number}{sign} {text}", counts=is_match)
+        if is_match:
+            self._last_file = file
+            self._last_number = number
 
 
-def _prefix(folder: Path, cwd: Path) -> str:
-    name = shown(folder, cwd)
-    return "" if name == "." else name.rstrip("/") + "/"
-
-
-def _filter(glob: str, folder: Path, cwd: Path) -> Callable[[str], bool]:
-    """Models write a glob from the searched folder, or from the working directory, or in full."""
-    if glob.startswith(inside := str(folder).rstrip("/") + "/"):
-        return matcher("/" + glob.removeprefix(inside))
-    if (prefix := _prefix(folder, cwd)) and glob.startswith(prefix):
-        return matcher(f"{{{glob},/{glob.removeprefix(prefix)}}}")
-    return matcher(glob)
-
-
-async def _search(
-    folder: Path,
-    target: str,
-    options: list[str],
-    job: Json,
-    record: re.Pattern[bytes],
-    take: Callable[[re.Match[bytes]], None],
-    rows: Rows,
-) -> ToolResult:
-    """Run ripgrep with `options`, or our own scan with `job`; both print the same records."""
-    rest, taken = b"", False
-
-    def feed(data: bytes) -> None:
-        nonlocal rest, taken
-        rest, at = rest + data, 0
-        while found := record.match(rest, at):
-            take(found)
-            at, taken = found.end(), True
-        rest = rest[at:]
-
-    try:
-        status = None
-        if ripgrep := shutil.which("rg"):
-            common = ["--no-config", "--null", "--hidden", "--glob=!.git", "--sort=path", "--no-messages"]
-            if not os.path.exists(project_root(folder) / ".git"):
-                common.append("--no-require-git")
-            status = (
-                await stream([ripgrep, *common, "--no-ignore-messages", *options, "--", target], folder, feed)
-            ).status
-        # A pattern that ripgrep refuses, such as one that looks ahead, may be fine for Python.
-        if status is None or (status not in (0, 1) and rest and not taken):
-            rest = b""
-            path = json.dumps([entry for entry in sys.path if os.path.isabs(entry)])
-            argv = [sys.executable, "-I", "-c", _SCAN, path, json.dumps({**job, "target": target})]
-            status = (await stream(argv, folder, feed)).status
-    except Full as full:
-        return rows.result(str(full))
-    if status not in (0, 1, _TROUBLE) or (status == _TROUBLE and rest and not taken):
-        cause = rest.decode(errors="replace").strip().rpartition("\n")[2][-500:]
-        raise ToolError(cause or f"the search ended with status {status}; try a narrower one")
-    return rows.result("Some files or folders could not be read." if status == _TROUBLE else "")
+TOOL = Tool(
+    name="grep",
+    description="Search file contents; returns path:line: text. Skips ignored and binary files.",
+    schema=_SCHEMA,
+    run=_run,
+    prepare=partial(conform, _SCHEMA),
+    read_only=True,
+    risk="low",
+    subject=subjects.of_search,
+)

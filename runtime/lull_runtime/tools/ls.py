@@ -1,61 +1,50 @@
-"""The `ls` tool, and the form that every list of results takes."""
+"""The `ls` tool."""
 
 import asyncio
 import os
+from functools import partial
 from pathlib import Path
 
 from lull_runtime.messages import Json
-from lull_runtime.system import units
-from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES
+from lull_runtime.system.safe_text import escape_name
 from lull_runtime.system.user_files import failure
-from lull_runtime.tools.paths import printable, resolve_path, shown
-from lull_runtime.tools.types import ToolResult, ToolUse
+from lull_runtime.tools import schemas, subjects
+from lull_runtime.tools.arguments import conform
+from lull_runtime.tools.paths import resolve_path, shown
+from lull_runtime.tools.result_list import ListFull, ResultList
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
-ENTRIES = 500
-
-
-class Full(Exception):
-    """No more rows can be taken; the message says why, and what to do about it."""
-
-
-class Rows:
-    """The rows of a result, up to the call's limit and the limits of any tool's output."""
-
-    def __init__(self, limit: int, one: str, many: str) -> None:
-        self.count = 0
-        self._limit, self._one, self._many = limit, one, many
-        self._rows: list[str] = []
-        self._bytes = 0
-
-    def add(self, row: str, *, counts: bool = True) -> None:
-        if counts and self.count == self._limit:
-            raise Full(
-                f"There are more than {units.counted(self._limit, self._one, self._many)}; raise limit or narrow it."
-            )
-        self._bytes += len(row.encode()) + 1
-        if self._bytes > ROOM_BYTES or len(self._rows) == ROOM_LINES:
-            raise Full(f"There are more {self._many} than fit; ask for something narrower.")
-        self._rows.append(row)
-        self.count += counts
-
-    def result(self, note: str = "") -> ToolResult:
-        text = "\n".join(self._rows) or f"(no {self._many})"
-        summary = units.counted(self.count, self._one, self._many)
-        return ToolResult(f"{text}\n\n[{note}]" if note else text, details={"summary": summary})
+_ENTRIES = 500
+_SCHEMA = schemas.record({}, path=schemas.FOLDER, limit=schemas.count(f"Most entries (default {_ENTRIES})"))
 
 
-async def run(args: Json, use: ToolUse) -> ToolResult:
+async def _run(args: Json, use: ToolUse) -> ToolResult:
     path = resolve_path(use.workspace.cwd, args.get("path", "."))
-    return await asyncio.to_thread(_list, path, shown(path, use.workspace.cwd), args.get("limit", ENTRIES))
+    return await asyncio.to_thread(_list, path, shown(path, use.workspace.cwd), args.get("limit", _ENTRIES))
 
 
 def _list(path: Path, name: str, limit: int) -> ToolResult:
-    rows = Rows(limit, "entry", "entries")
+    results = ResultList(limit, "entry", "entries")
     try:
         for entry in sorted(os.listdir(path), key=lambda entry: (entry.casefold(), entry)):
-            rows.add(printable(entry) + ("/" if os.path.isdir(os.path.join(path, entry)) else ""))
+            row = escape_name(entry)
+            if os.path.isdir(os.path.join(path, entry)):
+                row += "/"
+            results.add(row)
     except OSError as error:
         raise failure(path, name, error) from error
-    except Full as full:
-        return rows.result(str(full))
-    return rows.result()
+    except ListFull as full:
+        return results.result(str(full))
+    return results.result()
+
+
+TOOL = Tool(
+    name="ls",
+    description="List a folder, hidden entries included. Folders end with /.",
+    schema=_SCHEMA,
+    run=_run,
+    prepare=partial(conform, _SCHEMA),
+    read_only=True,
+    risk="low",
+    subject=subjects.of_folder,
+)

@@ -4,19 +4,36 @@ import os
 import unicodedata
 from pathlib import Path
 
-from lull_runtime.tools.types import ToolError
+from lull_runtime.errors import ToolError
+from lull_runtime.system.safe_text import escape_name
 
 
 def resolve_path(cwd: Path, text: str) -> Path:
-    """The absolute path, with every link followed, that a tool given `text` works on."""
+    """Return the absolute path, with every link followed, that a tool given `text` works on."""
     try:
-        meant = cwd / os.path.expanduser(text)
-        if not os.path.lexists(meant):
-            others = (cwd / os.path.expanduser(other) for other in _spellings(text) if other and other != text)
-            meant = next((other for other in others if os.path.lexists(other)), meant)
-        return Path(os.path.realpath(meant))
+        return Path(os.path.realpath(_meant(cwd, text)))
     except ValueError:
         raise ToolError(f"{text[:200]!a} is not a path: it holds a character that no file name can") from None
+
+
+def shown(path: Path, cwd: Path) -> str:
+    """Return a resolved path as the model should write it: relative if it lies under `cwd`."""
+    base = os.path.realpath(cwd)
+    if path.is_relative_to(base):
+        path = path.relative_to(base)
+    return escape_name(str(path))
+
+
+def _meant(cwd: Path, text: str) -> Path:
+    """Return the path as written, unless only another spelling of it exists."""
+    as_written = cwd / os.path.expanduser(text)
+    if os.path.lexists(as_written):
+        return as_written
+    for spelling in _spellings(text):
+        path = cwd / os.path.expanduser(spelling)
+        if spelling and os.path.lexists(path):
+            return path
+    return as_written
 
 
 def _spellings(text: str) -> list[str]:
@@ -24,14 +41,3 @@ def _spellings(text: str) -> list[str]:
     bare = text.strip().removeprefix("@")
     screenshot = bare.replace(" AM.", "\u202fAM.").replace(" PM.", "\u202fPM.")
     return [bare, unicodedata.normalize("NFD", bare), unicodedata.normalize("NFC", bare), screenshot]
-
-
-def shown(path: Path, cwd: Path) -> str:
-    """A resolved path as the model should write it: relative if it lies under `cwd`."""
-    base = os.path.realpath(cwd)
-    return printable(str(path.relative_to(base) if path.is_relative_to(base) else path))
-
-
-def printable(name: str) -> str:
-    """A file name on one line, whatever bytes it holds."""
-    return name if name.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)

@@ -5,37 +5,57 @@ import codecs
 import os
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from lull_runtime import limits
-from lull_runtime.errors import LullError
+from lull_runtime.errors import LullError, ToolError
 from lull_runtime.messages import Json
 from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, detect
 from lull_runtime.system.images import load_image, sniff
 from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES, head
 from lull_runtime.system.user_files import open_regular
+from lull_runtime.tools import schemas, subjects
+from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
-from lull_runtime.tools.types import ToolError, ToolResult, ToolUse
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
 _BLOCK = 1024 * 1024
+_WINDOW_BYTES = 3 * ROOM_BYTES
+_SCHEMA = schemas.record(
+    {"path": schemas.FILE},
+    offset=schemas.count("First line, counting from 1", 0),
+    limit=schemas.count("Number of lines"),
+)
 
 
-async def run(args: Json, use: ToolUse) -> ToolResult:
+@dataclass(frozen=True)
+class _Excerpt:
+    """A file's text from the wanted line on: more than can be shown, if there is more."""
+
+    text: str
+    extent: str  # how long the whole file is, in lines or bytes
+    is_encoding_known: bool
+
+
+async def _run(args: Json, use: ToolUse) -> ToolResult:
     workspace = use.workspace
     path = resolve_path(workspace.cwd, args["path"])
-    first, count = args.get("offset") or 1, min(args.get("limit", ROOM_LINES), ROOM_LINES)
+    first = args.get("offset") or 1
+    count = min(args.get("limit", ROOM_LINES), ROOM_LINES)
     aborted = threading.Event()
     try:
         found, seen = await asyncio.to_thread(_read, path, shown(path, workspace.cwd), first, count, aborted)
     finally:
         aborted.set()
-    result = found if isinstance(found, ToolResult) else _present(*found, first, count, workspace.redact)
+    result = _present(found, first, count, workspace.redact) if isinstance(found, _Excerpt) else found
     masked = workspace.seen.get(path, seen).masked
-    if (redacted := workspace.redact(result.text)) != result.text:
+    redacted = workspace.redact(result.text)
+    if redacted != result.text:
         masked |= set(redacted.split("\n")) - set(result.text.split("\n"))
     workspace.seen[path] = replace(seen, masked=masked)
     return result
@@ -43,39 +63,44 @@ async def run(args: Json, use: ToolUse) -> ToolResult:
 
 def _read(
     path: Path, name: str, first: int, count: int, aborted: threading.Event
-) -> tuple[ToolResult | tuple[str, str, str], Seen]:
-    """An image, or the text from line `first` on with the size of the file and a note on its encoding."""
+) -> tuple[ToolResult | _Excerpt, Seen]:
+    """Return an image's result or a text's excerpt, and the state in which the file was seen."""
     with open_regular(path, name) as file:
         status = os.fstat(file.fileno())
         data = file.read(_BLOCK)
-        whole = len(data) < _BLOCK
-        seen = Seen.of(status, data if whole else None)
-        if sniff(data[:32]):
-            try:
-                image = load_image(data + file.read(limits.IMAGE_BYTES))
-            except LullError as error:
-                raise ToolError(f"{name}: {error}") from error
-            summary = f"image, {units.size(status.st_size)}"
-            return ToolResult(f"{name}: {summary}", images=(image,), details={"summary": summary}), seen
-        if (encoding := detect(data)) is None:
-            raise ToolError(f"{name}: a binary file of {units.size(status.st_size)}; look at it with bash")
-        window, passed = _window(_blocks(file, data, encoding, aborted), first, count)
+        is_whole = len(data) < _BLOCK
+        seen = Seen.of(status, data if is_whole else None)
+        extent = units.size(status.st_size)
+        if sniff(data):
+            return _image(name, data + file.read(limits.IMAGE_BYTES), extent), seen
+        encoding = detect(data)
+        if encoding is None:
+            raise ToolError(f"{name}: a binary file of {extent}; look at it with bash")
+        window, lines_before = _window(_blocks(file, data, encoding, aborted), first, count)
     if not window and first > 1:
-        raise ToolError(f"{name}: offset {first} is past the end; it has {units.counted(passed, 'line')}")
-    if not encoding.wide:
-        encoding = (not whole and data.isascii() and detect(window)) or encoding
-        text = window.decode(encoding.name, "replace")
+        raise ToolError(f"{name}: offset {first} is past the end; it has {units.counted(lines_before, 'line')}")
+    if encoding.wide:
+        text = window.decode(errors="replace")
     else:
-        text = window.decode()
-    extent = units.size(status.st_size)
-    if whole and not encoding.wide:
-        extent = units.counted(data.count(b"\n") + (not data.endswith(b"\n")), "line")
-    warning = "" if encoding.certain else "The file's encoding is unknown, so letters outside ASCII are shown wrongly."
-    return (text.replace("\r\n", "\n"), extent, warning), seen
+        if is_whole:
+            extent = units.counted(data.removesuffix(b"\n").count(b"\n") + 1, "line")
+        elif data.isascii():  # the start of the file told nothing
+            encoding = detect(window) or encoding
+        text = window.decode(encoding.name, "replace")
+    return _Excerpt(text.replace("\r\n", "\n"), extent, encoding.certain), seen
+
+
+def _image(name: str, data: bytes, size: str) -> ToolResult:
+    try:
+        image = load_image(data)
+    except LullError as error:
+        raise ToolError(f"{name}: {error}") from error
+    summary = f"image, {size}"
+    return ToolResult(f"{name}: {summary}", images=(image,), details={"summary": summary})
 
 
 def _blocks(file: BinaryIO, start: bytes, encoding: Encoding, aborted: threading.Event) -> Iterator[bytes]:
-    """The file in blocks in which a byte 10 is a line feed: UTF-16 and UTF-32 come as UTF-8."""
+    """Yield the file in blocks in which a byte 10 is a line feed: UTF-16 and UTF-32 come as UTF-8."""
     decoder = codecs.getincrementaldecoder(encoding.name)("replace")
     block = start.removeprefix(encoding.mark)
     while block and not aborted.is_set():
@@ -84,39 +109,69 @@ def _blocks(file: BinaryIO, start: bytes, encoding: Encoding, aborted: threading
 
 
 def _window(blocks: Iterator[bytes], first: int, count: int) -> tuple[bytes, int]:
-    """From line `first` on, more than can be shown if there is more; and how many lines came before."""
-    window, passed, open_line = b"", 0, False
+    """Return the bytes from line `first` on, more than `count` lines need; and how many lines came before."""
+    window = b""
+    skipped = 0
+    is_inside_line = False
     for block in blocks:
-        if passed < first - 1:
-            ends = block.count(b"\n")
-            if passed + ends < first - 1:
-                passed, open_line = passed + ends, not block.endswith(b"\n")
+        to_skip = first - 1 - skipped
+        if to_skip:
+            line_ends = block.count(b"\n")
+            if line_ends < to_skip:
+                skipped += line_ends
+                is_inside_line = not block.endswith(b"\n")
                 continue
-            block, passed, open_line = block.split(b"\n", first - 1 - passed)[-1], first - 1, False
-        window += block[: 3 * ROOM_BYTES]
-        if len(window) >= 3 * ROOM_BYTES or window.count(b"\n") > count:
+            block = block.split(b"\n", to_skip)[-1]
+            skipped += to_skip
+            is_inside_line = False
+        window += block[:_WINDOW_BYTES]
+        if len(window) >= _WINDOW_BYTES or window.count(b"\n") > count:
             break
-    return window, passed + open_line
+    if is_inside_line:
+        skipped += 1
+    return window, skipped
 
 
-def _present(text: str, extent: str, warning: str, first: int, count: int, redact: Callable[[str], str]) -> ToolResult:
+def _present(excerpt: _Excerpt, first: int, count: int, redact: Callable[[str], str]) -> ToolResult:
+    """Cut the excerpt to `count` lines and to what fits, and tell the model how to go on."""
+    text = excerpt.text
     if not text:
         return ToolResult("(empty file)", details={"summary": "empty"})
+    notes = []
+    if not excerpt.is_encoding_known:
+        notes.append("The file's encoding is unknown, so letters outside ASCII are shown wrongly.")
     lines = text.split("\n", count)
-    more = len(lines) > count and bool(lines.pop())
-    wanted = "\n".join(lines) if more else text
+    has_more = len(lines) > count and lines[count] != ""
+    wanted = "\n".join(lines[:count]) if has_more else text
     kept = head(wanted)
-    notes = [warning] if warning else []
     if len(kept) < len(wanted.removesuffix("\n")):
-        more = True
-        if wanted[len(kept)] != "\n" and "\n" in kept:
+        has_more = True
+        is_cut_inside_line = wanted[len(kept)] != "\n"
+        if is_cut_inside_line and "\n" in kept:
             kept = kept.rpartition("\n")[0]
-        elif wanted[len(kept)] != "\n":
+        elif is_cut_inside_line:
             kept = head(redact(lines[0]))  # before the cut, which could leave half a secret
             notes.append(f"Line {first} is too long and is cut off; use bash for the rest of it.")
-            more = any(text.split("\n", 1)[1:]) or len(text) > ROOM_BYTES * 2
-    last = first + kept.count("\n") - (not more and kept.endswith("\n"))
-    if more:
-        notes.append(f"Lines {first}-{last} of {extent}. Continue with offset={last + 1}.")
-    summary = f"lines {first}-{last}" if more or first > 1 else units.counted(last, "line")
-    return ToolResult(f"{kept}\n\n[{' '.join(notes)}]" if notes else kept, details={"summary": summary})
+            has_more = text.partition("\n")[2] != "" or len(text) > ROOM_BYTES * 2
+    last = first + kept.count("\n")
+    if has_more:
+        notes.append(f"Lines {first}-{last} of {excerpt.extent}. Continue with offset={last + 1}.")
+    elif kept.endswith("\n"):
+        last -= 1
+    is_part = has_more or first > 1
+    summary = f"lines {first}-{last}" if is_part else units.counted(last, "line")
+    if notes:
+        kept += f"\n\n[{' '.join(notes)}]"
+    return ToolResult(kept, details={"summary": summary})
+
+
+TOOL = Tool(
+    name="read",
+    description="Read a text file or an image. Long files come in parts of up to 2000 lines or 50 kB.",
+    schema=_SCHEMA,
+    run=_run,
+    prepare=partial(conform, _SCHEMA),
+    read_only=True,
+    risk="low",
+    subject=subjects.of_lines,
+)

@@ -56,8 +56,8 @@ def test_broken_images_are_named():
     assert "but is image/png" in problem(Image(base64.b64encode(picture("PNG")).decode(), "image/jpeg"))
 
 
-def test_attachments(project, put):
-    put(project / "a&b.txt", "café\r\n", "utf-16")
+def test_attachments(project):
+    (project / "a&b.txt").write_bytes("café\r\n".encode("utf-16"))
     (project / "shot").write_bytes(picture("PNG"))
     (project / "binary").write_bytes(bytes(9))
     os.mkfifo(project / "pipe")

@@ -1,0 +1,133 @@
+"""What `grep` and `find` share. The search runs in another process, where an abort can always stop it."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from lull_runtime.errors import ToolError
+from lull_runtime.messages import Json
+from lull_runtime.system.globs import Matcher, search_matcher
+from lull_runtime.system.paths import project_root
+from lull_runtime.system.processes import stream
+from lull_runtime.tools.paths import shown
+from lull_runtime.tools.result_list import ListFull, ResultList
+from lull_runtime.tools.types import ToolResult
+
+# Run isolated with our own import path, so that no file in the searched folder can stand in for a module.
+_SCAN = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import lull_runtime.tools.scan as s; s.main()"
+_RIPGREP_OPTIONS = (
+    "--no-config",
+    "--null",
+    "--hidden",
+    "--glob=!.git",
+    "--sort=path",
+    "--no-messages",
+    "--no-ignore-messages",
+)
+_FINE = (0, 1)  # the exit statuses with matches and without
+_TROUBLE = 2  # the exit status after a bad pattern or an unreadable file
+
+
+@dataclass(frozen=True)
+class Search:
+    """One search, as ripgrep and `scan.py` are each told of it. Both print the same records."""
+
+    folder: Path
+    target: str  # "." or one file in the folder
+    ripgrep_options: list[str]
+    scan_job: Json
+    record: re.Pattern[bytes]
+
+
+async def run_search(search: Search, take: Callable[[re.Match[bytes]], None], results: ResultList) -> ToolResult:
+    """Give each record of the search to `take`, which fills `results`."""
+    records = _Records(search.record, take)
+    try:
+        status = await _by_ripgrep(search, records)
+        # A pattern that ripgrep refuses, such as one that looks ahead, may be fine for Python.
+        if status is None or (status not in _FINE and records.only_complained):
+            records = _Records(search.record, take)
+            status = await _by_scan(search, records)
+    except ListFull as full:
+        return results.result(str(full))
+    if status in _FINE:
+        return results.result()
+    if status == _TROUBLE and not records.only_complained:
+        return results.result("Some files or folders could not be read.")
+    last_line = records.rest.decode(errors="replace").strip().rpartition("\n")[2]
+    raise ToolError(last_line[-500:] or f"the search ended with status {status}; try a narrower one")
+
+
+def relative_name(path: bytes) -> str:
+    """Return a record's path as text, relative to the searched folder."""
+    return os.fsdecode(path).removeprefix("./")
+
+
+def folder_prefix(folder: Path, cwd: Path) -> str:
+    """Return what goes before a name in `folder` to make a path that the model can use."""
+    name = shown(folder, cwd)
+    if name == ".":
+        return ""
+    return name.rstrip("/") + "/"
+
+
+def glob_filter(glob: str, folder: Path, cwd: Path) -> Matcher:
+    """Compile a glob for names in `folder`. Models write one from there, from the working directory, or in full."""
+    absolute = str(folder).rstrip("/") + "/"
+    if glob.startswith(absolute):
+        return search_matcher("/" + glob.removeprefix(absolute))
+    from_folder = search_matcher(glob)
+    prefix = folder_prefix(folder, cwd)
+    if not prefix or not glob.startswith(prefix):
+        return from_folder
+    from_cwd = search_matcher("/" + glob.removeprefix(prefix))
+    return lambda name: from_folder(name) or from_cwd(name)
+
+
+class _Records:
+    """Cuts a program's output into records."""
+
+    def __init__(self, record: re.Pattern[bytes], take: Callable[[re.Match[bytes]], None]) -> None:
+        self.rest = b""
+        self._record = record
+        self._take = take
+        self._any_taken = False
+
+    @property
+    def only_complained(self) -> bool:
+        return bool(self.rest) and not self._any_taken
+
+    def feed(self, data: bytes) -> None:
+        data = self.rest + data
+        at = 0
+        found = self._record.match(data)
+        while found:
+            self._take(found)
+            self._any_taken = True
+            at = found.end()
+            found = self._record.match(data, at)
+        self.rest = data[at:]
+
+
+async def _by_ripgrep(search: Search, records: _Records) -> int | None:
+    """Return ripgrep's exit status, or None if it is not installed."""
+    ripgrep = shutil.which("rg")
+    if ripgrep is None:
+        return None
+    argv = [ripgrep, *_RIPGREP_OPTIONS, *search.ripgrep_options]
+    if not os.path.exists(project_root(search.folder) / ".git"):
+        argv.append("--no-require-git")
+    ending = await stream([*argv, "--", search.target], search.folder, records.feed)
+    return ending.status
+
+
+async def _by_scan(search: Search, records: _Records) -> int:
+    import_path = json.dumps([entry for entry in sys.path if os.path.isabs(entry)])
+    job = json.dumps({**search.scan_job, "target": search.target})
+    ending = await stream([sys.executable, "-I", "-c", _SCAN, import_path, job], search.folder, records.feed)
+    return ending.status
