@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from lull_runtime.errors import NotFoundError, suggest
 from lull_runtime.models import ToolSpec
-from lull_runtime.storage.history import estimate_text
 from lull_runtime.system.globs import match_name
+from lull_runtime.tokens import estimate_text
 from lull_runtime.tools.types import Tool
 
 _TOKENS_AROUND_A_TOOL = 10
