@@ -1,18 +1,22 @@
 """The one list of what `lull` exports."""
 
 from lull._embed import open_session
-from lull_extensions.api import ExtensionAPI, ExtensionSettings, ToolInfo
+from lull_extensions.api import ExtensionAPI
 from lull_extensions.children import ChildSession
-from lull_extensions.commands import CommandResult, Receipt
-from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo, SessionView
+from lull_extensions.commands import Command, CommandResult, Receipt
+from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo
 from lull_extensions.extension import ExtensionInfo
+from lull_extensions.extension_settings import ExtensionSettings
+from lull_extensions.function_tools import ToolInfo
 from lull_extensions.jobs import Job
 from lull_extensions.loading.results import LoadFailure
 from lull_extensions.session import Session
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription
 from lull_extensions.ui import UI, ApprovalAnswer, ApprovalRequest, Dialogs
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admission
+from lull_runtime.agent.current_session import SessionView
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.run_result import RunResult
 from lull_runtime.agent.runtime import ContextUsage
@@ -52,6 +56,7 @@ from lull_runtime.events import (
     ModelSelect,
     Notice,
     Notification,
+    NotificationKind,
     Origin,
     Outcome,
     PendingMessage,
@@ -89,7 +94,7 @@ from lull_runtime.messages import (
     Usage,
     UserMessage,
 )
-from lull_runtime.models import Delta, Model, Price, Provider, ProviderError, Request, ToolSpec
+from lull_runtime.models import THINKING_LEVELS, Delta, Model, Price, Provider, ProviderError, Request, ToolSpec
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.storage.totals import Totals
@@ -112,7 +117,9 @@ from lull_runtime.tools.subjects import call_line
 from lull_runtime.tools.types import ToolError, ToolResult
 
 __all__ = [
+    "THINKING_LEVELS",
     "UI",
+    "Activity",
     "Admission",
     "AdmissionError",
     "AgentEnd",
@@ -127,6 +134,7 @@ __all__ = [
     "Checked",
     "ChildSession",
     "Cleanup",
+    "Command",
     "CommandContext",
     "CommandOutput",
     "CommandResult",
@@ -165,6 +173,7 @@ __all__ = [
     "NotPermittedError",
     "Notice",
     "Notification",
+    "NotificationKind",
     "Origin",
     "Outcome",
     "PendingMessage",

@@ -59,26 +59,33 @@ class ScriptedDialogs:
         self.asked: list[Any] = []  # titles, screens and `ApprovalRequest`s
 
     async def confirm(self, title: str, message: str) -> bool:
+        """Record the title, and answer yes if the next answer is true."""
         return bool(await self._answer(title))
 
     async def select(self, title: str, options: Sequence[str]) -> Any:
+        """Record the title, and choose the next answer."""
         return await self._answer(title)
 
     async def input(self, title: str, placeholder: str) -> Any:
+        """Record the title, and type the next answer."""
         return await self._answer(title)
 
     async def editor(self, title: str, text: str) -> Any:
+        """Record the title, and replace the text with the next answer."""
         return await self._answer(title)
 
     async def custom(self, screen: Any) -> Any:
+        """Record the screen, and dismiss it with the next answer."""
         return await self._answer(screen)
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
-        """Takes `True` for the first choice, a choice, `False` or an `ApprovalAnswer`."""
+        """Record the request. Takes `True` for the first choice, a choice, `False` or an `ApprovalAnswer`."""
         answer = await self._answer(request)
         if isinstance(answer, ApprovalAnswer):
             return answer
-        return ApprovalAnswer(request.choices[0] if answer is True else answer or None)
+        if answer is True:
+            return ApprovalAnswer(request.choices[0])
+        return ApprovalAnswer(answer or None)
 
     async def _answer(self, question: object) -> Any:
         self.asked.append(question)
@@ -87,6 +94,8 @@ class ScriptedDialogs:
 
 
 class Agent:
+    """A session under test, with its scripted model and a record of what happened. `open_agent` makes one."""
+
     session: Session
     pi: ExtensionAPI  # of an extension named "test", which loads last
 
@@ -94,7 +103,8 @@ class Agent:
         self, folder: Path, extensions: Sequence[Given], model: ScriptedModel, options: dict[str, Any]
     ) -> None:
         self.model = model
-        self.cwd, self.home = folder / "project", folder / "home"
+        self.cwd = folder / "project"
+        self.home = folder / "home"
         self.events: list[Notice] = []
         self._options = {
             "discover_extensions": False,
@@ -128,7 +138,7 @@ class Agent:
         return [message.text for message in self.requests[request].messages]
 
     def stored(self) -> str:
-        """The current session's file."""
+        """The text of the current session's file."""
         path = self.session.path
         return path.read_text(encoding="utf-8") if path and path.exists() else ""
 
@@ -137,15 +147,18 @@ class Agent:
         return await self.session.prompt(text)
 
     async def idle(self) -> None:
+        """Wait until no work and no idle callback is left."""
         await self.session.wait_for_idle()
 
     async def seen(self, name: str, count: int = 1) -> Any:
         """Wait for the event of that name with number `count`, counted from the start."""
         event_class(name)
-        while len(found := [event for event in self.events if event.type == name]) < count:
+        while True:
+            found = [event for event in self.events if event.type == name]
+            if len(found) >= count:
+                return found[count - 1]
             self._arrived.clear()
             await self._arrived.wait()
-        return found[count - 1]
 
     async def reopen(self, **options: Any) -> None:
         """Quit, and open the same session again as a new process would."""
@@ -175,8 +188,9 @@ class Agent:
 async def open_agent(
     *extensions: Given, model: ScriptedModel | None = None, folder: Path | None = None, **options: Any
 ) -> AsyncIterator[Agent]:
-    """`extensions` are paths or `setup` functions; `options` are those of `lull.open_session`.
+    """Open a real session on a temporary folder, with a scripted model.
 
+    `extensions` are paths or `setup` functions; `options` are those of `lull.open_session`.
     Only the given extensions load, unless `discover_extensions=True`. `permissions` defaults to "all".
     """
     # The thread of an aborted call may still be writing there.

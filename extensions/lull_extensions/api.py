@@ -1,79 +1,49 @@
 """`ExtensionAPI`: what `setup(pi)` is given."""
 
 import asyncio
-import copy
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
 from lull_extensions.calling import accepts, require_signature
+from lull_extensions.commands import Command
 from lull_extensions.context import Context, IdleContext
+from lull_extensions.extension import ExtensionInfo
+from lull_extensions.extension_settings import ExtensionSettings
 from lull_extensions.flags import FlagValue
+from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.jobs import Job
+from lull_extensions.loading.results import LoadFailure
 from lull_extensions.registration import Registration
 from lull_extensions.subscriptions import EventBus, Subscription
 from lull_extensions.threads import live, on_loop
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admission, Send, refuse_inside_filter
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
 from lull_runtime.events import DeliverAs, Origin, PendingMessage
-from lull_runtime.messages import Json, Route
-from lull_runtime.models import ThinkingLevel
-from lull_runtime.storage.inbox import Item, Placement, key_for
+from lull_runtime.messages import Route
+from lull_runtime.models import Model, ThinkingLevel
+from lull_runtime.storage.inbox import InboxItem, Placement, key_for
 from lull_runtime.storage.log import record
-from lull_runtime.system import files, tasks
+from lull_runtime.system import files
+from lull_runtime.system.command_output import CommandOutput
 from lull_runtime.system.plain_json import checked_copy
-from lull_runtime.system.processes import CommandOutput, Process, open_process, run_command
-from lull_runtime.tools.toolbox import Toolbox
-from lull_runtime.tools.types import Risk
+from lull_runtime.system.processes import Process, open_process
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class ToolInfo:
-    name: str
-    description: str
-    schema: Json
-    read_only: bool
-    risk: Risk
-    tags: tuple[str, ...]
-    extension: str | None  # None for a built-in tool
-    active: bool
-
-
-def catalogue(toolbox: Toolbox, only: str | None = None) -> list[ToolInfo]:
-    active = {tool.name for tool in toolbox.active}
-    return [
-        ToolInfo(t.name, t.description, t.schema, t.read_only, t.risk, t.tags, t.extension, t.name in active)
-        for t in toolbox.all.values()
-        if only in (None, t.name)
-    ]
-
-
-class ExtensionSettings(dict[str, Any]):
-    """The extension's table in the settings, `[extensions.ID]`."""
-
-    def __init__(self, values: Mapping[str, Any], store: Callable[[str, object], None]) -> None:
-        super().__init__(copy.deepcopy(values))
-        self._saved = copy.deepcopy(dict(values))
-        self._store = store
-
-    def save(self, **values: object) -> None:
-        """Write what has changed, and `values`, to the user's settings file."""
-        self.update(values)
-        for key in self.keys() | self._saved.keys():
-            if key in values or self.get(key) != self._saved.get(key):
-                self._store(key, self.get(key))
-                self._saved[key] = copy.deepcopy(self.get(key))
+def is_message(item: InboxItem) -> bool:
+    """Whether someone sent it. The inbox also holds the output of a `!command`, until there is a place for it."""
+    return item.typed or bool(item.route)
 
 
 def _is_seconds(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0 and math.isfinite(value)
 
 
 class ExtensionAPI(Registration):
@@ -81,22 +51,23 @@ class ExtensionAPI(Registration):
 
     @property
     def id(self) -> str:
+        """The extension's file or folder name."""
         return self._extension.id
 
     @property
     def context(self) -> Context:
         """A context for code that is given none, such as a task."""
-        return Context(self._host, self._extension)
+        return Context(self._host.binding, self._extension)
 
     @cached_property
     def events(self) -> EventBus:
         """Channels between extensions."""
-        return EventBus(self._host, self._extension)
+        return EventBus(self._extension, self._loop, self._registry, self._host.caller)
 
     @cached_property
     def settings(self) -> ExtensionSettings:
         """This extension's own table, to read and `save()`."""
-        return ExtensionSettings(self._host.runtime.settings.extensions.get(self.id, {}), self._save_setting)
+        return ExtensionSettings(self._runtime.settings.extensions.get(self.id, {}), self._save_setting)
 
     @live
     def read_settings(self, level: Literal["user", "project"]) -> dict[str, Any]:
@@ -105,7 +76,7 @@ class ExtensionAPI(Registration):
         `settings` lays the project's over the user's. Raises `SetupError` if the file cannot be read.
         """
         tables = self._host.settings.layer(project=level == "project").get("extensions")
-        table = tables.get(self.id, {}) if isinstance(tables, dict) else {}
+        table = tables.get(self.id) if isinstance(tables, dict) else None
         return table if isinstance(table, dict) else {}
 
     @property
@@ -116,18 +87,19 @@ class ExtensionAPI(Registration):
     @property
     def lull_dirs(self) -> tuple[Path, Path]:
         """Lull's own folders: that of settings, keys and extensions, and that of sessions and other data."""
-        return self._host.runtime.paths.config, self._host.runtime.paths.data
+        return self._runtime.paths.config, self._runtime.paths.data
 
     @property
     def data_dir(self) -> Path:
         """A private folder of this extension's own, outside the project."""
-        files.make_private_dir(folder := self._host.runtime.paths.data / "extension-data" / self.id)
+        folder = self._runtime.paths.data / "extension-data" / self.id
+        files.make_private_dir(folder)
         return folder
 
     @property
     def config_dir(self) -> Path:
         """The folder of the user's settings, extensions and skills. It may not exist yet."""
-        return self._host.runtime.paths.config
+        return self._runtime.paths.config
 
     def run_when_idle(
         self,
@@ -138,22 +110,26 @@ class ExtensionAPI(Registration):
         cancel_on_abort: bool = False,
     ) -> IdleHandle:
         """Run `callback(ctx)` once runs, retries, compaction and continuations are over. Any thread may call this."""
-        host, extension = self._host, self._extension
+        host = self._host
+        extension = self._extension
         extension.check()
         require_signature(callback, "an idle callback", "ctx")
-        driver, name = host.runtime.driver, getattr(callback, "__name__", "callback")
 
         async def work(turn: IdleHandle) -> Any:
-            context = IdleContext(host, extension, turn)
+            context = IdleContext(host.binding, host.reloader, extension, turn)
             try:
-                with tasks.waited_for(driver, turn.label, is_turn=True):
+                with self._runtime.waited_for(turn.label, is_turn=True):
                     return await host.caller.inline(extension, f"the idle callback {turn.name}", callback, context)
             except Exception as error:
                 host.caller.report(extension, "run_when_idle", error)
                 raise
 
-        label = str(key or (name if name.isidentifier() else "callback"))
-        return driver.idle.add(work, label, self.id, key=key, last=last, cancel_on_abort=cancel_on_abort)
+        name = getattr(callback, "__name__", "")
+        if not name.isidentifier():  # a lambda, or a partial
+            name = "callback"
+        return self._runtime.idle.add(
+            work, str(key or name), self.id, key=key, last=last, cancel_on_abort=cancel_on_abort
+        )
 
     def queue_command(self, text: str, *, last: bool = False) -> IdleHandle:
         """Run "/name args" through the idle queue, with the scopes of the client that drives the session."""
@@ -188,7 +164,16 @@ class ExtensionAPI(Registration):
         except ValueError as error:
             raise AdmissionError(f"metadata must be plain JSON, but {error}") from None
         send = Send(
-            text, self._origin("message"), deliver_as, bool(wake), id, metadata, placement, ttl, if_idle, bool(display)
+            text,
+            self._origin("message"),
+            deliver_as,
+            wake=bool(wake),
+            id=id,
+            metadata=metadata,
+            placement=placement,
+            ttl=ttl,
+            if_idle=if_idle,
+            display=bool(display),
         )
         return await self._send(send)
 
@@ -214,12 +199,15 @@ class ExtensionAPI(Registration):
         """Withdraw a pending message of this extension's. False if there is none with that id."""
         self._extension.check()
         items = [item for item in self._own_messages() if item.key in (id, key_for(self.id, id))]
-        self._host.runtime.admissions.remove(items, "cancelled")
+        self._runtime.admissions.remove(items, "cancelled")
         return bool(items)
 
     @live
-    def pending_messages(self) -> list[PendingMessage]:
-        """This extension's messages that wait in the current session."""
+    def pending_messages(self, *, everyone: bool = False) -> list[PendingMessage]:
+        """This extension's messages that wait in the current session. A trusted one can ask for `everyone`'s."""
+        if everyone:
+            self._extension.require_trust("reading everyone's messages")
+            return [item.describe() for item in self._runtime.admissions.pending(is_message)]
         return [item.describe() for item in self._own_messages()]
 
     def spawn(self, coro: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
@@ -233,7 +221,7 @@ class ExtensionAPI(Registration):
     @live
     def subscribe(self, *names: str) -> Subscription:
         """An async iterator over notices from now on; no names means all. The run never waits for it."""
-        return Subscription(self._host.runtime.bus, names, self._extension.on_unload)
+        return Subscription(self._runtime, names, self._extension.on_unload)
 
     @live
     def schedule_job(
@@ -246,26 +234,25 @@ class ExtensionAPI(Registration):
         cleanup: Callable[..., object] | None = None,
     ) -> Job:
         """Call `callback` `after` some seconds, `every` so many, or both. It and `cleanup` may take a context."""
-        timed = (after is None or _is_seconds(after)) and (every is None or (_is_seconds(every) and every > 0))
-        if not timed or (after is None and every is None):
+        after_is_wrong = after is not None and not _is_seconds(after)
+        every_is_wrong = every is not None and not (_is_seconds(every) and every > 0)
+        if after_is_wrong or every_is_wrong or (after is None and every is None):
             raise RegistrationError(f'the job "{id}" needs after= or every=, in seconds')
-        for function in [callback] if cleanup is None else [callback, cleanup]:
-            require_signature(
-                function,
-                f'a function of the job "{id}"',
-                *([] if callable(function) and accepts(function, 0) else ["ctx"]),
-            )
+        functions = [callback] if cleanup is None else [callback, cleanup]
+        for function in functions:
+            parameters = [] if callable(function) and accepts(function, 0) else ["ctx"]
+            require_signature(function, f'a function of the job "{id}"', *parameters)
         return self._host.jobs.schedule(self._extension, id, callback, after, every, cleanup)
 
     @live
     def tools(self) -> list[ToolInfo]:
         """Every tool, active or not."""
-        return catalogue(self._host.runtime.toolbox)
+        return describe_tools(self._runtime.toolbox)
 
     @live
     def tool(self, name: str) -> ToolInfo | None:
         """One tool of the catalogue, if there is one of that name."""
-        return next(iter(catalogue(self._host.runtime.toolbox, only=name)), None)
+        return next(iter(describe_tools(self._runtime.toolbox, only=name)), None)
 
     @live
     def active_tools(self) -> list[ToolInfo]:
@@ -275,28 +262,30 @@ class ExtensionAPI(Registration):
     @live
     def set_active_tools(self, names: Iterable[str] | None) -> None:
         """Of the present tools, offer only these from the next step on; `None` offers all again."""
-        toolbox = self._host.runtime.toolbox
+        toolbox = self._runtime.toolbox
         if isinstance(names, str):
             raise LullError(f'set_active_tools takes a list of names, such as ["{names}"]')
-        toolbox.inactive = frozenset() if names is None else frozenset(toolbox.all) - toolbox.require(names)
+        if names is None:
+            toolbox.inactive = frozenset()
+        else:
+            toolbox.inactive = frozenset(toolbox.all) - toolbox.require(names)
 
     @on_loop
     async def set_model(self, model: str | None = None, *, thinking: ThinkingLevel | None = None) -> None:
         """Use "[provider/]id", or another thinking level, from the next request on."""
         self._extension.check()
-        runtime = self._host.runtime
-        runtime.selection.choose(await runtime.catalog.resolve(model) if model else None, thinking)
+        chosen = await self._runtime.catalog.resolve(model) if model else None
+        self._runtime.selection.choose(chosen, thinking)
 
     @live
     def set_label(self, entry_id: str, label: str | None) -> None:
         """Mark an entry in the tree; `None` removes the mark."""
-        self._host.runtime.log.set_label(entry_id, label)
+        self._runtime.set_label(entry_id, label)
 
     @live
     def set_session_name(self, name: str | None) -> None:
         """Name the session in listings."""
-        self._host.runtime.log.set_name(name)
-        self._host.runtime.bus.changed()
+        self._runtime.set_name(name)
 
     @live
     def append_entry(self, custom_type: str, data: Any = None) -> str:
@@ -309,7 +298,7 @@ class ExtensionAPI(Registration):
             data = checked_copy(data)
         except ValueError as error:
             raise LullError(f"an entry's data must be plain JSON, but {error}") from None
-        return self._host.runtime.log.append(record(custom_type, data))[0].id
+        return self._runtime.append(record(custom_type, data)).id
 
     @live
     def publish(self, name: str, value: Any) -> None:
@@ -318,16 +307,61 @@ class ExtensionAPI(Registration):
             self._extension.published[name] = checked_copy(value)
         except ValueError as error:
             raise LullError(f"a published value must be plain JSON, but {error}") from None
-        self._host.runtime.bus.changed()
+        self._runtime.changed()
+
+    @live
+    def commands(self) -> list[Command]:
+        """Every slash command, sorted by name."""
+        return self._host.commands.listed()
+
+    @live
+    def models(self) -> list[Model]:
+        """The models that are known without asking a server."""
+        return list(self._runtime.catalog.known())
+
+    @live
+    def extensions(self) -> list[ExtensionInfo]:
+        """Every extension that was found, with its state and errors, in load order."""
+        return self._host.results.infos()
+
+    @live
+    def load_failures(self) -> list[LoadFailure]:
+        """Why each extension that failed in the latest load did so."""
+        return list(self._host.results.failures)
+
+    @live
+    def activities(self) -> list[Activity]:
+        """Why the session is not at rest, the most specific reason first; empty if it is."""
+        return self._host.activities()
+
+    @live
+    def set_project_trust(self, trusted: bool) -> None:
+        """Store whether the project's own files are loaded, from the next reload on. For trusted extensions."""
+        self._extension.require_trust("deciding whether the project is trusted")
+        self._host.trust.save(trusted)
+
+    @live
+    def export_branch(self, path: Path) -> None:
+        """Write the current branch, redacted, to a .html or .md file that only the user can read."""
+        from lull_runtime.export import to_html, to_markdown
+
+        write = {".html": to_html, ".md": to_markdown}.get(path.suffix.lower())
+        if write is None:
+            raise LullError(f"cannot tell the format of {path.name}; end the name in .html or .md")
+        session = self._runtime.session
+        text = self._runtime.redactor.lenient(write(session.branch(), session.name or "Lull session"))
+        files.write_whole(self._runtime.cwd / path, text.encode("utf-8", "replace"))
 
     @live
     def flag(self, name: str) -> FlagValue:
         """The value of a registered flag."""
-        flags, name = self._host.flags, name.removeprefix("--")
+        flags = self._host.flags
+        name = name.removeprefix("--")
         if name not in flags.registered:
             raise NotFoundError(f'no flag "{name}" is registered{suggest(name, flags.registered)}')
         return flags.value(name)
 
+    @on_loop
     async def exec(
         self,
         command: str | Sequence[str],
@@ -339,8 +373,8 @@ class ExtensionAPI(Registration):
     ) -> CommandOutput:
         """Run a shell command, or a list of arguments, as the bash tool does. Cancelling it ends the processes."""
         self._extension.check()
-        workspace = self._host.runtime.workspace
-        return await run_command(command, workspace, timeout=timeout, cwd=cwd, env=env, on_output=on_output)
+        runner = self._runtime.workspace.runner
+        return await runner.run(command, origin="extension", timeout=timeout, cwd=cwd, env=env, on_output=on_output)
 
     def open_process(
         self, argv: Sequence[str], *, cwd: Path | None = None, env: Mapping[str, str | None] | None = None
@@ -350,7 +384,7 @@ class ExtensionAPI(Registration):
         `env` adds to the user's environment; a value of `None` takes that variable out.
         """
         self._extension.check()
-        return open_process(argv, self._host.runtime.cwd, cwd=cwd, env=env)
+        return open_process(argv, self._runtime.cwd, cwd=cwd, env=env)
 
     @live
     def _spawn(self, work: Awaitable[T]) -> "asyncio.Task[T]":
@@ -359,19 +393,18 @@ class ExtensionAPI(Registration):
     @live
     def _save_setting(self, key: str, value: object) -> None:
         self._host.settings.save(["extensions", self.id, key], value)
-        self._host.runtime.catalog.settings = self._host.settings.current
 
     def _origin(self, route: Route) -> Origin:
         return Origin(self.id, route)
 
-    def _own_messages(self) -> list[Item]:
-        return self._host.runtime.inbox.where(lambda item: item.extension == self.id)
+    def _own_messages(self) -> list[InboxItem]:
+        return self._runtime.admissions.pending(lambda item: item.extension == self.id)
 
     @on_loop
     async def _send(self, send: Send) -> Admission:
-        host, extension = self._host, self._extension
+        extension = self._extension
         extension.check()
         if send.deliver_as not in get_args(DeliverAs):
             raise AdmissionError(f"deliver_as must be one of {', '.join(get_args(DeliverAs))}, not {send.deliver_as!r}")
-        await host.until_loaded(extension)
-        return await host.runtime.admissions.send(send, extension.check)
+        await self._registry.until_ready(extension)
+        return await self._runtime.admissions.send(send, extension.check)

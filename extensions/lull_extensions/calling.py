@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 BLOCKING_SECONDS = 0.5
 HANDLER_GRACE = 0.25  # seconds that a cancelled handler has to end, before the session goes on without it
+STOP_GRACE = 4 * HANDLER_GRACE  # the same for all the work of a session that is closing
 
+# The extension whose code is running, in this task or thread.
 current: ContextVar[Extension | None] = ContextVar("lull_extension", default=None)
 
 
@@ -46,10 +48,11 @@ class Stuck(BaseException):
 
 
 def require_signature(function: object, what: str, *parameters: str, sync: bool = False) -> None:
+    """Raise `RegistrationError` unless `function` can be called with those parameters."""
     expected = f"({', '.join(parameters)})"
     if not callable(function):
         raise RegistrationError(f"{what} must be a function that takes {expected}, not {type(function).__name__}")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    if is_generator(function):
         raise RegistrationError(f"{what} is a generator, so its body would never run; remove the yield")
     if sync and inspect.iscoroutinefunction(function):
         raise RegistrationError(f"{what} cannot be async")
@@ -57,7 +60,13 @@ def require_signature(function: object, what: str, *parameters: str, sync: bool 
         raise RegistrationError(f"{what} must take {expected}, but takes {inspect.signature(function)}")
 
 
+def is_generator(function: object) -> bool:
+    """Whether the function has a `yield`, so that calling it runs none of its body."""
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 def accepts(function: Function, count: int) -> bool:
+    """Whether the function can be called with that many positional arguments."""
     try:
         inspect.signature(function).bind(*range(count))
     except ValueError:  # some built-ins have no signature
@@ -68,14 +77,24 @@ def accepts(function: Function, count: int) -> bool:
 
 
 def _is_unfinished(result: object) -> TypeGuard[Awaitable[Any]]:
-    """A task runs by itself: `lambda event, ctx: pi.spawn(watch())` has returned."""
+    """Whether a result has yet to be awaited. A task runs by itself: `lambda event, ctx: pi.spawn(x())` is done."""
     return inspect.isawaitable(result) and not isinstance(result, asyncio.Task)
 
 
+@dataclass(frozen=True)
+class _Awaited:
+    """Extension code that the session waits for."""
+
+    code: RunningCode
+    task: asyncio.Task[Any]
+
+
 class Caller:
+    """Runs extension code: it names and times each step, contains exits, and reports errors."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._awaited: dict[asyncio.Future[None], tuple[RunningCode, asyncio.Task[Any]]] = {}
+        self._awaited: dict[asyncio.Future[None], _Awaited] = {}  # by the future that ends the wait
         self._nested = 0.0  # seconds of the current step that were spent in other extension code
         self.blocking: RunningCode | None = None  # the extension code that has the event loop right now
         self.on_step: Callable[[bool], object] | None = None
@@ -99,28 +118,35 @@ class Caller:
         grace: float = HANDLER_GRACE,
         patience: float | None = None,
     ) -> Any:
-        """Call a plain or async function. The latter gets its own task, so it cannot hold on to a cancellation."""
-        label = f"{what} of {extension.id}"
-        with tasks.waited_for(self._runtime.driver, label) if waited_for else nullcontext():
+        """Call a plain or async function. The latter gets its own task, so it cannot hold on to a cancellation.
+
+        Raises `Interrupted` if `interrupt()` stopped it, or if it took more than `patience` seconds.
+        """
+        code = RunningCode(extension.id, what)
+        with self._runtime.waited_for(str(code)) if waited_for else nullcontext():
             result = self.now(extension, what, function, *args)
             if not _is_unfinished(result):
                 return result
-            task = self.start(extension, what, result)
+            task = self._start(extension, what, result)
             ended: asyncio.Future[None] = task.get_loop().create_future()
-            task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+            task.add_done_callback(lambda _: _resolve(ended))
             if interruptible:
-                self._awaited[ended] = RunningCode(extension.id, what), task
-                self._runtime.bus.changed()
+                self._awaited[ended] = _Awaited(code, task)
+                self._runtime.changed()
             try:
-                await (ended if patience is None else asyncio.wait([ended], timeout=patience))
-                stopped = not task.done()
+                if patience is None:
+                    await ended
+                else:
+                    await asyncio.wait([ended], timeout=patience)
+                cut_short = not task.done()
             finally:
                 if self._awaited.pop(ended, None):
-                    self._runtime.bus.changed()
+                    self._runtime.changed()
                 await tasks.stop([task], grace)
+            failed = task.done() and not task.cancelled() and task.exception() is not None
             # Also if it swallowed the cancellation: a gate or a filter that was cut short has passed nothing.
-            if task.cancelled() or (stopped and not (task.done() and task.exception())):
-                raise Interrupted(f"{label} was stopped before it returned")
+            if task.cancelled() or (cut_short and not failed):
+                raise Interrupted(f"{code} was stopped before it returned")
             return task.result()
 
     async def inline(self, extension: Extension, what: str, function: Function, *args: object) -> Any:
@@ -132,7 +158,76 @@ class Caller:
         finally:
             current.reset(token)
 
-    def start(self, extension: Extension, what: str, work: Awaitable[T], *, detached: bool = False) -> asyncio.Task[T]:
+    def spawn(self, extension: Extension, work: Awaitable[T], what: str = "a task") -> asyncio.Task[T]:
+        """Start a task that nothing waits for. Its error is reported, and it ends with the extension."""
+        task = self._start(extension, what, work, detached=True)
+        extension.tasks[task] = not extension.in_setup
+
+        def ended(_: object) -> None:
+            extension.tasks.pop(task, None)
+            error = None if task.cancelled() else task.exception()
+            if error:
+                self.report(extension, what, error)
+
+        task.add_done_callback(ended)
+        return task
+
+    async def guarded(self, extension: Extension, what: str, work: Awaitable[T]) -> T:
+        """Await extension code, with its steps timed and `sys.exit()` turned into an ordinary error."""
+        result: T = await self._stepped(extension, what, work.__await__())
+        return result
+
+    async def in_thread(self, extension: Extension, function: Callable[[], T]) -> T:
+        """Call a function in a daemon thread, since one that never returns must not keep the process from ending."""
+        loop = self._runtime.loop
+        answer: asyncio.Future[T] = loop.event_loop.create_future()
+
+        def settle(set_answer: Callable[[Any], None], value: object) -> None:
+            if not answer.done():
+                set_answer(value)
+
+        def hand_back(set_answer: Callable[[Any], None], value: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.soon(settle, set_answer, value)
+
+        def work() -> None:
+            current.set(extension)
+            try:
+                result = function()
+            except BaseException as error:
+                hand_back(answer.set_exception, _as_exception(error))
+            else:
+                hand_back(answer.set_result, result)
+
+        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+        return await answer
+
+    def report(self, extension: Extension, during: str, error: BaseException, *, log: bool = True) -> str:
+        """Announce an extension's error, and return the line that describes it."""
+        line = self._runtime.redactor.lenient(extension.locate(error))
+        extension.note_error(line)
+        if log:
+            logger.error("%s failed in %s", extension.id, during, exc_info=error)
+        self._runtime.post(ExtensionError(extension.id, during, line))
+        return line
+
+    def report_once(self, extension: Extension, during: str, line: str) -> None:
+        """Announce an error unless it is known, for code that is called too often to tell of each failure."""
+        if line not in extension.errors:
+            extension.errors.append(line)
+            self._runtime.post(ExtensionError(extension.id, during, line))
+
+    def awaited(self) -> list[RunningCode]:
+        """The calls that are being awaited and can be interrupted."""
+        return [awaited.code for awaited in self._awaited.values()]
+
+    def interrupt(self) -> None:
+        """Stop those calls, except one that is itself asking for this."""
+        for ended, awaited in self._awaited.items():
+            if awaited.task is not asyncio.current_task():
+                _resolve(ended)
+
+    def _start(self, extension: Extension, what: str, work: Awaitable[T], *, detached: bool = False) -> asyncio.Task[T]:
         context = copy_context()
         context.run(current.set, extension)
         if detached:
@@ -143,68 +238,9 @@ class Caller:
             task.add_done_callback(lambda _: work.close())  # if it was cancelled before its first step
         return task
 
-    def spawn(self, extension: Extension, work: Awaitable[T], what: str = "a task") -> asyncio.Task[T]:
-        task = self.start(extension, what, work, detached=True)
-        extension.tasks[task] = not extension.in_setup
-
-        def ended(_: object) -> None:
-            extension.tasks.pop(task, None)
-            if not task.cancelled() and (error := task.exception()):
-                self.report(extension, what, error)
-
-        task.add_done_callback(ended)
-        return task
-
-    async def guarded(self, extension: Extension, what: str, work: Awaitable[T]) -> T:
-        return await self._stepped(extension, what, work.__await__())  # type: ignore[no-any-return]
-
-    async def in_thread(self, extension: Extension, function: Callable[[], T]) -> T:
-        """A daemon thread: one that never returns must not keep the process from ending."""
-        home = self._runtime.home
-        answer: asyncio.Future[T] = home.loop.create_future()
-
-        def settle(set_answer: Callable[[Any], None], value: object) -> None:
-            if not answer.done():
-                set_answer(value)
-
-        def work() -> None:
-            current.set(extension)
-            try:
-                outcome = answer.set_result, function()
-            except BaseException as error:
-                outcome = answer.set_exception, _as_exception(error)  # type: ignore[assignment]
-            with suppress(RuntimeError):  # the loop has closed
-                home.soon(settle, *outcome)
-
-        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
-        return await answer
-
-    def report(self, extension: Extension, during: str, error: BaseException, *, log: bool = True) -> str:
-        runtime = self._runtime
-        line = runtime.redactor.lenient(extension.locate(error))
-        extension.errors = [*extension.errors[-4:], line]
-        if log:
-            logger.error("%s failed in %s", extension.id, during, exc_info=error)
-        runtime.bus.post(ExtensionError(extension.id, during, line))
-        return line
-
-    def running(self) -> list[str]:
-        return [str(code) for code in self.awaited()]
-
-    def awaited(self) -> list[RunningCode]:
-        return [code for code, _ in self._awaited.values()]
-
-    @property
-    def stepping(self) -> str | None:
-        return str(self.blocking) if self.blocking else None
-
-    def interrupt(self) -> None:
-        for ended, (_, task) in self._awaited.items():
-            if not ended.done() and task is not asyncio.current_task():
-                ended.set_result(None)
-
     @types.coroutine
     def _stepped(self, extension: Extension, what: str, steps: Generator[Any, Any, T]) -> Generator[Any, Any, Any]:
+        """Do what `await` does, but take each stretch between two waits through `_step`."""
         advance: Function = steps.send
         value: Any = None
         while True:
@@ -213,46 +249,69 @@ class Caller:
             except StopIteration as end:
                 return end.value
             try:
-                advance, value = steps.send, (yield waiting_on)
+                value = yield waiting_on
+                advance = steps.send
             except GeneratorExit:
                 steps.close()
                 raise
             except BaseException as error:
-                advance, value = steps.throw, error
+                value = error
+                advance = steps.throw
 
     def _step(
         self, extension: Extension, what: str, step: Callable[..., T], *args: object, may_cancel: bool = False
     ) -> T:
-        timed = self._runtime.home.is_here
+        """Run extension code that does not yield. On the event loop, warn if it takes long."""
+        if not self._runtime.loop.is_here:
+            return _without_exits(step, args, may_cancel)
         may_block = extension.in_setup or extension.source.kind in ("core", "bundled")
-        outer, nested, started = self.blocking, self._nested, time.monotonic()
-        if timed:
-            self.blocking, self._nested = RunningCode(extension.id, what), 0.0
-            if self.on_step and outer is None:
-                self.on_step(True)
+        outer = self.blocking
+        outer_nested = self._nested
+        self.blocking = RunningCode(extension.id, what)
+        self._nested = 0.0
+        started = time.monotonic()
+        if self.on_step and outer is None:
+            self.on_step(True)
         try:
-            return step(*args)
-        except Exception:
-            raise
-        except BaseException as error:
-            if may_cancel and isinstance(error, asyncio.CancelledError):
-                raise
-            raise _as_exception(error) from error
+            return _without_exits(step, args, may_cancel)
         finally:
-            if timed:
-                if self.on_step and outer is None:
-                    self.on_step(False)
-                elapsed = time.monotonic() - started
-                own, self.blocking, self._nested = elapsed - self._nested, outer, nested + elapsed
-                if own > BLOCKING_SECONDS and not may_block:
-                    text = f"{extension.id} blocked the app for {own:.1f} s in {what}; slow work belongs in a thread."
-                    self._runtime.bus.post(Notification(text, "warning", extension.id))
+            if self.on_step and outer is None:
+                self.on_step(False)
+            elapsed = time.monotonic() - started
+            own = elapsed - self._nested
+            self.blocking = outer
+            self._nested = outer_nested + elapsed
+            if own > BLOCKING_SECONDS and not may_block:
+                text = f"{extension.id} blocked the app for {own:.1f} s in {what}; slow work belongs in a thread."
+                self._runtime.post(Notification(text, "warning", extension.id))
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+def _without_exits(function: Callable[..., T], args: tuple[object, ...], may_cancel: bool) -> T:
+    """Call a function, and turn what would end the process or the task into an ordinary error."""
+    try:
+        return function(*args)
+    except Exception:
+        raise
+    except BaseException as error:
+        if may_cancel and isinstance(error, asyncio.CancelledError):
+            raise
+        raise _as_exception(error) from error
 
 
 def _as_exception(error: BaseException) -> Exception:
+    """The error itself if a future can carry it, else an `Exited` that stands in for it."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
-    what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {type(error).__name__}"
-    exited = Exited(str(error) if isinstance(error, Stuck) else f"it {what}")
+    if isinstance(error, Stuck):
+        exited = Exited(str(error))
+    elif isinstance(error, SystemExit):
+        exited = Exited(f"it called sys.exit({error.code!r})")
+    else:
+        exited = Exited(f"it raised {type(error).__name__}")
     exited.__cause__ = error
     return exited

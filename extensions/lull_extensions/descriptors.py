@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from lull_runtime.errors import RegistrationError, suggest
 from lull_runtime.messages import Json
@@ -16,6 +16,8 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 @dataclass(frozen=True)
 class Action:
+    """A button of a card: its label, and the command that it runs."""
+
     label: str
     command: str  # such as "/plan approve"
 
@@ -35,33 +37,23 @@ class UiItem:
 
 
 class Descriptor:
+    """The JSON given to `pi.register_ui`, checked. Raises `RegistrationError` if it is malformed."""
+
     def __init__(self, given: Mapping[str, Any]) -> None:
-        try:
-            self.json: Json = checked_copy(dict(given))
-        except (TypeError, ValueError) as error:
-            raise RegistrationError(f"a UI descriptor must be a plain JSON object: {error}") from error
-        for name, value in self.json.items():
-            if name not in (*_TEXT_FIELDS, "actions"):
-                raise RegistrationError(
-                    f'a UI descriptor has no field "{name}"{suggest(name, (*_TEXT_FIELDS, "actions"))}'
-                )
-            if name in _TEXT_FIELDS and not isinstance(value, str):
-                raise RegistrationError(f'"{name}" of a UI descriptor must be a string')
-        if (
-            not self.json.get("id")
-            or self.json.get("kind") not in ("status", "badge", "card")
-            or "text" not in self.json
-        ):
-            raise RegistrationError('a UI descriptor needs an "id", a "text", and a "kind" of status, badge or card')
+        self.json = _checked_json(given)
         self.id: str = self.json["id"]
         self.state: str | None = self.json.get("state")
-        self.actions = _actions(self.json.get("actions", []))
-        texts = self.json["text"] + self.json.get("title", "")
-        self.fields = {*_PLACEHOLDER.findall(texts), *filter(None, [self.json.get("when")])}
+        self.actions = _checked_actions(self.json.get("actions", []))
+        # The fields of the state that it uses.
+        self.fields: set[str] = set(_PLACEHOLDER.findall(self.json["text"] + self.json.get("title", "")))
+        if self.json.get("when"):
+            self.fields.add(self.json["when"])
         if self.fields and self.state is None:
             raise RegistrationError(f'the UI descriptor "{self.id}" uses {min(self.fields)}, so it needs a "state"')
 
     def resolve(self, extension: str, values: Json) -> UiItem:
+        """Fill in each `{name}` from the values of the state."""
+
         def fill(name: str) -> str:
             return _PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), self.json.get(name, ""))
 
@@ -71,11 +63,31 @@ class Descriptor:
         )
 
 
-def _actions(given: Any) -> tuple[Action, ...]:
+def _checked_json(given: Mapping[str, Any]) -> Json:
     try:
-        actions = tuple(Action(**action) for action in given)
-        if isinstance(given, list) and all(a.label.strip() and a.command.startswith("/") for a in actions):
-            return actions
-    except (TypeError, AttributeError):
-        pass
+        json: Json = checked_copy(dict(given))
+    except (TypeError, ValueError) as error:
+        raise RegistrationError(f"a UI descriptor must be a plain JSON object: {error}") from error
+    known = (*_TEXT_FIELDS, "actions")
+    for name, value in json.items():
+        if name not in known:
+            raise RegistrationError(f'a UI descriptor has no field "{name}"{suggest(name, known)}')
+        if name in _TEXT_FIELDS and not isinstance(value, str):
+            raise RegistrationError(f'"{name}" of a UI descriptor must be a string')
+    if not json.get("id") or json.get("kind") not in get_args(Kind) or "text" not in json:
+        raise RegistrationError('a UI descriptor needs an "id", a "text", and a "kind" of status, badge or card')
+    return json
+
+
+def _checked_actions(given: object) -> tuple[Action, ...]:
+    if isinstance(given, list) and all(_is_action(action) for action in given):
+        return tuple(Action(**action) for action in given)
     raise RegistrationError('"actions" of a UI descriptor must be a list of {"label": "...", "command": "/name args"}')
+
+
+def _is_action(action: object) -> bool:
+    if not isinstance(action, dict) or action.keys() != {"label", "command"}:
+        return False
+    if not all(isinstance(value, str) for value in action.values()):
+        return False
+    return bool(action["label"].strip() and action["command"].startswith("/"))

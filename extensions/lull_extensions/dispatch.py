@@ -1,196 +1,142 @@
 """Hands each event to its handlers in load order, and decides what their failures mean."""
 
 import asyncio
-import copy
 from collections import Counter
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from lull_extensions.calling import Interrupted
+from lull_extensions.binding import Binding
+from lull_extensions.calling import Caller, Interrupted
 from lull_extensions.context import Context
-from lull_extensions.extension import Extension, Function
-from lull_extensions.ui import ApprovalRequest
+from lull_extensions.extension import Extension
+from lull_extensions.registry import Handler
+from lull_extensions.tool_gate import ToolGate
+from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.bus import HookError
 from lull_runtime.errors import LullError
-from lull_runtime.events import (
-    Approval,
-    BeforeAgentStart,
-    ContextEvent,
-    Event,
-    Heartbeat,
-    SessionGate,
-    Synthetic,
-    ToolCallEvent,
-)
-from lull_runtime.messages import Json, Message
+from lull_runtime.events import BeforeAgentStart, ContextEvent, Event, Heartbeat, SessionGate, Synthetic, ToolCallEvent
+from lull_runtime.messages import Message
 from lull_runtime.models import ToolSpec
 from lull_runtime.system.plain_json import checked_copy
-from lull_runtime.tools.types import Tool
 
-if TYPE_CHECKING:
-    from lull_extensions.host import Host
-    from lull_runtime.agent.runtime import Runtime
-
-Handler = tuple[Extension, Function]
-POLICY_ROUNDS = 3
+# A child session passes the same gates and filters as its parent. Its other events reach no handler.
+CHILD_EVENTS = frozenset({"synthetic", "context", "before_provider_request", "tool_call", "tool_result"})
 SECOND_CHANCE_SECONDS = 1.0
 
 
 class Dispatcher:
-    """With `only`, it serves a child session, which passes its parent's gates and filters but makes no other noise."""
+    """The hooks of one session's runtime. Its handlers get contexts that are bound to that session."""
 
-    def __init__(self, host: "Host", runtime: "Runtime", only: frozenset[str] | None = None) -> None:
-        self._host = host
-        self._runtime = runtime
-        self._only = only
-        self._stops: Counter[int] = Counter()  # by handler, since the abort
+    def __init__(self, binding: Binding, caller: Caller) -> None:
+        self._binding = binding
+        self._registry = binding.registry
+        self._caller = caller
+        self._is_child = binding.parent is not None
+        self._stops: Counter[int] = Counter()  # how often each handler's function was stopped since the abort
 
     def handles(self, name: str) -> bool:
-        host = self._host
-        wanted = name in host.handlers or (name == "tool_call" and bool(host.policies))
-        return wanted and (self._only is None or name in self._only)
+        """Whether any handler wants events of that name."""
+        if self._is_child and name not in CHILD_EVENTS:
+            return False
+        return name in self._registry.handlers or (name == "tool_call" and bool(self._registry.policies))
 
-    def running(self) -> list[str]:
-        return [] if self._only else self._host.caller.running()
+    def running(self) -> list[Activity]:
+        """The handlers that are being awaited. The top session lists those of its children too."""
+        if self._is_child:
+            return []
+        return [Activity("extension_code", code.what, code.extension) for code in self._caller.awaited()]
 
     def interrupt(self) -> None:
-        if not self._only:
-            self._host.caller.interrupt()
+        """Stop waiting for those handlers."""
+        if not self._is_child:
+            self._caller.interrupt()
 
     async def dispatch(self, event: Event, to: Extension | None = None) -> None:
+        """Await each handler of the event, or only those of the extension `to`."""
         if isinstance(event, ToolCallEvent):
-            await self._judge(event)
+            await ToolGate(event, self._binding, self._caller, self._call).judge()
             return
-        for extension, handler in self._host.handlers.get(event.type, ()):
-            if extension.alive and to in (None, extension):
-                await self._handle(event, extension, handler)
+        for handler in self._registry.handlers.get(event.type, ()):
+            if handler.extension.alive and to in (None, handler.extension):
+                await self._handle(event, handler)
             if isinstance(event, SessionGate) and event._cancels:
                 return
 
-    async def _handle(self, event: Event, extension: Extension, handler: Function) -> None:
-        summary = getattr(event, "summary", None)
-        kept = (
-            (list(event.system), list(event.messages), dict(event.tools)) if isinstance(event, ContextEvent) else None
-        )
-        await self._call(event, extension, handler)
+    async def _handle(self, event: Event, handler: Handler) -> None:
+        """Call one handler, and note which text it wrote, so that filters are told its origin."""
+        if isinstance(event, ContextEvent):
+            await self._handle_context(event, handler)
+            return
+        summary_before = getattr(event, "summary", None)
+        await self._call(event, handler)
         if isinstance(event, BeforeAgentStart | Heartbeat):
             for addition in event._added:
-                addition.extension = addition.extension or extension.id
-        elif isinstance(event, SessionGate) and getattr(event, "summary", None) != summary:
-            event._authors.append(extension.id)
-        elif kept and isinstance(event, ContextEvent) and (problem := _misfit(event, kept[1])):
-            event.system, event.messages, event.tools = kept
-            self._host.caller.report(extension, "context", LullError(f"{problem}; its changes were undone"))
+                addition.extension = addition.extension or handler.extension.id
+        elif isinstance(event, SessionGate) and getattr(event, "summary", None) != summary_before:
+            event._authors.append(handler.extension.id)
 
-    async def _call(self, event: Event, extension: Extension, handler: Function) -> None:
-        caller = self._host.caller
+    async def _handle_context(self, event: ContextEvent, handler: Handler) -> None:
+        """Undo the changes of a handler that leaves something that cannot be sent."""
+        system = list(event.system)
+        messages = list(event.messages)
+        tools = dict(event.tools)
+        await self._call(event, handler)
+        problem = _unsendable(event, messages)
+        if problem:
+            event.system = system
+            event.messages = messages
+            event.tools = tools
+            self._caller.report(handler.extension, "context", LullError(f"{problem}; its changes were undone"))
+
+    async def _call(self, event: Event, handler: Handler) -> None:
+        """Call one handler and report its failure. Raises `HookError` if the event fails closed."""
         try:
-            result = await self._await(event, extension, handler)
+            result = await self._await(event, handler)
             if result is not None and event.category != "notice":
-                name = getattr(handler, "__name__", "handler")
+                name = getattr(handler.function, "__name__", "handler")
                 raise LullError(f"{name} returned {type(result).__name__}; change the event in place and return None")
             if isinstance(event, ToolCallEvent):
                 event.args = checked_copy(event.args)
         except Interrupted as error:
-            self._host.runtime.bus.notify(f"{str(error)[0].upper()}{str(error)[1:]}.", "warning")
+            text = str(error)
+            self._binding.top.runtime.notify(f"{text[0].upper()}{text[1:]}.", "warning")
             if event.fails_closed:
-                raise HookError(str(error)) from error
+                raise HookError(text) from error
         except Exception as error:
-            failure = f"the {event.type} handler of {extension.id} failed"
-            if event.fails_closed and event.category == "change":
-                # A filter's error may quote the very text that it was to remove, so its words go into no file.
-                line = extension.locate(error, quote=False)
-                if isinstance(event, Synthetic):  # the sender is told, and no event may fire for the message
-                    extension.errors = [*extension.errors[-4:], line]
-                else:
-                    caller.report(extension, event.type, error, log=False)
-                raise HookError(f"{failure} ({line})") from None
-            line = caller.report(extension, event.type, error)
-            if event.fails_closed:
-                raise HookError(f"{failure} ({line})") from error
+            self._failed(event, handler.extension, error)
 
-    async def _await(self, event: Event, extension: Extension, handler: Function) -> object:
+    def _failed(self, event: Event, extension: Extension, error: Exception) -> None:
+        failure = f"the {event.type} handler of {extension.id} failed"
+        if event.fails_closed and event.category == "change":
+            # A filter's error may quote the very text that it was to remove, so its words go into no file.
+            line = extension.locate(error, quote=False)
+            if isinstance(event, Synthetic):  # the sender is told, and no event may fire for the message
+                extension.note_error(line)
+            else:
+                self._caller.report(extension, event.type, error, log=False)
+            raise HookError(f"{failure} ({line})") from None
+        line = self._caller.report(extension, event.type, error)
+        if event.fails_closed:
+            raise HookError(f"{failure} ({line})") from error
+
+    async def _await(self, event: Event, handler: Handler) -> object:
         """One Esc is enough, however many notices remain: a handler that it stopped gets one short try more."""
-        if not self._runtime.driver.aborted:
+        if not self._binding.runtime.aborted:
             self._stops.clear()
-        stops = self._stops[id(handler)] if event.category == "notice" else 0
+        key = id(handler.function)
+        stops = self._stops[key] if event.category == "notice" else 0
         if stops > 1:
             return None
-        what, context = f"the {event.type} handler", Context(self._host, extension)
+        patience = SECOND_CHANCE_SECONDS if stops else None
+        what = f"the {event.type} handler"
+        context = Context(self._binding, handler.extension)
         try:
-            patience = SECOND_CHANCE_SECONDS if stops else None
-            return await self._host.caller.call(extension, what, handler, event, context, patience=patience)
+            return await self._caller.call(handler.extension, what, handler.function, event, context, patience=patience)
         except (Interrupted, asyncio.CancelledError):
-            self._stops[id(handler)] = stops + 1
+            self._stops[key] = stops + 1
             raise
 
-    async def _judge(self, call: ToolCallEvent) -> None:
-        """Policies, then handlers, then the policies again if the arguments changed; approval comes last."""
-        host, tool = self._host, self._runtime.toolbox.all.get(call.name)
-        asked: dict[int, tuple[Extension, list[Approval], Json]] = {}
-        last: dict[int, list[Handler]] = {}
 
-        async def consult(handlers: list[Handler]) -> bool:
-            changed = False
-            for handler in handlers:
-                if call._blocks:
-                    return False
-                # Each gets an event of its own, so none can undo what another decided.
-                event = ToolCallEvent(call.call_id, call.name, copy.deepcopy(call.args))
-                await self._call(event, *handler)
-                call._blocks.extend(event._blocks)
-                last[id(handler)] = [(handler[0], callback) for callback in event._when_allowed]
-                if event.args != call.args:
-                    call.args, changed = tool.prepare(event.args) if tool else event.args, True
-                if event._approvals:
-                    asked[id(handler)] = handler[0], list(event._approvals), call.args
-            return changed
-
-        policies, handlers = host.policies, host.handlers.get("tool_call", [])
-        changed = await consult(policies) | await consult(handlers)
-        for _ in range(POLICY_ROUNDS):
-            changed = changed and await consult(policies)
-        if changed:
-            call.block("the tool policies kept changing its arguments.")
-        for extension, approvals, judged in asked.values():
-            for approval in approvals:
-                if not call._blocks:
-                    current = approval if judged == call.args else replace(approval, preview=None, description="")
-                    await self._ask(call, tool, extension, current)
-        for extension, callback in [] if call._blocks else [one for some in last.values() for one in some]:
-            try:
-                await host.caller.call(extension, "when_allowed", callback)
-            except Interrupted as error:
-                raise HookError(str(error)) from error
-            except Exception as error:
-                line = host.caller.report(extension, "when_allowed", error)
-                raise HookError(f"when_allowed failed ({line})") from error
-
-    async def _ask(self, call: ToolCallEvent, tool: Tool | None, extension: Extension, approval: Approval) -> None:
-        host, choice = self._host, None
-        if not host.dialogs.available:
-            refusal = f"it needs approval ({approval.title}), and there is nobody to ask. {approval.unanswered}"
-        else:
-            preview = approval.preview
-            if preview is None and tool and tool.preview:
-                preview = await tool.preview(call.args, self._runtime.workspace)
-            request = ApprovalRequest(
-                call.call_id, call.name, copy.deepcopy(call.args), extension.id,
-                approval.title, approval.description, preview, tuple(approval.choices),
-            )  # fmt: skip
-            answer = await host.dialogs.ask(f"your approval of {call.name}", lambda shown: shown.approve(request))
-            choice = answer.choice if answer and answer.choice in request.choices else None
-            refusal = "the user said no." + (f" Their reason: {answer.reason}" if answer and answer.reason else "")
-        if choice is None:
-            call.block(refusal.strip())
-        if approval.on_answer:
-            try:
-                await host.caller.call(extension, "on_answer", approval.on_answer, choice)
-            except Exception as error:
-                raise HookError(f"on_answer failed ({host.caller.report(extension, 'on_answer', error)})") from error
-
-
-def _misfit(event: ContextEvent, messages_before: list[Message]) -> str | None:
+def _unsendable(event: ContextEvent, messages_before: list[Message]) -> str | None:
+    """Say what is wrong with the request that a `context` handler left, if anything."""
     if not all(isinstance(part, str) for part in event.system):
         return "event.system must hold only strings"
     if not all(isinstance(tool, ToolSpec) for tool in event.tools.values()):

@@ -1,35 +1,50 @@
-"""One load of one extension, and all that it has registered."""
+"""One load of one extension: who it is, whether it is still loaded, and what ends with it."""
 
 import asyncio
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from lull_extensions.descriptors import Descriptor
 from lull_extensions.loading.importer import Importer, Snapshot
 from lull_extensions.loading.sources import Source
-from lull_runtime.errors import LullError, ReentrancyError, StaleContextError
+from lull_runtime.errors import LullError, NotPermittedError, ReentrancyError, StaleContextError
 from lull_runtime.tools.types import Risk, Tool
 
-if TYPE_CHECKING:
-    from lull_extensions.commands import Command
-    from lull_extensions.descriptors import Descriptor
-    from lull_extensions.state import SessionState
-
 Function = Callable[..., Any]
+LoadState = Literal["loaded", "failed", "disabled", "replaced"]
+
+KEPT_ERRORS = 5
+
+
+class Exited(LullError):
+    """Stands in for `SystemExit` and the like, which asyncio would let end the process."""
 
 
 @dataclass(frozen=True)
 class ExtensionInfo:
+    """An extension as listings show it."""
+
     id: str
     source: str  # bundled, package, installed, user, project or given
     path: Path | None
-    state: Literal["loaded", "failed", "disabled", "replaced"]
+    state: LoadState
     errors: tuple[str, ...] = ()  # of its load, and the latest since
 
 
+@dataclass(frozen=True)
+class ToolMetadata:
+    """What an extension has added to a tool, which may be another's."""
+
+    risk: Risk | None = None
+    tags: tuple[str, ...] = ()
+
+
 class Extension:
+    """A loaded extension. Its commands, flags, jobs and states are kept by the parts of the host that run them."""
+
     def __init__(self, source: Source, *, trusted: bool, snapshot: Snapshot | None = None) -> None:
         self.id = source.id
         self.source = source
@@ -43,42 +58,78 @@ class Extension:
         self.policies: list[Function] = []
         self.redactors: list[Callable[[str], str]] = []
         self.tools: dict[str, Tool] = {}
-        self.tool_metadata: dict[str, tuple[Risk | None, tuple[str, ...]]] = {}
-        self.commands: dict[str, Command] = {}
-        self.shortcuts: dict[str, Command] = {}
+        self.tool_metadata: dict[str, ToolMetadata] = {}
         self.renderers: dict[str, Function] = {}
         self.providers: list[str] = []
-        self.states: dict[str, SessionState[Any]] = {}
         self.descriptors: dict[str, Descriptor] = {}
         self.channels: dict[str, list[Function]] = {}
         self.statuses: dict[str, str] = {}
-        self.published: dict[str, Any] = {}
         self.widgets: dict[str, Any] = {}
+        self.published: dict[str, Any] = {}
         self.tasks: dict[asyncio.Task[Any], bool] = {}  # whether each ends with the session
         self.on_unload: set[Callable[[], object]] = set()
 
+    @property
+    def shown_id(self) -> str | None:
+        """The id that events and listings name: `None` for what Lull does in its own name."""
+        return None if self.source.kind == "core" else self.id
+
     def check(self) -> None:
+        """Raise `StaleContextError` if this load is over."""
         if not self.alive:
             raise StaleContextError(f"{self.id} has been reloaded or unloaded since; use the `pi` of its latest setup")
 
+    def require_trust(self, action: str) -> None:
+        """Raise `NotPermittedError` unless the extension is bundled, or trusted in the user's settings."""
+        if not self.trusted:
+            raise NotPermittedError(f'{action} needs trust; add "{self.id}" to trusted_extensions in your settings')
+
+    def note_error(self, line: str) -> None:
+        """Keep an error for listings, which show the latest few."""
+        self.errors = [*self.errors, line][-KEPT_ERRORS:]
+
     def locate(self, error: BaseException, *, quote: bool = True) -> str:
-        """`file:line: cause`, for the innermost line that is the extension's own. Without `quote`, only its kind."""
+        """Describe an error as `file:line: cause`, at the innermost line that is the extension's own.
+
+        Without `quote` the cause is only the kind of error, since its message may hold a secret.
+        """
         while isinstance(error, ExceptionGroup):  # a TaskGroup's, which says nothing itself
             error = error.exceptions[0]
-        words = f"{type(error).__name__}: {error if quote else ''}".removesuffix(": ")
-        cause = str(error) if isinstance(error, LullError if quote else ReentrancyError) else words
-        shown = error.__cause__ if isinstance(error, Exited) and error.__cause__ else error
-        places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(shown.__traceback__)]
-        if isinstance(error, SyntaxError) and error.filename:
-            places, cause = [*places, (error.filename, error.lineno or 1)], f"{type(error).__name__}: {error.msg}"
-        code = getattr(self.source.setup, "__code__", None)
-        root = self.importer.root or (Path(code.co_filename) if code else None)
-        own = [(Path(file), line) for file, line in places if root and Path(file).is_relative_to(root)]
-        cause = " ".join(cause.split())
+        cause = " ".join(_cause(error, quote).split())
+        root = self._root()
         if root is None:
             return cause
-        return f"{own[-1][0].relative_to(root.parent)}:{own[-1][1]}: {cause}" if own else f"{root.name}: {cause}"
+        for file, line in reversed(_places(error)):
+            if file.is_relative_to(root):
+                return f"{file.relative_to(root.parent)}:{line}: {cause}"
+        return f"{root.name}: {cause}"
+
+    def _root(self) -> Path | None:
+        """The file or folder that holds its code."""
+        if self.importer.root:
+            return self.importer.root
+        code = getattr(self.source.setup, "__code__", None)
+        return Path(code.co_filename) if code else None
 
 
-class Exited(LullError):
-    """Stands in for `SystemExit` and its kin, which asyncio would let end the process."""
+def _cause(error: BaseException, quote: bool) -> str:
+    kind = type(error).__name__
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{kind}: {error.msg}"
+    if isinstance(error, ReentrancyError):  # its words are always Lull's own
+        return str(error)
+    if not quote:
+        return kind
+    if isinstance(error, LullError):
+        return str(error)
+    return f"{kind}: {error}".removesuffix(": ")
+
+
+def _places(error: BaseException) -> list[tuple[Path, int]]:
+    """The file and line of each frame of the traceback, the innermost last."""
+    if isinstance(error, Exited) and error.__cause__:
+        error = error.__cause__
+    places = [(Path(frame.f_code.co_filename), line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((Path(error.filename), error.lineno or 1))
+    return places

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lull_runtime.errors import RegistrationError, SetupError, suggest
 
@@ -12,11 +12,16 @@ BUILT_IN = frozenset(
     | {"list-models", "base-url", "api", "context-window", "extension", "no-extensions", "tools", "trust"}
     | {"max-steps", "max-cost", "heartbeat", "scopes", "theme", "demo"}
 )
+_ARGUMENT = re.compile(r"(?P<flag>--?[A-Za-z][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
+_TYPE_NAMES: dict[type, str] = {bool: "true or false", int: "a whole number", float: "a number", str: "a value"}
+
 FlagValue = str | int | float | bool | None
 
 
 @dataclass(frozen=True)
 class Flag:
+    """A command-line flag that an extension registered."""
+
     name: str
     type: type
     default: FlagValue
@@ -24,56 +29,86 @@ class Flag:
     description: str
     extension: str
 
+    def convert(self, text: str | None) -> FlagValue:
+        """Turn what was typed into a value of the flag's type. Raises `SetupError`."""
+        expected = f"one of {', '.join(self.choices)}" if self.choices else _TYPE_NAMES[self.type]
+        if text is None:
+            raise SetupError(f"--{self.name} takes {expected}")
+        wrong = SetupError(f'--{self.name} takes {expected}, not "{text}"')
+        if self.choices and text not in self.choices:
+            raise wrong
+        if self.type is bool:
+            if text.lower() not in ("true", "false"):
+                raise wrong
+            return text.lower() == "true"
+        try:
+            value: FlagValue = self.type(text)
+        except ValueError:
+            raise wrong from None
+        return value
+
+
+@dataclass
+class _Parsed:
+    """A command line, sorted into the values of flags and the other words."""
+
+    values: dict[str, FlagValue] = field(default_factory=dict)
+    words: list[str] = field(default_factory=list)
+
 
 class Flags:
+    """The registered flags, and the arguments that give their values."""
+
     def __init__(self, arguments: Sequence[str]) -> None:
         arguments = list(arguments)
         end = arguments.index("--") if "--" in arguments else len(arguments)
-        self._arguments, self._literal = arguments[:end], arguments[end + 1 :]
+        self._arguments = arguments[:end]
+        self._literal = arguments[end + 1 :]
         self.registered: dict[str, Flag] = {}
 
     def register(self, flag: Flag) -> None:
-        if not re.fullmatch(r"[a-z][a-z0-9_-]*", flag.name) or flag.type not in (str, int, float, bool):
+        """Add a flag. Raises `RegistrationError` if it is malformed or its name is taken."""
+        if not re.fullmatch(r"[a-z][a-z0-9_-]*", flag.name) or flag.type not in _TYPE_NAMES:
             raise RegistrationError(f"--{flag.name} needs a lower-case name and a type of str, int, float or bool")
-        if flag.name in BUILT_IN or flag.name in self.registered:
-            owner = self.registered[flag.name].extension if flag.name in self.registered else "Lull"
-            raise RegistrationError(f"the flag --{flag.name} is taken by {owner}")
+        if flag.name in self.registered:
+            raise RegistrationError(f"the flag --{flag.name} is taken by {self.registered[flag.name].extension}")
+        if flag.name in BUILT_IN:
+            raise RegistrationError(f"the flag --{flag.name} is taken by Lull")
         self.registered[flag.name] = flag
 
     def forget(self, extension: str) -> None:
+        """Remove the flags of an extension that is being unloaded."""
         self.registered = {name: flag for name, flag in self.registered.items() if flag.extension != extension}
 
     def value(self, name: str) -> FlagValue:
-        return self._parse(only=name)[0].get(name, self.registered[name].default)
+        """The value given for a registered flag, or its default. Raises `SetupError` for a wrong value."""
+        return self._parse(only=name).values.get(name, self.registered[name].default)
 
     def words(self) -> list[str]:
-        """What is no flag. Raises SetupError for a flag that nothing registered, or a wrong value."""
-        return self._parse(only=None)[1] + self._literal
+        """The arguments that are not flags. Raises `SetupError` for a flag that nothing registered or a wrong value."""
+        return self._parse(only=None).words + self._literal
 
-    def _parse(self, only: str | None) -> tuple[dict[str, FlagValue], list[str]]:
-        values: dict[str, FlagValue] = {}
-        words, arguments = [], iter(self._arguments)
+    def _parse(self, only: str | None) -> _Parsed:
+        """With `only`, other flags are not checked, since their extensions may not have loaded yet."""
+        parsed = _Parsed()
+        arguments = iter(self._arguments)
         for argument in arguments:
-            found = re.fullmatch(r"(--?[A-Za-z][\w-]*)(?:=(.*))?", argument, re.DOTALL)
+            found = _ARGUMENT.fullmatch(argument)
             if found is None:
-                words.append(argument)
-            elif (flag := self.registered.get(found[1].removeprefix("--"))) is None:
+                parsed.words.append(argument)
+                continue
+            flag = self.registered.get(found["flag"].removeprefix("--"))
+            if flag is None:
                 if only is None:
-                    known = [f"--{name}" for name in (*BUILT_IN, *self.registered)]
-                    raise SetupError(f"unknown flag {found[1]}{suggest(found[1], known) or '; see lull --help'}")
-            else:
-                text = found[2] if found[2] is not None else "true" if flag.type is bool else next(arguments, None)
-                if only in (None, flag.name):
-                    values[flag.name] = _convert(flag, text)
-        return values, words
+                    raise self._unknown(found["flag"])
+                continue
+            text = found["value"]
+            if text is None:
+                text = "true" if flag.type is bool else next(arguments, None)
+            if only in (None, flag.name):
+                parsed.values[flag.name] = flag.convert(text)
+        return parsed
 
-
-def _convert(flag: Flag, text: str | None) -> FlagValue:
-    kinds = {bool: "true or false", int: "a whole number", float: "a number", str: "a value"}
-    expected = f"one of {', '.join(flag.choices)}" if flag.choices else kinds[flag.type]
-    try:
-        if text is None or (flag.choices and text not in flag.choices):
-            raise ValueError
-        return {"true": True, "false": False}[text.lower()] if flag.type is bool else flag.type(text)
-    except (ValueError, KeyError):
-        raise SetupError(f"--{flag.name} takes {expected}" + (f', not "{text}"' if text is not None else "")) from None
+    def _unknown(self, typed: str) -> SetupError:
+        known = [f"--{name}" for name in (*BUILT_IN, *self.registered)]
+        return SetupError(f"unknown flag {typed}{suggest(typed, known) or '; see lull --help'}")

@@ -1,32 +1,75 @@
-"""Turns a Python function into a tool."""
+"""Turns a Python function into a tool, and describes tools to extensions."""
 
 import inspect
 import re
 import traceback
-import typing
-from collections.abc import Callable, Iterable
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any, get_args
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, get_args
 
+from lull_extensions.binding import Binding
+from lull_extensions.calling import Caller, is_generator
 from lull_extensions.context import Context
 from lull_extensions.extension import Exited, Extension, Function
-from lull_extensions.state import explain
+from lull_extensions.tool_schemas import derive_schema, match_schema
 from lull_runtime.agent.tool_calls import CLEAN_UP_SECONDS
-from lull_runtime.errors import RegistrationError
+from lull_runtime.errors import RegistrationError, ToolError
 from lull_runtime.messages import Image, Json
 from lull_runtime.system.images import problem
-from lull_runtime.system.plain_json import checked_copy, to_line
+from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.tools.arguments import conform
-from lull_runtime.tools.types import Risk, Tool, ToolError, ToolResult, ToolUse
+from lull_runtime.tools.subjects import Subject, call_subject
+from lull_runtime.tools.toolbox import Toolbox
+from lull_runtime.tools.types import Risk, Tool, ToolResult, ToolUse
 
-if TYPE_CHECKING:
-    from lull_extensions.host import Host
-
-Parameter = inspect.Parameter
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
+@dataclass(frozen=True)
+class ToolInfo:
+    """A tool as the catalogue lists it."""
+
+    name: str
+    description: str
+    schema: Json
+    read_only: bool
+    risk: Risk
+    tags: tuple[str, ...]
+    extension: str | None  # None for a built-in tool
+    active: bool
+    label: str = ""  # what front ends call it: its name, unless it was given a label
+    _subject: Subject | None = field(default=None, init=False, repr=False, compare=False)
+
+    def subject(self, args: Json) -> str:
+        """What a call with these arguments is about, such as its path or command, safe to show. It never raises."""
+        return call_subject(self.name, args, self._subject)
+
+
+def describe_tools(toolbox: Toolbox, only: str | None = None) -> list[ToolInfo]:
+    """List every tool, or `only` the one of that name."""
+    active = {tool.name for tool in toolbox.active}
+    return [_describe(tool, tool.name in active) for tool in toolbox.all.values() if only in (None, tool.name)]
+
+
+def _describe(tool: Tool, active: bool) -> ToolInfo:
+    info = ToolInfo(
+        name=tool.name,
+        description=tool.description,
+        schema=tool.schema,
+        read_only=tool.read_only,
+        risk=tool.risk,
+        tags=tool.tags,
+        extension=tool.extension,
+        active=active,
+        label=tool.title,
+    )
+    object.__setattr__(info, "_subject", tool.subject)  # the public constructor takes plain data only
+    return info
+
+
 def check_metadata(risk: object, tags: Iterable[str]) -> tuple[str, ...]:
+    """Return the tags as a tuple. Raises `RegistrationError` if they, or the risk, are wrong."""
     if risk not in get_args(Risk):
         raise RegistrationError(f"risk must be one of {', '.join(get_args(Risk))}, not {risk!r}")
     listed = tuple(tags)
@@ -35,68 +78,103 @@ def check_metadata(risk: object, tags: Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
-def function_tool(
-    host: "Host",
-    extension: Extension,
-    function: Function,
-    name: str | None,
-    description: str | None,
-    schema: Json | None,
-) -> Tool:
-    if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise RegistrationError(f"a tool must be a function that returns its result, not {function!r}")
-    name = name or getattr(function, "__name__", "")
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
-        raise RegistrationError(f'"{name}" cannot name a tool; give name= up to 64 letters, digits, _ and -')
-    try:
-        parameters = list(_signature(function).parameters.values())
-    except Exception as error:
-        raise RegistrationError(f'the annotations of the tool "{name}" cannot be read: {error}') from error
-    supplied = [p for p in parameters if Context in (p.annotation, *get_args(p.annotation))]
-    from_model = [p for p in parameters if p not in supplied]
-    schema, convert = _derived(name, from_model) if schema is None else _given(name, from_model, schema)
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+class FunctionTool:
+    """An extension's function, with the steps that the runtime takes to call it as a tool."""
 
-    def prepare(args: Json) -> Json:
-        args = conform(schema, args)
-        host.caller.now(extension, f"the tool {name}", convert, args)
+    def __init__(
+        self,
+        binding: Binding,
+        caller: Caller,
+        extension: Extension,
+        function: Function,
+        name: str | None,
+        schema: Json | None,
+    ) -> None:
+        if not callable(function) or is_generator(function):
+            raise RegistrationError(f"a tool must be a function that returns its result, not {function!r}")
+        name = name or getattr(function, "__name__", "")
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise RegistrationError(f'"{name}" cannot name a tool; give name= up to 64 letters, digits, _ and -')
+        try:
+            self._parameters = list(_signature(function).parameters.values())
+        except Exception as error:
+            raise RegistrationError(f'the annotations of the tool "{name}" cannot be read: {error}') from error
+        self._binding = binding
+        self._caller = caller
+        self._extension = extension
+        self._function = function
+        self._name = name
+        self._what = f"the tool {name}"
+        from_model = [parameter for parameter in self._parameters if not _takes_context(parameter)]
+        self._schema = derive_schema(name, from_model) if schema is None else match_schema(name, from_model, schema)
+
+    def as_tool(self, description: str | None) -> Tool:
+        """The runtime's form of it. Without a description, the function's docstring is used."""
+        documented = self._function.func if isinstance(self._function, partial) else self._function
+        text = description or inspect.getdoc(documented) or self._name
+        return Tool(self._name, str(text), self._schema.json, self._run, self._prepare, extension=self._extension.id)
+
+    def guard_subject(self, subject: Subject) -> Subject:
+        """Wrap the extension's `subject` function, so that its failure is reported and the default is shown."""
+
+        def guarded(args: Json) -> str | None:
+            try:
+                return self._caller.now(self._extension, f"the subject of {self._name}", subject, dict(args))
+            except KeyError:  # the arguments may still be streaming, or be the model's mistake
+                return None
+            except Exception as error:
+                self._caller.report_once(self._extension, f"the subject of {self._name}", self._extension.locate(error))
+                return None
+
+        return guarded
+
+    def _prepare(self, args: Json) -> Json:
+        args = conform(self._schema.json, args)
+        # Converted here too, so that wrong arguments are refused before anyone is asked to approve them.
+        self._caller.now(self._extension, self._what, self._schema.to_keywords, args)
         return args
 
-    async def call(args: Json, use: ToolUse) -> object:
-        named, context = convert(args), Context(host, extension, use)
-        by_place = [context if p in supplied else named.pop(p.name) for p in parameters if p.kind is p.POSITIONAL_ONLY]
-        named |= {p.name: context for p in supplied if p.kind is not p.POSITIONAL_ONLY}
-        bound = partial(function, *by_place, **named)
-        result = bound() if is_async else await host.caller.in_thread(extension, bound)
-        return await result if inspect.isawaitable(result) else result
-
-    async def run(args: Json, use: ToolUse) -> ToolResult:
+    async def _run(self, args: Json, use: ToolUse) -> ToolResult:
+        extension = self._extension
         extension.check()
         try:
-            what = f"the tool {name}"
-            result = await host.caller.call(
-                extension, what, call, args, use, interruptible=False, grace=CLEAN_UP_SECONDS
+            result = await self._caller.call(
+                extension, self._what, self._call, args, use, interruptible=False, grace=CLEAN_UP_SECONDS
             )
         except ToolError:
             raise
         except Exception as error:
             if isinstance(error, Exited):
-                host.caller.report(extension, what, error)
+                self._caller.report(extension, self._what, error)
             raise ToolError(extension.locate(error)) from error
-        return _checked(name, result)
+        return _checked_result(self._name, result)
 
-    text = description or inspect.getdoc(function.func if isinstance(function, partial) else function) or name
-    return Tool(name, str(text), schema, run, prepare, extension=extension.id)
+    async def _call(self, args: Json, use: ToolUse) -> object:
+        keywords = self._schema.to_keywords(args)
+        positional = []
+        for parameter in self._parameters:
+            if _takes_context(parameter):
+                keywords[parameter.name] = Context(self._binding.working_in(use.workspace), self._extension, use)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.append(keywords.pop(parameter.name))
+        bound = partial(self._function, *positional, **keywords)
+        if _is_async(self._function):
+            result = bound()
+        else:
+            result = await self._caller.in_thread(self._extension, bound)
+        return await result if inspect.isawaitable(result) else result
 
 
-@cache
-def warm_up() -> None:
-    """Load what a first tool with parameters needs. Blocks."""
-    _derived("first", [Parameter("text", Parameter.KEYWORD_ONLY, annotation=str)])
+def _takes_context(parameter: inspect.Parameter) -> bool:
+    return Context in (parameter.annotation, *get_args(parameter.annotation))
+
+
+def _is_async(function: Function) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _signature(function: Function) -> inspect.Signature:
-    """Postponed annotations may name what is local to `setup`, or is imported only for type checkers."""
+    """Evaluate postponed annotations, which may name what is local to `setup` or imported only for type checkers."""
     found: dict[str, Any] = {}
     while True:
         try:
@@ -111,68 +189,22 @@ def _signature(function: Function) -> inspect.Signature:
             found[error.name] = scope[error.name]
 
 
-def _derived(name: str, parameters: list[Parameter]) -> tuple[Json, Callable[[Json], Json]]:
-    if not parameters:
-        return {"type": "object", "properties": {}, "additionalProperties": False}, dict
-    import pydantic
-
-    fields: dict[str, Any] = {}
-    annotated: Any = typing.Annotated
-    for number, parameter in enumerate(parameters):
-        if (
-            parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-            or parameter.annotation is Parameter.empty
-        ):
-            raise RegistrationError(f'the tool "{name}" has no schema for `{parameter}`; give it a name and a type')
-        # Under an alias, since a pydantic field cannot have every name that a parameter can.
-        annotation = annotated[parameter.annotation, pydantic.Field(alias=parameter.name)]
-        fields[f"field{number}"] = annotation, ... if parameter.default is Parameter.empty else parameter.default
-    try:
-        model = pydantic.create_model("arguments", __config__=pydantic.ConfigDict(extra="forbid"), **fields)
-        schema = model.model_json_schema()
-    except Exception as error:
-        cause = re.split(r"\. |\n", str(error))[0]
-        raise RegistrationError(f'the tool "{name}" has no schema: {cause}; use plain types, or schema=') from error
-    for described in (schema, *schema["properties"].values()):
-        described.pop("title", None)
-
-    def convert(args: Json) -> Json:
-        needed = {key: None for key in schema.get("required", ()) if key not in args}  # nulls that `conform` dropped
-        try:
-            values = model.model_validate_json(to_line(needed | args))
-        except pydantic.ValidationError as error:
-            raise ToolError(f"Wrong arguments for {name}: {explain(error)}") from None
-        return {parameter.name: getattr(values, field) for parameter, field in zip(parameters, fields, strict=True)}
-
-    return schema, convert
-
-
-def _given(name: str, parameters: list[Parameter], given: Json) -> tuple[Json, Callable[[Json], Json]]:
-    try:
-        schema = {"type": "object", "properties": {}} | checked_copy(given)
-        if schema["type"] != "object" or not isinstance(schema["properties"], dict):
-            raise ValueError('its type must be "object"')
-    except (TypeError, ValueError) as error:
-        raise RegistrationError(f'the schema of the tool "{name}" is wrong: {error}') from error
-    named = [p for p in parameters if p.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
-    if len(parameters) == 1 and named and named[0].name not in schema["properties"]:
-        return schema, lambda args: {named[0].name: args}
-    lacking = {p.name for p in named if p.default is Parameter.empty} - schema["properties"].keys()
-    takes_any = any(p.kind is Parameter.VAR_KEYWORD for p in parameters)
-    if odd := lacking | (set() if takes_any else schema["properties"].keys() - {p.name for p in named}):
-        raise RegistrationError(f'the schema and the function of the tool "{name}" disagree about "{min(odd)}"')
-    return schema, dict
-
-
-def _checked(name: str, result: object) -> ToolResult:
+def _checked_result(name: str, result: object) -> ToolResult:
+    """Make what the function returned safe to store and send. An image that is not is left out, with a note."""
     if isinstance(result, str):
         return ToolResult(result)
     if not (isinstance(result, ToolResult) and isinstance(result.text, str)):
         raise ToolError(f"The tool {name} ran, but returned {type(result).__name__} in place of str or ToolResult.")
-    faults = [problem(image) if isinstance(image, Image) else "it is no lull.Image" for image in result.images]
-    text = result.text + "".join(f"\n[An image was left out: {fault}]" for fault in faults if fault)
-    images = tuple(image for image, fault in zip(result.images, faults, strict=True) if not fault)
+    text = result.text
+    images = []
+    for image in result.images:
+        fault = problem(image) if isinstance(image, Image) else "it is no lull.Image"
+        if fault:
+            text += f"\n[An image was left out: {fault}]"
+        else:
+            images.append(image)
     try:
-        return ToolResult(text, bool(result.is_error), images, checked_copy(result.details))
+        details = checked_copy(result.details)
     except ValueError as error:
         raise ToolError(f"{text}\n\nThe tool {name} ran, but its details are not plain JSON: {error}") from error
+    return ToolResult(text, bool(result.is_error), tuple(images), details)

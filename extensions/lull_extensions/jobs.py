@@ -2,18 +2,18 @@
 
 import asyncio
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lull_extensions.calling import accepts
+from lull_extensions.binding import Binding
+from lull_extensions.calling import Caller, accepts
 from lull_extensions.context import Context
 from lull_extensions.extension import Extension, Function
 from lull_runtime.errors import RegistrationError
 
-if TYPE_CHECKING:
-    from lull_extensions.host import Host
-
 
 class Job:
+    """A callback that `pi.schedule_job` runs later, once or again and again."""
+
     def __init__(
         self,
         jobs: "Jobs",
@@ -29,6 +29,7 @@ class Job:
         self._callback = callback
         self._every = every
         self._cleanup = cleanup
+        self._key = (extension.id, id)
         self._due: float | None = None  # on the event loop's clock; None once it is not to run again
         self._timer: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[Any] | None = None
@@ -39,10 +40,14 @@ class Job:
 
 
 class Jobs:
-    def __init__(self, host: "Host") -> None:
-        self._host = host
-        self._jobs: dict[tuple[str, str], Job] = {}
-        self._uncleaned: list[Job] = []
+    """The jobs of every extension."""
+
+    def __init__(self, binding: Binding, caller: Caller) -> None:
+        self._binding = binding
+        self._loop = binding.runtime.loop
+        self._caller = caller
+        self._jobs: dict[tuple[str, str], Job] = {}  # by extension id and job id
+        self._uncleaned: list[Job] = []  # ended, with a cleanup that has yet to succeed
 
     def schedule(
         self,
@@ -53,36 +58,43 @@ class Jobs:
         every: float | None,
         cleanup: Function | None,
     ) -> Job:
-        job, old = Job(self, extension, id, callback, every, cleanup), self._jobs.get((extension.id, id))
-        job._due = self._host.runtime.home.loop.time() + (after if after is not None else every or 0)
-        if old and old._extension is not extension:
-            job._due = job._due if old._due is None and every else old._due
-        elif old and old._due is not None:
-            raise RegistrationError(f'the job "{id}" is scheduled already; cancel it first, or use another id')
-        elif old:
+        """Add a job. One that the previous generation had under the same id passes its timing on."""
+        job = Job(self, extension, id, callback, every, cleanup)
+        delay = every if after is None else after
+        job._due = self._loop.time() + (delay or 0)
+        old = self._jobs.get(job._key)
+        if old and old._extension is extension:
+            if old._due is not None:
+                raise RegistrationError(f'the job "{id}" is scheduled already; cancel it first, or use another id')
             self._uncleaned.append(old)
-        self._jobs[extension.id, id] = job
+        elif old and (old._due is not None or not every):
+            job._due = old._due  # a one-off job that has run does not run again after a reload
+        self._jobs[job._key] = job
         self._arm(job)
         return job
 
     def suspend(self, extension: Extension) -> None:
-        """Its jobs keep their times, in case the next generation asks for them."""
+        """Stop the timers of an extension that is unloaded. The times are kept, for its next generation."""
         for job in self._jobs.values():
             if job._extension is extension and job._timer:
                 job._timer.cancel()
 
     async def clean_up(self, extension_id: str | None = None, *, orphans_only: bool = False) -> None:
-        failed = [job for job in self._uncleaned if extension_id in (None, job._extension.id)]
-        self._uncleaned = [job for job in self._uncleaned if job not in failed]
-        for job in failed:
+        """End all jobs, those of one extension, or those that no new generation took over. Retry failed cleanups."""
+        to_retry = [job for job in self._uncleaned if extension_id in (None, job._extension.id)]
+        self._uncleaned = [job for job in self._uncleaned if job not in to_retry]
+        for job in to_retry:
             await self._clean(job)
-        chosen = [job for (owner, _), job in self._jobs.items() if extension_id in (None, owner)]
-        await self.end([job for job in chosen if not (orphans_only and job._extension.alive)])
+        chosen = [job for job in self._jobs.values() if extension_id in (None, job._extension.id)]
+        if orphans_only:
+            chosen = [job for job in chosen if not job._extension.alive]
+        await self.end(chosen)
 
     async def end(self, jobs: list[Job]) -> None:
-        ending = [job for job in jobs if self._jobs.get((job._extension.id, job.id)) is job]
+        """Stop the jobs and call their cleanups. Those that have ended already are skipped."""
+        ending = [job for job in jobs if self._jobs.get(job._key) is job]
         for job in ending:
-            del self._jobs[job._extension.id, job.id]
+            del self._jobs[job._key]
             job._due = None
             if job._timer:
                 job._timer.cancel()
@@ -92,30 +104,31 @@ class Jobs:
             await self._clean(job)
 
     async def _clean(self, job: Job) -> None:
+        if job._cleanup is None:
+            return
+        what = f'the cleanup of job "{job.id}"'
         try:
-            if job._cleanup:
-                what = f'the cleanup of job "{job.id}"'
-                await self._host.caller.call(job._extension, what, job._cleanup, *self._arguments(job, job._cleanup))
+            await self._caller.call(job._extension, what, job._cleanup, *self._arguments(job, job._cleanup))
         except Exception as error:
-            self._host.caller.report(job._extension, f'the cleanup of job "{job.id}"', error)
+            self._caller.report(job._extension, what, error)
             self._uncleaned.append(job)
 
     def _arm(self, job: Job) -> None:
-        runtime = self._host.runtime
         if job._due is not None and job._extension.alive:
-            job._timer = runtime.home.loop.call_at(job._due, self._fire, job, context=runtime.bus.context.copy())
+            job._timer = self._loop.event_loop.call_at(job._due, self._fire, job, context=self._loop.clean_context())
 
     def _fire(self, job: Job) -> None:
         async def run() -> None:
-            await self._host.ready.wait()
+            await self._binding.registry.ready.wait()
             result = job._callback(*self._arguments(job, job._callback))
             if inspect.isawaitable(result):
                 await result
 
-        job._due = self._host.runtime.home.loop.time() + job._every if job._every else None
+        job._due = self._loop.time() + job._every if job._every else None
         self._arm(job)
         if job._task is None or job._task.done():  # a slow job skips its turn; it never overlaps itself
-            job._task = self._host.caller.spawn(job._extension, run(), f'the job "{job.id}"')
+            job._task = self._caller.spawn(job._extension, run(), f'the job "{job.id}"')
 
-    def _arguments(self, job: Job, function: Function) -> tuple[Context, ...]:
-        return () if accepts(function, 0) else (Context(self._host, job._extension),)
+    def _arguments(self, job: Job, function: Function) -> list[Context]:
+        """A job's functions take a context or nothing."""
+        return [] if accepts(function, 0) else [Context(self._binding, job._extension)]

@@ -2,45 +2,47 @@
 
 import asyncio
 import os
-from contextlib import suppress
 from pathlib import Path
 
-from lull_extensions.commands import check_scopes
-from lull_extensions.host import Host
+from lull_extensions.loading.lifecycle import Lifecycle
 from lull_extensions.options import Options
+from lull_extensions.scopes import check_scopes
 from lull_extensions.session import Session
+from lull_extensions.trust import ProjectTrust
 from lull_extensions.ui import Dialogs
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.model_selection import last_change
 from lull_runtime.agent.runtime import Runtime
-from lull_runtime.config.search_paths import project_has_config
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError, NotFoundError, SessionLockedError, SetupError
-from lull_runtime.providers.catalog import Catalog, Endpoint
+from lull_runtime.providers.catalog import Catalog
+from lull_runtime.providers.endpoints import EndpointFlags
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.store import Store
-from lull_runtime.system.paths import Paths, project_root
+from lull_runtime.system.paths import Paths
 
 
 async def create_session(options: Options, dialogs: Dialogs | None = None) -> Session:
-    """A session that is not started yet, so that a front end can listen from the first event on."""
-    cwd, paths = Path(options.cwd or os.getcwd()).expanduser().resolve(), Paths.locate(options.home)
+    """Make a session that is not started yet, so that a front end can listen from the first event on."""
+    cwd = Path(options.cwd or os.getcwd()).expanduser().resolve()
     if not cwd.is_dir():
         raise SetupError(f"{cwd} is not a folder")
     try:
         check_scopes(options.scopes)
     except LullError as error:
         raise SetupError(f"--scopes: {error}") from None
+    paths = Paths.locate(options.home)
     settings = SettingsFile(paths, cwd)
     settings.load(options.trust)
+    # Opening the log needs the keys to redact, and the final catalog needs the endpoint that the log names.
+    catalog = Catalog(settings, paths)
     redactor = Redactor(lambda: catalog.secrets())
-    catalog = Catalog(settings.current, paths)
     store = Store(paths.sessions, cwd, redactor, persist=options.persist)
     log = await _open_log(store, options, dialogs, cwd)
     try:
         endpoint = _endpoint(options, log, store)
-        catalog = Catalog(settings.current, paths, endpoint)
+        catalog = Catalog(settings, paths, endpoint)
         for name, (provider, models) in options.providers.items():
             catalog.register(name, provider, models)
         budget = Budget(options.max_steps, options.max_cost)
@@ -49,24 +51,19 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
             stored = {"baseUrl": endpoint.base_url, "api": endpoint.api, "contextWindow": endpoint.context_window}
             runtime.selection.endpoint = stored
         if log.entries and options.interactive:
-            await asyncio.to_thread(runtime.totals)  # the footer's first figures
-        host = Host(runtime, options, settings, dialogs)
-        if (
-            dialogs
-            and not options.strict
-            and options.trust is None
-            and settings.trust is None
-            and project_has_config(cwd)
-        ):
-            host.lifecycle.trust = await _ask_for_trust(dialogs, settings, cwd)
+            await asyncio.to_thread(runtime.session.totals)  # the footer's first figures
+        trust = ProjectTrust(settings, cwd, options.trust)
+        # A client that opens the session strictly cannot answer before it has started.
+        if dialogs and not options.strict and trust.needs_decision:
+            await trust.ask(dialogs)
+        return Session(Lifecycle(runtime, options, settings, trust, dialogs))
     except BaseException:
-        if log.writer:
-            log.writer.close()
+        _close(log)
         raise
-    return Session(host)
 
 
 async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd: Path) -> SessionLog:
+    """Fork, open or create the session that the options ask for."""
     try:
         if options.fork:
             return store.fork(store.find(options.fork))
@@ -77,32 +74,30 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
         path = next(iter(store.files()), None)
     if path is None:
         log = store.create()
-        log.problems += ["This folder has no earlier session, so this is a new one."] * options.continue_last
+        if options.continue_last:
+            log.problems.append("This folder has no earlier session, so this is a new one.")
         return log
     try:
-        log = await _open_aside(store, path) if options.interactive else store.open(path)
+        log = await _open_in_thread(store, path) if options.interactive else store.open(path)
     except SessionLockedError:
         if dialogs and await dialogs.confirm("This session is open in another process", "Go on in a fork of it?"):
             return store.fork(path)
         raise
-    home = str(log.header.get("cwd", cwd))
-    if (
-        dialogs
-        and not os.path.isdir(home)
-        and not await dialogs.confirm(f"{home} is gone", f"Go on with its session in {cwd}?")
-    ):
-        if log.writer:
-            log.writer.close()
-        raise SetupError(f"the session's folder {home} is gone; open the session from the folder to go on in")
+    folder = str(log.header.get("cwd", cwd))
+    if dialogs and not os.path.isdir(folder):
+        go_on = await dialogs.confirm(f"{folder} is gone", f"Go on with its session in {cwd}?")
+        if not go_on:
+            _close(log)
+            raise SetupError(f"the session's folder {folder} is gone; open the session from the folder to go on in")
     return log
 
 
-async def _open_aside(store: Store, path: Path) -> SessionLog:
-    """In a thread, so that keys are echoed while a long session is read."""
+async def _open_in_thread(store: Store, path: Path) -> SessionLog:
+    """Read a session off the event loop, so that keys are echoed while a long one is read."""
 
     def release(opened: asyncio.Future[SessionLog]) -> None:
-        if not opened.exception() and (writer := opened.result().writer):
-            writer.close()
+        if not opened.exception():
+            _close(opened.result())
 
     opening = asyncio.get_running_loop().run_in_executor(None, store.open, path)
     try:
@@ -112,21 +107,15 @@ async def _open_aside(store: Store, path: Path) -> SessionLog:
         raise
 
 
-def _endpoint(options: Options, log: SessionLog, store: Store) -> Endpoint:
+def _close(log: SessionLog) -> None:
+    if log.writer:
+        log.writer.close()
+
+
+def _endpoint(options: Options, log: SessionLog, store: Store) -> EndpointFlags:
     """The flags' endpoint, else the one that the session was using."""
     stored = store.endpoint(last_change(log), log.id, log.path)
     if options.base_url or options.model or stored is None:
-        return Endpoint(options.base_url, options.api, options.context_window)
+        return EndpointFlags(options.base_url, options.api, options.context_window)
     window = options.context_window or stored.get("contextWindow")
-    return Endpoint(stored.get("baseUrl"), options.api or stored.get("api"), window)
-
-
-async def _ask_for_trust(dialogs: Dialogs, settings: SettingsFile, cwd: Path) -> bool | None:
-    always, once, never = "Trust this project", "Trust it this time only", "Do not trust it"
-    why = f"{project_root(cwd)} has its own settings, skills or extensions, which can run any code."
-    answer = await dialogs.select(f"Load this project's own files?\n{why}", [never, once, always])
-    if answer in (always, never):
-        with suppress(LullError):  # broken settings are reported when the session starts
-            settings.set_trust(answer == always)
-            return None
-    return answer in (always, once)
+    return EndpointFlags(stored.get("baseUrl"), options.api or stored.get("api"), window)

@@ -1,60 +1,66 @@
 """The half of `ExtensionAPI` that adds things to Lull. Every mistake fails here, when it is made."""
 
 import re
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace as changed
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from lull_extensions.calling import require_signature
-from lull_extensions.commands import RESERVED, Command, CommandResult, Completer, check_scopes, make_command, parse
+from lull_extensions.commands import Command, CommandResult, Commands, Completer, make_command
 from lull_extensions.context import CommandContext, Context
 from lull_extensions.descriptors import Descriptor
 from lull_extensions.event_types import TypedOn
-from lull_extensions.extension import Extension, Function
+from lull_extensions.extension import Extension, Function, ToolMetadata
 from lull_extensions.flags import Flag, FlagValue
-from lull_extensions.function_tools import check_metadata, function_tool
-from lull_extensions.state import SessionState
+from lull_extensions.function_tools import FunctionTool, check_metadata
+from lull_extensions.guards import GuardedProvider, guarded_redactor
+from lull_extensions.host import Host
+from lull_extensions.registry import is_lower
+from lull_extensions.scopes import check_scopes
+from lull_extensions.state import SessionState, is_model
 from lull_extensions.subscriptions import event_class
-from lull_extensions.threads import live
-from lull_runtime.errors import LullError, NotFoundError, NotPermittedError, RegistrationError, suggest
+from lull_extensions.threads import ExtensionHandle, live
+from lull_runtime.errors import NotFoundError, RegistrationError, suggest
 from lull_runtime.events import ToolCallEvent
-from lull_runtime.messages import AssistantMessage, Json
-from lull_runtime.models import Delta, Model, Provider, ProviderError, Request
-from lull_runtime.storage.redaction import RedactionError
+from lull_runtime.messages import Json
+from lull_runtime.models import Model, Provider
+from lull_runtime.tools.subjects import Subject
 from lull_runtime.tools.types import Risk
 
-if TYPE_CHECKING:
-    from collections.abc import Awaitable
-
-    from lull_extensions.host import Host
-
-    Reply = str | CommandResult | None
-
+CommandAnswer = str | CommandResult | None
 F = TypeVar("F", bound=Function)
-C = TypeVar("C", bound="Callable[[str, CommandContext], Reply | Awaitable[Reply]]")
+C = TypeVar("C", bound=Callable[[str, CommandContext], CommandAnswer | Awaitable[CommandAnswer]])
 T = TypeVar("T")
 
+_SHORTCUT = re.compile(r"((ctrl|alt|shift|super)\+)+\w+|f\d\d?", re.IGNORECASE)
 
-def check_descriptor(host: "Host", extension: Extension, descriptor: Descriptor) -> None:
+
+def check_descriptor(descriptor: Descriptor, states: Mapping[str, SessionState[Any]], commands: Commands) -> None:
+    """Raise `RegistrationError` if a UI descriptor names a state, field or command that does not exist."""
     what = f'the UI descriptor "{descriptor.id}"'
     if descriptor.state is not None:
-        if (state := extension.states.get(descriptor.state)) is None:
+        state = states.get(descriptor.state)
+        if state is None:
             raise RegistrationError(f'{what} names the unknown state "{descriptor.state}"; register that too')
-        for name in sorted(descriptor.fields - (known := state._fields | state._shown().keys())):
-            raise RegistrationError(f'{what} names the unknown field "{name}"{suggest(name, known)}')
+        known = state._fields | state._shown().keys()
+        unknown = descriptor.fields - known
+        if unknown:
+            raise RegistrationError(f'{what} names the unknown field "{min(unknown)}"{suggest(min(unknown), known)}')
     for action in descriptor.actions:
-        if (name := (parse(action.command) or [""])[0]) not in RESERVED and name not in host.commands.all:
-            raise RegistrationError(
-                f'{what} names the unknown command "{action.command}"{suggest(name, host.commands.all)}'
-            )
+        if not commands.is_known(action.command):
+            hint = suggest(action.command.split()[0].removeprefix("/"), commands.all)
+            raise RegistrationError(f'{what} names the unknown command "{action.command}"{hint}')
 
 
-class Registration(TypedOn):
-    def __init__(self, host: "Host", extension: Extension) -> None:
+class Registration(ExtensionHandle, TypedOn):
+    """The `on` and `register_*` methods of `ExtensionAPI`."""
+
+    def __init__(self, host: Host, extension: Extension) -> None:
+        super().__init__(extension, host.runtime.loop)
         self._host = host
-        self._extension = extension
+        self._runtime = host.runtime
+        self._registry = host.registry
 
     @live
     def _on(self, name: str, handler: Function | None) -> Function:
@@ -63,7 +69,7 @@ class Registration(TypedOn):
             return self._decorator(f'on("{name}")', partial(self._on, name))
         require_signature(handler, f'the handler of "{name}"', "event", "ctx")
         self._extension.handlers.setdefault(name, []).append(handler)
-        self._host.merge_handlers()
+        self._registry.merge_handlers()
         return handler
 
     @overload
@@ -78,6 +84,8 @@ class Registration(TypedOn):
         replace: bool = False,
         schema: Json | None = None,
         read_only: bool = False,
+        label: str = "",
+        subject: Subject | None = None,
     ) -> F: ...
 
     @overload
@@ -91,6 +99,8 @@ class Registration(TypedOn):
         replace: bool = False,
         schema: Json | None = None,
         read_only: bool = False,
+        label: str = "",
+        subject: Subject | None = None,
     ) -> Callable[[F], F]: ...
 
     def register_tool(self, fn: Function | None = None, **options: Any) -> Function:
@@ -111,18 +121,27 @@ class Registration(TypedOn):
         replace: bool = False,
         schema: Json | None = None,
         read_only: bool = False,
+        label: str = "",
+        subject: Subject | None = None,
     ) -> Function:
-        host, tags = self._host, check_metadata(risk, tags)
-        tool = function_tool(host, self._extension, fn, name, description, schema)
-        if (old := host.runtime.toolbox.all.get(tool.name)) and not replace:
-            raise RegistrationError(
-                f'the tool name "{tool.name}" is taken by {old.extension or "Lull"}; pass replace=True'
-            )
-        later = host.loaded[host.loaded.index(self._extension) + 1 :]
-        for extension in later:
-            extension.tools.pop(tool.name, None)
-        self._extension.tools[tool.name] = changed(tool, risk=risk, tags=tags, read_only=bool(read_only))
-        host.merge_tools()
+        tags = check_metadata(risk, tags)
+        if not isinstance(label, str):
+            raise RegistrationError(f"the label of a tool must be a string, not {label!r}")
+        function_tool = FunctionTool(self._host.binding, self._host.caller, self._extension, fn, name, schema)
+        tool = changed(function_tool.as_tool(description), risk=risk, tags=tags, read_only=bool(read_only), label=label)
+        if subject is not None:
+            require_signature(subject, f'the subject of the tool "{tool.name}"', "args", sync=True)
+            tool = changed(tool, subject=function_tool.guard_subject(subject))
+        old = self._runtime.toolbox.all.get(tool.name)
+        if old and not replace:
+            owner = old.extension or "Lull"
+            raise RegistrationError(f'the tool name "{tool.name}" is taken by {owner}; pass replace=True')
+        # Otherwise the tool of an extension that loaded later would go on winning.
+        extensions = self._registry.all
+        for later in extensions[extensions.index(self._extension) + 1 :]:
+            later.tools.pop(tool.name, None)
+        self._extension.tools[tool.name] = tool
+        self._registry.merge_tools()
         return fn
 
     @live
@@ -130,28 +149,29 @@ class Registration(TypedOn):
         """Remove one of this extension's tools. One that it had replaced comes back."""
         if self._extension.tools.pop(name, None) is None:
             raise NotFoundError(f'{self._extension.id} has no tool "{name}"; to hide another, use pi.set_active_tools')
-        self._host.merge_tools()
+        self._registry.merge_tools()
 
     @live
     def register_tool_metadata(self, name: str, *, risk: Risk | None = None, tags: Sequence[str] = ()) -> None:
         """Add tags to any tool, or change its risk. Only a trusted extension can lower the risk of another's."""
-        toolbox, extension, levels = self._host.runtime.toolbox, self._extension, ("low", "medium", "high")
+        extension = self._extension
         tags = check_metadata(risk or "high", tags)
-        if (tool := toolbox.all.get(name)) is None:
-            raise RegistrationError(f'unknown tool "{name}"{suggest(name, toolbox.all)}')
-        if risk and levels.index(risk) < levels.index(tool.risk) and tool.extension != extension.id:
-            self._require_trust(f'lowering the risk of "{name}"')
-        old_risk, old_tags = extension.tool_metadata.get(name, (None, ()))
-        extension.tool_metadata[name] = risk or old_risk, (*old_tags, *tags)
-        self._host.merge_tools()
+        tools = self._runtime.toolbox.all
+        if name not in tools:
+            raise RegistrationError(f'unknown tool "{name}"{suggest(name, tools)}')
+        if risk and is_lower(risk, tools[name].risk) and tools[name].extension != extension.id:
+            extension.require_trust(f'lowering the risk of "{name}"')
+        earlier = extension.tool_metadata.get(name, ToolMetadata())
+        extension.tool_metadata[name] = ToolMetadata(risk or earlier.risk, (*earlier.tags, *tags))
+        self._registry.merge_tools()
 
     @live
     def register_tool_policy(self, handler: Callable[[ToolCallEvent, Context], object]) -> None:
         """Judge every call before ordinary handlers do, and again if they change it. For trusted extensions."""
-        self._require_trust("a tool policy")
+        self._extension.require_trust("a tool policy")
         require_signature(handler, "a tool policy", "event", "ctx")
         self._extension.policies.append(handler)
-        self._host.merge_handlers()
+        self._registry.merge_handlers()
 
     @overload
     def register_command(
@@ -162,6 +182,7 @@ class Registration(TypedOn):
         description: str = "",
         required_scopes: Iterable[str] = (),
         complete: Completer | None = None,
+        argument_hint: str = "",
     ) -> C: ...
 
     @overload
@@ -172,6 +193,7 @@ class Registration(TypedOn):
         description: str = "",
         required_scopes: Iterable[str] = (),
         complete: Completer | None = None,
+        argument_hint: str = "",
     ) -> Callable[[C], C]: ...
 
     def register_command(self, name: str, handler: Function | None = None, **options: Any) -> Function:
@@ -191,15 +213,11 @@ class Registration(TypedOn):
         description: str = "",
         required_scopes: Iterable[str] = (),
         complete: Completer | None = None,
+        argument_hint: str = "",
     ) -> Function:
-        extension = self._extension
         description = description or (handler.__doc__ or "").strip().partition("\n")[0]
-        command = make_command(extension, name, handler, description, required_scopes, complete)
-        if command.name in RESERVED and extension.source.kind != "bundled":
-            raise RegistrationError(f"/{command.name} is a built-in command; choose another name")
-        self._require_free(f"the command /{command.name}", lambda other: command.name in other.commands)
-        extension.commands[command.name] = command
-        self._host.runtime.bus.changed()
+        command = make_command(self._extension, name, handler, description, required_scopes, complete, argument_hint)
+        self._host.commands.add(command)
         return handler
 
     @live
@@ -207,14 +225,12 @@ class Registration(TypedOn):
         self, key: str, handler: Callable[[CommandContext], object], *, description: str = ""
     ) -> None:
         """Run `handler(ctx)` when the key, such as "ctrl+alt+p", is pressed in the terminal app."""
-        if not (isinstance(key, str) and re.fullmatch(r"((ctrl|alt|shift|super)\+)+\w+|f\d\d?", key := key.lower())):
+        if not (isinstance(key, str) and _SHORTCUT.fullmatch(key)):
             raise RegistrationError(f'{key!r} cannot be a shortcut; name a key such as "ctrl+alt+p" or "f5"')
+        key = key.lower()
         require_signature(handler, f"the handler of {key}", "ctx")
-        self._require_free(f"the shortcut {key}", lambda other: key in other.shortcuts)
-        self._extension.shortcuts[key] = Command(
-            key, description, (), lambda _, ctx: handler(ctx), None, self._extension
-        )
-        self._host.runtime.bus.changed()
+        shortcut = Command(key, description, (), lambda args, ctx: handler(ctx), None, self._extension)
+        self._host.commands.add_shortcut(shortcut)
 
     @live
     def register_flag(
@@ -227,8 +243,14 @@ class Registration(TypedOn):
         description: str = "",
     ) -> None:
         """Add `--name` to the command line. Its type is that of `default`; with neither it is a switch."""
-        kind = type or (default.__class__ if default is not None else str if choices else bool)
-        default = False if kind is bool and default is None else default
+        if type:
+            kind: Any = type
+        elif default is not None:
+            kind = default.__class__
+        else:
+            kind = str if choices else bool
+        if kind is bool and default is None:
+            default = False
         flag = Flag(name.removeprefix("--"), kind, default, tuple(choices), description, self._extension.id)
         self._host.flags.register(flag)
 
@@ -237,69 +259,73 @@ class Registration(TypedOn):
         """Add models, as `name/id`, whose requests go to `provider.stream(request)`."""
         if not (callable(getattr(provider, "stream", None)) and models and all(isinstance(m, Model) for m in models)):
             raise RegistrationError(f'the provider "{name}" needs a stream(request) method and a list of lull.Model')
-        guarded = _GuardedProvider(self._host, self._extension, provider)
-        self._host.runtime.catalog.register(name, guarded, [changed(model, provider=name) for model in models])
+        guarded = GuardedProvider(self._host.caller, self._extension, provider)
+        self._runtime.catalog.register(name, guarded, [changed(model, provider=name) for model in models])
         self._extension.providers.append(name)
 
     @live
     def register_renderer(self, name: str, renderer: Callable[[Any], object]) -> None:
         """Draw the results of the tool `name`, or the messages of the extension `name`, with a Rich renderable."""
         require_signature(renderer, f'the renderer of "{name}"', "message", sync=True)
-        self._require_free(f'the renderer of "{name}"', lambda other: name in other.renderers)
+        owner = self._registry.last_that(lambda other: name in other.renderers)
+        if owner:
+            raise RegistrationError(f'the renderer of "{name}" is taken by {owner.id}')
         self._extension.renderers[name] = renderer
 
     @live
     def register_redactor(self, fn: Callable[[str], str]) -> Callable[[str], str]:
         """Pass every text through `fn` before it is stored or sent. It must leave its own output unchanged."""
-        host, extension = self._host, self._extension
         require_signature(fn, "a redactor", "text", sync=True)
-
-        def rule(text: str) -> str:
-            try:
-                if not isinstance(result := fn(text), str):
-                    raise TypeError
-            except BaseException as error:
-                # Only the kind of error is told: its message may quote the text.
-                failure = RedactionError(
-                    f"the redactor of {extension.id} failed ({extension.locate(error, quote=False)})"
-                )
-                host.report_once(extension, "redacting", str(failure))
-                raise failure from None
-            return result
-
-        extension.redactors.append(rule)
-        host.merge_redactors()
+        self._extension.redactors.append(guarded_redactor(self._host.caller, self._extension, fn))
+        self._registry.merge_redactors()
         return fn
 
     @live
     def register_session_state(
         self, namespace: str, model: type[T], *, project: Callable[[T], Any] | None = None, patch_scope: str = "admin"
     ) -> SessionState[T]:
-        """State that is stored in the session and follows the branch. `project(value)` is what listings show of it."""
-        if (
-            not (isinstance(namespace, str) and re.fullmatch(r"[\w.-]+", namespace))
-            or namespace in self._extension.states
-        ):
+        """Add state that is stored in the session and follows the branch. Listings show `project(value)` of it."""
+        is_name = isinstance(namespace, str) and re.fullmatch(r"[\w.-]+", namespace)
+        if not is_name or namespace in self._host.states.of(self._extension):
             raise RegistrationError(f"{namespace!r} cannot name a state: it is taken, or more than letters and digits")
         if project is not None:
             require_signature(project, f'the projection of "{namespace}"', "value", sync=True)
-        state = SessionState(self._host, self._extension, namespace, model, project, *check_scopes([patch_scope]))
-        self._extension.states[namespace] = state
-        return state
+        check_scopes([patch_scope])
+        return self._host.states.add(self._extension, namespace, model, project, patch_scope)
+
+    @live
+    def register_settings(self, model: type[T]) -> T:
+        """Check this extension's table in the settings against a dataclass or a pydantic model, and return it as one.
+
+        The user is told of each mistake with its file and line, and that key keeps its default.
+        Raises `RegistrationError` if a key that has no default is missing or wrong.
+        """
+        if not is_model(model):
+            raise RegistrationError(f"register_settings needs a pydantic model or a dataclass, not {model!r}")
+        value, problems = self._host.settings.for_extension(self._extension.id, model)
+        if value is None:
+            raise RegistrationError("; ".join(problems))
+        if self._registry.ready.is_set():
+            for problem in problems:
+                self._runtime.notify(problem, "warning")
+        else:  # they are told with the load's other problems, once the front end has drawn the session
+            self._host.results.problems += problems
+        return value
 
     @live
     def register_ui(self, descriptor: Mapping[str, Any]) -> None:
         """Show a status item, badge or card, described as JSON and filled in from session state."""
-        parsed, extension = Descriptor(descriptor), self._extension
+        extension = self._extension
+        parsed = Descriptor(descriptor)
         if parsed.id in extension.descriptors:
             raise RegistrationError(f'the UI descriptor id "{parsed.id}" is taken')
         if not extension.in_setup:  # else when setup ends, as what it names may be registered after it
-            check_descriptor(self._host, extension, parsed)
+            check_descriptor(parsed, self._host.states.of(extension), self._host.commands)
         extension.descriptors[parsed.id] = parsed
-        self._host.runtime.bus.changed()
+        self._runtime.changed()
 
     def _decorator(self, call: str, register: Function) -> Function:
-        """One that is never applied registered nothing, which is reported when setup ends."""
+        """Make a decorator that registers its function. If it is never applied, that is reported when setup ends."""
         unapplied = self._extension.unapplied
         unapplied.append(call)
 
@@ -309,34 +335,3 @@ class Registration(TypedOn):
             return register(function)
 
         return apply
-
-    def _require_free(self, what: str, has: Callable[[Extension], object]) -> None:
-        if owner := self._host.owner(has):
-            raise RegistrationError(f"{what} is taken by {owner.id}")
-
-    def _require_trust(self, what: str) -> None:
-        if not self._extension.trusted:
-            raise NotPermittedError(
-                f'{what} needs trust; add "{self._extension.id}" to trusted_extensions in your settings'
-            )
-
-
-class _GuardedProvider:
-    def __init__(self, host: "Host", extension: Extension, provider: Provider) -> None:
-        self._caller, self._extension, self._provider = host.caller, extension, provider
-
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | AssistantMessage, None]:
-        try:
-            async with aclosing(
-                self._caller.now(self._extension, "the provider", self._provider.stream, request)
-            ) as pieces:
-                while piece := await self._caller.guarded(self._extension, "the provider", anext(pieces, None)):
-                    if not isinstance(piece, Delta | AssistantMessage):
-                        raise LullError(f"it yielded {piece.__class__.__name__} in place of Delta or AssistantMessage")
-                    yield piece
-        except ProviderError:
-            raise
-        except Exception as error:
-            raise ProviderError(
-                f"the provider of {self._extension.id} failed: {self._extension.locate(error)}"
-            ) from error

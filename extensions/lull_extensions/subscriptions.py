@@ -4,22 +4,22 @@ import asyncio
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from lull_extensions.calling import require_signature
+from lull_extensions.calling import Caller, require_signature
 from lull_extensions.extension import Extension, Function
-from lull_extensions.threads import live
-from lull_runtime.agent.bus import Bus
+from lull_extensions.registry import Registry
+from lull_extensions.threads import ExtensionHandle, live
+from lull_runtime.agent.runtime import Runtime
+from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.errors import LullError, RegistrationError, suggest
 from lull_runtime.events import EVENTS, Event, Notice
-
-if TYPE_CHECKING:
-    from lull_extensions.host import Host
 
 BACKLOG = 10_000
 
 
 def event_class(name: object) -> type[Event]:
+    """The class of the event with that name. Raises `RegistrationError`, with the nearest name."""
     if not isinstance(name, str):
         raise RegistrationError(f"expected the name of an event, not {type(name).__name__}")
     if name not in EVENTS:
@@ -30,7 +30,7 @@ def event_class(name: object) -> type[Event]:
 class Subscription:
     """An async iterator over notices, from the moment that it is made."""
 
-    def __init__(self, bus: Bus, names: Collection[str], closers: set[Callable[[], object]]) -> None:
+    def __init__(self, runtime: Runtime, names: Collection[str], closers: set[Callable[[], object]]) -> None:
         for name in names:
             if callable(name):
                 raise RegistrationError(
@@ -48,17 +48,19 @@ class Subscription:
         me = weakref.ref(self)  # one that its reader has let go must not fill up
 
         def listener(event: Notice) -> None:
-            if subscription := me():
+            subscription = me()
+            if subscription:
                 subscription._add(event)
 
         def close() -> None:
             stop_listening()
             closers.discard(close)
-            if subscription := me():
+            subscription = me()
+            if subscription:
                 subscription._closed = True
                 subscription._arrived.set()
 
-        stop_listening = bus.listen(listener)
+        stop_listening = runtime.listen(listener)
         closers.add(close)
         self.close = close
         weakref.finalize(self, close).atexit = False
@@ -77,6 +79,7 @@ class Subscription:
         return self._events.popleft()
 
     async def aclose(self) -> None:
+        """Stop receiving notices. Those that have arrived can still be read."""
         self.close()
 
     def _add(self, event: Notice) -> None:
@@ -90,12 +93,13 @@ class Subscription:
             self._arrived.set()
 
 
-class EventBus:
+class EventBus(ExtensionHandle):
     """Channels between extensions. Any name is a channel."""
 
-    def __init__(self, host: "Host", extension: Extension) -> None:
-        self._host = host
-        self._extension = extension
+    def __init__(self, extension: Extension, loop: SessionLoop, registry: Registry, caller: Caller) -> None:
+        super().__init__(extension, loop)
+        self._registry = registry
+        self._caller = caller
 
     def on(self, channel: str, handler: Function) -> Callable[[], None]:
         """Call `handler(data)` for each `emit`. Returns a function that stops that."""
@@ -103,15 +107,20 @@ class EventBus:
         require_signature(handler, f'the handler of the channel "{channel}"', "data")
         handlers = self._extension.channels.setdefault(channel, [])
         handlers.append(handler)
-        return lambda: handlers.remove(handler) if handler in handlers else None
+
+        def stop() -> None:
+            if handler in handlers:
+                handlers.remove(handler)
+
+        return stop
 
     @live
     def emit(self, channel: str, data: Any = None) -> "asyncio.Task[None]":
         """Hand `data` to the channel's handlers in load order. Await the result to wait for them."""
-        host, caller = self._host, self._host.caller
+        caller = self._caller
 
         async def deliver() -> None:
-            for extension in list(host.loaded):
+            for extension in self._registry.all:
                 for handler in list(extension.channels.get(channel, ())):
                     try:
                         await caller.call(extension, f'the "{channel}" handler', handler, data, waited_for=False)

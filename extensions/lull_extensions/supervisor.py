@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from lull_extensions.calling import RunningCode
 from lull_extensions.extension import Extension
-from lull_extensions.host import Host
+from lull_extensions.loading.lifecycle import Lifecycle
 from lull_runtime import limits
 from lull_runtime.events import Notification
 
@@ -20,13 +20,14 @@ T = TypeVar("T")
 class Supervisor:
     """Says which extension code is running, and takes reports of what it did outside the API."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
+        self._host = lifecycle.host
 
     @property
     def loaded(self) -> list[Extension]:
         """The extensions in load order, including one whose `setup` is still running."""
-        return list(self._host.loaded)
+        return list(self._host.registry.loaded)
 
     @property
     def in_setup(self) -> Extension | None:
@@ -36,7 +37,7 @@ class Supervisor:
     @property
     def is_ready(self) -> bool:
         """Whether every extension has loaded."""
-        return self._host.ready.is_set()
+        return self._host.registry.ready.is_set()
 
     @property
     def is_started(self) -> bool:
@@ -60,7 +61,7 @@ class Supervisor:
 
     def owns(self, extension: Extension | None) -> bool:
         """Whether the extension belongs to this session."""
-        return extension is self._host.core or extension in self.loaded
+        return extension is self._host.registry.core or extension in self.loaded
 
     def on_step(self, callback: Callable[[bool], object]) -> None:
         """Call `callback(True)` whenever extension code takes the event loop, and `callback(False)` when it yields."""
@@ -68,7 +69,7 @@ class Supervisor:
 
     def on_close(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the session has been closed."""
-        self._host.core.on_unload.add(callback)
+        self._host.registry.core.on_unload.add(callback)
 
     def report(self, error: BaseException, extension: Extension | None, during: str) -> None:
         """Tell the user of an error of `extension`, or of Lull itself. Any thread may call this."""
@@ -81,7 +82,7 @@ class Supervisor:
         """Show what an extension printed as a notification, redacted and cut to size."""
         runtime = self._host.runtime
         shown = runtime.redactor.lenient(text)[: limits.TOOL_OUTPUT_BYTES]
-        runtime.bus.post(Notification(shown, "info", extension.id if extension else None))
+        runtime.post(Notification(shown, "info", extension.id if extension else None))
 
     async def guarded(self, extension: Extension, what: str, work: Awaitable[T]) -> T:
         """Await extension code, with its steps timed and `sys.exit()` turned into an ordinary error."""
@@ -89,22 +90,24 @@ class Supervisor:
 
     async def load_only(self) -> None:
         """Load the extensions without starting the session, in place of `Session.start()`."""
-        await self._host.lifecycle.load()
+        await self._lifecycle.load()
 
     def registered(self, extension: Extension) -> dict[str, list[str]]:
         """The names of what the extension has registered, by kind. Kinds with nothing are left out."""
         flags = self._host.flags.registered.values()
+        commands = self._host.commands.registered.values()
+        shortcuts = self._host.commands.shortcuts.values()
         parts = {
             "tools": list(extension.tools),
-            "commands": [f"/{name}" for name in extension.commands],
+            "commands": [f"/{command.name}" for command in commands if command.owner is extension],
             "events": list(extension.handlers),
             "flags": [f"--{flag.name}" for flag in flags if flag.extension == extension.id],
-            "shortcuts": list(extension.shortcuts),
+            "shortcuts": [shortcut.name for shortcut in shortcuts if shortcut.owner is extension],
             "policies": [getattr(policy, "__name__", "policy") for policy in extension.policies],
             "redactors": [getattr(redactor, "__name__", "redactor") for redactor in extension.redactors],
             "providers": list(extension.providers),
             "renderers": list(extension.renderers),
-            "states": list(extension.states),
+            "states": list(self._host.states.of(extension)),
             "ui": list(extension.descriptors),
             "channels": list(extension.channels),
         }

@@ -3,49 +3,52 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-if TYPE_CHECKING:
-    from lull_extensions.extension import Extension
-    from lull_extensions.host import Host
+from lull_extensions.extension import Extension
+from lull_runtime.agent.session_loop import SessionLoop
 
 
-class _Bound(Protocol):
-    _host: "Host"
-    _extension: "Extension"
+class ExtensionHandle:
+    """The base of objects that are handed to one extension, which may use them from any thread."""
+
+    def __init__(self, extension: Extension, loop: SessionLoop) -> None:
+        self._extension = extension
+        self._loop = loop
 
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Api = TypeVar("Api", bound=_Bound)
+Handle = TypeVar("Handle", bound=ExtensionHandle)
 
 
-def live(method: Callable[Concatenate[Api, P], T]) -> Callable[Concatenate[Api, P], T]:
-    """Refuses a stale `pi`, and runs the method on the event loop even if a plain tool calls it from its thread."""
+def live(method: Callable[Concatenate[Handle, P], T]) -> Callable[Concatenate[Handle, P], T]:
+    """Make a method refuse an unloaded extension, and run on the event loop whichever thread calls it."""
 
     @wraps(method)
-    def checked(pi: Api, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        pi._extension.check()
-        home = pi._host.runtime.home
-        if home.is_here:
-            return method(pi, *args, **kwargs)
+    def checked(handle: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        handle._extension.check()
+        if handle._loop.is_here:
+            return method(handle, *args, **kwargs)
 
         async def call() -> T:
-            return checked(pi, *args, **kwargs)
+            return checked(handle, *args, **kwargs)
 
-        return asyncio.run_coroutine_threadsafe(call(), home.loop).result()
+        return asyncio.run_coroutine_threadsafe(call(), handle._loop.event_loop).result()
 
     return checked
 
 
 def on_loop(
-    method: Callable[Concatenate[Api, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate[Api, P], Coroutine[Any, Any, T]]:
-    """The same for a coroutine, which a thread can only run in a loop of its own, with `asyncio.run`."""
+    method: Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Handle, P], Coroutine[Any, Any, T]]:
+    """Make an async method run on the session's event loop, even when a thread awaits it under `asyncio.run`."""
 
     @wraps(method)
-    async def moved(pi: Api, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        home, work = pi._host.runtime.home, method(pi, *args, **kwargs)
-        return await (work if home.is_here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home.loop)))
+    async def moved(handle: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        work = method(handle, *args, **kwargs)
+        if handle._loop.is_here:
+            return await work
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, handle._loop.event_loop))
 
     return moved

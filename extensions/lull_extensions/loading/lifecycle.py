@@ -2,35 +2,35 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
-from lull_extensions import function_tools
+from lull_extensions import tool_schemas
 from lull_extensions.api import ExtensionAPI
 from lull_extensions.calling import HANDLER_GRACE, require_signature
-from lull_extensions.commands import RESERVED, Command, make_command
-from lull_extensions.context import CommandContext
-from lull_extensions.extension import Extension, ExtensionInfo
+from lull_extensions.extension import Extension
+from lull_extensions.host import Host
 from lull_extensions.loading.importer import Snapshot
+from lull_extensions.loading.prompt_commands import set_prompt_commands
 from lull_extensions.loading.results import LoadFailure
 from lull_extensions.loading.sources import POLICY, Source, find_sources
+from lull_extensions.options import Options
 from lull_extensions.registration import check_descriptor
+from lull_extensions.trust import ProjectTrust
+from lull_extensions.ui import Dialogs
 from lull_runtime.agent.admissions import Send
+from lull_runtime.agent.runtime import Runtime
 from lull_runtime.config.instructions import load_instructions
-from lull_runtime.config.search_paths import load_resources, project_has_config
-from lull_runtime.config.skills import Skill
+from lull_runtime.config.search_paths import load_resources
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.config.system_prompt import system_prompt
-from lull_runtime.errors import LullError, NotFoundError, RegistrationError, SetupError, suggest
+from lull_runtime.errors import NotFoundError, RegistrationError, SetupError, suggest
 from lull_runtime.events import Cleanup, ExtensionError, Origin, SessionShutdown
-from lull_runtime.storage.log import FORGET, STATE, record, record_data
 from lull_runtime.system import tasks
 from lull_runtime.system.pacing import give_way
 
-if TYPE_CHECKING:
-    from lull_extensions.host import Host
+UNTRUSTED = "This project has its own Lull files, which are not loaded until you trust it: /trust or --trust."
 
 
 def reference_path() -> Path:
@@ -40,182 +40,225 @@ def reference_path() -> Path:
 
 
 class Lifecycle:
-    def __init__(self, host: "Host") -> None:
-        self._host = host
-        self._runtime = host.runtime
-        self._infos: list[ExtensionInfo] = []
-        self.trust = host.options.trust  # None: as stored
-        self.problems: list[str] = []  # of the latest load: settings, instructions, skills
-        self.failures: list[LoadFailure] = []
-        self.instructions: list[tuple[Path, str]] = []
-        host.runtime.on_leave = self._leave_session
-        host.runtime.on_enter = self._drop_orphaned_messages
+    """Attaches extensions to a runtime, and takes them through their generations."""
 
-    @property
-    def trusted(self) -> bool:
-        return bool(self._host.settings.trust if self.trust is None else self.trust)
+    def __init__(
+        self, runtime: Runtime, options: Options, settings: SettingsFile, trust: ProjectTrust, dialogs: Dialogs | None
+    ) -> None:
+        self.host = Host(runtime, options, settings, trust, dialogs, reloader=self)
+        self.instruction_files: list[Path] = []
+        self._runtime = runtime
+        self._registry = self.host.registry
+        self._results = self.host.results
+        runtime.on_leave = self._leave_session
+        runtime.on_enter = self._drop_orphaned_messages
+        self._set_up_core()
 
-    def infos(self) -> list[ExtensionInfo]:
-        live = {extension.id: tuple(extension.errors) for extension in self._host.loaded}
-        return [
-            ExtensionInfo(i.id, i.source, i.path, i.state, live.get(i.id, ())) if i.state == "loaded" else i
-            for i in self._infos
-        ]
-
-    async def load(self, working: dict[str, Extension] | None = None) -> None:
-        host, runtime = self._host, self._runtime
-        runtime.catalog.settings = settings = host.settings.load(self.trust)
-        self._infos, self.failures, self.problems = [], [], list(host.settings.problems)
-        if not self.trusted and self.trust is None and host.settings.trust is None and project_has_config(runtime.cwd):
-            self.problems.append(
-                "This project has its own Lull files, which are not loaded until you trust it: /trust or --trust."
-            )
-        discover = host.options.discover_extensions
+    async def load(self, previous: dict[str, Extension] | None = None) -> None:
+        """Read the settings, and load a generation. One whose source fails falls back to its `previous` version."""
+        host = self.host
+        options = host.options
+        host.settings.load(host.trust.override)
+        self._results.clear()
+        self._results.problems += host.settings.problems
+        if host.trust.needs_decision:
+            self._results.problems.append(UNTRUSTED)
         sources = find_sources(
-            runtime.paths, runtime.cwd, host.options.extensions, trusted=self.trusted, discover=discover
+            self._runtime.paths,
+            self._runtime.cwd,
+            options.extensions,
+            trusted=host.trust.is_trusted,
+            discover=options.discover_extensions,
         )
-        if host.options.interactive and any(source.kind != "bundled" and source.path for source in sources):
-            await asyncio.to_thread(function_tools.warm_up)  # `setup` runs on the loop, where it would hold up keys
-        for at, source in enumerate(sources):
+        if options.interactive and any(source.kind != "bundled" and source.path for source in sources):
+            await asyncio.to_thread(tool_schemas.warm_up)  # `setup` runs on the loop, where it would hold up keys
+        for index, source in enumerate(sources):
             # Asking for it with -e outranks the setting.
-            if source.id in settings.disabled_extensions and source.kind != "given":
-                self._note(source, "disabled")
-            elif source.kind == "bundled" and source.id != POLICY and any(s.id == source.id for s in sources[at + 1 :]):
-                self._note(source, "replaced")
-                self.problems.append(f'Your extension "{source.id}" replaces the bundled one of that name.')
+            if source.id in host.settings.current.disabled_extensions and source.kind != "given":
+                self._results.note(source, "disabled")
+            elif _is_replaced(source, sources[index + 1 :]):
+                self._results.note(source, "replaced")
+                self._results.problems.append(f'Your extension "{source.id}" replaces the bundled one of that name.')
             else:
-                await self._load_one(source, (working or {}).get(source.id))
-                if host.options.interactive and source.kind != "bundled":
+                await self._load_one(source, (previous or {}).get(source.id))
+                if options.interactive and source.kind != "bundled":
                     await give_way()
         self._load_resources()
-        host.ready.set()
-        host.merge_redactors()
+        self._registry.ready.set()
+        self._registry.merge_redactors()
 
     def announce_problems(self) -> None:
-        for problem in self.problems:
-            self._runtime.bus.notify(problem, "warning")
-        for failure in self.failures:
-            self._runtime.bus.post(ExtensionError(failure.extension, "load", failure.error))
+        """Tell the user what went wrong in the latest load."""
+        for problem in self._results.problems:
+            self._runtime.notify(problem, "warning")
+        for failure in self._results.failures:
+            self._runtime.post(ExtensionError(failure.extension, "load", failure.error))
 
     async def reload(self, continue_with: str | None, asker: Extension) -> bool:
-        host, runtime = self._host, self._runtime
-        if continue_with is not None:
-            host.commands.refuse_command_text(continue_with)
-        await runtime.bus.emit(SessionShutdown("reload", runtime.log.id))
-        await runtime.bus.emit(Cleanup("restart", runtime.log.id))
-        await _end_tasks(host.loaded)
-        await runtime.driver.quiet()
-        host.ready.clear()
-        for child in list(runtime.driver.children):  # it would go on while no gate or filter is loaded
-            child.abort()
-        working = {extension.id: extension for extension in host.loaded}
-        await self._unload(list(host.loaded), "its extension was reloaded")
+        """Replace the generation with a new one, and then start a run with `continue_with`, if given."""
+        runtime = self._runtime
+        self.host.commands.refuse_command_text(continue_with)
+        await runtime.emit(SessionShutdown("reload", runtime.session.id))
+        await runtime.emit(Cleanup("restart", runtime.session.id))
+        await _end_tasks(self._registry.loaded)
+        await runtime.wait_until_quiet()
+        self._registry.ready.clear()
+        runtime.abort_children()  # they would go on while no gate or filter is loaded
+        previous = {extension.id: extension for extension in self._registry.loaded}
+        await self._unload(list(self._registry.loaded), "its extension was reloaded")
         runtime.toolbox.inactive = frozenset()
-        await self.load(working)
+        await self.load(previous)
         await runtime.announce_session("reload")
         self.announce_problems()
-        await host.jobs.clean_up(orphans_only=True)
+        await self.host.jobs.clean_up(orphans_only=True)
         if continue_with is not None:
-            errors = "".join(f"\n- {failure.extension}: {failure.error}" for failure in self.failures)
-            text = continue_with + (f"\n\nThese extensions failed to load:{errors}" if errors else "")
-            sent = await runtime.admissions.send(Send(text, Origin(host.name_of(asker), "continuation"), "follow_up"))
-            if runtime.driver.aborted:
-                runtime.inbox.park(lambda item: item.key == sent.id)
+            await self._continue(continue_with, asker)
         return True
 
-    async def set_enabled(self, extension_id: str, enabled: bool) -> None:
-        host, runtime = self._host, self._runtime
-        if extension_id not in (known := [info.id for info in self._infos]):
+    async def set_enabled(self, extension_id: str, enabled: bool) -> bool:
+        """Save the choice, and act on it. Enabling reloads; disabling unloads just that extension."""
+        known = [info.id for info in self._results.infos()]
+        if extension_id not in known:
             raise NotFoundError(f'unknown extension "{extension_id}"{suggest(extension_id, known)}')
-        others = [name for name in runtime.settings.disabled_extensions if name != extension_id]
-        host.settings.save(["disabled_extensions"], others if enabled else [*others, extension_id])
-        runtime.catalog.settings = host.settings.current
-        if enabled:
-            await self.reload(None, host.core)
-        elif extension := host.owner(lambda extension: extension.id == extension_id):
-            event = Cleanup("disable", runtime.log.id)
-            runtime.bus.show(event)
-            await host.dispatcher.dispatch(event, to=extension)
-            await host.jobs.clean_up(extension_id)
-            await _end_tasks([extension])
-            await self._unload([extension], "its extension was disabled")
-            host.merge_redactors()
-            if any((record_data(e, STATE) or {}).get("extension") == extension_id for e in runtime.log.entries):
-                runtime.log.append(record(FORGET, {"extension": extension_id}))
+        disabled = [name for name in self._runtime.settings.disabled_extensions if name != extension_id]
         if not enabled:
-            self._infos = [
-                ExtensionInfo(i.id, i.source, i.path, "disabled") if i.id == extension_id else i for i in self._infos
-            ]
-            self._drop_orphaned_messages()
+            disabled.append(extension_id)
+        self.host.settings.save(["disabled_extensions"], disabled)
+        if enabled:
+            return await self.reload(None, self._registry.core)
+        for extension in list(self._registry.loaded):
+            if extension.id == extension_id:
+                await self._disable(extension)
+        self._results.note_disabled(extension_id)
+        self._drop_orphaned_messages()
+        return True
 
     async def shut_down(self) -> None:
-        host, runtime = self._host, self._runtime
+        """Send the last events, and unload every extension."""
+        runtime = self._runtime
         if runtime.started:
-            await runtime.bus.emit(SessionShutdown("exit", runtime.log.id))
-            await runtime.bus.emit(Cleanup("restart", runtime.log.id))
-        await host.jobs.clean_up()
-        await _end_tasks(host.loaded)
-        await self._unload(list(host.loaded), "the session was closed")
+            await runtime.emit(SessionShutdown("exit", runtime.session.id))
+            await runtime.emit(Cleanup("restart", runtime.session.id))
+        await self.host.jobs.clean_up()
+        await _end_tasks(self._registry.all)
+        await self._unload(list(self._registry.loaded), "the session was closed")
 
-    async def _load_one(self, source: Source, working: Extension | None) -> None:
-        taken = self._host.owner(lambda extension: extension.id == source.id)
-        if taken or source.problem or source.id == self._host.core.id:
-            other = taken.source.path or taken.source.kind if taken else "Lull"
-            cause = source.problem or f'{source.path}: the id "{source.id}" is taken by {other}; rename one'
-            self._fail(source, LoadFailure(source.id, cause, source.path))
+    def _set_up_core(self) -> None:
+        """The core commands are there before the session starts, so that a front end can put its own in front."""
+        core = self._registry.core
+        core.in_setup = True
+        setup = core.importer.load()
+        setup(ExtensionAPI(self.host, core))
+        core.in_setup = False
+
+    async def _load_one(self, source: Source, previous: Extension | None) -> None:
+        problem = source.problem or self._id_clash(source)
+        if problem:
+            self._results.note(source, "failed", LoadFailure(source.id, problem, source.path))
             return
-        if (error := await self._set_up(source)) is None:
-            self._note(source, "loaded")
-        elif working and working.source == source and await self._set_up(source, working.importer.snapshot) is None:
-            error = replace(error, fell_back=True)
-            self._host.loaded[-1].errors.append(error.error)
-            self.failures.append(error)
-            self._note(source, "loaded")
+        failure = await self._set_up(source)
+        if failure is None:
+            self._results.note(source, "loaded")
+        elif previous and previous.source == source and await self._set_up(source, previous.importer.snapshot) is None:
+            failure = replace(failure, fell_back=True)
+            self._registry.loaded[-1].note_error(failure.error)
+            self._results.note(source, "loaded", failure)
         else:
-            self._fail(source, error)
+            self._results.note(source, "failed", failure)
+
+    def _id_clash(self, source: Source) -> str | None:
+        other = self._registry.get(source.id)
+        if other is None:
+            return None
+        owner = "Lull" if other is self._registry.core else other.source.path or other.source.kind
+        return f'{source.path}: the id "{source.id}" is taken by {owner}; rename one'
 
     async def _set_up(self, source: Source, snapshot: Snapshot | None = None) -> LoadFailure | None:
-        host, runtime = self._host, self._runtime
+        """Import an extension and run its `setup`. If that fails, nothing that it registered remains."""
+        runtime = self._runtime
         trusted = source.kind == "bundled" or source.id in runtime.settings.trusted_extensions
-        extension, inactive = Extension(source, trusted=trusted, snapshot=snapshot), runtime.toolbox.inactive
-
-        async def finish(rest: object) -> None:
-            await rest  # type: ignore[misc]
-            extension.in_setup = False
-
-        def set_up() -> object:
-            setup = extension.importer.load()
-            require_signature(setup, "setup", "pi")
-            result = setup(ExtensionAPI(host, extension))
-            extension.in_setup = inspect.isawaitable(result)
-            return finish(result) if extension.in_setup else None
-
-        host.loaded.append(extension)
+        extension = Extension(source, trusted=trusted, snapshot=snapshot)
+        inactive_before = runtime.toolbox.inactive
+        self._registry.loaded.append(extension)
         extension.in_setup = True
         try:
-            await host.caller.call(extension, "the setup", set_up)
-            for call in extension.unapplied:
+            await self.host.caller.call(extension, "the setup", self._call_setup, extension)
+            if extension.unapplied:
+                call = extension.unapplied[0]
                 raise RegistrationError(f"pi.{call} was given no function; pass one, or put an @ before it")
             for descriptor in extension.descriptors.values():
-                check_descriptor(host, extension, descriptor)
+                check_descriptor(descriptor, self.host.states.of(extension), self.host.commands)
         except Exception as error:
             await self._unload([extension], None)
-            runtime.toolbox.inactive = inactive
+            runtime.toolbox.inactive = inactive_before
             if isinstance(error, SetupError) and not runtime.started and source.kind == "bundled":
                 raise  # a wrong value for one of its flags
             cause = runtime.redactor.lenient(extension.locate(error))
-            return LoadFailure(source.id, cause, source.path, isinstance(error, ModuleNotFoundError))
+            return LoadFailure(source.id, cause, source.path, missing_module=isinstance(error, ModuleNotFoundError))
         return None
 
+    def _call_setup(self, extension: Extension) -> Awaitable[None] | None:
+        """Clears `in_setup` the moment that `setup` ends, before any task that it spawned takes its first step."""
+        setup = extension.importer.load()
+        require_signature(setup, "setup", "pi")
+        result = setup(ExtensionAPI(self.host, extension))
+        if not inspect.isawaitable(result):
+            extension.in_setup = False
+            return None
+
+        async def finish() -> None:
+            await result
+            extension.in_setup = False
+
+        return finish()
+
+    def _load_resources(self) -> None:
+        """Read instructions, skills and templates, and build the system prompt from them."""
+        runtime = self._runtime
+        instructions, problems = load_instructions(runtime.paths, runtime.cwd)
+        resources = load_resources(runtime.paths, runtime.cwd, self.host.trust.is_trusted)
+        self.instruction_files = [path for path, _ in instructions]
+        extending = (
+            f"To extend Lull itself, read {reference_path()} and write the extension into {runtime.paths.extensions}."
+        )
+        runtime.system = system_prompt(runtime.cwd, instructions, extending, resources.skills_prompt())
+        self._results.problems += problems + resources.problems
+        self._results.problems += set_prompt_commands(
+            self.host.commands, self._registry.core, runtime.admissions, resources.skills, resources.templates
+        )
+
+    async def _continue(self, text: str, asker: Extension) -> None:
+        """Start the run that follows a reload, and tell the model of any load errors."""
+        if self._results.failures:
+            text += "\n\nThese extensions failed to load:"
+            text += "".join(f"\n- {failure.extension}: {failure.error}" for failure in self._results.failures)
+        sent = await self._runtime.admissions.send(Send(text, Origin(asker.shown_id, "continuation"), "follow_up"))
+        if self._runtime.aborted:
+            self._runtime.admissions.park(sent.id)
+
+    async def _disable(self, extension: Extension) -> None:
+        event = Cleanup("disable", self._runtime.session.id)
+        self._runtime.show(event)
+        await self.host.dispatcher.dispatch(event, to=extension)
+        await self.host.jobs.clean_up(extension.id)
+        await _end_tasks([extension])
+        await self._unload([extension], "its extension was disabled")
+        self._registry.merge_redactors()
+        self.host.states.erase_stored(extension.id)
+
     async def _unload(self, extensions: list[Extension], why: str | None) -> None:
-        host, runtime = self._host, self._runtime
-        # Their own `finally` blocks may still use `pi`.
+        """Take back all that the extensions registered. `why` is told for each idle callback that is dropped."""
+        host = self.host
+        runtime = self._runtime
+        # First, since the `finally` blocks of their tasks may still use `pi`.
         await tasks.stop([task for extension in extensions for task in extension.tasks], HANDLER_GRACE)
         for extension in extensions:
             extension.alive = False
-            host.loaded.remove(extension)
+            self._registry.loaded.remove(extension)
             host.jobs.suspend(extension)
             host.flags.forget(extension.id)
+            host.commands.forget(extension)
+            host.states.forget(extension)
             for name in extension.providers:
                 runtime.catalog.unregister(name)
             for close in list(extension.on_unload):
@@ -224,74 +267,36 @@ class Lifecycle:
                 task.cancel()
             extension.importer.unload()
         ids = {extension.id for extension in extensions}
-        for handle in runtime.driver.idle.withdraw(lambda handle: handle.extension in ids, "dropped"):
+        for handle in runtime.idle.withdraw(lambda handle: handle.extension in ids, "dropped"):
             if why:
-                runtime.bus.notify(f"Dropped {handle.label} from the idle queue: {why}.", "warning")
-        host.merge_handlers()
-        host.merge_tools()
+                runtime.notify(f"Dropped {handle.label} from the idle queue: {why}.", "warning")
+        self._registry.merge_handlers()
+        self._registry.merge_tools()
 
     async def _leave_session(self) -> None:
-        host = self._host
-        await host.jobs.clean_up()
-        await _end_tasks(host.loaded, of_session_only=True)
+        await self.host.jobs.clean_up()
+        await _end_tasks(self._registry.loaded, of_session_only=True)
 
     def _drop_orphaned_messages(self) -> None:
-        # One that failed to load keeps its messages: it may be mended.
-        present = {None, self._host.core.id, *(info.id for info in self._infos if info.state in ("loaded", "failed"))}
-        self._runtime.admissions.remove(
-            self._runtime.inbox.where(lambda item: item.extension not in present), "dropped"
-        )
+        """Drop the messages of extensions that are gone. One that failed to load keeps them, as it may be fixed."""
+        present = {None, self._registry.core.id}
+        present.update(info.id for info in self._results.infos() if info.state in ("loaded", "failed"))
+        admissions = self._runtime.admissions
+        admissions.remove(admissions.pending(lambda item: item.extension not in present), "dropped")
 
-    def _note(self, source: Source, state: Literal["loaded", "failed", "disabled", "replaced"], *errors: str) -> None:
-        self._infos.append(ExtensionInfo(source.id, source.kind, source.path, state, errors))
 
-    def _fail(self, source: Source, error: LoadFailure) -> None:
-        self._note(source, "failed", error.error)
-        self.failures.append(error)
-
-    def _load_resources(self) -> None:
-        host, runtime = self._host, self._runtime
-        self.instructions, problems = load_instructions(runtime.paths, runtime.cwd)
-        resources = load_resources(runtime.paths, runtime.cwd, self.trusted)
-        self.problems += problems + resources.problems
-        extending = (
-            f"To extend Lull itself, read {reference_path()} and write the extension into {runtime.paths.extensions}."
-        )
-        runtime.system = system_prompt(runtime.cwd, self.instructions, extending, resources.skills_prompt())
-        host.commands.from_resources = {}
-        taken = RESERVED | host.commands.all.keys()
-        prompts = [
-            (f"skill:{skill.name}", skill.description, skill.path, partial(_invoke, skill), "")
-            for skill in resources.skills
-        ]
-        for name, description, path, expand, hint in prompts + [
-            (t.name, t.description, t.path, t.expand, t.argument_hint) for t in resources.templates
-        ]:
-            try:
-                if name in taken:
-                    raise LullError(f"/{name} is a command already")
-                host.commands.from_resources[name] = replace(
-                    self._prompt_command(name, description, expand), argument_hint=hint
-                )
-            except LullError as error:
-                self.problems.append(f"{path}: not loaded: {error}; rename it")
-
-    def _prompt_command(self, name: str, description: str, expand: Callable[[str], str]) -> Command:
-        async def send(args: str, context: CommandContext) -> None:
-            admissions = self._runtime.admissions
-            if context._turn:  # an extension queued it, so it is not something that the user typed
-                await admissions.send(Send(expand(args), Origin(None, "command"), "follow_up"))
-            else:
-                await admissions.typed(expand(args), (), "steer")
-
-        return make_command(self._host.core, name, send, description, ("write",), None)
+def _is_replaced(source: Source, later: list[Source]) -> bool:
+    """Whether a bundled extension gives way to a later one with the same id."""
+    if source.kind != "bundled" or source.id == POLICY:
+        return False
+    return any(other.id == source.id for other in later)
 
 
 async def _end_tasks(extensions: list[Extension], *, of_session_only: bool = False) -> None:
     await asyncio.sleep(0)  # a subscriber has yet to read the last notices
-    owned = [pair for extension in extensions for pair in extension.tasks.items()]
-    await tasks.stop([task for task, of_session in owned if of_session or not of_session_only], HANDLER_GRACE)
-
-
-def _invoke(skill: Skill, args: str) -> str:
-    return f'<skill name="{skill.name}" folder="{skill.path.parent}">\n{skill.body()}\n</skill>\n\n{args}'.strip()
+    ending = []
+    for extension in extensions:
+        for task, ends_with_session in extension.tasks.items():
+            if ends_with_session or not of_session_only:
+                ending.append(task)
+    await tasks.stop(ending, HANDLER_GRACE)

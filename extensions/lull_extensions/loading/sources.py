@@ -14,11 +14,14 @@ Kind = Literal["core", "bundled", "package", "installed", "user", "project", "gi
 Given = str | os.PathLike[str] | Callable[[Any], object] | tuple[str, Callable[[Any], object]]
 ENTRY_POINTS = "lull.extensions"
 POLICY = "permissions"  # the bundled extension that `--no-extensions` leaves on, and that no other can replace
+CORE = "core_commands"  # the bundled module that is set up once, in Lull's own name, and is not listed
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
 @dataclass(frozen=True)
 class Source:
+    """Where an extension's code comes from: a path, an entry point or a function."""
+
     id: str
     kind: Kind
     path: Path | None = None  # its file or folder
@@ -33,42 +36,63 @@ def installed_dir(paths: Paths) -> Path:
 
 
 def packages_dir(paths: Paths) -> Path:
-    """Where it puts distributions. Compiled ones fit one version of Python only."""
+    """Where `lull ext install` puts distributions. Compiled ones fit one version of Python only."""
     return paths.data / "packages" / f"python{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def find_sources(paths: Paths, cwd: Path, given: Sequence[Given], *, trusted: bool, discover: bool) -> list[Source]:
+    """List the extensions in load order. Without `discover`, only the permission policy and the given ones."""
     # Last on the path, so that an extension's dependency never replaces one of Lull's own.
-    if packages_dir(paths).is_dir() and str(packages_dir(paths)) not in sys.path:
-        sys.path.append(str(packages_dir(paths)))
-    found = [source for source in _in_folder(BUNDLED, "bundled") if discover or source.id == POLICY]
+    packages = packages_dir(paths)
+    if packages.is_dir() and str(packages) not in sys.path:
+        sys.path.append(str(packages))
+    found = [source for source in _in_folder(BUNDLED, "bundled") if source.id != CORE]
     if discover:
-        found += [
-            *_entry_points(),
-            *_in_folder(installed_dir(paths), "installed"),
-            *_in_folder(paths.extensions, "user"),
-        ]
-        found += _in_folder(project_root(cwd) / ".lull" / "extensions", "project") if trusted else []
+        found += _entry_points()
+        found += _in_folder(installed_dir(paths), "installed")
+        found += _in_folder(paths.extensions, "user")
+        if trusted:
+            found += _in_folder(project_root(cwd) / ".lull" / "extensions", "project")
+    else:
+        found = [source for source in found if source.id == POLICY]
     found += [given_source(item, cwd) for item in given]
-    places = [source.path.resolve() if source.path else source for source in found]
-    return [source for at, source in enumerate(found) if places[at] not in places[:at]]
+    return _without_repeats(found)
 
 
 def given_source(given: Given, cwd: Path) -> Source:
+    """The source for an argument of `-e`, or an item of `open_session(extensions=...)`."""
     if isinstance(given, tuple):
-        return Source(given[0], "given", setup=given[1])
+        name, setup = given
+        return Source(name, "given", setup=setup)
     if callable(given):
-        name, module = getattr(given, "__name__", "extension"), given.__module__ or "extension"
-        return Source(module.rpartition(".")[2] if name == "setup" else name, "given", setup=given)
+        name = getattr(given, "__name__", "extension")
+        if name == "setup":
+            name = (given.__module__ or "extension").rpartition(".")[2]
+        return Source(name, "given", setup=given)
     path = Path(os.path.abspath(cwd / os.path.expanduser(given)))
-    path = path.parent if path.name == "__init__.py" else path
-    problem = (
-        f"{path} is neither a .py file nor a folder with __init__.py" if path.exists() else f"{path} does not exist"
-    )
-    return _at(path, "given") or Source(path.stem, "given", path, problem=problem)
+    if path.name == "__init__.py":
+        path = path.parent
+    source = _at(path, "given")
+    if source:
+        return source
+    problem = "is neither a .py file nor a folder with __init__.py" if path.exists() else "does not exist"
+    return Source(path.stem, "given", path, problem=f"{path} {problem}")
+
+
+def _without_repeats(sources: list[Source]) -> list[Source]:
+    """A file that is found twice, as through a link or also with `-e`, loads once."""
+    seen: list[Path | Source] = []
+    kept = []
+    for source in sources:
+        place = source.path.resolve() if source.path else source
+        if place not in seen:
+            seen.append(place)
+            kept.append(source)
+    return kept
 
 
 def _in_folder(folder: Path, kind: Kind) -> Iterator[Source]:
+    """The extensions in a folder, and what looks as if it was meant to be one."""
     try:
         names = sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -76,21 +100,29 @@ def _in_folder(folder: Path, kind: Kind) -> Iterator[Source]:
     except OSError as error:
         yield Source(folder.name, kind, folder, problem=f"cannot read {folder}: {error.strerror}")
         return
-    for path in (folder / name for name in names if not name.startswith((".", "_", "test_", "conftest."))):
-        if source := _at(path, kind):
+    for name in names:
+        if name.startswith((".", "_", "test_", "conftest.")):
+            continue
+        path = folder / name
+        source = _at(path, kind)
+        if source:
             yield source
-        elif path.suffix == ".py" or (path.name != "tests" and any(path.glob("*.py"))):
+        elif path.suffix == ".py" or (name != "tests" and any(path.glob("*.py"))):
             problem = "it needs an __init__.py with setup(pi)" if path.is_dir() else "it is not a file that can be read"
             yield Source(path.stem, kind, path, problem=f"{path}: {problem}")
 
 
 def _at(path: Path, kind: Kind) -> Source | None:
+    """The extension at a path, if that is a Python file or a package."""
     if path.suffix.lower() == ".py" and os.path.isfile(path):
         return Source(path.stem, kind, path)
-    return Source(path.name, kind, path) if os.path.isfile(path / "__init__.py") else None
+    if os.path.isfile(path / "__init__.py"):
+        return Source(path.name, kind, path)
+    return None
 
 
 def _entry_points() -> list[Source]:
+    """The extensions that installed distributions declare."""
     if not any(map(_declares_extensions, sys.path)):  # importlib.metadata alone would add a tenth to start-up
         return []
     from importlib.metadata import entry_points

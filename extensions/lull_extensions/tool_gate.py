@@ -1,0 +1,139 @@
+"""Decides whether a tool call may run: the policies, then the `tool_call` handlers, then the user's approval."""
+
+import copy
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from lull_extensions.binding import Binding
+from lull_extensions.calling import Caller, Interrupted
+from lull_extensions.extension import Extension, Function
+from lull_extensions.registry import Handler
+from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
+from lull_runtime.agent.bus import HookError
+from lull_runtime.events import Approval, ToolCallEvent
+from lull_runtime.messages import Json
+
+POLICY_ROUNDS = 3  # how often the policies judge again, while they keep changing the arguments
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """The approvals that one handler asked for, and the arguments that it saw."""
+
+    approvals: list[Approval]
+    args: Json
+
+
+class ToolGate:
+    """The judging of one call. The outcome is left in the event: its arguments, and why it is blocked."""
+
+    def __init__(
+        self,
+        call: ToolCallEvent,
+        binding: Binding,
+        caller: Caller,
+        call_handler: Callable[[ToolCallEvent, Handler], Awaitable[None]],
+    ) -> None:
+        self._call = call
+        self._binding = binding
+        self._caller = caller
+        self._call_handler = call_handler
+        self._tool = binding.runtime.toolbox.all.get(call.name)
+        # A policy may be consulted again. Its latest wishes replace its earlier ones.
+        self._wanted: dict[Handler, _Wanted] = {}
+        self._when_allowed: dict[Handler, list[Function]] = {}
+
+    @property
+    def _is_blocked(self) -> bool:
+        return bool(self._call._blocks)
+
+    async def judge(self) -> None:
+        """Consult everyone. Approval comes last, so that it is asked for the final arguments."""
+        policies = self._binding.registry.policies
+        handlers = self._binding.registry.handlers.get("tool_call", [])
+        changed = await self._consult([*policies, *handlers])
+        for _ in range(POLICY_ROUNDS):
+            if changed:
+                changed = await self._consult(policies)
+        if changed:
+            self._call.block("the tool policies kept changing its arguments.")
+        await self._get_approvals()
+        if not self._is_blocked:
+            await self._tell_allowed()
+
+    async def _consult(self, handlers: list[Handler]) -> bool:
+        """Call the handlers until one blocks. Returns whether changed arguments have yet to be judged."""
+        call = self._call
+        changed = False
+        for handler in handlers:
+            if self._is_blocked:
+                return False
+            # Each gets an event of its own, so none can undo what another decided.
+            event = ToolCallEvent(call.call_id, call.name, copy.deepcopy(call.args))
+            await self._call_handler(event, handler)
+            call._blocks.extend(event._blocks)
+            self._when_allowed[handler] = list(event._when_allowed)
+            if event.args != call.args:
+                call.args = self._tool.prepare(event.args) if self._tool else event.args
+                changed = True
+            if event._approvals:
+                self._wanted[handler] = _Wanted(list(event._approvals), call.args)
+        return changed
+
+    async def _get_approvals(self) -> None:
+        for handler, wanted in self._wanted.items():
+            for approval in wanted.approvals:
+                if self._is_blocked:
+                    return
+                if wanted.args != self._call.args:  # its words are about arguments that have changed since
+                    approval = replace(approval, preview=None, description="")
+                await self._get_approval(handler.extension, approval)
+
+    async def _get_approval(self, extension: Extension, approval: Approval) -> None:
+        choice = None
+        if self._binding.dialogs.available:
+            answer = await self._ask_user(extension, approval)
+            if answer.choice in approval.choices:
+                choice = answer.choice
+            refusal = "the user said no."
+            if answer.reason:
+                refusal += f" Their reason: {answer.reason}"
+        else:
+            refusal = f"it needs approval ({approval.title}), and there is nobody to ask. {approval.unanswered}"
+        if choice is None:
+            self._call.block(refusal.strip())
+        if approval.on_answer:
+            try:
+                await self._caller.call(extension, "on_answer", approval.on_answer, choice)
+            except Exception as error:
+                line = self._caller.report(extension, "on_answer", error)
+                raise HookError(f"on_answer failed ({line})") from error
+
+    async def _ask_user(self, extension: Extension, approval: Approval) -> ApprovalAnswer:
+        call = self._call
+        preview = approval.preview
+        if preview is None and self._tool and self._tool.preview:
+            preview = await self._tool.preview(call.args, self._binding.runtime.workspace)
+        request = ApprovalRequest(
+            call_id=call.call_id,
+            tool=call.name,
+            args=copy.deepcopy(call.args),
+            extension=extension.id,
+            title=approval.title,
+            description=approval.description,
+            preview=preview,
+            choices=tuple(approval.choices),
+        )
+        answer = await self._binding.dialogs.ask(f"your approval of {call.name}", lambda shown: shown.approve(request))
+        return answer or ApprovalAnswer(None)
+
+    async def _tell_allowed(self) -> None:
+        for handler, callbacks in self._when_allowed.items():
+            for callback in callbacks:
+                try:
+                    await self._caller.call(handler.extension, "when_allowed", callback)
+                except Interrupted as error:
+                    raise HookError(str(error)) from error
+                except Exception as error:
+                    line = self._caller.report(handler.extension, "when_allowed", error)
+                    raise HookError(f"when_allowed failed ({line})") from error
