@@ -1,69 +1,70 @@
-"""One of the client's sessions. Its id stays the same whichever Lull session is current behind it."""
+"""One session that a client has open: its prompts, its cancelling, and the updates that go to the client."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from acp.connection import Connection
-
 from acp import RequestError, schema
-from lull._acp import session_state as controls
+from lull._acp.client import Client
 from lull._acp.dialogs import ClientDialogs
-from lull._acp.mcp_servers import adding
+from lull._acp.error_codes import INTERNAL_ERROR
+from lull._acp.mcp_servers import extension_adding
 from lull._acp.prompt_content import read_prompt
-from lull._acp.stored_sessions import Directory
-from lull._acp.transport import Wire
-from lull._acp.updates import Updates
+from lull._acp.session_state import StateSender
+from lull._acp.stored_sessions import StoredSessions
+from lull._acp.tool_calls import CallDescriber
+from lull._acp.updates import UpdateSender
 from lull._json import to_json
 from lull._process.sessions import create_process_session
+from lull._prompt import Prompt
 from lull_extensions.options import Options
 from lull_extensions.session import Session
 from lull_runtime import events
+from lull_runtime.agent.run_result import RunResult
 from lull_runtime.errors import LullError, NoModelError, SetupError
 from lull_runtime.messages import AssistantMessage, Json
+from lull_runtime.tools.subjects import call_subject
 
-INTERNAL_ERROR = -32603
 _STOP_REASONS = {"aborted": "cancelled", "step_limit": "max_turn_requests", "cost_limit": "max_turn_requests"}
 
 
-@dataclass
-class Client:
-    wire: Wire
-    connection: Connection
-    directory: Directory
-    scopes: Sequence[str]
-    abilities: schema.ClientCapabilities = field(default_factory=schema.ClientCapabilities)
+class ClientSession:
+    """A `Session` as the client sees it. Its id stays the same after `/new`, a fork or any other change of session."""
 
-    def may(self, scope: str) -> bool:
-        return "admin" in self.scopes or scope in self.scopes
+    session: Session  # set by `open`
+    _state: StateSender
 
-
-class Link:
-    session: Session
-
-    def __init__(self, client: Client, cwd: Path, session_id: str = "") -> None:
-        self.id, self._client, self._cwd = session_id, client, cwd
-        notices = client.abilities.session is not None and client.abilities.session.notices is not None
-        self.updates = Updates(self._update, cwd, notices=notices)
-        self.subscribed: frozenset[str] = frozenset()
-        self._held: list[Json] | None = []  # until the client has had the response that opens the session
-        self._told: dict[str, Json] = {}
-        self._cancels = 0
-        self._reloading = False
+    def __init__(self, client: Client, stored: StoredSessions, cwd: Path, session_id: str = "") -> None:
+        self.id = session_id  # for a new session, `open` sets it
+        self.subscribed_events: frozenset[str] = frozenset()
+        self._client = client
+        self._stored = stored
+        self._cwd = cwd
+        self._calls = CallDescriber(cwd, self._subject_of)
+        self._updates = UpdateSender(self._send_update, self._calls, client_has_notices=client.has_notices)
+        # No update may come before the response that opens the session. `None` once that has gone out.
+        self._held_updates: list[Json] | None = []
+        self._cancel_count = 0
+        self._is_reloading = False
         self._stop_watching: Callable[[], None] = lambda: None
 
-    async def open(self, options: Options, servers: dict[str, Json]) -> None:
-        client = self._client
-        forms = client.abilities.elicitation is not None and client.abilities.elicitation.form is not None
-        dialogs = ClientDialogs(self._ask, self.updates, self._cwd, forms=forms) if client.may("approve") else None
-        extensions = [*options.extensions, *([adding(servers)] if servers and client.may("admin") else [])]
-        opened = await create_process_session(replace(options, cwd=self._cwd, extensions=extensions), dialogs)
-        self.session = session = opened
+    async def open(self, options: Options, mcp_servers: dict[str, Json]) -> None:
+        """Create and start the session, with the MCP servers that the client brings."""
+        dialogs = None
+        if self._client.has_scope("approve"):
+            dialogs = ClientDialogs(self._request, self._updates, self._calls, client_has_forms=self._client.has_forms)
+        extensions = list(options.extensions)
+        if mcp_servers and self._client.has_scope("admin"):
+            extensions.append(extension_adding(mcp_servers))
+
+        session = await create_process_session(replace(options, cwd=self._cwd, extensions=extensions), dialogs)
+        self.session = session
         self.id = self.id or session.id
-        session.listen(self._hear)
+        self._state = StateSender(session, self._updates)
+        session.listen(self._on_event)
         try:
             await session.start()
             if session.words:
@@ -71,123 +72,154 @@ class Link:
         except BaseException:
             await session.close()
             raise
-        unused = f"The client's MCP servers ({', '.join(servers)}) are not used"
-        if servers and not client.may("admin"):
-            session.notify(f"{unused}: that needs the admin scope, which --scopes does not give it.", "warning")
-        elif servers and not any(info.id == "mcp" and info.state == "loaded" for info in session.extensions()):
-            session.notify(f"{unused}: the mcp extension is off.", "warning")
+        if mcp_servers:
+            self._warn_if_unused(mcp_servers)
 
-    def replay(self) -> None:
-        """The history goes out at once, ahead of all that is held."""
-        held, self._held = self._held, None
-        self.updates.replay(self.session.branch())
-        self._held = held
+    def send_history(self) -> None:
+        """Send the current branch at once, ahead of the response and of the updates that are held."""
+        held = self._held_updates
+        self._held_updates = None
+        self._updates.send_history(self.session.branch())
+        self._held_updates = held
 
-    def describe(self) -> Json:
-        """For the response that opens the session."""
-        state = controls.state(self.session)
-        self._told = {kind: state[kind] for kind in ("current_mode_update", "config_option_update") if kind in state}
-        modes = controls.modes(self.session)
-        return {**state["config_option_update"], **({"modes": modes} if modes else {})}
+    def opening_fields(self) -> Json:
+        """The options and modes for the response that opens the session."""
+        return self._state.opening_fields()
 
-    def release(self) -> None:
-        held, self._held = self._held or [], None
+    def start_updates(self) -> None:
+        """Send the updates that were held, and from now on each as it comes."""
+        held = self._held_updates or []
+        self._held_updates = None
         for update in held:
-            self._update(update)
-        self._stop_watching()
-        self._stop_watching = self.session.watch(self.sync)
-        self.sync()
+            self._send_update(update)
+        self._stop_watching()  # an open session can be loaded again
+        self._stop_watching = self.session.watch(self.send_state)
+        self.send_state()
 
-    def sync(self) -> None:
-        self._reloading = self._reloading and not (self.session.is_idle or self.session.is_running)
-        if self._reloading:  # commands and modes are gone only for the moment
-            return
-        for kind, fields in controls.state(self.session).items():
-            if self._told.get(kind, controls.BLANK.get(kind)) != fields:
-                self._told[kind] = fields
-                self.updates.send(kind, **fields)
-        if self._told.get("cards", {}) != (cards := controls.cards(self.session)):
-            for key, text in cards.items():
-                if self._told.get("cards", {}).get(key) != text:
-                    self.updates.say(text)
-            self._told["cards"] = cards
+    def send_state(self) -> None:
+        """Send whatever has changed of the commands, options, title, to-do list and cards."""
+        if self.session.is_idle or self.session.is_running:
+            self._is_reloading = False
+        if not self._is_reloading:  # during a reload, commands and modes are gone only for the moment
+            self._state.send_changes()
 
-    async def prompt(self, blocks: Sequence[object]) -> Json:
-        session, cancels = self.session, self._cancels
-        failed = cut_off = False
+    async def prompt(self, blocks: Sequence[object]) -> str:
+        """Run a prompt until the session is at rest. Returns the protocol's stop reason."""
+        cancels_before = self._cancel_count
 
-        def observe(event: events.Notice) -> None:
-            nonlocal failed, cut_off
-            if isinstance(event, events.AgentEnd):
-                failed = event.outcome == "error"
-            elif isinstance(event, events.MessageEnd) and isinstance(event.message, AssistantMessage):
-                cut_off = event.message.stop_reason == "length"
+        def was_cancelled() -> bool:
+            return self._cancel_count != cancels_before
 
-        plain = all(isinstance(block, schema.TextContentBlock) for block in blocks)
-        prompt = read_prompt(blocks) if plain else await asyncio.to_thread(read_prompt, blocks)
-        if session.model is None:
+        prompt = await _read_prompt(blocks)
+        if self.session.model is None:
             with suppress(NoModelError):  # the user may have stored a key since
-                await session.set_model("")
-        if cancels != self._cancels:
-            return {"stopReason": "cancelled"}
-        stop_observing = session.listen(observe)
+                await self.session.set_model("")
+        if was_cancelled():
+            return "cancelled"
+
+        ending = _RunEnding()
+        stop_listening = self.session.listen(ending.on_event)
         try:
-            result = await session.prompt(prompt.text, images=prompt.images, literal=prompt.literal)
+            result = await self.session.prompt(prompt.text, images=prompt.images, literal=prompt.literal)
         except asyncio.CancelledError:
             self.cancel()
             raise
         except LullError:
-            if cancels == self._cancels:
+            if not was_cancelled():
                 raise
         finally:
-            stop_observing()
-        self.sync()
-        if cancels != self._cancels:  # the protocol wants this answer, whatever the abort made fail
-            return {"stopReason": "cancelled"}
-        if failed and result.outcome == "error":  # a failed command has said why already
-            raise RequestError(INTERNAL_ERROR, result.error or "the run failed")
-        return {"stopReason": _STOP_REASONS.get(result.outcome, "max_tokens" if cut_off else "end_turn")}
+            stop_listening()
+        self.send_state()
+        if was_cancelled():  # the protocol wants this answer, whatever the abort made fail
+            return "cancelled"
+        return ending.stop_reason(result)
 
     def cancel(self) -> None:
-        if self._client.may("write"):
-            self._cancels += 1
+        """Stop the run, as Esc does, if the client has the scope."""
+        if self._client.has_scope("write"):
+            self._cancel_count += 1
             self.session.abort()
         else:
-            self.updates.tell("Cancelling needs the write scope, which --scopes does not give this client.", "error")
+            text = "Cancelling needs the write scope, which --scopes does not give this client."
+            self._updates.send_notice(text, "error")
 
     async def close(self) -> None:
-        self._cancels += 1
+        """Close the session. A prompt that is under way ends as cancelled."""
+        self._cancel_count += 1
         self._stop_watching()
         await self.session.close()
 
-    def _hear(self, event: events.Notice) -> None:
-        if event.type in self.subscribed:
-            self._client.wire.notify("_lull/event", {"sessionId": self.id, "event": to_json(event)})
-        self.updates.apply(event)
-        if isinstance(event, events.SessionShutdown) and event.reason == "reload":
-            self._reloading = True
-        if isinstance(event, events.SessionStart) and event.reason != "reload":
-            self._follow(event)
-        if isinstance(event, events.TurnEnd | events.SessionCompact | events.SessionStart) and self.session.model:
-            self.updates.send("usage_update", **controls.usage(self.session))
-
-    def _follow(self, event: events.SessionStart) -> None:
-        if event.reason != "startup":
-            where = {"new": "a new session", "fork": "a fork"}.get(event.reason, "another session")
-            self.updates.tell(f"The conversation goes on in {where}, {event.session_id}.")
-        try:
-            if self.session.path:
-                self._client.directory.move(self.id, event.session_id)
-        except LullError as error:
-            self.updates.tell(f"{error}; to come back here later, load {event.session_id}", "warning")
-
-    def _update(self, update: Json) -> None:
-        if self._held is None:
-            self._client.wire.notify("session/update", {"sessionId": self.id, "update": update})
+    def _warn_if_unused(self, mcp_servers: dict[str, Json]) -> None:
+        loaded = [info.id for info in self.session.extensions() if info.state == "loaded"]
+        if not self._client.has_scope("admin"):
+            cause = "that needs the admin scope, which --scopes does not give it"
+        elif "mcp" not in loaded:
+            cause = "the mcp extension is off"
         else:
-            self._held.append(update)
+            return
+        self.session.notify(f"The client's MCP servers ({', '.join(mcp_servers)}) are not used: {cause}.", "warning")
 
-    async def _ask(self, method: str, params: Json) -> Any:
-        if self._held is not None:
+    def _subject_of(self, name: str, args: Json) -> str:
+        return call_subject(name, args)
+
+    def _on_event(self, event: events.Notice) -> None:
+        if event.type in self.subscribed_events:
+            self._client.transport.notify("_lull/event", {"sessionId": self.id, "event": to_json(event)})
+        self._updates.send_event(event)
+        if isinstance(event, events.SessionShutdown) and event.reason == "reload":
+            self._is_reloading = True
+        if isinstance(event, events.SessionStart) and event.reason != "reload":
+            self._follow_into(event)
+        if isinstance(event, events.TurnEnd | events.SessionCompact | events.SessionStart) and self.session.model:
+            self._state.send_usage()
+
+    def _follow_into(self, start: events.SessionStart) -> None:
+        """Make the client's id stand for the session that has just become the current one."""
+        if start.reason != "startup":
+            where = {"new": "a new session", "fork": "a fork"}.get(start.reason, "another session")
+            self._updates.send_notice(f"The conversation goes on in {where}, {start.session_id}.")
+        if self.session.path is None:
+            return
+        try:
+            self._stored.redirect(self.id, start.session_id)
+        except LullError as error:
+            self._updates.send_notice(f"{error}; to come back here later, load {start.session_id}", "warning")
+
+    def _send_update(self, update: Json) -> None:
+        if self._held_updates is None:
+            self._client.transport.notify("session/update", {"sessionId": self.id, "update": update})
+        else:
+            self._held_updates.append(update)
+
+    async def _request(self, method: str, params: Json) -> Any:
+        if self._held_updates is not None:
             raise LullError("the client cannot be asked until the session has opened")
         return await self._client.connection.send_request(method, {"sessionId": self.id, **params})
+
+
+class _RunEnding:
+    """Notes how the last run and the last reply of a prompt ended."""
+
+    def __init__(self) -> None:
+        self._run_failed = False
+        self._reply_cut_off = False
+
+    def on_event(self, event: events.Notice) -> None:
+        if isinstance(event, events.AgentEnd):
+            self._run_failed = event.outcome == "error"
+        elif isinstance(event, events.MessageEnd) and isinstance(event.message, AssistantMessage):
+            self._reply_cut_off = event.message.stop_reason == "length"
+
+    def stop_reason(self, result: RunResult) -> str:
+        """The protocol's stop reason. A failed run raises instead; a failed command has said why already."""
+        if self._run_failed and result.outcome == "error":
+            raise RequestError(INTERNAL_ERROR, result.error or "the run failed")
+        if result.outcome in _STOP_REASONS:
+            return _STOP_REASONS[result.outcome]
+        return "max_tokens" if self._reply_cut_off else "end_turn"
+
+
+async def _read_prompt(blocks: Sequence[object]) -> Prompt:
+    if all(isinstance(block, schema.TextContentBlock) for block in blocks):
+        return read_prompt(blocks)
+    return await asyncio.to_thread(read_prompt, blocks)  # scaling an image would hold up every session

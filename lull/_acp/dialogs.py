@@ -1,102 +1,145 @@
-"""Puts approvals and the questions of extensions to the client."""
+"""Puts approvals, and the questions of extensions, to the client."""
 
-import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from acp import RequestError, schema
-from lull._acp import tool_calls as calls
-from lull._acp.updates import Updates
+from lull._acp.content_blocks import call_content, fenced
+from lull._acp.tool_calls import CallDescriber
+from lull._acp.updates import UpdateSender
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.errors import LullError
 from lull_runtime.messages import Json
+from lull_runtime.system.ids import new_id
 
-NO = "no"
+_NO_ANSWER = (LullError, RequestError, ValidationError, ConnectionError)
 
 
 class ClientDialogs:
-    """Whatever cannot be asked, or gets no clear answer, counts as no."""
+    """A session's dialogs, as requests to the client. What cannot be asked, or gets no clear answer, counts as no."""
 
-    def __init__(self, ask: Callable[[str, Json], Awaitable[Any]], updates: Updates, cwd: Path, *, forms: bool) -> None:
-        self._ask, self._updates, self._cwd, self._forms = ask, updates, cwd, forms
+    def __init__(
+        self,
+        request: Callable[[str, Json], Awaitable[Any]],
+        updates: UpdateSender,
+        calls: CallDescriber,
+        *,
+        client_has_forms: bool,
+    ) -> None:
+        self._request = request
+        self._updates = updates
+        self._calls = calls
+        self._client_has_forms = client_has_forms
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
-        call = calls.describe(request.call_id, request.tool, request.args, self._cwd)
-        content = [calls.shown("\n\n".join(filter(None, [request.title, request.description])))]
+        """Ask whether a tool call may go ahead, showing its command or its diff."""
+        call = self._calls.started(request.call_id, request.tool, request.args)
+        paragraphs = [text for text in (request.title, request.description) if text]
+        call["content"] = [call_content("\n\n".join(paragraphs))]
         if request.preview:
-            preview = calls.diffs(request.preview, request.args, self._cwd)
-            content += preview or [calls.shown(calls.fenced(request.preview))]
-        # A child session's call is not in the client's list, and its id may be one that is.
-        if not (listed := self._updates.is_running(request.call_id, request.tool)):
-            call["toolCallId"] = str(uuid.uuid4())
-        return await self._permit(call | {"content": content}, request.choices, listed=listed, lasting=True)
+            diffs = self._calls.diffs(request.preview, request.args)
+            call["content"] += diffs or [call_content(fenced(request.preview))]
 
-    async def confirm(self, title: str, message: str) -> bool:
-        question = _question(title) | {"content": [calls.shown(message)] if message else []}
-        return (await self._permit(question, ["Yes"])).choice is not None
-
-    async def select(self, title: str, options: Sequence[str]) -> str | None:
-        if not self._forms:
-            return (await self._permit(_question(title), options)).choice
-        answer = await self._form(title, {"enum": list(options)})
-        return answer if answer in options else None
-
-    async def input(self, title: str, placeholder: str) -> str | None:
-        return await self._form(title, {"description": placeholder} if placeholder else {})
-
-    async def editor(self, title: str, text: str) -> str | None:
-        return await self._form(title, {"default": text})
-
-    async def custom(self, screen: Any) -> Any:
-        self._updates.tell("An extension's own screen was not shown; it needs the terminal app.", "warning")
-
-    async def _permit(
-        self, call: Json, choices: Sequence[str], *, listed: bool = False, lasting: bool = False
-    ) -> ApprovalAnswer:
-        by_id = {str(at): choice for at, choice in enumerate(choices)}
-        options = [
-            {"optionId": key, "name": name, "kind": "allow_always" if lasting and key != "0" else "allow_once"}
-            for key, name in by_id.items()
-        ]
-        options.append({"optionId": NO, "name": "No", "kind": "reject_once"})
-        call, answer = call | {"status": "pending"}, ApprovalAnswer(None)
-        if not listed:
-            self._updates.send("tool_call", **call)
-        try:
-            reply = await self._ask("session/request_permission", {"toolCall": call, "options": options})
-            response = schema.RequestPermissionResponse.model_validate(reply)
-            reason = (response.field_meta or {}).get("lull/reason")
-            choice = by_id.get(response.outcome.option_id) if response.outcome.outcome == "selected" else None
-            answer = ApprovalAnswer(choice, reason if isinstance(reason, str) else "")
-        except (LullError, RequestError, ValidationError, ConnectionError) as error:
-            self._unanswered(call["title"], error)
-        finally:
-            if answer.choice or not listed:
-                status = "in_progress" if listed else "completed" if answer.choice else "failed"
-                self._updates.send("tool_call_update", toolCallId=call["toolCallId"], status=status)
+        if not self._updates.is_running(request.call_id, request.tool):
+            # It is a child session's call, which the client has not seen. Its id may be that of one that it has.
+            call["toolCallId"] = new_id()
+            return await self._ask_as_own_call(call, request.choices, offers_always=True)
+        answer = await self._request_permission(call, request.choices, offers_always=True)
+        if answer.choice:
+            self._updates.send("tool_call_update", toolCallId=request.call_id, status="in_progress")
         return answer
 
-    async def _form(self, title: str, field: Json) -> str | None:
-        wanted = {"type": "object", "properties": {"answer": {"type": "string", **field}}, "required": ["answer"]}
+    async def confirm(self, title: str, message: str) -> bool:
+        """Ask a question of yes or no."""
+        question = _question(title)
+        question["content"] = [call_content(message)] if message else []
+        answer = await self._ask_as_own_call(question, ["Yes"])
+        return answer.choice is not None
+
+    async def select(self, title: str, options: Sequence[str]) -> str | None:
+        """Ask for one of `options`: in a form if the client has forms, else as a permission request."""
+        if not self._client_has_forms:
+            answer = await self._ask_as_own_call(_question(title), options)
+            return answer.choice
+        choice = await self._ask_in_form(title, {"enum": list(options)})
+        return choice if choice in options else None
+
+    async def input(self, title: str, placeholder: str) -> str | None:
+        """Ask for a line of text."""
+        return await self._ask_in_form(title, {"description": placeholder} if placeholder else {})
+
+    async def editor(self, title: str, text: str) -> str | None:
+        """Ask the user to edit `text`."""
+        return await self._ask_in_form(title, {"default": text})
+
+    async def custom(self, screen: Any) -> Any:
+        """Say that a Textual screen cannot be shown here."""
+        self._updates.send_notice("An extension's own screen was not shown; it needs the terminal app.", "warning")
+
+    async def _ask_as_own_call(
+        self, call: Json, choices: Sequence[str], *, offers_always: bool = False
+    ) -> ApprovalAnswer:
+        """Announce a call that exists only for this question, as the protocol ties each permission to a call."""
+        self._updates.send("tool_call", **call, status="pending")
+        status = "failed"
         try:
-            if not self._forms:
-                raise LullError("this client shows no forms")
-            reply = await self._ask("elicitation/create", {"mode": "form", "message": title, "requestedSchema": wanted})
+            answer = await self._request_permission(call, choices, offers_always=offers_always)
+            if answer.choice:
+                status = "completed"
+            return answer
+        finally:
+            self._updates.send("tool_call_update", toolCallId=call["toolCallId"], status=status)
+
+    async def _request_permission(
+        self, call: Json, choices: Sequence[str], *, offers_always: bool
+    ) -> ApprovalAnswer:
+        """Offer `choices` and "No". With `offers_always`, each choice but the first holds for later calls too."""
+        choices_by_id = {}
+        options = []
+        for position, choice in enumerate(choices):
+            kind = "allow_always" if offers_always and position > 0 else "allow_once"
+            choices_by_id[str(position)] = choice
+            options.append({"optionId": str(position), "name": choice, "kind": kind})
+        options.append({"optionId": "no", "name": "No", "kind": "reject_once"})
+
+        params = {"toolCall": {**call, "status": "pending"}, "options": options}
+        try:
+            reply = await self._request("session/request_permission", params)
+            response = schema.RequestPermissionResponse.model_validate(reply)
+        except _NO_ANSWER as error:
+            self._report_no_answer(call["title"], error)
+            return ApprovalAnswer(None)
+
+        chosen = None
+        if response.outcome.outcome == "selected":
+            chosen = choices_by_id.get(response.outcome.option_id)
+        reason = (response.field_meta or {}).get("lull/reason")
+        return ApprovalAnswer(chosen, reason if isinstance(reason, str) else "")
+
+    async def _ask_in_form(self, title: str, field: Json) -> str | None:
+        """Show a form with one text field, which `field` describes further."""
+        if not self._client_has_forms:
+            self._report_no_answer(title, LullError("this client shows no forms"))
+            return None
+        form = {"type": "object", "properties": {"answer": {"type": "string", **field}}, "required": ["answer"]}
+        params = {"mode": "form", "message": title, "requestedSchema": form}
+        try:
+            reply = await self._request("elicitation/create", params)
             if isinstance(reply, dict) and reply.get("action") != "accept":
                 return None
-            answer = (schema.AcceptElicitationResponse.model_validate(reply).content or {}).get("answer")
-            return answer if isinstance(answer, str) else None
-        except (LullError, RequestError, ValidationError, ConnectionError) as error:
-            self._unanswered(title, error)
+            content = schema.AcceptElicitationResponse.model_validate(reply).content or {}
+        except _NO_ANSWER as error:
+            self._report_no_answer(title, error)
             return None
+        answer = content.get("answer")
+        return answer if isinstance(answer, str) else None
 
-    def _unanswered(self, title: str, error: Exception) -> None:
+    def _report_no_answer(self, title: str, error: Exception) -> None:
         cause = "the client's answer does not fit the protocol" if isinstance(error, ValidationError) else error
-        self._updates.tell(f'"{title}" got no answer, which counts as no: {cause}', "warning")
+        self._updates.send_notice(f'"{title}" got no answer, which counts as no: {cause}', "warning")
 
 
 def _question(title: str) -> Json:
-    return {"toolCallId": str(uuid.uuid4()), "title": title, "kind": "other"}
+    return {"toolCallId": new_id(), "title": title, "kind": "other"}

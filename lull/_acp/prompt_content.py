@@ -14,59 +14,85 @@ from lull_runtime.system.images import load_image, sniff
 
 
 def read_prompt(blocks: Sequence[object]) -> Prompt:
-    """Blocks while it scales images. A link is only named: the model reads it with a tool, under the permissions."""
+    """Join the blocks into one prompt. It is slow if there are images to scale.
+
+    A link is only named: the model reads it with a tool, so that the permissions apply.
+    """
     words: list[str] = []
-    attached: list[str] = []
+    attached_files: list[str] = []
     images: list[Image] = []
     for block in blocks:
         if isinstance(block, schema.TextContentBlock):
             words.append(block.text)
         elif isinstance(block, schema.ResourceContentBlock):
-            words.append(_place(block.uri))
+            words.append(_path_or_uri(block.uri))
         elif isinstance(block, schema.ImageContentBlock):
-            images.append(_image(_bytes(block.data, "an image"), "an image"))
+            images.append(_load_image(_from_base64(block.data, "an image"), "an image"))
         elif isinstance(block, schema.EmbeddedResourceContentBlock):
-            words.append(name := _place(block.resource.uri))
-            if isinstance(held := _held(block.resource, name), Image):
-                images.append(held)
+            name = _path_or_uri(block.resource.uri)
+            words.append(name)
+            content = _embedded_content(block.resource, name)
+            if isinstance(content, Image):
+                images.append(content)
             else:
-                attached.append(f'<file name="{html.escape(name)}">\n{held}\n</file>')
+                attached_files.append(f'<file name="{html.escape(name)}">\n{content}\n</file>')
         else:
             raise AdmissionError("Lull takes no audio; send text, images or resources")
+    text = "\n\n".join([_join_words(words), *attached_files])
+    return Prompt(text, images, literal=not _may_be_command(blocks))
+
+
+def _may_be_command(blocks: Sequence[object]) -> bool:
+    """What is attached is data: it is never a command, and never part of a shell command."""
+    if not blocks or not isinstance(blocks[0], schema.TextContentBlock):
+        return False
+    typed = blocks[0].text
+    if typed.startswith("!"):
+        return len(blocks) == 1
+    return bool(typed.strip())
+
+
+def _join_words(words: list[str]) -> str:
+    """Join the pieces, with a space wherever two of them would touch."""
     pieces: list[str] = []
-    for word in filter(None, words):
-        pieces += [" ", word] if pieces and not (pieces[-1][-1].isspace() or word[0].isspace()) else [word]
-    text = "\n\n".join(["".join(pieces), *attached])
-    # What is attached is data: it is never a command, and never part of a shell command.
-    first = blocks[0].text if blocks and isinstance(blocks[0], schema.TextContentBlock) else ""
-    return Prompt(text, images, literal=not first.strip() or (first.startswith("!") and len(blocks) > 1))
+    for word in words:
+        if not word:
+            continue
+        if pieces and not pieces[-1][-1].isspace() and not word[0].isspace():
+            pieces.append(" ")
+        pieces.append(word)
+    return "".join(pieces)
 
 
-def _place(uri: str) -> str:
+def _path_or_uri(uri: str) -> str:
+    """The path of a local file, with its fragment. Any other URI stays as it is."""
     if not uri.startswith(("file:///", "file://localhost/")):
         return uri
     parts = urlsplit(uri)
-    return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
+    path = unquote(parts.path)
+    return f"{path}#{parts.fragment}" if parts.fragment else path
 
 
-def _held(resource: schema.TextResourceContents | schema.BlobResourceContents, name: str) -> str | Image:
+def _embedded_content(resource: schema.TextResourceContents | schema.BlobResourceContents, name: str) -> str | Image:
     if isinstance(resource, schema.TextResourceContents):
         return resource.text
-    if sniff((data := _bytes(resource.blob, name))[:32]):
-        return _image(data, name)
-    if (encoding := detect(data)) is None:
+    data = _from_base64(resource.blob, name)
+    if sniff(data[:32]):
+        return _load_image(data, name)
+    encoding = detect(data)
+    if encoding is None:
         raise AdmissionError(f"{name} is neither text nor an image; link to it instead")
     return encoding.read(data)
 
 
-def _bytes(encoded: str, name: str) -> bytes:
+def _from_base64(encoded: str, name: str) -> bytes:
     try:
         return base64.b64decode(encoded)
     except ValueError:
         raise AdmissionError(f"the data of {name} is not base64") from None
 
 
-def _image(data: bytes, name: str) -> Image:
+def _load_image(data: bytes, name: str) -> Image:
     try:
         return load_image(data)
     except LullError as error:

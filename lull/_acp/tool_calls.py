@@ -2,67 +2,86 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from lull_runtime.messages import Image, Json, Text, ToolResultMessage
+from lull._acp.content_blocks import call_content, fenced
+from lull_runtime.messages import Json, ToolResultMessage
 
-_KINDS = {"read": "read", "edit": "edit", "write": "edit", "bash": "execute", "!": "execute"}
-_KINDS |= dict.fromkeys(("grep", "find", "ls"), "search")
-
-
-def block(content: str | Text | Image) -> Json:
-    if isinstance(content, Image):
-        return {"type": "image", "data": content.data, "mimeType": content.mime_type}
-    return {"type": "text", "text": content if isinstance(content, str) else content.text}
-
-
-def fenced(text: str) -> str:
-    """Clients draw text as Markdown."""
-    fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)
-    return f"{fence}\n{text.rstrip()}\n{fence}"
-
-
-def shown(content: str | Image) -> Json:
-    return {"type": "content", "content": block(content)}
+USER_SHELL = "!"  # the name under which a `!command` is shown as a call
+_KINDS = {
+    "read": "read",
+    "edit": "edit",
+    "write": "edit",
+    "bash": "execute",
+    USER_SHELL: "execute",
+    "grep": "search",
+    "find": "search",
+    "ls": "search",
+}
+_HUNK_HEADER = re.compile(r"^@@ -\d.*\n", re.MULTILINE)
 
 
-def describe(call_id: str, name: str, args: Json, cwd: Path) -> Json:
-    subject = next((args[key] for key in ("command", "pattern", "path") if isinstance(args.get(key), str)), "")
-    kind = _KINDS.get(name, "other")
-    title = subject if kind == "execute" and subject else f"{name} {subject}".strip()
-    call = {"toolCallId": call_id, "title": title, "kind": kind, "rawInput": args}
-    if name in _KINDS and isinstance(path := args.get("path"), str):
-        call["locations"] = [{"path": _absolute(path, cwd)}]
-    return call
+class CallDescriber:
+    """Describes the calls of one session. `subject_of(name, args)` is the tool's own word on what a call is about."""
+
+    def __init__(self, cwd: Path, subject_of: Callable[[str, Json], str]) -> None:
+        self._cwd = cwd
+        self._subject_of = subject_of
+
+    def started(self, call_id: str, name: str, args: Json) -> Json:
+        """The fields that announce a call."""
+        kind = _KINDS.get(name, "other")
+        subject = self._subject_of(name, args)
+        if kind == "execute" and subject:
+            title = subject
+        else:
+            title = f"{name} {subject}".strip()
+        call = {"toolCallId": call_id, "title": title, "kind": kind, "rawInput": args}
+        path = self._path_in(args)
+        if path and name in _KINDS:  # another tool's "path" need not be on this disk
+            call["locations"] = [{"path": path}]
+        return call
+
+    def finished(self, result: ToolResultMessage, args: Json) -> Json:
+        """The fields that end a call: its diff if it has one, else its output."""
+        diff = result.details.get("diff") if isinstance(result.details, dict) else None
+        content = self.diffs(diff, args) if isinstance(diff, str) else []
+        if not content:
+            content.append(call_content(fenced(result.text or "(no output)")))
+            content += [call_content(image) for image in result.images]
+        return {
+            "toolCallId": result.call_id,
+            "status": "failed" if result.is_error else "completed",
+            "content": content,
+            "rawOutput": {"text": result.text, "details": result.details},
+        }
+
+    def diffs(self, unified_diff: str, args: Json) -> list[Json]:
+        """The old and the new text of each hunk of one file's diff. Any other text has none."""
+        header, *hunks = _HUNK_HEADER.split(unified_diff)
+        path = self._path_in(args)
+        if path is None or not header.startswith("--- "):
+            return []
+        is_new_file = header.startswith("--- /dev/null\n")
+        diffs: list[Json] = []
+        for hunk in hunks:
+            old_text = None if is_new_file else _one_side(hunk, "-")
+            diffs.append({"type": "diff", "path": path, "oldText": old_text, "newText": _one_side(hunk, "+")})
+        return diffs
+
+    def _path_in(self, args: Json) -> str | None:
+        """The call's `path` argument, made absolute."""
+        path = args.get("path")
+        if not isinstance(path, str):
+            return None
+        return os.path.normpath(self._cwd / os.path.expanduser(path.replace("\0", "")))
 
 
-def finished(result: ToolResultMessage, args: Json, cwd: Path) -> Json:
-    diff = result.details.get("diff") if isinstance(result.details, dict) else None
-    content = diffs(diff, args, cwd) if isinstance(diff, str) else []
-    return {
-        "toolCallId": result.call_id,
-        "status": "failed" if result.is_error else "completed",
-        "content": content or [shown(fenced(result.text or "(no output)")), *map(shown, result.images)],
-        "rawOutput": {"text": result.text, "details": result.details},
-    }
-
-
-def diffs(unified: str, args: Json, cwd: Path) -> list[Json]:
-    """The old and new text of each hunk of one file's diff; nothing for any other text."""
-    head, *hunks = re.split(r"^@@ -\d.*\n", unified, flags=re.MULTILINE)
-    if not (head.startswith("--- ") and isinstance(path := args.get("path"), str)):
-        return []
-    is_new, path = head.startswith("--- /dev/null\n"), _absolute(path, cwd)
-    return [
-        {"type": "diff", "path": path, "oldText": None if is_new else _side(hunk, "-"), "newText": _side(hunk, "+")}
-        for hunk in hunks
-    ]
-
-
-def _side(hunk: str, sign: str) -> str:
-    lines = re.findall(rf"^[ {sign}](.*)\n(\\?)", hunk, flags=re.MULTILINE)
-    return "".join(text if unended else f"{text}\n" for text, unended in lines)
-
-
-def _absolute(path: str, cwd: Path) -> str:
-    return os.path.normpath(cwd / os.path.expanduser(path.replace("\0", "")))
+def _one_side(hunk: str, sign: str) -> str:
+    """The text of a hunk before ("-") or after ("+") the change."""
+    pieces = []
+    # A line that starts with a backslash says that the one before it has no line end.
+    for line, backslash in re.findall(rf"^[ {sign}](.*)\n(\\?)", hunk, flags=re.MULTILINE):
+        pieces.append(line if backslash else f"{line}\n")
+    return "".join(pieces)

@@ -11,75 +11,97 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
+from lull._acp.error_codes import INVALID_REQUEST, PARSE_ERROR
 from lull._process.console import print_error, take_stdout
 from lull_runtime import limits
 from lull_runtime.messages import Json
+from lull_runtime.system import files, units
 from lull_runtime.system.plain_json import checked_copy, map_strings, to_line
 
 MESSAGE_BYTES = 64 * limits.MB
-UNREAD_BYTES = 256 * limits.MB
+UNREAD_BYTES = 256 * limits.MB  # a client that leaves this much unread is taken for gone
 FLUSH_SECONDS = 5.0
-PARSE_ERROR, INVALID_REQUEST = -32700, -32600
+_END = b""  # in either queue, in place of a line
+# The id of a message that cannot be parsed, if only "jsonrpc" and "method" come before it.
 _LEADING_ID = re.compile(
-    rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*"id"\s*:\s*(0|-?[1-9]\d{0,18}|"[\w.:-]*")\s*,'
+    rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*"id"\s*:\s*(?P<id>0|-?[1-9]\d{0,18}|"[\w.:-]*")\s*,'
 )
 
 
-class Reply(dict[str, Any]):
-    """A result that more messages are to follow, and never to overtake."""
+class ResultWithFollowUp(dict[str, Any]):
+    """A result with a function to call once it is queued, so that the messages which that sends come after it."""
 
-    def __init__(self, result: Json, then: Callable[[], object]) -> None:
+    def __init__(self, result: Json, follow_up: Callable[[], object]) -> None:
         super().__init__(result)
-        self.then = then
+        self.follow_up = follow_up
 
 
-class Wire:
+class StdioTransport:
+    """Takes over standard input and output. `on_broken` is called when the client has stopped reading."""
+
     def __init__(self, on_broken: Callable[[], object]) -> None:
-        self._loop, self._on_broken = asyncio.get_running_loop(), on_broken
+        self.all_answered = asyncio.Event()  # set while no request waits for its response
+        self.all_answered.set()
+        self._loop = asyncio.get_running_loop()
+        self._on_broken = on_broken
+        self._is_broken = False
         self._incoming: asyncio.Queue[bytes] = asyncio.Queue(1)
         self._outgoing: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._queued = self._written = self._unanswered = 0
-        self._broken = False
-        self.answered = asyncio.Event()  # set while no request waits for its response
-        self.answered.set()
-        source, sink = os.dup(0), take_stdout()
+        self._unanswered = 0
+        self._bytes_queued = 0  # only the event loop adds to it
+        self._bytes_written = 0  # only the writing thread adds to it
+
+        stdin = os.dup(0)
+        stdout = take_stdout()
         with open(os.devnull, "rb") as nothing:  # an extension's input() must not eat a request
             os.dup2(nothing.fileno(), 0)
         # Threads, as either end may be a file, and a client that is slow to read must not stop the sessions.
-        threading.Thread(target=self._read, args=(source,), daemon=True).start()
-        self._writer = threading.Thread(target=self._write, args=(sink,), daemon=True)
+        threading.Thread(target=self._read_lines, args=(stdin,), daemon=True).start()
+        self._writer = threading.Thread(target=self._write_lines, args=(stdout,), daemon=True)
         self._writer.start()
 
     def notify(self, method: str, params: Json) -> None:
-        self._post({"method": method, "params": params})
+        """Queue a notification."""
+        self._queue({"method": method, "params": params})
 
     async def send(self, message: Json) -> None:
-        self._post(message)
-        if isinstance(reply := message.get("result"), Reply):
-            reply.then()
-        if "method" not in message:
+        """Queue a request or a response of the SDK's."""
+        self._queue(message)
+        result = message.get("result")
+        if isinstance(result, ResultWithFollowUp):
+            result.follow_up()
+        is_response = "method" not in message
+        if is_response:
             self._unanswered -= 1
-            if not self._unanswered:
-                self.answered.set()
+            if self._unanswered == 0:
+                self.all_answered.set()
 
     async def receive(self) -> Json | None:
-        while line := await self._incoming.get():
-            if not line.isspace() and (message := self._decode(line)):
-                if "method" in message and "id" in message:
-                    self._unanswered += 1
-                    self.answered.clear()
-                return message
-        return None
+        """The next valid message, or `None` at the end of the input. Invalid lines are answered here."""
+        while True:
+            line = await self._incoming.get()
+            if line == _END:
+                return None
+            message = self._parse(line)
+            if message is None:
+                continue
+            if "method" in message and "id" in message:
+                self._unanswered += 1
+                self.all_answered.clear()
+            return message
 
     async def close(self) -> None:
-        self._outgoing.put(b"")
+        """Write what is still queued, waiting a few seconds at most."""
+        self._outgoing.put(_END)
         await asyncio.to_thread(self._writer.join, FLUSH_SECONDS)
 
-    def _decode(self, line: bytes) -> Json | None:
+    def _parse(self, line: bytes) -> Json | None:
+        if line.isspace():
+            return None
         if len(line) > MESSAGE_BYTES:
-            self._refuse(line, INVALID_REQUEST, f"the message is over {MESSAGE_BYTES // limits.MB} MB; send less")
+            self._refuse(line, INVALID_REQUEST, f"the message is over {units.size(MESSAGE_BYTES)}; send less")
             return None
         try:
             message = checked_copy(json.loads(line.decode("utf-8-sig")))
@@ -87,59 +109,72 @@ class Wire:
             cause = error if isinstance(error, ValueError) else f"it is nested more than {limits.JSON_DEPTH} deep"
             self._refuse(line, PARSE_ERROR, f"the line is not one JSON value in UTF-8: {cause}")
             return None
-        if fault := _fault(message):
+        fault = _json_rpc_fault(message)
+        if fault:
             self._refuse(line, INVALID_REQUEST, fault)
             return None
         return dict(message)
 
-    def _refuse(self, line: bytes, code: int, why: str) -> None:
+    def _refuse(self, line: bytes, code: int, cause: str) -> None:
         # With its id, the client's call fails instead of waiting for ever. A response's id is not the client's.
-        found = _LEADING_ID.match(head := line[:500])
-        request_id = json.loads(found[1]) if found and b'"method"' in head else None
-        self._post({"id": request_id, "error": {"code": code, "message": why}})
+        start = line[:500]
+        match = _LEADING_ID.match(start)
+        request_id = None
+        if match and b'"method"' in start:
+            request_id = json.loads(match["id"])
+        self._queue({"id": request_id, "error": {"code": code, "message": cause}})
 
-    def _post(self, message: Json) -> None:
-        if self._broken:
+    def _queue(self, message: Json) -> None:
+        if self._is_broken:
             return
-        line = to_line(message := {"jsonrpc": "2.0", **message})
+        message = {"jsonrpc": "2.0", **message}
+        line = to_line(message)
         if b"\\ud" in line:  # strict parsers refuse half a surrogate pair
             line = to_line(map_strings(message, lambda text: text.encode("utf-8", "replace").decode()))
-        if self._queued - self._written > UNREAD_BYTES:
-            print_error(f"the client has left {UNREAD_BYTES // limits.MB} MB unread, so the sessions are closed")
-            self._break()
-        self._queued += len(line)
+        if self._bytes_queued - self._bytes_written > UNREAD_BYTES:
+            print_error(f"the client has left {units.size(UNREAD_BYTES)} unread, so the sessions are closed")
+            self._give_up()
+        self._bytes_queued += len(line)
         self._outgoing.put(line)
 
-    def _break(self) -> None:
-        self._broken = True
+    def _give_up(self) -> None:
+        self._is_broken = True
         self._on_broken()
 
-    def _read(self, descriptor: int) -> None:
-        def hand_over(line: bytes) -> None:
-            asyncio.run_coroutine_threadsafe(self._incoming.put(line), self._loop).result()
-
-        with suppress(OSError), open(descriptor, "rb") as source:
+    def _read_lines(self, descriptor: int) -> None:
+        """The reading thread."""
+        with suppress(OSError), open(descriptor, "rb") as stdin:
             os.set_blocking(descriptor, True)
-            while line := source.readline(MESSAGE_BYTES + 1):
-                rest = line
-                while len(line) > MESSAGE_BYTES and rest and not rest.endswith(b"\n"):
-                    rest = source.readline(limits.MB)
-                hand_over(line)
-        hand_over(b"")
+            for line in iter(lambda: _read_line(stdin), _END):
+                self._hand_to_loop(line)
+        self._hand_to_loop(_END)
 
-    def _write(self, descriptor: int) -> None:
+    def _hand_to_loop(self, line: bytes) -> None:
+        asyncio.run_coroutine_threadsafe(self._incoming.put(line), self._loop).result()
+
+    def _write_lines(self, descriptor: int) -> None:
+        """The writing thread."""
         try:
             os.set_blocking(descriptor, True)
-            while line := self._outgoing.get():
-                rest = memoryview(line)
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
-                self._written += len(line)
+            for line in iter(self._outgoing.get, _END):
+                files.write_all(descriptor, line)
+                self._bytes_written += len(line)
         except OSError:
-            self._loop.call_soon_threadsafe(self._break)
+            self._loop.call_soon_threadsafe(self._give_up)
 
 
-def _fault(message: object) -> str | None:
+def _read_line(stdin: BinaryIO) -> bytes:
+    """Read one line. Of one that is too long, it keeps just enough to show that, and skips the rest."""
+    line = stdin.readline(MESSAGE_BYTES + 1)
+    if len(line) > MESSAGE_BYTES:
+        skipped = line
+        while skipped and not skipped.endswith(b"\n"):
+            skipped = stdin.readline(limits.MB)
+    return line
+
+
+def _json_rpc_fault(message: object) -> str | None:
+    """Why this is no JSON-RPC message; `None` if it is one."""
     if not isinstance(message, dict):
         return "a message is one JSON object; the protocol has no batches"
     if message.get("jsonrpc") != "2.0":

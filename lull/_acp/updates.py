@@ -1,137 +1,186 @@
 """Turns a session's events, and its stored history, into `session/update` notifications."""
 
 import asyncio
-import uuid
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from dataclasses import dataclass
 
-from lull._acp import tool_calls as calls
+from lull._acp.content_blocks import call_content, fenced, message_content
+from lull._acp.tool_calls import USER_SHELL, CallDescriber
 from lull_runtime import events
 from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
     CustomMessage,
+    Image,
     Json,
     ShellMessage,
     SummaryMessage,
+    Text,
     Thinking,
     ToolCall,
     ToolResultMessage,
     UserMessage,
 )
 from lull_runtime.storage.entries import Entry
+from lull_runtime.system import units
+from lull_runtime.system.ids import new_id
 
-USER, AGENT, THOUGHT = "user_message_chunk", "agent_message_chunk", "agent_thought_chunk"
-# Each update of a call replaces all its content, so live output goes out as a tail, at a pace.
-LIVE_CHARS, LIVE_SECONDS = 8_000, 0.1
+USER = "user_message_chunk"
+AGENT = "agent_message_chunk"
+THOUGHT = "agent_thought_chunk"
+# Each update of a call replaces all its content, so live output goes out as its last part only, and not too often.
+LIVE_OUTPUT_CHARS = 8_000
+LIVE_OUTPUT_SECONDS = 0.1
 
 
-class Updates:
-    def __init__(self, send: Callable[[Json], object], cwd: Path, *, notices: bool) -> None:
-        self._send, self._cwd, self._notices = send, cwd, notices
-        self._message_id = ""
-        self._streamed: set[str] = set()  # the kinds of delta that the current reply has had
-        self._tails: dict[str, str] = {}
-        self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._calls: dict[str, tuple[str, Json]] = {}  # the name and arguments of each that is running
+@dataclass
+class _RunningCall:
+    """A tool call that the client has been told of, and that has no result yet."""
+
+    name: str
+    args: Json
+    output: str = ""  # the last part of it
+    timer: asyncio.TimerHandle | None = None  # set while some output is yet to be sent
+
+
+class UpdateSender:
+    """Sends the conversation of one session to the client: messages, tool calls and notices."""
+
+    def __init__(self, send: Callable[[Json], object], calls: CallDescriber, *, client_has_notices: bool) -> None:
+        self._send = send
+        self._calls = calls
+        self._client_has_notices = client_has_notices
+        self._reply_id = ""
+        self._streamed_kinds: set[str] = set()  # the kinds of delta that the current reply has had
+        self._running: dict[str, _RunningCall] = {}
 
     def is_running(self, call_id: str, name: str) -> bool:
-        return call_id in self._calls and self._calls[call_id][0] == name
+        """Whether the client shows this very call as in progress."""
+        call = self._running.get(call_id)
+        return call is not None and call.name == name
 
     def send(self, kind: str, /, **fields: object) -> None:
+        """Send one update."""
         self._send({"sessionUpdate": kind, **fields})
 
-    def say(self, text: str) -> None:
-        # For clients that join all chunks, whatever their message.
-        self.send(AGENT, content=calls.block(f"\n\n{text}\n\n"), messageId=str(uuid.uuid4()))
+    def send_text(self, text: str) -> None:
+        """Send Markdown as a message of the agent's."""
+        # The blank lines are for clients that join all chunks, whichever message they belong to.
+        self._send_chunk(AGENT, f"\n\n{text}\n\n", new_id())
 
-    def tell(self, text: str, level: events.Level = "info", source: str | None = None) -> None:
-        title, _, rest = f"{source}: {text}".partition("\n") if source else text.strip().partition("\n")
-        if self._notices and title:
-            self.send("notice", severity=level, title=title, **({"description": rest} if rest else {}))
+    def send_notice(self, text: str, level: events.Level = "info", source: str | None = None) -> None:
+        """Send a notice, or quoted text to a client that has no notices."""
+        text = f"{source}: {text}" if source else text.strip()
+        title, _, description = text.partition("\n")
+        if not self._client_has_notices or not title:
+            lines = text.split("\n") if description else [title]
+            self.send_text("\n".join(f"> {line}" for line in lines))
+        elif description:
+            self.send("notice", severity=level, title=title, description=description)
         else:
-            self.say("\n".join(f"> {line}" for line in [title, *(rest.split("\n") if rest else [])]))
+            self.send("notice", severity=level, title=title)
 
-    def apply(self, event: events.Notice) -> None:
+    def send_event(self, event: events.Notice) -> None:
+        """Send what the client should see of an event, which may be nothing."""
         match event:
             case events.MessageStart(message=AssistantMessage()):
-                self._message_id, self._streamed = str(uuid.uuid4()), set()
+                self._reply_id = new_id()
+                self._streamed_kinds = set()
             case events.MessageUpdate() if event.kind != "tool_call":
-                self._streamed.add(event.kind)
-                kind = AGENT if event.kind == "text" else THOUGHT
-                self.send(kind, content=calls.block(event.delta), messageId=self._message_id)
-            case events.MessageEnd(message=AssistantMessage() as reply) if "text" not in self._streamed:
+                self._streamed_kinds.add(event.kind)
+                self._send_chunk(AGENT if event.kind == "text" else THOUGHT, event.delta, self._reply_id)
+            case events.MessageEnd(message=AssistantMessage() as reply) if "text" not in self._streamed_kinds:
                 if reply.text and event.entry_id:
-                    self.send(AGENT, content=calls.block(reply.text), messageId=self._message_id)
+                    self._send_chunk(AGENT, reply.text, self._reply_id)
             case events.MessageEnd(message=CustomMessage() | SummaryMessage()):
-                self._replay(event.message)
+                self._send_message(event.message)
             case events.ToolExecutionStart():
-                self._start(event.call_id, event.name, event.args)
-            case events.ToolExecutionUpdate() if event.call_id in self._calls:
-                self._tails[event.call_id] = (self._tails.get(event.call_id, "") + event.delta)[-LIVE_CHARS:]
-                if event.call_id not in self._timers:
-                    timer = asyncio.get_running_loop().call_later(LIVE_SECONDS, self._show_tail, event.call_id)
-                    self._timers[event.call_id] = timer
+                self._start_call(event.call_id, event.name, event.args)
+            case events.ToolExecutionUpdate():
+                self._add_output(event.call_id, event.delta)
             case events.ToolExecutionEnd():
-                self._finish(event.result)
+                self._finish_call(event.result)
             case events.Notification() if event.command:
-                self.say(calls.fenced(event.text) if "\n" in event.text else event.text)
+                self.send_text(fenced(event.text) if "\n" in event.text else event.text)
             case events.Notification():
-                self.tell(event.text, event.level, event.extension)
+                self.send_notice(event.text, event.level, event.extension)
             case events.ExtensionError():
-                self.tell(f"{event.error} (in {event.during})", "error", event.extension)
+                self.send_notice(f"{event.error} (in {event.during})", "error", event.extension)
             case events.Retry():
-                retry = f"retry {event.attempt} of {event.max_attempts} in {event.delay:.0f} s"
-                self.tell(
-                    f"{event.error}; {retry}" + ", which starts the reply again" * bool(self._streamed), "warning"
-                )
+                self._send_retry(event)
             case events.CompactionStart():
-                self.tell("Summarising older history.")
+                self.send_notice("Summarising older history.")
             case events.SessionTree():
-                self.tell("The conversation goes on from another point of its tree.")
+                self.send_notice("The conversation goes on from another point of its tree.")
 
-    def replay(self, entries: Iterable[Entry]) -> None:
-        running = dict(self._calls)
+    def send_history(self, entries: Iterable[Entry]) -> None:
+        """Send stored messages. A stored call that never got a result is shown as failed."""
+        really_running = set(self._running)
         for entry in entries:
             if entry.message:
-                self._replay(entry.message)
-        for call_id in self._calls.keys() - running.keys():
-            self._finish(ToolResultMessage(call_id, "", (), is_error=True))
+                self._send_message(entry.message)
+        for call_id in self._running.keys() - really_running:
+            self._finish_call(ToolResultMessage(call_id, "", (), is_error=True))
 
-    def _replay(self, message: AnyMessage) -> None:
-        message_id = str(uuid.uuid4())
+    def _send_chunk(self, kind: str, content: str | Text | Image, message_id: str) -> None:
+        self.send(kind, content=message_content(content), messageId=message_id)
+
+    def _send_retry(self, retry: events.Retry) -> None:
+        delay = units.duration(retry.delay, whole=True)
+        text = f"{retry.error}; retry {retry.attempt} of {retry.max_attempts} in {delay}"
+        if self._streamed_kinds:  # the protocol cannot take back what the client has drawn
+            text += ", which starts the reply again"
+        self.send_notice(text, "warning")
+
+    def _send_message(self, message: AnyMessage) -> None:
+        """Send a whole message at once."""
+        message_id = new_id()
         if isinstance(message, ToolResultMessage):
-            self._finish(message)
+            self._finish_call(message)
         elif isinstance(message, ShellMessage):
-            call = calls.describe(message_id, "!", {"command": message.command}, self._cwd)
+            call = self._calls.started(message_id, USER_SHELL, {"command": message.command})
             status = "completed" if message.exit_code == 0 else "failed"
-            self.send("tool_call", **call, status=status, content=[calls.shown(calls.fenced(message.content))])
+            self.send("tool_call", **call, status=status, content=[call_content(fenced(message.content))])
         elif isinstance(message, SummaryMessage):
-            self.send(THOUGHT, content=calls.block(f"Summary: {message.content}"), messageId=message_id)
+            self._send_chunk(THOUGHT, f"Summary: {message.content}", message_id)
         elif isinstance(message, CustomMessage):
             if message.display:
-                self.send(USER, content=calls.block(f"[{message.source}] {message.text}"), messageId=message_id)
+                self._send_chunk(USER, f"[{message.source}] {message.text}", message_id)
         else:
-            for part in message.blocks:
-                if isinstance(part, ToolCall):
-                    self._start(part.id, part.name, part.arguments)
-                elif isinstance(part, Thinking):
-                    self.send(THOUGHT, content=calls.block(part.text), messageId=message_id)
+            speaker = USER if isinstance(message, UserMessage) else AGENT
+            for block in message.blocks:
+                if isinstance(block, ToolCall):
+                    self._start_call(block.id, block.name, block.arguments)
+                elif isinstance(block, Thinking):
+                    self._send_chunk(THOUGHT, block.text, message_id)
                 else:
-                    kind = USER if isinstance(message, UserMessage) else AGENT
-                    self.send(kind, content=calls.block(part), messageId=message_id)
+                    self._send_chunk(speaker, block, message_id)
 
-    def _start(self, call_id: str, name: str, args: Json) -> None:
-        self._calls[call_id] = name, args
-        self.send("tool_call", **calls.describe(call_id, name, args, self._cwd), status="in_progress")
+    def _start_call(self, call_id: str, name: str, args: Json) -> None:
+        self._forget_call(call_id)  # a replay of the history can announce a running call again
+        self._running[call_id] = _RunningCall(name, args)
+        self.send("tool_call", **self._calls.started(call_id, name, args), status="in_progress")
 
-    def _show_tail(self, call_id: str) -> None:
-        del self._timers[call_id]
-        self.send("tool_call_update", toolCallId=call_id, content=[calls.shown(calls.fenced(self._tails[call_id]))])
+    def _add_output(self, call_id: str, output: str) -> None:
+        call = self._running.get(call_id)
+        if call is None:
+            return
+        call.output = (call.output + output)[-LIVE_OUTPUT_CHARS:]
+        if call.timer is None:
+            call.timer = asyncio.get_running_loop().call_later(LIVE_OUTPUT_SECONDS, self._send_output, call_id)
 
-    def _finish(self, result: ToolResultMessage) -> None:
-        self._tails.pop(result.call_id, None)
-        if timer := self._timers.pop(result.call_id, None):
-            timer.cancel()
-        if call := self._calls.pop(result.call_id, None):
-            self.send("tool_call_update", **calls.finished(result, call[1], self._cwd))
+    def _send_output(self, call_id: str) -> None:
+        call = self._running[call_id]
+        call.timer = None
+        self.send("tool_call_update", toolCallId=call_id, content=[call_content(fenced(call.output))])
+
+    def _finish_call(self, result: ToolResultMessage) -> None:
+        call = self._forget_call(result.call_id)
+        if call:
+            self.send("tool_call_update", **self._calls.finished(result, call.args))
+
+    def _forget_call(self, call_id: str) -> _RunningCall | None:
+        call = self._running.pop(call_id, None)
+        if call and call.timer:
+            call.timer.cancel()
+        return call

@@ -13,6 +13,7 @@ from lull_runtime.agent.run_result import RunResult
 from lull_runtime.errors import NotFoundError, NotPermittedError, SetupError
 from lull_runtime.events import ExtensionError, MessageEnd, Notice, Notification, Retry
 from lull_runtime.messages import AssistantMessage
+from lull_runtime.system import units
 from lull_runtime.system.plain_json import to_line
 
 
@@ -108,7 +109,8 @@ class _TextPrinter(_Printer):
             case ExtensionError():
                 print_error(f"{event.error} (in {event.during})", event.extension)
             case Retry():
-                print_error(f"{event.error}; retry {event.attempt} of {event.max_attempts} in {event.delay:.0f} s")
+                delay = units.duration(event.delay, whole=True)
+                print_error(f"{event.error}; retry {event.attempt} of {event.max_attempts} in {delay}")
             case MessageEnd(message=AssistantMessage() as reply) if event.entry_id and reply.error:
                 print_error(reply.error)
 

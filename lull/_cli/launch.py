@@ -33,6 +33,8 @@ def launch(argv: list[str]) -> int:
     if flags.mode == "acp":
         from lull._acp.server import serve
 
+        # Each session has a folder of its own, but -e was typed in this one.
+        flags.extensions = [arguments.absolute_path(typed) for typed in flags.extensions]
         return event_loop.run(serve(_session_options(flags, rest)))
 
     piped = read_piped_input()

@@ -9,6 +9,7 @@ from lull._process.console import DONE, print_line
 from lull_runtime.storage.session_list import SessionInfo, list_sessions
 from lull_runtime.storage.store import Store
 from lull_runtime.system.paths import Paths
+from lull_runtime.system.safe_text import one_line
 
 TITLE_CHARS = 70
 
@@ -36,8 +37,7 @@ def run(argv: list[str]) -> int:
 
 def _describe(session: SessionInfo, *, with_folder: bool) -> str:
     changed = time.strftime("%Y-%m-%d %H:%M", time.localtime(session.modified))
-    words = (session.name or session.first_prompt).split()
-    title = session.error or " ".join(words)[:TITLE_CHARS]
+    title = session.error or one_line(session.name or session.first_prompt, TITLE_CHARS)
     line = f"{session.id[:8]:8}  {changed}  {session.messages:5} messages  {title}"
     if with_folder:
         line += f"  ({session.cwd})"
