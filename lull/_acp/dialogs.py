@@ -92,9 +92,7 @@ class ClientDialogs:
         finally:
             self._updates.send("tool_call_update", toolCallId=call["toolCallId"], status=status)
 
-    async def _request_permission(
-        self, call: Json, choices: Sequence[str], *, offers_always: bool
-    ) -> ApprovalAnswer:
+    async def _request_permission(self, call: Json, choices: Sequence[str], *, offers_always: bool) -> ApprovalAnswer:
         """Offer `choices` and "No". With `offers_always`, each choice but the first holds for later calls too."""
         choices_by_id = {}
         options = []

@@ -77,7 +77,8 @@ async def test_an_edit_streams_with_its_diff_and_loads_again_in_another_process(
         assert (editor.text(kind="user_message_chunk"), editor.text()) == ("Change it", "All done here.")
         assert editor.updates("tool_call_update")[1]["content"] == [diff]
         await editor.prompt(session, "More")
-        assert b"All done here." in server.requests[-1].raw and not server.rejected
+        assert b"All done here." in server.requests[-1].raw
+        assert not server.rejected
 
 
 async def test_only_a_yes_runs_a_command_and_cancel_closes_the_question(server, project):
@@ -135,7 +136,8 @@ async def test_each_way_that_a_prompt_ends_has_its_answer(server, project):
         assert await editor.prompt(session, "!see", link, held, image) == "end_turn"
         sent = (await editor.lull("context/get", session))["messages"][-2]["content"]
         assert sent[0]["text"] == '!see /some/a b.py /some/c.py\n\n<file name="/some/c.py">\nx = 1\n</file>'
-        assert sent[1]["type"] == "image" and not server.rejected
+        assert sent[1]["type"] == "image"
+        assert not server.rejected
 
 
 async def test_the_id_outlasts_a_rollover_and_a_restart(server, project, extension):
@@ -150,7 +152,8 @@ async def test_the_id_outlasts_a_rollover_and_a_restart(server, project, extensi
     async with open_editor(project, *server.flags, *extension) as editor:
         await editor.load(session)
         await editor.prompt(session, "and then")
-        assert b"carried over" in server.requests[-1].raw and b"left behind" not in server.requests[-1].raw
+        assert b"carried over" in server.requests[-1].raw
+        assert b"left behind" not in server.requests[-1].raw
 
 
 async def test_sessions_are_apart_and_no_extension_reaches_the_protocol(server, project, tmp_path, extension):
@@ -161,7 +164,8 @@ async def test_sessions_are_apart_and_no_extension_reaches_the_protocol(server, 
         await editor.until(lambda: editor.text(first))
         await editor.prompt(second, "write")
         await editor.agent.cancel(session_id=first)
-        assert await stalled == "cancelled" and (tmp_path / "b.txt").read_text() == "b"
+        assert await stalled == "cancelled"
+        assert (tmp_path / "b.txt").read_text() == "b"
 
         await editor.prompt(first, "/rude one")
         await editor.until(lambda: "printed one" in editor.text(first) and "mine.py:" in editor.text(first))
@@ -178,7 +182,8 @@ async def test_dialogs_go_as_far_as_the_client_allows(server, project, extension
     async with open_editor(project, *server.flags, *extension) as editor:
         editor.answers = ["Yes", "b"]
         await editor.prompt(await editor.new(), "/ask")
-        assert "[True, 'b', None]" in editor.text() and "shows no forms" in editor.text()
+        assert "[True, 'b', None]" in editor.text()
+        assert "shows no forms" in editor.text()
 
     abilities = {"elicitation": {"form": {}}, "session": {"notices": {}}}
     async with open_editor(project, *server.flags, *extension, abilities=abilities) as editor:
@@ -217,6 +222,26 @@ async def test_modes_decide_what_may_change(server, project):
         assert [update["currentModeId"] for update in editor.updates("current_mode_update")] == ["plan", "all", "ask"]
         with pytest.raises(RequestError, match="unknown mode"):
             await editor.agent.set_session_mode(session_id=session, mode_id="yolo")
+
+
+async def test_a_templates_hint_and_a_tools_own_subject_reach_the_client(server, project):
+    (project / ".lull" / "prompts").mkdir(parents=True)
+    (project / ".lull" / "prompts" / "review.md").write_text("---\nargument-hint: FILE [LINE]\n---\nReview $1")
+    (project / "tickets.py").write_text(
+        "def setup(pi):\n"
+        "    @pi.register_tool(read_only=True, subject=lambda args: f'#{args[\"number\"]}')\n"
+        "    def ticket(number: int) -> str:\n"
+        "        'Read a ticket.'\n"
+        "        return 'open'\n"
+    )
+    server.script(call("grep", pattern="x", path="."), call("ticket", number=7), say("ok"))
+
+    async with open_editor(project, *server.flags, "--trust", "-e", "tickets.py") as editor:
+        await editor.prompt(await editor.new(), "go")
+
+        commands = editor.updates("available_commands_update")[0]["availableCommands"]
+        assert {command["name"]: command["input"]["hint"] for command in commands}["review"] == "FILE [LINE]"
+        assert [update["title"] for update in editor.updates("tool_call")] == ["grep x in .", "ticket #7"]
 
 
 async def test_the_clients_mcp_server_gives_the_model_its_tools(server, project):

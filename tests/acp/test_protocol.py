@@ -90,7 +90,8 @@ async def test_each_method_needs_the_scope_that_the_manual_gives(server, project
         for method, scope in (scopes | {"state/patch": "admin"}).items():
             params = STATE | {"changes": {"n": 1}} if method == "state/patch" else {}
             code, message = await refusal(editor.lull(method, session, **params))
-            assert code == -31001 and f"the {scope} scope" in message
+            assert code == -31001
+            assert f"the {scope} scope" in message
         for attempt in (editor.prompt(session, "hi"), editor.agent.list_sessions(), editor.load(session)):
             assert (await refusal(attempt))[0] == -31001
     assert not server.requests
@@ -106,7 +107,8 @@ async def test_a_client_that_may_only_write_cannot_get_a_command_run(server, pro
         server.script(call("bash", command="touch called"), say("ok"))
         await editor.prompt(session, "go")
 
-        assert "nobody to ask" in server.requests[-1].results[0] and not editor.asked
+        assert "nobody to ask" in server.requests[-1].results[0]
+        assert not editor.asked
         assert "MCP servers (ide) are not used: that needs the admin scope" in editor.text()
         assert not list(project.iterdir())
 
@@ -154,7 +156,8 @@ def test_a_bad_message_gets_its_error_and_the_process_goes_on(project):
     errors = [(reply["id"], reply["error"]["code"]) for reply in replies if "error" in reply]
     assert sorted(errors, key=str) == sorted(((number, code) for _, number, code in lines), key=str)
     assert [reply["result"]["protocolVersion"] for reply in replies if "result" in reply] == [1]
-    assert done.returncode == 0 and "\\ud83d" not in done.stdout
+    assert done.returncode == 0
+    assert "\\ud83d" not in done.stdout
 
 
 def test_a_signal_answers_the_prompt_and_keeps_it(server, project):
@@ -168,4 +171,5 @@ def test_a_signal_answers_the_prompt_and_keeps_it(server, project):
         process.send_signal(signal.SIGTERM)
 
         assert {"jsonrpc": "2.0", "id": 2, "result": {"stopReason": "cancelled"}} in events(process.stdout.read())
-    assert process.returncode == 143 and "remember me" in lull("sessions").stdout
+    assert process.returncode == 143
+    assert "remember me" in lull("sessions").stdout

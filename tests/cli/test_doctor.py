@@ -31,8 +31,11 @@ def test_a_sound_set_up_passes_and_nothing_is_contacted_or_shown(home, monkeypat
 
         done = lull("doctor")
 
-    assert done.returncode == 0 and "mine: a key in MINE_KEY" in done.stdout and KEY not in done.stdout
-    assert not server.requests and not server.lookups
+    assert done.returncode == 0
+    assert "mine: a key in MINE_KEY" in done.stdout
+    assert KEY not in done.stdout
+    assert not server.requests
+    assert not server.lookups
 
 
 def test_each_fault_gets_one_line(home, monkeypatch):
@@ -51,9 +54,11 @@ def test_each_fault_gets_one_line(home, monkeypatch):
 
     broken = [line for line in done.stdout.split("\n") if line.startswith("broken")]
     causes = ['"thinking"', "chmod 600", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "leaky.py:2", "mine.toml", '"new_line"']
-    assert done.returncode == 1 and len(broken) == len(causes), done.stdout
+    assert done.returncode == 1, done.stdout
+    assert len(broken) == len(causes), done.stdout
     assert all(cause in line for cause, line in zip(causes, broken, strict=True)), done.stdout
-    assert "git is missing" in done.stdout and KEY not in done.stdout
+    assert "git is missing" in done.stdout
+    assert KEY not in done.stdout
 
 
 def test_a_terminal_that_cannot_draw_is_named(home):
@@ -63,4 +68,5 @@ def test_a_terminal_that_cannot_draw_is_named(home):
         lines = list(takewhile(lambda line: "bindings" not in line, screen))
     os.close(theirs)
 
-    assert process.returncode == 1 and any('TERM is "dumb"' in line for line in lines)
+    assert process.returncode == 1
+    assert any('TERM is "dumb"' in line for line in lines)

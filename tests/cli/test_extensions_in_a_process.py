@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from support.agents import write
@@ -35,7 +38,8 @@ def test_L2_a_failed_load_ends_the_process_before_any_request(project, server):
 
     done = lull(*server.flags, "-e", "guard.py", "-p", "go")
 
-    assert done.returncode == 2 and not server.requests
+    assert done.returncode == 2
+    assert not server.requests
     assert done.stderr.endswith('guard.py:2: unknown event "tool_cal"; did you mean "tool_call"?\n')
 
 
@@ -78,7 +82,8 @@ def test_L6_an_extensions_own_task_ends_at_a_reload_and_its_stale_timer_is_only_
     """
     done = lull(*server.flags, "-e", write(project / "timer.py", source), "-p", "/go")
 
-    assert (done.returncode, done.stdout) == (0, "True\n") and "timer.py:9: timer has been reloaded" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "True\n")
+    assert "timer.py:9: timer has been reloaded" in done.stderr
 
 
 def test_L7_a_handler_that_never_yields_is_stopped_and_named(project, server):
@@ -100,7 +105,8 @@ def test_L7_a_handler_that_never_yields_is_stopped_and_named(project, server):
 
     done = lull(*server.flags, "-e", write(project / "spin.py", source), "-p", "go")
 
-    assert done.stdout == "ok\n" and "the agent_start handler of spin blocked the app" in done.stderr
+    assert done.stdout == "ok\n"
+    assert "the agent_start handler of spin blocked the app" in done.stderr
 
 
 def test_L7_a_setup_that_never_yields_is_stopped_and_named(project, server):
@@ -112,7 +118,30 @@ def test_L7_a_setup_that_never_yields_is_stopped_and_named(project, server):
 
     done = lull(*server.flags, "-e", hurry, "-e", spin, "-p", "go")
 
-    assert done.returncode == 2 and "spin.py:2: the setup of spin blocked the app" in done.stderr
+    assert done.returncode == 2
+    assert "spin.py:2: the setup of spin blocked the app" in done.stderr
+
+
+def test_a_full_log_is_rotated_and_both_files_are_private_and_redacted(project, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-never-to-be-shown-0123456789")
+    source = """
+        import logging, os
+
+        def setup(pi):
+            @pi.register_command("log")
+            def log(args, ctx):
+                logging.warning("x " * 2_000_000)
+                logging.warning("100%% of %s %s", os.environ["OPENAI_API_KEY"], "y " * 1_000_000)
+    """
+
+    lull(*server.flags, "-e", write(project / "noisy.py", source), "-p", "/log")
+
+    logs = {path.name: path for path in Path(os.environ["LULL_HOME"]).rglob("*.log")}
+    assert sorted(logs) == ["lull.log", "lull.old.log"]
+    assert [path.stat().st_mode & 0o777 for path in logs.values()] == [0o600, 0o600]
+    assert "x x" in logs["lull.old.log"].read_text()
+    assert "100% of" in logs["lull.log"].read_text()
+    assert "sk-never" not in logs["lull.log"].read_text()
 
 
 @pytest.mark.parametrize("mode", [["-p"], ["--mode", "json"]])
@@ -134,5 +163,6 @@ def test_I12_callbacks_and_their_work_are_drained_before_the_exit(project, serve
 
     done = lull(*server.flags, "-e", write(project / "fresh.py", source), *mode, "--next", "and on", "go")
 
-    assert done.returncode == 0 and "second" in done.stdout.splitlines()[-1]
+    assert done.returncode == 0
+    assert "second" in done.stdout.splitlines()[-1]
     assert [message["content"] for message in server.requests[2].json["messages"][1:]] == ["so far and on"]

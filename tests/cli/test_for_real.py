@@ -60,7 +60,8 @@ def test_a_real_model_reads_a_file_in_tmux_and_continue_carries_on(api, project,
         tmux("send-keys", "/quit", "Enter")
         tmux.until("lull --session")
 
-        assert word in replies()[-1]["content"][-1]["text"] and "✗" not in screen
+        assert word in replies()[-1]["content"][-1]["text"]
+        assert "✗" not in screen
 
 
 @pytest.mark.skipif(not PI, reason="LULL_TEST_PI is not set")
@@ -95,10 +96,14 @@ def test_sessions_move_both_ways_between_lull_and_pi(project, server, monkeypatc
     lull("-c", "-p", f"/tree {shell['id']}")
     pi("--session", session["path"], "-p", "in pi")
 
-    assert "a summary" in told()[0] and told()[1] == "in Lull" and "the notes" in told() and "shell" in told()[-2]
+    assert "a summary" in told()[0]
+    assert told()[1] == "in Lull"
+    assert "the notes" in told()
+    assert "shell" in told()[-2]
     assert "left behind" not in told()
     lull(*server.flags, "-c", "-p", "back in Lull")
-    assert told()[-3:] == ["in pi", "ok", "back in Lull"] and "the notes" in told()
+    assert told()[-3:] == ["in pi", "ok", "back in Lull"]
+    assert "the notes" in told()
 
     server.script(call("read", path="notes.txt"))
     pi("-p", "begun in pi")
@@ -106,5 +111,7 @@ def test_sessions_move_both_ways_between_lull_and_pi(project, server, monkeypatc
     before = theirs.read_bytes()
     lull(*server.flags, "--session", theirs, "-p", "ended in Lull")
 
-    assert told()[0] == "begun in pi" and told()[2:] == ["the notes", "ok", "ended in Lull"]
-    assert theirs.read_bytes() == before and not server.rejected
+    assert told()[0] == "begun in pi"
+    assert told()[2:] == ["the notes", "ok", "ended in Lull"]
+    assert theirs.read_bytes() == before
+    assert not server.rejected

@@ -30,8 +30,10 @@ def test_print_makes_a_tool_round_trip_and_continue_needs_no_flags(api, project)
         first, second = lull(*server.flags, "-p", "Read", "it"), lull("-c", "-p", "Once more")
 
     assert (first.returncode, first.stdout, first.stderr) == (0, "It says so.\n", "")
-    assert (second.stdout, second.stderr) == ("Again.\n", "") and not server.rejected
-    assert "the notes" in server.requests[2].results[0] and b"Read it" in server.requests[2].raw
+    assert (second.stdout, second.stderr) == ("Again.\n", "")
+    assert not server.rejected
+    assert "the notes" in server.requests[2].results[0]
+    assert b"Read it" in server.requests[2].raw
 
 
 def test_a_session_can_change_provider_and_format_in_mid_conversation(project, server):
@@ -42,7 +44,8 @@ def test_a_session_can_change_provider_and_format_in_mid_conversation(project, s
         done = lull("-c", "--model", f"p{number}/fake", "-p", "go", env=os.environ | {"LULL_HOME": "home"})
         assert done.stdout == "ok\n", done.stderr
 
-    assert [request.api for request in server.requests[::2]] == list(APIS) and len(server.requests[-1].results) == 4
+    assert [request.api for request in server.requests[::2]] == list(APIS)
+    assert len(server.requests[-1].results) == 4
 
 
 def test_json_mode_is_one_typed_event_a_line(project, server):
@@ -68,8 +71,46 @@ def test_files_images_and_piped_input_join_the_prompt(project, server):
     lull(*server.flags, "-p", "--", "--not-a-flag")
 
     assert prompt_of(server.requests[0]).startswith("- explain\n\nfrom the pipe\n\n")
-    assert b"from the file" in server.requests[0].raw and base64.b64encode(picture.getvalue()) in server.requests[0].raw
+    assert b"from the file" in server.requests[0].raw
+    assert base64.b64encode(picture.getvalue()) in server.requests[0].raw
     assert [prompt_of(request) for request in server.requests[1:]] == ["!touch piped", "--not-a-flag"]
+
+
+@pytest.mark.parametrize("name", ["the piped input", "notes.txt"])
+@pytest.mark.parametrize(
+    ("data", "sent", "damaged"),
+    [
+        ("Größe ".encode() + b"\xff" + " Maß".encode(), "Größe \ufffd Maß", True),
+        ("Größe\r\nMaß".encode("utf-8-sig"), "Größe\nMaß", False),
+        ("Größe\r\nMaß".encode("utf-16"), "Größe\nMaß", False),
+    ],
+    ids=["one bad byte", "utf-8 from windows", "utf-16"],
+)
+def test_a_bad_byte_in_the_input_costs_that_character_and_a_notice(project, server, name, data, sent, damaged):
+    (project / "notes.txt").write_bytes(data)
+    server.script(say("ok"))
+    command = [LULL, *server.flags, "-p", "go"]
+
+    if name == "notes.txt":
+        done = subprocess.run([*command, "@notes.txt"], input=b"", capture_output=True)
+    else:
+        done = subprocess.run(command, input=data, capture_output=True)
+
+    assert done.stdout == b"ok\n"
+    assert sent in prompt_of(server.requests[0])
+    if damaged:
+        assert done.stderr.decode().startswith(f"lull: {name}: some bytes are not UTF-8")
+    else:
+        assert done.stderr == b""
+
+
+def test_what_is_printed_cannot_reorder_the_terminals_text(project, server):
+    server.script(fail(401, "that key is \u202edekover"))
+
+    done = lull(*server.flags, "-p", "a \u202etpmorp")
+
+    assert "that key is \ufffddekover" in done.stderr
+    assert "a \ufffdtpmorp" in lull("sessions").stdout
 
 
 @pytest.mark.parametrize(
@@ -94,14 +135,18 @@ def test_files_images_and_piped_input_join_the_prompt(project, server):
 def test_wrong_usage_gets_one_line_and_status_2(project, arguments, told):
     done = lull("-p", *arguments, "hello")
 
-    assert (done.returncode, done.stdout) == (2, "") and told in done.stderr and done.stderr.count("\n") == 1
+    assert (done.returncode, done.stdout) == (2, "")
+    assert told in done.stderr
+    assert done.stderr.count("\n") == 1
 
 
 @pytest.mark.parametrize(("prompt", "told"), [([], "there is no prompt"), (["/compcat"], 'did you mean "/compact"')])
 def test_a_missing_prompt_or_an_unknown_command_sends_nothing(project, server, prompt, told):
     done = lull(*server.flags, "-p", *prompt)
 
-    assert done.returncode == 2 and told in done.stderr and not server.requests
+    assert done.returncode == 2
+    assert told in done.stderr
+    assert not server.requests
 
 
 def test_a_broken_settings_file_is_named_and_left_alone(project, server):
@@ -111,8 +156,11 @@ def test_a_broken_settings_file_is_named_and_left_alone(project, server):
 
     done, saving = lull(*server.flags, "-p", "go", **options), lull(*server.flags, "-p", "/trust", **options)
 
-    assert done.stdout == "ok\n" and "settings.toml:2" in done.stderr and done.stderr.count("\n") == 1
-    assert saving.returncode == 1 and settings.read_text() == 'thinking = "low"\ntheme = dark\n'
+    assert done.stdout == "ok\n"
+    assert "settings.toml:2" in done.stderr
+    assert done.stderr.count("\n") == 1
+    assert saving.returncode == 1
+    assert settings.read_text() == 'thinking = "low"\ntheme = dark\n'
 
 
 def test_a_failed_run_is_told_once_in_the_providers_words(project, server):
@@ -121,7 +169,9 @@ def test_a_failed_run_is_told_once_in_the_providers_words(project, server):
     done = lull(*server.flags, "-p", "go")
 
     assert (done.returncode, done.stdout, len(server.requests)) == (1, "", 2)
-    assert "retry 1 of 5" in done.stderr and done.stderr.count("revoked") == 1 and "\x1b" not in done.stderr
+    assert "retry 1 of 5" in done.stderr
+    assert done.stderr.count("revoked") == 1
+    assert "\x1b" not in done.stderr
 
 
 def test_a_limit_is_status_1(project, server):
@@ -129,7 +179,8 @@ def test_a_limit_is_status_1(project, server):
 
     done = lull(*server.flags, "--max-steps", "2", "-p", "go")
 
-    assert (done.returncode, len(server.requests)) == (1, 2) and "--max-steps 2" in done.stderr
+    assert (done.returncode, len(server.requests)) == (1, 2)
+    assert "--max-steps 2" in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -140,7 +191,8 @@ def test_a_signal_stores_the_partial_reply(project, server, number):
         process.send_signal(number)
         process.communicate()
 
-    assert process.returncode == 128 + number and "first ha" in lull("export").stdout
+    assert process.returncode == 128 + number
+    assert "first ha" in lull("export").stdout
 
 
 def test_sessions_are_listed_named_forked_and_exported(project, server):
@@ -156,7 +208,8 @@ def test_sessions_are_listed_named_forked_and_exported(project, server):
         "the first prompt",
         "my work",
     ]
-    assert "in the fork" in lull("export").stdout and "&lt;b&gt;answer" in (project / "page.html").read_text()
+    assert "in the fork" in lull("export").stdout
+    assert "&lt;b&gt;answer" in (project / "page.html").read_text()
     assert lull("export", "-o", "page.html").returncode == 2
 
 
@@ -192,7 +245,8 @@ def test_the_demo_fixes_its_bug_with_real_tools(project):
     assert [(result["name"], result["is_error"]) for result in results] == [
         ("bash", True), ("read", False), ("edit", False), ("bash", False),
     ]  # fmt: skip
-    assert "scripted" in stream[-1]["text"] and not list(project.iterdir())
+    assert "scripted" in stream[-1]["text"]
+    assert not list(project.iterdir())
 
 
 def test_print_mode_loads_nothing_that_it_does_not_need(project, server):
@@ -204,4 +258,6 @@ def test_print_mode_loads_nothing_that_it_does_not_need(project, server):
 
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.decode().splitlines()}
     heavy = {"textual", "rich", "pydantic", "mcp", "acp", "PIL", "genai_prices", "pygments", "markdown_it", "tomlkit"}
-    assert done.stdout == b"ok\n" and "httpx" in loaded and loaded & heavy == set()
+    assert done.stdout == b"ok\n"
+    assert "httpx" in loaded
+    assert loaded & heavy == set()

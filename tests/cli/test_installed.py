@@ -66,7 +66,9 @@ def test_a_session_fixes_a_failing_test_in_a_git_repository(installed, project, 
 
     first, found, *_, last = server.requests[-1].results
     assert (done.stdout, done.stderr) == ("Fixed.\n", "")
-    assert "AssertionError" in first and "add.py:1" in found and "passed" in last
+    assert "AssertionError" in first
+    assert "add.py:1" in found
+    assert "passed" in last
     assert run("git", "status", "--short", cwd=project) == " M add.py\n"
     (reference,) = installed.glob("lib/*/site-packages/lull_extensions/docs/extensions.md")
     assert str(reference).encode() in server.requests[0].raw

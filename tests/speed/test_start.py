@@ -54,5 +54,6 @@ def test_the_first_paint_needs_no_session_and_the_session_no_heavy_library(loade
         "lull_runtime.agent.runtime",
         "lull_runtime.events",
     }
-    assert "lull_runtime.agent.runtime" in started and any("permissions" in name for name in started)
+    assert "lull_runtime.agent.runtime" in started
+    assert any("permissions" in name for name in started)
     assert not started & ON_DEMAND

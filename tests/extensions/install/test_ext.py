@@ -1,5 +1,6 @@
 """`lull ext`, as typed."""
 
+import json
 import os
 import shlex
 import shutil
@@ -43,7 +44,8 @@ def ext(*arguments):
 def refused(*arguments):
     before = stored()
     done = lull("ext", *arguments)
-    assert done.returncode in (1, 2) and done.stderr.count("\n") == 1, done.stdout + done.stderr
+    assert done.returncode in (1, 2), done.stdout + done.stderr
+    assert done.stderr.count("\n") == 1, done.stdout + done.stderr
     assert stored() == before
     return done.stderr
 
@@ -115,7 +117,8 @@ def test_dependencies_are_shared_and_go_with_their_last_user(project, wheels):
     assert "another extension uses shared 1.0" in refused("install", "picky.py")
 
     ext("remove", "packed")
-    assert packages() == ["shared-1.0"] and answer("/loose") == "1.0"
+    assert packages() == ["shared-1.0"]
+    assert answer("/loose") == "1.0"
     ext("remove", "loose")
     assert packages() == []
 
@@ -165,7 +168,8 @@ def test_a_project_is_built_and_a_stopped_build_leaves_nothing(project, wheels, 
     with launch("ext", "install", "built") as process, building.open() as held:
         process.terminate()
         held.read()  # it ends when the build's process does
-    assert process.returncode == 130 and not home().exists()
+    assert process.returncode == 130
+    assert not home().exists()
 
     (folder / "backend.py").write_text(
         "import os, shutil\ndef build_wheel(out, config_settings=None, metadata_directory=None):\n"
@@ -184,7 +188,8 @@ def test_one_in_the_users_folder_gets_its_dependencies_and_no_copy(project, whee
 
     ext(*shlex.split(answer("/mine").partition("lull ext")[2]))
 
-    assert answer("/mine") == "hi" and not (home() / "installed").exists()
+    assert answer("/mine") == "hi"
+    assert not (home() / "installed").exists()
     assert "is taken by" in refused("install", shutil.copy(file, project))
 
 
@@ -217,7 +222,8 @@ def test_check_names_the_mistake_and_touches_nothing(project, body, told):
 
     done = lull("ext", "check", "bad.py", "--timeout", 1 if "busy" in told else 60)
 
-    assert done.returncode == 1 and told in done.stdout
+    assert done.returncode == 1
+    assert told in done.stdout
     assert not home().exists()
 
 
@@ -229,3 +235,19 @@ def test_packages_of_another_python_are_reported_and_a_damaged_index_is_kept(pro
     (home() / "installed.json").write_text("{")
     Path("fine.py").write_text(extension("fine"))
     assert "is damaged" in refused("install", "fine.py")
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        ({"copy": "../settings.toml"}, "installed.copy"),
+        ({"packages": "all"}, "installed.packages must be a list"),
+    ],
+)
+def test_a_wrong_entry_in_the_list_is_named_and_nothing_is_removed(project, change, told):
+    document = json.loads(Path(__file__).with_name("installed-v1.json").read_text())
+    document["installed"][0].update(change)
+    home().mkdir()
+    (home() / "installed.json").write_text(json.dumps(document))
+
+    assert told in refused("remove", document["installed"][0]["name"])
