@@ -33,11 +33,10 @@ class CallDescriber:
         """The fields that announce a call."""
         kind = _KINDS.get(name, "other")
         subject = self._subject_of(name, args)
-        if kind == "execute" and subject:
+        title = f"{name} {subject}".strip()
+        if kind == "execute" and subject:  # a command speaks for itself
             title = subject
-        else:
-            title = f"{name} {subject}".strip()
-        call = {"toolCallId": call_id, "title": title, "kind": kind, "rawInput": args}
+        call: Json = {"toolCallId": call_id, "title": title, "kind": kind, "rawInput": args}
         path = self._path_in(args)
         if path and name in _KINDS:  # another tool's "path" need not be on this disk
             call["locations"] = [{"path": path}]
