@@ -59,9 +59,8 @@ class StoredSessions:
 
     def find(self, session_id: str) -> Path:
         """The file in which the conversation with that id goes on. Raises `NotFoundError`."""
-        all_files = Store(self._sessions_folder, Path("/")).files(everywhere=True)
-        files_by_id = {path.stem.partition("_")[2]: path for path in all_files}
-        path = files_by_id.get(self._current_id(session_id)) or files_by_id.get(session_id)
+        store = Store(self._sessions_folder, Path("/"))
+        path = store.find_exact(self._current_id(session_id)) or store.find_exact(session_id)
         if path is None:
             raise NotFoundError(f'no stored session has the id "{session_id}"; session/list lists them')
         return path

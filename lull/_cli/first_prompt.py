@@ -105,6 +105,6 @@ class FirstPrompt:
         from lull_runtime.tools.attachments import attach
 
         try:
-            return attach(path, self._cwd)
+            return attach(path, self._cwd, on_notice=lambda notice: session.notify(notice, "warning"))
         except LullError as error:
             raise SetupError(str(error)) from None
