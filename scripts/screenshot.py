@@ -13,16 +13,18 @@ from lull._cli.demo import PROMPT, in_demo
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
 from lull_runtime.system.paths import Paths
-from lull_tui.app import LullApp, Start
+from lull_tui.app import LullApp
+from lull_tui.launch_options import LaunchOptions
 
 TARGET = Path(__file__).parents[1] / "docs" / "screenshot.svg"
 
 
 async def take(scratch: ExitStack) -> str:
+    """Play the demo in a scratch home, and return the last screen as SVG."""
     home = Path(scratch.enter_context(tempfile.TemporaryDirectory())).resolve()
     os.environ.update(HOME=str(home), LULL_HOME=str(home / "lull"))
     os.environ.pop("NO_COLOR", None)
-    options = in_demo(Options(strict=False), scratch, paced=False)
+    options = in_demo(Options(strict=False, interactive=True), scratch, paced=False)
     cwd = Path(shutil.copytree(str(options.cwd), home / "stats"))
     done = asyncio.Event()
 
@@ -30,8 +32,10 @@ async def take(scratch: ExitStack) -> str:
         await session.prompt(PROMPT)
         done.set()
 
-    start = Start(lambda dialogs: create_session(replace(options, cwd=cwd), dialogs), Paths.locate(), cwd)
-    app = LullApp(replace(start, first_input=play))
+    async def connect(dialogs):
+        return await create_session(replace(options, cwd=cwd), dialogs)
+
+    app = LullApp(LaunchOptions(connect, Paths.locate(), cwd, first_input=play))
     async with app.run_test(size=(100, 46)) as pilot:
         await asyncio.wait_for(done.wait(), 60)
         await pilot.pause(0.2)

@@ -11,8 +11,9 @@ from lull.testing import ScriptedModel
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
 from lull_runtime.system.paths import Paths
-from lull_tui.app import LullApp, Start
+from lull_tui.app import LullApp
 from lull_tui.keys import key_name, parse_key
+from lull_tui.launch_options import LaunchOptions
 
 
 class _App(LullApp):
@@ -46,11 +47,12 @@ class Stage:
                 await self.gate.wait()
             info = self.model.info
             given = {"model": info.name, "providers": {info.provider: (self.model, [info])}, "strict": False}
+            given["interactive"] = True
             given |= {"discover_extensions": False, "arguments": ["--permissions", "all"]}
             return await create_session(Options(self.cwd, extensions=[*extensions, test], **given | options), dialogs)
 
-        self.app = _App(Start(connect, self.paths, self.cwd, theme, pick_session))
-        self.app.footer.clock = lambda: 0
+        self.app = _App(LaunchOptions(connect, self.paths, self.cwd, theme, pick_session))
+        self.view.footer.clock = lambda: 0
         return self.app
 
     @asynccontextmanager
@@ -62,12 +64,16 @@ class Stage:
         assert self.app.failure is None
 
     @property
+    def view(self):
+        return self.app.view
+
+    @property
     def session(self):
-        return self.app.link.session
+        return self.app.connection.session
 
     @property
     def typed(self):
-        return self.app.editor.buffer.value
+        return self.view.editor.buffer.value
 
     @property
     def screen(self):
@@ -82,10 +88,10 @@ class Stage:
 
     def repaint(self):
         """Show the session's state now, without the usual short delay."""
-        self.app.link.refresh()
+        self.app.connection.status.repaint()
 
     async def ready(self):
-        await self.until(lambda: self.app.link and self.app.link.ready)
+        await self.until(lambda: self.app.connection and self.app.connection.ready)
 
     async def until(self, wanted):
         """Wait for a text on the screen, or for a condition."""
@@ -97,7 +103,7 @@ class Stage:
             await asyncio.sleep(0.005)
 
     async def idle(self):
-        await self.until(lambda: not self.app.outbox.unsent and not self.session.status())
+        await self.until(lambda: not self.view.outbox.unsent and not self.session.status())
 
     async def press(self, *keys):
         await self._post(events.Key(parse_key(key), key if len(key) == 1 else None) for key in keys)
@@ -115,7 +121,7 @@ class Stage:
 
     async def answer(self, *keys):
         """Press keys in a dialog that opened by itself, as someone would who has read it first."""
-        await self.until(lambda: self.app.dock.panel)
+        await self.until(lambda: self.view.input_area.panel)
         await self.press("f24", *keys)
 
     async def _post(self, messages):
@@ -123,4 +129,4 @@ class Stage:
             self.app.post_message(message)
         handled = asyncio.Event()
         self.app.call_later(handled.set)
-        await self.until(lambda: handled.is_set() or self.app.leaving)
+        await self.until(lambda: handled.is_set() or self.view.is_closing)

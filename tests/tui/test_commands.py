@@ -82,7 +82,7 @@ async def test_a_command_does_not_wait_for_the_first_run(stage):
     async with stage.open(ready=False, model=None, providers={}):
         await stage.until("Welcome")
         await stage.type("/quit\r")
-        await stage.until(lambda: stage.app.leaving)
+        await stage.until(lambda: stage.view.is_closing)
 
 
 async def test_the_first_run_can_ask_for_the_demo_or_be_put_off(stage):
@@ -166,7 +166,7 @@ async def test_resume_finds_text_and_deletes_only_after_confirming(stage):
         await stage.press("ctrl+u")
         await stage.type("WALRUS")
         await stage.until("→ first")
-        await stage.until(lambda: not stage.app.dock.panel.searching)
+        await stage.until(lambda: not stage.view.input_area.panel.searching)
         await stage.press("enter")
         await stage.until("The walrus operator.")
         assert stage.session.path == paths[0]

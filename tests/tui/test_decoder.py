@@ -95,10 +95,10 @@ def test_a_choice_replaces_the_default_and_takes_its_key_from_another_action():
 def test_mistakes_name_the_setting_and_leave_the_defaults():
     keys = Keymap({"folow_up": "f2", "undo": "ctlr+u", "yank": "ctrl+entre", "top": "f3", "bottom": "f3"})
     assert keys.errors == [
-        'keys.folow_up in the settings: no such action; did you mean "follow_up"?',
-        'keys.undo in the settings: unknown modifier "ctlr" in "ctlr+u"; did you mean "ctrl"?',
-        'keys.yank in the settings: unknown key "ctrl+entre"; did you mean "enter"?',
-        'keys.bottom in the settings: "f3" is also given to top; choose another key',
+        'settings.toml: keys.folow_up: no such action; did you mean "follow_up"?',
+        'settings.toml: keys.undo: unknown modifier "ctlr" in "ctlr+u"; did you mean "ctrl"?',
+        'settings.toml: keys.yank: unknown key "ctrl+entre"; did you mean "enter"?',
+        'settings.toml: keys.bottom: "f3" is also given to top; choose another key',
     ]
     assert keys.keys("yank") == ["ctrl+y"]
 

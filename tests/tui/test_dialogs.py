@@ -1,6 +1,7 @@
 """What waits above the editor, and what extensions ask and show."""
 
 import asyncio
+import errno
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,6 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Label
 
 from lull.testing import call, hang, say
-from lull_runtime.errors import StorageError
 from lull_runtime.system import files
 from support.stage import Stage
 
@@ -57,16 +57,18 @@ async def test_queued_text_is_in_the_draft_before_it_leaves_the_inbox(stage):
 
 async def test_if_the_draft_cannot_be_saved_the_queue_stays_in_the_session(stage, monkeypatch):
     def full(path, *_, **__):
-        raise StorageError("no space left")
+        raise OSError(errno.ENOSPC, "no space left")
 
     async with stage.open():
         await busy(stage)
         await stage.type("keep me\r")
         await stage.until("steer      keep me")
-        monkeypatch.setattr(files, "write_whole", full)
+        monkeypatch.setattr(files, "publish", full)
         await stage.press("escape")
         await stage.until("parked     keep me")
-        assert "The draft is not saved: no space left" in stage.screen and stage.typed == ""
+        assert "The draft is not saved: could not save" in stage.screen
+        assert "no space left" in " ".join(stage.screen.split())
+        assert stage.typed == ""
 
 
 async def test_input_parked_by_an_extensions_abort_goes_back_to_the_editor(stage):

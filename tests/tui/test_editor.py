@@ -142,17 +142,50 @@ async def test_draft_and_history_are_private_and_redacted(stage):
         assert stage.draft == ""
 
 
-async def test_the_draft_of_a_running_process_is_left_to_it(stage):
+async def test_the_draft_of_a_running_app_is_left_to_it(stage):
     async with stage.open():
         await stage.type("theirs")
-    (path,) = stage.paths.data.glob("drafts/*")
-    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
-        path.rename(path.with_name(path.name.replace(f"-{os.getpid()}.", f"-{other.pid}.")))
-        async with stage.open():
-            assert stage.typed == ""
-        other.communicate(b"\n")
+        await stage.until(lambda: stage.draft == "theirs")
+        async with Stage().open() as second:
+            assert second.typed == ""
     async with stage.open():
         assert stage.typed == "theirs"
+
+
+async def test_a_draft_comes_back_although_another_program_now_has_its_pid(stage):
+    async with stage.open():
+        await stage.type("mine")
+    (path,) = stage.paths.data.glob("drafts/*")
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
+        folder, _ = path.stem.split("-")
+        path.rename(path.with_stem(f"{folder}-{other.pid}"))  # as the first release named its drafts
+        async with stage.open():
+            assert stage.typed == "mine"
+        other.communicate(b"\n")
+
+
+async def test_a_draft_that_was_left_goes_to_only_one_of_two_apps(stage):
+    async with stage.open():
+        await stage.type("left behind")
+    stage.gate = asyncio.Event()  # so that the first has not yet saved it as its own
+    async with stage.open(ready=False), Stage().open() as second:
+        assert (stage.typed, second.typed) == ("left behind", "")
+
+
+async def test_a_templates_argument_hint_shows_in_the_menu_while_typing_and_in_the_help(stage):
+    template = stage.paths.config / "prompts" / "audit.md"
+    template.parent.mkdir(parents=True)
+    template.write_text("---\ndescription: Audit the code\nargument-hint: [focus]\n---\nAudit $1\n")
+    async with stage.open():
+        await stage.type("/audi")
+        await stage.until("[focus]  Audit the code")
+        await stage.press("tab")
+        await stage.until("─ /audit [focus] ─")
+        await stage.press("ctrl+u")
+        await stage.type("/help\r")
+        await stage.until("Commands")
+        await stage.type("audit")
+        await stage.until("[focus] Audit the code")
 
 
 async def test_enter_before_the_session_is_ready_is_honoured_once_it_is(stage):
@@ -263,7 +296,7 @@ async def test_keys_come_from_the_settings_and_mistakes_are_named(stage):
     stage.paths.config.mkdir()
     stage.paths.settings.write_text('[keys]\nnew_line = "enter"\nsubmit = "f2"\nundu = "f3"\n')
     async with stage.open():
-        await stage.until('keys.undu in the settings: no such action; did you mean "undo"?')
+        await stage.until('settings.toml: keys.undu: no such action; did you mean "undo"?')
         await stage.type("a\rb")
         await stage.press("f2")
         await stage.until("Done.")

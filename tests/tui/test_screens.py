@@ -308,7 +308,7 @@ async def context(stage):
     totals.add(USED)
     sizes = [1_200, 2_400, 6_000, 18_000, 52_000, 120_400]
     pager = Pager("Context", lambda width: window_rows(sizes, totals, width), "for what was last sent")
-    stage.app.spawn(stage.app.dock.ask(pager))
+    stage.view.jobs.spawn(stage.view.input_area.ask(pager))
     await stage.until("Tool results")
 
 
@@ -368,7 +368,7 @@ def test_screen(name, look, snap_compare, monkeypatch):
         extensions = stage.write("deploy.py", "def setup(pi):\n    raise ValueError('no token')\n"), *extensions[1:]
 
     async def run(pilot):
-        await stage.until(lambda: stage.app.link and (stage.app.link.ready or stage.app.dock.panel))
+        await stage.until(lambda: stage.app.connection and (stage.app.connection.ready or stage.view.input_area.panel))
         await play(stage)
         await asyncio.sleep(0)
         stage.repaint()

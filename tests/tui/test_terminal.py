@@ -128,6 +128,17 @@ def test_the_draft_and_the_queue_come_back_once_after_kill_9(start, server):
     assert len(server.requests) == 1
 
 
+def test_the_draft_comes_back_while_the_killed_app_is_a_zombie(start):
+    killed = start()
+    killed.send("half a thought")
+    drafts = Paths.locate().data / "drafts"
+    killed.until(lambda: [path.read_text() for path in drafts.glob("*.txt")] == ["half a thought"])
+    os.kill(killed.process.pid, signal.SIGKILL)
+    os.waitid(os.P_PID, killed.process.pid, os.WEXITED | os.WNOWAIT)  # dead, and not reaped
+
+    start().until("❯ half a thought")
+
+
 def test_a_crash_restores_the_terminal_and_shows_no_variables(start, tmp_path):
     (tmp_path / "wreck.py").write_text(
         "from lull_tui.widgets.footer import Footer\n"

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from rich.cells import chop_cells
 from textual.events import Key
@@ -12,111 +12,133 @@ from textual.screen import Screen
 
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.system.safe_text import reveal
+from lull_tui.keys import LISTS
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.panel import Panel
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.text_dialog import TextDialog
+from lull_tui.terminal.alerts import Alerts
 from lull_tui.transcript.widget import Transcript
+from lull_tui.view import View
 from lull_tui.widgets.rows import GUTTER, Row, rendered
-from lull_tui.widgets.scrolling_list import LISTS
-
-if TYPE_CHECKING:
-    from lull_tui.app import LullApp
 
 T = TypeVar("T")
-_FEW = 9
+_MOST_OPTIONS_WITHOUT_SEARCH = 9
 
 
 class TerminalDialogs:
-    def __init__(self, app: "LullApp", transcript: Transcript) -> None:
-        self._app = app
+    """The terminal's implementation of `Dialogs`, which stands behind `ctx.ui` and approvals."""
+
+    def __init__(self, view: View, transcript: Transcript, alerts: Alerts) -> None:
+        self._view = view
         self._transcript = transcript
-        self._custom: asyncio.Future[Any] | None = None
+        self._alerts = alerts
+        self._custom_answer: asyncio.Future[Any] | None = None  # set while an extension's screen is up
 
     async def confirm(self, title: str, message: str) -> bool:
-        return await self._ask(title, ChoiceDialog(title, ["Yes", "No"], message, cancel="for no")) == 0
+        """Ask for yes or no. Closing the dialog means no."""
+        chosen = await self._ask(title, ChoiceDialog(title, ["Yes", "No"], message, cancel="for no"))
+        return chosen == 0
 
     async def select(self, title: str, options: Sequence[str]) -> str | None:
-        if len(options) <= _FEW:
+        """Ask for one of `options`. A long list can be searched."""
+        if len(options) <= _MOST_OPTIONS_WITHOUT_SEARCH:
             chosen = await self._ask(title, ChoiceDialog(title, options))
             return None if chosen is None else options[chosen]
         picked = await self._ask(title, Picker(title, options))
         return options[picked.item] if picked else None
 
     async def input(self, title: str, placeholder: str) -> str | None:
+        """Ask for one line of text."""
         return await self._ask(title, TextDialog(title, placeholder=placeholder))
 
     async def editor(self, title: str, text: str) -> str | None:
+        """Let the user edit a text of several lines."""
         return await self._ask(title, TextDialog(title, value=text, lines=True))
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
+        """Ask whether a tool call may run. The transcript marks the call as waiting meanwhile."""
         self._transcript.hold(request.call_id, True)
         try:
-            return await self._approve(request)
+            return await self._ask_for_approval(request)
         finally:
             self._transcript.hold(request.call_id, False)
 
-    async def _approve(self, request: ApprovalRequest) -> ApprovalAnswer:
-        options, preview = [*request.choices, "No", "No, and say why"], partial(self._preview, request)
+    async def custom(self, screen: Any) -> Any:
+        """Show an extension's own Textual screen, or an instance of its class. Returns what it is dismissed with."""
+        if isinstance(screen, type):
+            screen = screen()
+        if not isinstance(screen, Screen):
+            raise TypeError(f"ui.custom takes a Textual screen, not {type(screen).__name__}")
+        app = self._view.app
+        if not app.is_running:
+            return None
+        self._alerts.needs_answer("An extension")
+        answer = asyncio.get_running_loop().create_future()
+        self._custom_answer = answer
+        styles_before = dict(app.stylesheet.source)
+
+        def dismissed(result: object) -> None:
+            if not answer.done():
+                answer.set_result(result)
+
+        try:
+            app.push_screen(screen, dismissed)
+            return await answer
+        except Exception:
+            app.stylesheet.source = styles_before  # broken CSS would fail every later layout
+            app.stylesheet.reparse()
+            raise
+        finally:
+            try:
+                while self._view.shows_custom_screen and app.is_running:
+                    await app.pop_screen()
+            finally:
+                self._custom_answer = None
+
+    def close_custom_screen_on(self, event: Key) -> bool:
+        """Close an extension's screen if this key asks for that. Returns whether it did.
+
+        Ctrl+C always does, and Esc does unless the screen has a use for it.
+        """
+        if self._view.keys.action(event.key, LISTS) != "cancel":
+            return False
+        if event.key == "escape" and _uses_escape(self._view.app.screen):
+            return False
+        if self._custom_answer and not self._custom_answer.done():
+            self._custom_answer.set_result(None)
+        return True
+
+    def fail_custom_screen(self, error: Exception) -> bool:
+        """Raise `error` in the extension whose screen is up, so that the app goes on. Returns whether one is up."""
+        if self._custom_answer is None:
+            return False
+        if not self._custom_answer.done():
+            self._custom_answer.set_exception(error)
+        return True
+
+    async def _ask(self, title: str, panel: Panel[T]) -> T | None:
+        if not self._view.app.is_running:
+            return None
+        self._alerts.needs_answer(title)
+        return await self._view.input_area.ask(panel, unasked=True)
+
+    async def _ask_for_approval(self, request: ApprovalRequest) -> ApprovalAnswer:
+        options = [*request.choices, "No", "No, and say why"]
+        plain_no = len(request.choices)
+        preview = partial(self._preview, request)
         while True:
             choice = ChoiceDialog(
                 request.title, options, request.description, preview=preview, cancel="for no", tone="warning"
             )
             chosen = await self._ask(request.title, choice)
-            if chosen is None or chosen <= len(request.choices):
-                return ApprovalAnswer(options[chosen] if chosen is not None and chosen < len(request.choices) else None)
-            reason = await self._app.dock.ask(TextDialog("Why not?", placeholder="The model will be told", lines=True))
+            if chosen is None or chosen == plain_no:
+                return ApprovalAnswer(None)
+            if chosen < plain_no:
+                return ApprovalAnswer(options[chosen])
+            reason = await self._view.ask(TextDialog("Why not?", placeholder="The model will be told", lines=True))
             if reason is not None:
                 return ApprovalAnswer(None, reason.strip())
-
-    async def custom(self, screen: Any) -> Any:
-        screen = screen() if isinstance(screen, type) else screen
-        if not isinstance(screen, Screen):
-            raise TypeError(f"ui.custom takes a Textual screen, not {type(screen).__name__}")
-        app, answer = self._app, asyncio.get_running_loop().create_future()
-        if not app.is_running:
-            return None
-        self._alert("An extension")
-        self._custom, sources = answer, dict(app.stylesheet.source)
-        try:
-            app.push_screen(screen, lambda result: None if answer.done() else answer.set_result(result))
-            return await answer
-        except Exception:
-            app.stylesheet.source = sources  # broken CSS would fail every later layout
-            app.stylesheet.reparse()
-            raise
-        finally:
-            try:
-                while len(app.screen_stack) > 1 and app.is_running:
-                    await app.pop_screen()
-            finally:
-                self._custom = None
-
-    def screen_key(self, event: Key) -> bool:
-        """Ctrl+C always leaves an extension's screen, and Esc does unless the screen has a use for it."""
-        screen = self._app.screen
-        own = "escape" in screen.active_bindings or hasattr(screen, "on_key") or hasattr(screen, "key_escape")
-        if self._app.dock.keys.action(event.key, LISTS) != "cancel" or (event.key == "escape" and own):
-            return False
-        if self._custom and not self._custom.done():
-            self._custom.set_result(None)
-        return True
-
-    def absorb(self, error: Exception) -> bool:
-        """While an extension's screen is up, a failure is that extension's to hear of and does not end the app."""
-        if self._custom and not self._custom.done():
-            self._custom.set_exception(error)
-        return self._custom is not None
-
-    async def _ask(self, title: str, panel: Panel[T]) -> T | None:
-        if not self._app.is_running:
-            return None
-        self._alert(title)
-        return await self._app.dock.ask(panel, unasked=True)
-
-    def _alert(self, title: str) -> None:
-        if self._app.link:
-            self._app.link.alerts.needs_answer(title)
 
     def _preview(self, request: ApprovalRequest, width: int) -> list[Row]:
         text = request.preview
@@ -125,11 +147,20 @@ class TerminalDialogs:
         if request.tool != "bash" and text.startswith(("--- ", "@@ ", "diff ")):
             from lull_tui.transcript.diffs import diff_text
 
-            return rendered(diff_text(text, self._app.look), width)
-        # Broken at the edge and not between words, so that every space of a command is there to see.
-        lines = (chop_cells(line, max(width - 6, 2)) or [""] for line in reveal(text).expandtabs(4).split("\n"))
-        return [
-            [GUTTER, ("  " if at else "│ ", "border"), (piece, "code")]
-            for line in lines
-            for at, piece in enumerate(line)
-        ]
+            return rendered(diff_text(text, self._view.theme), width)
+        return _verbatim_rows(text, width)
+
+
+def _uses_escape(screen: Screen[Any]) -> bool:
+    return "escape" in screen.active_bindings or hasattr(screen, "on_key") or hasattr(screen, "key_escape")
+
+
+def _verbatim_rows(text: str, width: int) -> list[Row]:
+    """Break lines at the edge and not between words, so that every space of a command is there to see."""
+    rows: list[Row] = []
+    for line in reveal(text).expandtabs(4).split("\n"):
+        first, *rest = chop_cells(line, max(width - 6, 2)) or [""]
+        rows.append([GUTTER, ("│ ", "border"), (first, "code")])
+        for piece in rest:
+            rows.append([GUTTER, ("  ", "border"), (piece, "code")])
+    return rows

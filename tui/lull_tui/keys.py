@@ -1,17 +1,19 @@
-"""Every action that a key can start, its default keys, and the user's own choices."""
+"""Every action that a key can start, its default keys, and the user's own bindings."""
 
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import field, make_dataclass
 from functools import cache
-from typing import NamedTuple
-
-from textual.keys import KEY_NAME_REPLACEMENTS, _character_to_key
+from typing import Any, NamedTuple
 
 from lull_runtime.errors import suggest
+from lull_tui.textual_adapter import symbol_key_name
 
 
 class Action(NamedTuple):
+    """An action's default keys, separated by spaces, and what /hotkeys says about it."""
+
     keys: str
     description: str
 
@@ -117,93 +119,173 @@ GROUPS: dict[str, dict[str, Action]] = {
 }
 MAIN = ("Prompt", "Transcript", "Model and session", "Editing")  # what applies while the editor has the keys
 LISTS = "Lists and dialogs"
+
 _GROUP_OF = {name: group for group, actions in GROUPS.items() for name in actions}
 _MODIFIERS = ("ctrl", "alt", "shift", "super")
-_ALIASES = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup", "pgdn": "pagedown"}
-_ALIASES |= {"control": "ctrl", "meta": "alt", "option": "alt", "cmd": "super"}
-_NAMED = {"escape", "enter", "tab", "space", "backspace", "delete", "insert", "home", "end", "pageup", "pagedown"}
-_NAMED |= {"up", "down", "left", "right", *(f"f{number}" for number in range(1, 25))}
-_SHOWN = {"escape": "esc", "up": "↑", "down": "↓", "left": "←", "right": "→", "pageup": "pgup", "pagedown": "pgdn"}
+_ALIASES = {
+    "esc": "escape",
+    "return": "enter",
+    "del": "delete",
+    "pgup": "pageup",
+    "pgdn": "pagedown",
+    "control": "ctrl",
+    "meta": "alt",
+    "option": "alt",
+    "cmd": "super",
+}
+_NAMED_KEYS = {
+    *("escape", "enter", "tab", "space", "backspace", "delete", "insert"),
+    *("home", "end", "pageup", "pagedown", "up", "down", "left", "right"),
+    *(f"f{number}" for number in range(1, 25)),
+}
+_SHORT_NAMES = {
+    "escape": "esc",
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+    "pageup": "pgup",
+    "pagedown": "pgdn",
+}
 
 
 def key_name(character: str) -> str:
-    """Textual's name for the key that types `character`."""
+    """Return Textual's name for the key that types `character`. A name is returned as it is."""
     if len(character) > 1 or character.isalnum():
         return character
-    name = _character_to_key(character)
-    return KEY_NAME_REPLACEMENTS.get(name, name)
+    return symbol_key_name(character)
 
 
 _SYMBOLS = {key_name(symbol): symbol for symbol in string.punctuation}
 
 
 def parse_key(spelling: str) -> str:
-    """The name under which the key arrives. Raises ValueError, saying what is wrong."""
+    """Turn a key as people write it into the name under which it arrives. Raises ValueError, saying what is wrong."""
     parts = [part.strip().lower() for part in re.split(r"\+(?=.)", spelling.strip())]
-    *modifiers, name = (_ALIASES.get(part, part) for part in parts)
+    *modifiers, name = [_ALIASES.get(part, part) for part in parts]
     for modifier in modifiers:
         if modifier not in _MODIFIERS:
             raise ValueError(f'unknown modifier "{modifier}" in "{spelling}"{suggest(modifier, _MODIFIERS)}')
-    if len(name) != 1 and name not in _NAMED:
-        raise ValueError(f'unknown key "{spelling}"{suggest(name, _NAMED) or "; write it like ctrl+k"}')
+    if len(name) != 1 and name not in _NAMED_KEYS:
+        advice = suggest(name, _NAMED_KEYS) or "; write it like ctrl+k"
+        raise ValueError(f'unknown key "{spelling}"{advice}')
     if modifiers == ["shift"] and len(name) == 1:
         return key_name(name.upper())
-    return "ctrl+@" if (modifiers, name) == (["ctrl"], "space") else "+".join([*sorted({*modifiers}), key_name(name)])
+    if modifiers == ["ctrl"] and name == "space":
+        return "ctrl+@"  # terminals send the same byte for both
+    return "+".join([*sorted(set(modifiers)), key_name(name)])
 
 
 def show_key(key: str) -> str:
+    """Turn the name under which a key arrives into the short form that hints use."""
     *modifiers, name = key.split("+")
     if len(name) == 1 and name.isupper():
-        modifiers, name = ["shift"], name.lower()
-    shown = name if name in _NAMED else _SYMBOLS.get(name, name)
-    return "+".join([*sorted(modifiers, key=_MODIFIERS.index), _SHOWN.get(shown, shown)])
+        modifiers = ["shift"]
+        name = name.lower()
+    if name not in _NAMED_KEYS:
+        name = _SYMBOLS.get(name, name)
+    return "+".join([*sorted(modifiers, key=_MODIFIERS.index), _SHORT_NAMES.get(name, name)])
+
+
+def join_hints(*hints: str) -> str:
+    """Put hints on one line, leaving out the empty ones."""
+    return " · ".join(hint for hint in hints if hint)
 
 
 class Keymap:
-    """A choice replaces the action's defaults, and takes its key from any action beside it. Mistakes go to `errors`."""
+    """The key bindings in force: the defaults, and the `[keys]` table of the settings.
 
-    def __init__(self, chosen: Mapping[str, str | Sequence[str]] | None = None) -> None:
+    A chosen binding replaces the action's defaults, and takes its key from any action that applies in the same place.
+    """
+
+    def __init__(self, chosen: Mapping[str, object] | None = None) -> None:
         self.errors: list[str] = []
-        own = self._read(chosen or {})
+        """The mistakes in `chosen`. An action with a mistake keeps its defaults."""
+        own = self._check(chosen) if chosen else {}
         taken = {(_place(name), key) for name, keys in own.items() for key in keys}
         self._keys: dict[str, list[str]] = {}
-        self._actions: dict[tuple[str, str], str] = {}
+        self._actions: dict[tuple[str, str], str] = {}  # by group and key
         for name, group in _GROUP_OF.items():
-            defaults = map(parse_key, GROUPS[group][name].keys.split())
-            self._keys[name] = own.get(name, [key for key in defaults if (_place(name), key) not in taken])
-            self._actions |= {(group, key): name for key in self._keys[name]}
+            defaults = [parse_key(key) for key in GROUPS[group][name].keys.split()]
+            free_defaults = [key for key in defaults if (_place(name), key) not in taken]
+            self._keys[name] = own.get(name, free_defaults)
+            for key in self._keys[name]:
+                self._actions[group, key] = name
 
     @staticmethod
     @cache
     def default() -> "Keymap":
+        """Return the default bindings, which are built once."""
         return Keymap()
 
     def action(self, key: str, *groups: str) -> str | None:
-        return next((name for group in groups if (name := self._actions.get((group, key)))), None)
+        """Return the action that the key starts in the first of `groups` that binds it."""
+        for group in groups:
+            name = self._actions.get((group, key))
+            if name:
+                return name
+        return None
 
     def keys(self, action: str) -> list[str]:
+        """Return the action's keys, as hints show them."""
         return [show_key(key) for key in self._keys[action]]
 
     def hint(self, action: str, text: str) -> str:
-        """Such as "esc to stop", or nothing if the action has no key."""
-        return next((f"{key} {text}" for key in self.keys(action)), "")
+        """Return a hint such as "esc to stop", or nothing if the action has no key."""
+        keys = self._keys[action]
+        return f"{show_key(keys[0])} {text}" if keys else ""
 
-    def _read(self, chosen: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+    def _check(self, chosen: Mapping[str, object]) -> dict[str, list[str]]:
+        """Return the sound bindings of `chosen`, and add the others to `errors`."""
+        from lull_runtime.config.checking import check_config, dotted
+
+        checked = check_config(_keys_schema(), chosen, at=("keys",), any_spelling=True)
+        causes = []
+        for fault in checked.faults:
+            if fault.unknown_key:  # the checker's own advice would list every action
+                advice = suggest(fault.keys[-1], _GROUP_OF) or "; /hotkeys lists them"
+                causes.append(f"{dotted(fault.keys)}: no such action{advice}")
+            else:
+                causes.append(fault.cause)
         own: dict[str, list[str]] = {}
-        for written, spellings in chosen.items():
-            name = written.strip().lower().replace("-", "_")
-            try:
-                if name not in _GROUP_OF:
-                    raise ValueError(f"no such action{suggest(name, _GROUP_OF) or '; /hotkeys lists them'}")
-                keys = [parse_key(one) for one in ([spellings] if isinstance(spellings, str) else spellings) if one]
-                for other, others in own.items():
-                    if _place(other) == _place(name) and (shared := set(keys) & set(others)):
-                        raise ValueError(f'"{show_key(min(shared))}" is also given to {other}; choose another key')
+        for name, keys in checked.table.items():
+            clash = _clash(name, keys, own)
+            if clash:
+                causes.append(f"keys.{name}: {clash}")
+            else:
                 own[name] = keys
-            except ValueError as error:
-                self.errors.append(f"keys.{written} in the settings: {error}")
+        self.errors = [f"settings.toml: {cause}" for cause in causes]
         return own
 
 
+@cache
+def _keys_schema() -> type[Any]:
+    """Return the schema of the `[keys]` table, which has one optional field for each action."""
+    fields = [(name, Any, field(default=None, metadata={"parse": _parse_binding})) for name in _GROUP_OF]
+    return make_dataclass("Keys", fields, repr=False, eq=False)
+
+
+def _parse_binding(value: object) -> list[str]:
+    spellings = value if isinstance(value, list) else [value]
+    keys = []
+    for spelling in spellings:
+        if not isinstance(spelling, str):
+            raise ValueError('write a key in quotes, such as "ctrl+k", or a list of them')
+        if spelling:
+            keys.append(parse_key(spelling))
+    return keys
+
+
+def _clash(action: str, keys: list[str], bound: Mapping[str, list[str]]) -> str | None:
+    """Say so if one of the keys is bound to another action that applies in the same place."""
+    for other, other_keys in bound.items():
+        shared = set(keys) & set(other_keys)
+        if shared and _place(other) == _place(action):
+            return f'"{show_key(min(shared))}" is also given to {other}; choose another key'
+    return None
+
+
 def _place(action: str) -> str:
-    return "main" if _GROUP_OF[action] in MAIN else _GROUP_OF[action]
+    """Name where the action applies. The groups of `MAIN` all apply at once, so they are one place."""
+    group = _GROUP_OF[action]
+    return "main" if group in MAIN else group

@@ -2,26 +2,24 @@
 
 import asyncio
 import gc
-import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from lull_runtime.system.paths import Paths
-from lull_tui.terminal.tty import Tty
+from lull_tui.launch_options import DEMO, LaunchOptions
+from lull_tui.terminal.tty import Tty, print_to_shell
 
 if TYPE_CHECKING:
     from lull_extensions.session import Session
     from lull_extensions.ui import Dialogs
 
-DEMO: Final = -1
-"""Returned in place of an exit status: the user chose the demo."""
+__all__ = ["DEMO", "run_app"]
 
-_ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
 async def run_app(
@@ -33,46 +31,56 @@ async def run_app(
     pick_session: bool,
     first_input: "Callable[[Session], Awaitable[None]] | None",
 ) -> int:
-    """The exit status, or `DEMO`. Raises what `connect`, starting the session or the app itself raised."""
+    """Run the app until the user quits. Returns the exit status, or `DEMO`.
+
+    Raises what `connect`, starting the session or the app itself raised.
+    """
     loop = asyncio.get_running_loop()
+    tty = Tty()  # before Textual is imported, so that keys typed meanwhile are read as they were meant
     gc.disable()  # until the session has started: imports make many objects and no garbage
     sys.setswitchinterval(0.001)  # a key needs the interpreter many times, and a busy thread keeps it this long
-    tty = Tty()  # before Textual is imported, so that keys typed meanwhile are read as they were meant
-    handlers = {number: signal.getsignal(number) for number in _ENDING}
 
-    def signalled(number: int) -> None:
+    def on_signal(number: int) -> None:
         # While another program has the terminal, its Ctrl+C and Ctrl+\ reach us too.
         if tty.active or number not in (signal.SIGINT, signal.SIGQUIT):
             app.exit(128 + number)
 
-    try:
-        for number in _ENDING:  # they are handled at the first `await`, when the app exists
-            loop.add_signal_handler(number, signalled, number)
-        from lull_tui.app import LullApp, Start
-        from lull_tui.terminal.driver import TtyDriver
+    def on_stray_output() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(app.call_later, app.report_stray_output, tty.take_stray_output)
 
-        app: LullApp = LullApp(Start(connect, paths, cwd, theme, pick_session, first_input))
-        app.driver_class = partial(TtyDriver, tty)  # type: ignore[assignment]
-        tty.on_stray = lambda: _soon(loop, lambda: app.call_later(app.report_stray, tty.take_stray))
+    with _handling_signals(on_signal):  # they are handled at the first `await`, when the app exists
         try:
-            await app.run_async()
+            from lull_tui.app import LullApp
+            from lull_tui.terminal.driver import use_terminal
+
+            app: LullApp = LullApp(LaunchOptions(connect, paths, cwd, theme, pick_session, first_input))
+            use_terminal(app, tty)
+            tty.on_stray_output = on_stray_output
+            try:
+                await app.run_async()
+            finally:
+                tty.leave()
+                farewell = await app.close_session()
         finally:
-            tty.leave()
-            await app.close_session()
-    finally:
-        tty.close()
-        gc.enable()
-        for number, handler in handlers.items():
-            loop.remove_signal_handler(number)
-            signal.signal(number, handler)
+            tty.close()
+            gc.enable()
     if app.failure:
         raise app.failure
-    with suppress(OSError):  # after a hang-up there is nobody to tell
-        sys.stdout.flush()
-        os.write(1, app.farewell.encode("utf-8", "replace"))
+    print_to_shell(farewell)
     return app.return_value or 0
 
 
-def _soon(loop: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None:
-    with suppress(RuntimeError):  # the loop has closed
-        loop.call_soon_threadsafe(call)
+@contextmanager
+def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
+    """Call `handler` for each signal that would end the process, and restore the earlier handlers afterwards."""
+    loop = asyncio.get_running_loop()
+    earlier = {number: signal.getsignal(number) for number in _ENDING_SIGNALS}
+    try:
+        for number in _ENDING_SIGNALS:
+            loop.add_signal_handler(number, handler, number)
+        yield
+    finally:
+        for number, earlier_handler in earlier.items():
+            loop.remove_signal_handler(number)
+            signal.signal(number, earlier_handler)

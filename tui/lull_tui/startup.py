@@ -3,55 +3,58 @@
 import asyncio
 import gc
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING
+from functools import partial
 
 from lull_runtime.errors import LullError, SetupError
-from lull_tui import commands
+from lull_tui.connection import Connection
 from lull_tui.dialogs import TerminalDialogs
-from lull_tui.link import Link
+from lull_tui.launch_options import LaunchOptions
+from lull_tui.terminal.alerts import Alerts
+from lull_tui.terminal.driver import write_sequence
 from lull_tui.transcript.widget import Transcript
-
-if TYPE_CHECKING:
-    from lull_tui.app import LullApp
+from lull_tui.view import View
 
 
-async def start_session(app: "LullApp") -> None:
-    app.transcript = transcript = Transcript(app.look)
-    app.screen.mount(transcript, before=0)
-    start, dialogs = app.start, TerminalDialogs(app, transcript)
-    session = await start.connect(dialogs)
-    app.link = link = Link(app, transcript, session, dialogs)
-    link.attach()
-    link.changed()
+async def connect(view: View, options: LaunchOptions) -> Connection:
+    """Add the transcript to the screen, create the session and join the two. The session is not yet started."""
+    transcript = Transcript(view.theme)
+    view.transcript = transcript
+    view.app.screen.mount(transcript, before=0)
+    alerts = Alerts(partial(write_sequence, view.app), lambda: view.terminal_has_focus)
+    view.app.app_resume_signal.subscribe(view.app, lambda _: alerts.write_title())
+    dialogs = TerminalDialogs(view, transcript, alerts)
+    session = await options.connect(dialogs)
+    return Connection(view, session, transcript, dialogs, alerts, theme_flag=options.theme)
+
+
+async def start_session(view: View, connection: Connection, options: LaunchOptions) -> None:
+    """Start the session, do what the command line asked for, and then send what the user typed meanwhile."""
+    session = connection.session
     await session.start()
-    if not gc.isenabled():
+    if not gc.isenabled():  # `run_app` turned it off for the imports
         gc.freeze()
         gc.enable()
-    app.outbox.redact = session.redact
-    app.outbox.save()
-    link.refresh()
+    view.outbox.redact = session.redact
+    view.outbox.save()
+    connection.status.repaint()
     if session.model is None:
-        await commands.load("models").first_run(link)
-    if start.pick_session and not app.leaving:
-        await _reporting(app, link.run("/resume"))
-    if start.first_input and not app.leaving:
+        from lull_tui.commands.login import first_run
+
+        await first_run(view, session)
+    if options.pick_session and not view.is_closing:
+        await _reporting_errors(view, session.submit("/resume"))
+    if options.first_input and not view.is_closing:
         # It may be a command that runs for long; its first step puts it ahead of what was typed since.
-        app.spawn(_reporting(app, start.first_input(session)), vital=True)
+        view.jobs.spawn(_reporting_errors(view, options.first_input(session)), vital=True)
         await asyncio.sleep(0)
-    if app.leaving:
-        return
-    link.ready = True
-    for outgoing in list(app.outbox.unsent):
-        app.spawn(link.send(outgoing))
-    link.changed()
-    if session.model and session.is_idle and not app.outbox.unsent:
-        link.warm_up()
+    if not view.is_closing:
+        connection.accept_input()
 
 
-async def _reporting(app: "LullApp", work: Awaitable[None]) -> None:
+async def _reporting_errors(view: View, work: Awaitable[object]) -> None:
     try:
         await work
     except SetupError:  # a mistake on the command line ends the app, as it would end -p
         raise
     except LullError as error:
-        app.report(error)
+        view.notices.report(error)

@@ -1,92 +1,93 @@
-"""Reads the session's state into what the footer and the tray show."""
+"""Shows the session's state in the footer, above the editor, in its placeholder and in the window's title."""
 
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 
-from lull_extensions.descriptors import UiItem
 from lull_extensions.session import Session
-from lull_runtime.providers.presets import nearest_level
-from lull_runtime.system import units as figures
-from lull_runtime.system.paths import project_root
-from lull_tui.keys import Keymap
-from lull_tui.transcript.markdown_rows import markdown_rows
-from lull_tui.widgets.above_editor import QueuedItem
-from lull_tui.widgets.footer import FooterInfo
-from lull_tui.widgets.rows import GUTTER, Row, Span, fit, joined, one_line, rendered, wrapped
+from lull_tui.above_editor_content import extension_rows, waiting_items
+from lull_tui.footer_content import footer_facts
+from lull_tui.jobs import DelayedCall
+from lull_tui.keys import join_hints
+from lull_tui.sender import own_messages
+from lull_tui.terminal.alerts import Alerts
+from lull_tui.view import View
 
-_KINDS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
-
-
-def git_branch(cwd: Path) -> str:
-    git = project_root(cwd) / ".git"
-    with suppress(OSError, ValueError):
-        if git.is_file():  # a worktree
-            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
-        if (git / "HEAD").is_file():
-            head = (git / "HEAD").read_text().strip()
-            return head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:7]
-    return ""
+REPAINT_SECONDS = 0.03  # most states last less than this, and showing them would only flicker
 
 
-def facts(session: Session, keys: Keymap, reasons: list[str], *, asking: bool) -> FooterInfo:
-    model, usage, totals = session.model, session.context_usage(), session.totals()
-    items = [item for item in session.ui_items() if item.visible]
-    branch, folder = git_branch(session.cwd), figures.short_path(session.cwd)
-    folder = folder if len(folder) <= 28 else f"…/{session.cwd.name}"
-    place = [folder + (f" ({branch})" if branch else ""), session.name or ""]
-    level = nearest_level(model, session.thinking) if model and model.thinking else ""
-    full = "error bold" if usage.percent >= 90 else "warning" if usage.percent >= 70 else "muted"
-    spent = figures.cost(totals.cost, totals.unpriced) if totals.requests else ""
-    statuses = [text for _, text in session.statuses()] + [item.text for item in items if item.kind == "status"]
-    return FooterInfo(
-        place=[(one_line(" · ".join(filter(None, place))), "muted")],
-        model=[(model.id, "")] if model else [("no model", "warning")],
-        level=[(level, "muted")],
-        figures=joined([[(f"{usage.percent:.0f}% of {figures.tokens(usage.window)}", full)], [(spent, "muted")]])
-        if model
-        else [],
-        badges=joined(
-            ([(f" {one_line(item.text, 24)} ", "accent reverse bold")] for item in items if item.kind == "badge"),
-            (" ", ""),
-        ),
-        items=[[(one_line(text), "muted")] for text in statuses if text.strip()],
-        waiting=reasons[0] if reasons else "",
-        way_out="" if asking else keys.hint("interrupt", "to stop"),
-    )
+class StatusDisplay:
+    """Paints the session's state. It only reads the session, and never changes it."""
 
+    def __init__(
+        self,
+        view: View,
+        session: Session,
+        alerts: Alerts,
+        has_started: Callable[[], bool],
+        is_ready: Callable[[], bool],
+    ) -> None:
+        self._view = view
+        self._session = session
+        self._alerts = alerts
+        self._has_started = has_started
+        self._is_ready = is_ready
+        self._delayed_repaint = DelayedCall(REPAINT_SECONDS, self.repaint, view.notices.report)
+        view.above_editor.extension_rows = lambda width: extension_rows(session, view.keys, width)
 
-def waiting(session: Session) -> list[QueuedItem]:
-    messages = [
-        QueuedItem(
-            "parked" if message.parked else _KINDS[message.deliver_as],
-            (message.text if message.display else "(a hidden message)") or "(an image)",
-            message.extension or ("lull" if message.route else ""),
-            partial(session.cancel_message, message.key),
-        )
-        for message in session.pending_messages()
-    ]
-    callbacks = session.waiting_callbacks()
-    return messages + [QueuedItem("when idle", one.name, one.extension or "", one.cancel) for one in callbacks]
+    def repaint_soon(self) -> None:
+        """Repaint in a moment, once for all the changes until then."""
+        self._delayed_repaint.request()
 
+    def stop(self) -> None:
+        """Drop a repaint that is due."""
+        self._delayed_repaint.cancel()
 
-def cards(session: Session) -> list[UiItem]:
-    return [item for item in session.ui_items() if item.visible and item.kind == "card"]
+    def repaint(self) -> None:
+        """Repaint now."""
+        self._delayed_repaint.cancel()
+        if self._view.is_closing:
+            return
+        activity = self._activity()
+        asking = self._view.input_area.panel is not None or self._view.shows_custom_screen
+        self._paint_footer(activity, asking=asking)
+        self._paint_title(busy=bool(activity), asking=asking)
+        self._paint_placeholder()
+        self._paint_above_editor()
 
+    def _activity(self) -> str:
+        """Return the most specific thing that the session is busy with, or nothing if it is at rest."""
+        dialog_is_open = self._view.input_area.panel is not None
+        for reason in self._session.status():
+            # A command that only waits for its dialog is no work.
+            if not (dialog_is_open and reason.startswith("the command /")):
+                return reason
+        return ""
 
-def exhibits(session: Session, keys: Keymap, width: int) -> list[Row]:
-    rows: list[Row] = []
-    for extension, content in session.widgets():
-        try:
-            rows += wrapped(content, width) if isinstance(content, str) else rendered(content, width)
-        except (Exception, SystemExit) as error:
-            rows += wrapped(f"✗ The widget of {extension} cannot be drawn: {error!r}", width, "error")
-    for card in cards(session):
-        rows += [[]] if rows else []
-        edge: list[Span] = [GUTTER, ("┃  ", "accent")]
-        rows.append(fit([*edge, (one_line(card.title or card.id), "bold"), (f"  {card.extension}", "muted")], width))
-        rows += ([GUTTER, ("┃", "accent"), *row] for row in markdown_rows(card.text.strip(), width - 3))
-        offers = joined([(action.label, "accent")] for action in card.actions)
-        hint = keys.hint("card", "to answer" if offers else "to read it all")
-        rows.append(fit([*edge, *joined([offers, [(hint, "muted")]], ("   ", ""))], width))
-    return rows
+    def _paint_footer(self, activity: str, *, asking: bool) -> None:
+        way_out = "" if asking else self._view.keys.hint("interrupt", "to stop")
+        facts = footer_facts(self._session, activity, way_out)
+        if not self._has_started():
+            facts = replace(facts, model=())  # it is not chosen yet
+        self._view.footer.show(facts)
+
+    def _paint_title(self, *, busy: bool, asking: bool) -> None:
+        session = self._session
+        self._alerts.notify_after = session.settings.notify_after
+        self._alerts.set_title(session.name or session.cwd.name, busy=busy, asking=busy and asking)
+
+    def _paint_placeholder(self) -> None:
+        view = self._view
+        placeholder = ""
+        if self._session.is_running:
+            placeholder = join_hints(view.keys.hint("submit", "to steer"), view.keys.hint("follow_up", "to queue"))
+        if view.editor.field.placeholder != placeholder:
+            view.editor.field.placeholder = placeholder
+            view.input_area.redraw()
+
+    def _paint_above_editor(self) -> None:
+        view = self._view
+        if self._is_ready():  # until then the outbox is listed there
+            view.above_editor.waiting = waiting_items(self._session)
+            edit = view.keys.hint("dequeue", "to edit") if own_messages(self._session) else ""
+            view.above_editor.hint = join_hints(edit, view.keys.hint("pending", "to cancel"))
+        view.above_editor.redraw()

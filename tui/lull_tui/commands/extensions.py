@@ -1,65 +1,80 @@
-"""Lists extensions and turns them on and off, and answers their cards."""
+"""/extensions, which lists extensions and turns them on and off, and the dialog that answers their cards."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from lull_extensions.context import CommandContext
-from lull_runtime.system import units as figures
-from lull_tui import status
+from lull_extensions.extension import ExtensionInfo
+from lull_extensions.session import Session
+from lull_runtime.system.units import short_path
+from lull_tui.above_editor_content import visible_cards
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
 from lull_tui.transcript.markdown_rows import markdown_rows
+from lull_tui.view import View
 from lull_tui.widgets.rows import Row, one_line
 
-if TYPE_CHECKING:
-    from lull_tui.link import Link
-
-_TONES = {"loaded": "success", "failed": "error"}
+_STATE_STYLES = {"loaded": "success", "failed": "error"}
 
 
-async def manage(link: "Link", context: CommandContext) -> str | None:
-    infos = link.session.extensions()
-    widest = max((len(info.id) for info in infos), default=0)
+async def manage_extensions(view: View, session: Session, context: CommandContext) -> str | None:
+    """/extensions: list them, show the details of one, and enable or disable it."""
+    extensions = session.extensions()
+    ids = [extension.id for extension in extensions]
+    id_width = max(map(len, ids), default=0)
 
-    def row(index: int, width: int) -> Row:
-        info = infos[index]
-        state = (f"{info.state:<10}", _TONES.get(info.state, "muted"))
-        error = one_line(info.errors[-1]) if info.errors else ""
-        return [(f"{info.id:<{widest}}  ", ""), state, (f"{info.source:<11}", "muted"), (error, "error")]
+    def draw_row(index: int, width: int) -> Row:
+        extension = extensions[index]
+        last_error = one_line(extension.errors[-1]) if extension.errors else ""
+        return [
+            (f"{extension.id:<{id_width}}  ", ""),
+            (f"{extension.state:<10}", _STATE_STYLES.get(extension.state, "muted")),
+            (f"{extension.source:<11}", "muted"),
+            (last_error, "error"),
+        ]
 
-    empty = "Nothing matches." if infos else "No extensions. To write one: lull ext new NAME"
-    texts, at = [info.id for info in infos], 0
-    while picked := await link.ask(
-        Picker("Extensions", texts, row, at=at, empty=empty, actions={"confirm": "for details"})
-    ):
-        info = infos[at := picked.item]
-        enable = info.state == "disabled"
-        source = f"{info.state}, {info.source}" + (
-            f": {figures.short_path(info.path)}" if info.path and info.source != "bundled" else ""
-        )
+    empty = "Nothing matches." if extensions else "No extensions. To write one: lull ext new NAME"
+    selected = 0
+    while True:
+        picker = Picker("Extensions", ids, draw_row, at=selected, empty=empty, actions={"confirm": "for details"})
+        picked = await view.ask(picker)
+        if not picked:
+            return None
+        selected = picked.item
+        extension = extensions[selected]
+        enable = extension.state == "disabled"
         options = ["Back", "Enable it" if enable else "Disable it"]
-        if await link.ask(ChoiceDialog(info.id, options, "\n".join([source, *info.errors]), cancel="to go back")) == 1:
-            await link.session.set_extension_enabled(info.id, enable, context)
-            return f"{info.id} is {'enabled' if enable else 'disabled'}."
-    return None
+        chosen = await view.ask(ChoiceDialog(extension.id, options, _details(extension), cancel="to go back"))
+        if chosen == 1:
+            await session.set_extension_enabled(extension.id, enable, context)
+            return f"{extension.id} is {'enabled' if enable else 'disabled'}."
 
 
-async def answer_card(link: "Link") -> None:
-    cards = status.cards(link.session)
+def _details(extension: ExtensionInfo) -> str:
+    origin = f"{extension.state}, {extension.source}"
+    if extension.path and extension.source != "bundled":
+        origin += f": {short_path(extension.path)}"
+    return "\n".join([origin, *extension.errors])
+
+
+async def answer_card(view: View, session: Session) -> None:
+    """Show an extension's card in full, and run the command of the action that the user chooses."""
+    cards = visible_cards(session)
     if not cards:
-        link.app.footer.flash("No card is showing")
+        view.footer.flash("No card is showing")
         return
-    at = 0 if len(cards) == 1 else await link.ask(ChoiceDialog("Which card?", [one.title or one.id for one in cards]))
-    if at is None:
-        return
-    card = cards[at]
+    card = cards[0]
+    if len(cards) > 1:
+        chosen = await view.ask(ChoiceDialog("Which card?", [one.title or one.id for one in cards]))
+        if chosen is None:
+            return
+        card = cards[chosen]
+    title = card.title or card.id
     body = partial(markdown_rows, card.text)
     if not card.actions:
-        await link.ask(Pager(card.title or card.id, body))
+        await view.ask(Pager(title, body))
         return
     options = [(action.label, action.command) for action in card.actions]
-    if (
-        chosen := await link.ask(ChoiceDialog(card.title or card.id, options, preview=body, tone="accent"))
-    ) is not None:
-        await link.run(card.actions[chosen].command)
+    chosen = await view.ask(ChoiceDialog(title, options, preview=body, tone="accent"))
+    if chosen is not None:
+        await session.submit(card.actions[chosen].command)

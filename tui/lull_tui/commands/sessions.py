@@ -1,129 +1,87 @@
-"""Moving between sessions, and within one."""
-
-import asyncio
-from functools import partial
-from typing import TYPE_CHECKING
+"""/resume and /fork: moving to another session."""
 
 from lull_extensions.context import CommandContext
-from lull_extensions.core_commands import STOPPED
+from lull_extensions.session import Session
 from lull_runtime.errors import LullError, SessionLockedError
 from lull_runtime.messages import UserMessage
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
-from lull_tui.editor.outside import with_images
+from lull_tui.editor.images import as_editable_text
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.sessions import SessionPicker, title_of
-from lull_tui.panels.text_dialog import TextDialog
-from lull_tui.panels.tree import FILTERS, TreeLayout, TreePicker, lay_out_tree
+from lull_tui.view import View
 
-if TYPE_CHECKING:
-    from lull_tui.link import Link
-
-_MANY_ENTRIES = 5_000  # arranging more would hold up the screen
+STOPPED = "An extension stopped that."
 
 
-async def resume(link: "Link", context: CommandContext) -> str | None:
-    session, everywhere, named, query, at = link.session, False, False, "", 0
+async def resume(view: View, session: Session, context: CommandContext) -> str | None:
+    """/resume: list the sessions, to open or delete one. The list opens again after every action but opening."""
+    everywhere = False
+    only_named = False
+    query = ""
+    selected = 0
     while True:
         sessions = await session.list_sessions(everywhere=everywhere)
-        at = at or int(not query and len(sessions) > 1 and sessions[0].id == session.id)
-        picker = SessionPicker(sessions, session.id, everywhere=everywhere, named=named, query=query, at=at)
-        if (picked := await link.ask(picker)) is None:
+        current_is_first = len(sessions) > 1 and sessions[0].id == session.id
+        if selected == 0 and not query and current_is_first:
+            selected = 1  # nobody wants to resume the session that they are in
+        picker = SessionPicker(sessions, session.id, everywhere=everywhere, named=only_named, query=query, at=selected)
+        picked = await view.ask(picker)
+        if picked is None:
             return None
-        query, at = picker.query, picker.listing.at if picked.action == "resume_delete" else 0
-        everywhere ^= picked.action == "resume_scope"
-        named ^= picked.action == "resume_named"
+        query = picker.query
+        selected = 0
         try:
-            if picked.action == "confirm":
-                return None if await context.switch_session(picker.session(picked.item).path) else STOPPED
-            if picked.action == "resume_delete" and picked.item >= 0:
-                await _delete(link, picker.session(picked.item))
+            match picked.action:
+                case "confirm":
+                    switched = await context.switch_session(picker.session(picked.item).path)
+                    return None if switched else STOPPED
+                case "resume_scope":
+                    everywhere = not everywhere
+                case "resume_named":
+                    only_named = not only_named
+                case "resume_delete":
+                    selected = picker.listing.at
+                    if picked.item >= 0:
+                        await _delete(view, session, picker.session(picked.item))
+        except SessionLockedError as error:
+            view.notices.warn(str(error))
         except LullError as error:
-            link.app.tell(str(error), "warning" if isinstance(error, SessionLockedError) else "error")
+            view.notices.show(str(error), "error")
 
 
-async def _delete(link: "Link", info: SessionInfo) -> None:
-    text = f"{title_of(info)}\nThis cannot be undone."
-    if await link.ask(ChoiceDialog("Delete this session?", ["Keep it", "Delete it"], text, tone="error")) == 1:
-        await link.session.delete_session(info.path)
-        link.app.footer.flash("Deleted")
+async def _delete(view: View, session: Session, doomed: SessionInfo) -> None:
+    text = f"{title_of(doomed)}\nThis cannot be undone."
+    chosen = await view.ask(ChoiceDialog("Delete this session?", ["Keep it", "Delete it"], text, tone="error"))
+    if chosen == 1:
+        await session.delete_session(doomed.path)
+        view.footer.flash("Deleted")
 
 
-async def fork(link: "Link", context: CommandContext) -> str | None:
-    prompts = [entry for entry in reversed(link.session.branch()) if isinstance(entry.message, UserMessage)]
-    texts = [entry.message.text if entry.message else "" for entry in prompts]
+async def fork(view: View, session: Session, context: CommandContext) -> str | None:
+    """/fork: start a new session from just before an earlier prompt, and put that prompt in the editor."""
+    prompts: list[Entry] = []
+    texts: list[str] = []
+    for entry in reversed(session.branch()):
+        if isinstance(entry.message, UserMessage):
+            prompts.append(entry)
+            texts.append(entry.message.text)
     empty = "Nothing matches." if prompts else "No prompts yet."
     picker = Picker("Fork before which prompt?", texts, actions={"confirm": "to fork"}, empty=empty, ranked=False)
-    if (picked := await link.ask(picker)) is None:
+    picked = await view.ask(picker)
+    if picked is None:
         return None
-    if not await context.fork(prompts[picked.item].id, before=True):
+    prompt = prompts[picked.item]
+    if not await context.fork(prompt.id, before=True):
         return STOPPED
-    _offer_again(link, prompts[picked.item])
+    put_prompt_in_editor(view, session, prompt)
     return "This is now a fork of the session."
 
 
-async def navigate(link: "Link", context: CommandContext) -> str | None:
-    session, view, selected = link.session, FILTERS[0], None
-    while True:
-        branch, labels = session.branch(), session.labels
-        draw = partial(_draw_tree, link, branch, view)
-        many = len(branch) > _MANY_ENTRIES or len(session.entries()) > _MANY_ENTRIES
-        drawing, ids = await asyncio.to_thread(draw) if many else draw()
-        tree = TreePicker(ids, labels, leaf=branch[-1].id if branch else None, drawing=drawing, selected=selected)
-        if (picked := await link.ask(tree)) is None:
-            return None
-        entry = tree.entry(picked.item)
-        view, selected = tree.view, entry.id
-        if picked.action == "tree_copy":
-            link.app.controls.copy(entry.message.text if entry.message else entry.id, "the entry")
-        elif picked.action == "tree_label":
-            question = TextDialog("Label", value=session.labels.get(entry.id, ""), placeholder="Empty for none")
-            if (label := await link.ask(question)) is not None:
-                session.set_label(entry.id, label.strip() or None)
-        elif way := await _way_there(link, entry):
-            return await _go(link, context, entry, way)
-
-
-def _draw_tree(link: "Link", branch: list[Entry], view: str) -> tuple[TreeLayout, set[str]]:
-    return lay_out_tree(link.session.entries(), link.session.labels, view), {entry.id for entry in branch}
-
-
-def _target(entry: Entry) -> str | None:
-    """Going to a prompt means standing just before it, to send it again in another form."""
-    return entry.parent_id if isinstance(entry.message, UserMessage) else entry.id
-
-
-async def _way_there(link: "Link", entry: Entry) -> str | None:
-    session, target = link.session, _target(entry)
-    kept = {one.id for one in session.branch(target)} if target else set()
-    ways = {"go": ("Go there", "the files stay as they are")}
-    if any(one.id not in kept and one.message for one in session.branch()):
-        ways["summarize"] = ("Go there with a summary", "the model sums up the branch that you leave")
-    if target != session.leaf_id and any(command.name == "undo" for command in session.commands()):
-        ways["undo"] = ("Rewind files too", "shows what would change first")
-    if len(ways) == 1:
-        return "go"
-    chosen = await link.ask(ChoiceDialog("Go to this point?", list(ways.values()), cancel="to go back"))
-    return None if chosen is None else list(ways)[chosen]
-
-
-async def _go(link: "Link", context: CommandContext, entry: Entry, way: str) -> str | None:
-    leaf = link.session.leaf_id
-    if way == "undo":
-        await link.run(f"/undo {entry.id}")
-        if link.session.leaf_id == leaf:
-            return None
-    elif entry.id == leaf == _target(entry):
-        return "You are there already."
-    elif not await context.navigate_tree(_target(entry), summarize=way == "summarize"):
-        return STOPPED
-    if all(one is not entry for one in link.session.branch()):
-        _offer_again(link, entry)
-    return None
-
-
-def _offer_again(link: "Link", entry: Entry) -> None:
-    if isinstance(message := entry.message, UserMessage):
-        link.app.editor.restore(with_images(message.text, message.images, link.session.cwd, link.session.paths.data))
-        link.app.outbox.changed()
+def put_prompt_in_editor(view: View, session: Session, entry: Entry) -> None:
+    """If the entry is a prompt, put it in the editor with its images, to be changed and sent again."""
+    message = entry.message
+    if isinstance(message, UserMessage):
+        view.editor.restore(as_editable_text(message.text, message.images, session.cwd, session.paths.data))
+        view.outbox.save_soon()

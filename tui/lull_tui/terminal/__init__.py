@@ -1,1 +1,1 @@
-"""The real terminal: its modes, its input and its clipboard."""
+"""Everything that touches the real terminal: its descriptors and modes, its input, its title and its clipboard."""

@@ -4,49 +4,66 @@ import os
 import time
 from collections.abc import Callable
 
-from lull_tui.widgets.rows import one_line
+from lull_runtime.system.safe_text import one_line
+
+_OUTCOMES = {"done": "Finished", "error": "Failed"}
 
 
 class Alerts:
-    def __init__(self, write: Callable[[str], None], watched: Callable[[], bool | None]) -> None:
-        self.after = 0.0  # seconds of work that are worth a notification; 0 for never
+    """Writes the escape sequences for titles and notifications. `has_focus` gives `None` if the terminal never said."""
+
+    def __init__(self, write: Callable[[str], None], has_focus: Callable[[], bool | None]) -> None:
+        self.notify_after = 0.0  # seconds of work that are worth a notification; 0 for never
         self._write = write
-        self._watched = watched
+        self._has_focus = has_focus
         self._title = ""
         self._busy_since: float | None = None
 
-    def show(self, name: str, *, busy: bool, asking: bool) -> None:
-        title = one_line(f"{'? ' if asking else '● ' if busy else ''}lull · {name}", 100)
+    def set_title(self, name: str, *, busy: bool, asking: bool) -> None:
+        """Put the name in the window's title, after a mark for work or for an open question."""
+        mark = ""
+        if asking:
+            mark = "? "
+        elif busy:
+            mark = "● "
+        title = one_line(f"{mark}lull · {name}", 100)
         if title != self._title:
             self._title = title
             self.write_title()
 
     def write_title(self) -> None:
+        """Send the title, which another program may have changed while it had the terminal."""
         self._write(f"\x1b]2;{self._title}\x07")
 
-    def began(self) -> None:
-        self._busy_since = self._busy_since or time.monotonic()
+    def work_began(self) -> None:
+        """Start timing the work, unless it is under way already."""
+        if self._busy_since is None:
+            self._busy_since = time.monotonic()
 
-    def settled(self, outcome: str) -> None:
-        if self._long and outcome != "aborted":
-            self._notify({"done": "Finished", "error": "Failed"}.get(outcome, "Stopped at a limit"))
+    def work_ended(self, outcome: str) -> None:
+        """Notify if the work took long, unless the user stopped it."""
+        if self._has_worked_long and outcome != "aborted":
+            self._notify(_OUTCOMES.get(outcome, "Stopped at a limit"))
         self._busy_since = None
 
     def needs_answer(self, question: str) -> None:
-        if self._long or self._watched() is False:
+        """Notify of a question if the work took long, or the user is known to be elsewhere."""
+        if self._has_worked_long or self._has_focus() is False:
             self._notify(f"Needs an answer: {question}")
 
     @property
-    def _long(self) -> bool:
-        return self._busy_since is not None and time.monotonic() - self._busy_since >= self.after
+    def _has_worked_long(self) -> bool:
+        return self._busy_since is not None and time.monotonic() - self._busy_since >= self.notify_after
 
     def _notify(self, text: str) -> None:
-        if not self.after or self._watched():
+        if not self.notify_after or self._has_focus():
             return
-        text, term = one_line(text, 120).replace(";", ","), os.environ.get("TERM", "")
+        text = one_line(text, 120).replace(";", ",")  # a semicolon would end the field
+        term = os.environ.get("TERM", "")
         if "kitty" in term:
-            self._write(f"\x1b]99;;Lull: {text}\x1b\\\a")
+            notification = f"\x1b]99;;Lull: {text}\x1b\\"
         elif "VTE_VERSION" in os.environ or term.startswith(("rxvt", "foot")):
-            self._write(f"\x1b]777;notify;Lull;{text}\x07\a")
+            notification = f"\x1b]777;notify;Lull;{text}\x07"
         else:
-            self._write(f"\x1b]9;Lull: {text}\x07\a")  # the bell is for terminals, and tmux, that know none of these
+            notification = f"\x1b]9;Lull: {text}\x07"
+        self._write(notification + "\a")  # the bell is for terminals, and tmux, that know none of these

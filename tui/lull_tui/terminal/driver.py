@@ -3,132 +3,175 @@
 import asyncio
 import os
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from textual import events
 from textual.app import App
-from textual.driver import Driver
 from textual.message import Message
 
+from lull_runtime.errors import LullError
 from lull_tui.terminal.decoder import Decoder
 from lull_tui.terminal.tty import Tty
+from lull_tui.textual_adapter import DriverBase, driver_of
+
+_ASK_FOR_SYNCHRONIZED_OUTPUT = "\x1b[?2026$p"
 
 
-def _escape_delay() -> float:
-    """How long after an ESC the rest of a key may come. A network can split Alt+Enter in two."""
-    chosen = os.environ.get("ESCDELAY", "")
-    return int(chosen) / 1000 if chosen.isdecimal() else 0.15 if "SSH_CONNECTION" in os.environ else 0.04
+class TtyDriver(DriverBase):
+    """Textual's driver for a `Tty`. It can also lend the terminal to another program, or to the shell."""
 
-
-class TtyDriver(Driver):
     def __init__(self, tty: Tty, app: App[Any], **options: Any) -> None:
         super().__init__(app, **options)
-        self.tty = tty
+        self._tty = tty
         self._decoder = Decoder()
         self._output: list[str] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._give_up_timer: asyncio.TimerHandle | None = None
         self._lent = False
 
     def write(self, data: str) -> None:
+        """Queue output. All that is written in one turn of the loop goes out together."""
         if not self._output:
-            self._loop.call_soon(self.flush)
+            self.loop.call_soon(self.flush)
         self._output.append(data)
 
     def flush(self) -> None:
-        output, self._output = self._output, []
-        self.tty.write("".join(output))
+        """Send the queued output."""
+        output = "".join(self._output)
+        self._output.clear()
+        self._tty.write(output)
+
+    def send_message(self, message: Message) -> None:
+        """Post a message to the app directly, as this driver runs on the app's own loop."""
+        self.app.post_message(message)
 
     def start_application_mode(self) -> None:
-        self._loop.add_signal_handler(signal.SIGWINCH, self._resized)
-        self._loop.add_signal_handler(signal.SIGTSTP, self.suspend)
-        self._loop.add_signal_handler(signal.SIGCONT, self._continued)
-        self._take()
+        """Take the terminal, and deliver what was typed before the app was up."""
+        self.loop.add_signal_handler(signal.SIGWINCH, self._report_size)
+        self.loop.add_signal_handler(signal.SIGTSTP, self.suspend)
+        self.loop.add_signal_handler(signal.SIGCONT, self._on_continue)
+        self._take_terminal()
         if os.environ.get("TERM_PROGRAM") != "Apple_Terminal":  # which would print a part of the question
-            self.write("\x1b[?2026$p")
-        self._feed(self.tty.typed_ahead)
+            self.write(_ASK_FOR_SYNCHRONIZED_OUTPUT)
+        self._feed(self._tty.typed_ahead)
 
     def disable_input(self) -> None:
-        self._loop.remove_reader(0)
-        if self._timer:
-            self._timer.cancel()
+        """Stop reading keys."""
+        self.loop.remove_reader(self._tty.input)
+        if self._give_up_timer:
+            self._give_up_timer.cancel()
 
     def stop_application_mode(self) -> None:
-        for number in signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT:
-            self._loop.remove_signal_handler(number)
-        self._release()
+        """Give the terminal back for good."""
+        for number in (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT):
+            self.loop.remove_signal_handler(number)
+        self._release_terminal()
 
-    @contextmanager
-    def lend(self) -> Iterator[int]:
-        """Leave the terminal to another program; yields the descriptor that it should write to."""
-        self._release()
-        self._lent = True
-        try:
-            yield self.tty.output
-        finally:
-            self._lent = False
-            if self._app.is_running:
-                self._take()
-                self._app.screen.refresh(layout=True)
-                self._app.app_resume_signal.publish(self._app)
+    async def run_in_foreground(self, argv: Sequence[str]) -> int:
+        """Lend the terminal to a program until it exits, while the app goes on unseen. Returns its exit status."""
+        from lull_runtime.system.programs import run_program_async
+
+        with self._lending():
+            result = await run_program_async(argv, mode="terminal", screen=self._tty.output)
+        return result.status
 
     def suspend(self) -> None:
         """Stop as Ctrl+Z stops any program, and return when the shell brings it back."""
         if self._lent:
-            self._stop()
+            self._stop_process()
         else:
-            with self.lend():
-                self._stop()
+            with self._lending():
+                self._stop_process()
 
-    def _stop(self) -> None:
-        self._loop.remove_signal_handler(signal.SIGTSTP)
-        os.kill(0, signal.SIGTSTP)  # the whole job, or the shell would go on waiting for a wrapper script
-        self._loop.add_signal_handler(signal.SIGTSTP, self.suspend)
+    @contextmanager
+    def _lending(self) -> Iterator[None]:
+        self._release_terminal()
+        self._lent = True
+        try:
+            yield
+        finally:
+            self._lent = False
+            if self.app.is_running:
+                self._take_terminal()
+                self.app.screen.refresh(layout=True)
+                self.app.app_resume_signal.publish(self.app)
 
-    def _continued(self) -> None:
-        if not self._lent:  # after a SIGSTOP the shell has had the terminal
-            self.tty.enter()
-            self._app.screen.refresh()
+    def _take_terminal(self) -> None:
+        self._tty.enter()
+        self.loop.add_reader(self._tty.input, self._on_input)
+        self._report_size()
 
-    def _take(self) -> None:
-        self.tty.enter()
-        self._loop.add_reader(0, self._read)
-        self._resized()
-
-    def _release(self) -> None:
+    def _release_terminal(self) -> None:
         self.disable_input()
         self.flush()
-        self.tty.leave()
+        self._tty.leave()
 
-    def _resized(self) -> None:
-        self._size = self.tty.size()
-        self._app.post_message(events.Resize.from_dimensions(self._size, None))
+    def _stop_process(self) -> None:
+        self.loop.remove_signal_handler(signal.SIGTSTP)
+        os.kill(0, signal.SIGTSTP)  # the whole job, or the shell would go on waiting for a wrapper script
+        self.loop.add_signal_handler(signal.SIGTSTP, self.suspend)
 
-    def _read(self) -> None:
-        try:
-            data = os.read(0, 1 << 16)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if data:
-            self._feed(data)
-        else:
+    def _on_continue(self) -> None:
+        if not self._lent:  # after a SIGSTOP the shell has had the terminal
+            self._tty.enter()
+            self.app.screen.refresh()
+
+    def _report_size(self) -> None:
+        size = self._tty.size()
+        self.set_size(size)
+        self.app.post_message(events.Resize.from_dimensions(size, None))
+
+    def _on_input(self) -> None:
+        data = self._tty.read()
+        if data is None:
             self.disable_input()
-            self._app.exit(128 + signal.SIGHUP)
+            self.app.exit(128 + signal.SIGHUP)
+        elif data:
+            self._feed(data)
 
     def _feed(self, data: bytes) -> None:
-        if self._timer:
-            self._timer.cancel()
+        if self._give_up_timer:
+            self._give_up_timer.cancel()
         self._deliver(self._decoder.feed(data))
-        if (patience := self._decoder.patience) is not None:
-            delay = max(patience, _escape_delay())
-            self._timer = self._loop.call_later(delay, lambda: self._deliver(self._decoder.give_up()))
+        seconds = self._decoder.seconds_to_wait
+        if seconds is not None:
+            self._give_up_timer = self.loop.call_later(max(seconds, _escape_delay()), self._give_up)
+
+    def _give_up(self) -> None:
+        self._deliver(self._decoder.give_up())
 
     def _deliver(self, messages: Iterable[Message]) -> None:
         for message in messages:
             self.process_message(message)
 
-    def send_message(self, message: Message) -> None:
-        self._app.post_message(message)
+
+def use_terminal(app: App[Any], tty: Tty) -> None:
+    """Make an app that is not yet running draw on `tty`."""
+    app.driver_class = partial(TtyDriver, tty)  # type: ignore[assignment]
+
+
+def terminal_of(app: App[Any]) -> TtyDriver:
+    """Return the driver of the app's real terminal. Raises `LullError` if it has none."""
+    driver = driver_of(app)
+    if not isinstance(driver, TtyDriver):
+        raise LullError("this needs a real terminal")
+    return driver
+
+
+def write_sequence(app: App[Any], sequence: str) -> None:
+    """Send an escape sequence to the app's terminal, in order with what it draws."""
+    driver = driver_of(app)
+    if driver and app.is_running:
+        driver.write(sequence)
+
+
+def _escape_delay() -> float:
+    """Return how long after an ESC the rest of a key may come. A network can split Alt+Enter in two."""
+    milliseconds = os.environ.get("ESCDELAY", "")
+    if milliseconds.isdecimal():
+        return int(milliseconds) / 1000
+    if "SSH_CONNECTION" in os.environ:
+        return 0.15
+    return 0.04

@@ -1,5 +1,6 @@
 """Takes the terminal for the app alone, and gives it back as it was."""
 
+import copy
 import fcntl
 import os
 import select
@@ -8,109 +9,163 @@ import termios
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from lull_runtime.errors import SetupError
 
-# In order: the title, the alternate screen, no cursor, no wrapping, focus reports, clicks and drags, marked pastes,
-# and modified keys in xterm's way and kitty's. Kitty's higher levels would turn an IME's text into key codes.
-_ENTER = "\x1b[22;0t\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?1004h\x1b[?1002h\x1b[?1006h\x1b[?2004h\x1b[>4;2m\x1b[>1u"
+_STDIN = 0
+_STDOUT = 1
+_STDERR = 2
+_READ_BYTES = 1 << 16
+_STRAY_BYTES_KEPT = 2_000
+# Places in the list that `termios.tcgetattr` returns.
+_INPUT_FLAGS = 0
+_LOCAL_FLAGS = 3
+_CONTROL_CHARACTERS = 6
+
+_ENTER = (
+    "\x1b[22;0t"  # save the title
+    "\x1b[?1049h"  # the alternate screen
+    "\x1b[?25l"  # no cursor
+    "\x1b[?7l"  # no wrapping
+    "\x1b[?1004h"  # focus reports
+    "\x1b[?1002h\x1b[?1006h"  # clicks and drags
+    "\x1b[?2004h"  # marked pastes
+    "\x1b[>4;2m"  # modified keys in xterm's way
+    "\x1b[>1u"  # and in kitty's, whose higher levels would turn an IME's text into key codes
+)
 _LEAVE = "\x1b[<u\x1b[>4;0m\x1b[?2004l\x1b[?1006l\x1b[?1002l\x1b[?1004l\x1b[?7h\x1b[0m\x1b[?1049l\x1b[?25h\x1b[23;0t"
-_STRAY_BYTES = 2_000
 
 
 class Tty:
-    """While it is open, only `write` reaches the screen: file descriptors 1 and 2 lead to `on_stray`."""
+    """The process's terminal, in raw mode.
+
+    Until it is closed, only `write` reaches the screen. Whatever else is written to the standard output or error is
+    "stray output", and is collected.
+    """
 
     def __init__(self) -> None:
-        if not (os.isatty(0) and os.isatty(1)):
+        if not (os.isatty(_STDIN) and os.isatty(_STDOUT)):
             raise SetupError("the app needs a terminal; to run without one, use: lull -p PROMPT")
-        self.active = False
-        self.on_stray: Callable[[], None] = lambda: None  # called from another thread
-        self._stray = b""
+        self.active = False  # between `enter` and `leave`
+        self.on_stray_output: Callable[[], None] = lambda: None  # called from another thread
+        self._stray_output = b""
         self._stray_lock = threading.Lock()
-        self._streams = sys.stdout, sys.stderr
-        self._mode = termios.tcgetattr(0)
-        self._flush()
-        self.output, self._errors = os.dup(1), os.dup(2)
-        self._divert()
-        self._set_raw()
-        # What was typed until now passed the line discipline, which turned Enter into a line feed.
-        self.typed_ahead = os.read(0, 1 << 16).replace(b"\n", b"\r") if select.select([0], [], [], 0)[0] else b""
+        self._original_streams = (sys.stdout, sys.stderr)
+        self._original_mode = termios.tcgetattr(_STDIN)
+        self._flush_streams()
+        self.input = _STDIN
+        self.output = os.dup(_STDOUT)
+        self._original_stderr = os.dup(_STDERR)
+        self._divert_stray_output()
+        self._set_raw_mode()
+        self.typed_ahead = self._read_typed_ahead()
         self.enter()
 
     def enter(self) -> None:
+        """Switch to raw mode and the app's own screen."""
         with suppress(termios.error):
-            self._set_raw()
+            self._set_raw_mode()
         if not self.active:
             self.active = True
             self.write(_ENTER)
 
     def leave(self) -> None:
+        """Switch back to the shell's screen and mode."""
         if self.active:
             self.write(_LEAVE)
             self.active = False
             with suppress(termios.error):  # the terminal may be gone
-                termios.tcsetattr(0, termios.TCSANOW, self._mode)
+                termios.tcsetattr(self.input, termios.TCSANOW, self._original_mode)
+
+    def read(self) -> bytes | None:
+        """Return the input that has arrived, which may be nothing, or `None` if the terminal has hung up."""
+        try:
+            return os.read(self.input, _READ_BYTES) or None
+        except BlockingIOError:
+            return b""
+        except OSError:
+            return None
 
     def write(self, text: str) -> None:
+        """Write all of `text`. While the app does not have the terminal, it is dropped."""
         data = memoryview(text.encode("utf-8", "replace"))
         while data and self.active:
             try:
-                data = data[os.write(self.output, data) :]
+                written = os.write(self.output, data)
+                data = data[written:]
             except BlockingIOError:  # a child left the terminal non-blocking
                 select.select([], [self.output], [])
             except OSError:
                 return  # hung up; the reader notices and ends the app
 
     def size(self) -> tuple[int, int]:
+        """Return the columns and lines, or 80 by 24 if the terminal does not say."""
         try:
             columns, lines = os.get_terminal_size(self.output)
         except OSError:
-            columns = lines = 0
+            return 80, 24
         return columns or 80, lines or 24
 
-    def take_stray(self) -> str:
-        """The end of what was written to descriptors 1 and 2 since the last call."""
+    def take_stray_output(self) -> str:
+        """Return the end of the stray output since the last call."""
         with self._stray_lock:
-            stray, self._stray = self._stray, b""
-        return stray.decode("utf-8", "replace")
+            output = self._stray_output
+            self._stray_output = b""
+        return output.decode("utf-8", "replace")
 
     def close(self) -> None:
+        """Leave, and connect the standard output and error to the terminal again."""
         self.leave()
-        self.on_stray = lambda: None
-        sys.stdout, sys.stderr = self._streams
-        self._flush()
-        for saved, descriptor in (self.output, 1), (self._errors, 2):
-            os.dup2(saved, descriptor)
-            os.close(saved)
+        self.on_stray_output = lambda: None
+        sys.stdout, sys.stderr = self._original_streams
+        self._flush_streams()
+        os.dup2(self.output, _STDOUT)
+        os.close(self.output)
+        os.dup2(self._original_stderr, _STDERR)
+        os.close(self._original_stderr)
 
-    def _set_raw(self) -> None:
-        mode: list[Any] = [*self._mode[:6], list(self._mode[6])]
-        mode[0] &= ~(termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR)
-        mode[3] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
-        mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
-        termios.tcsetattr(0, termios.TCSANOW, mode)
+    def _set_raw_mode(self) -> None:
+        mode = copy.deepcopy(self._original_mode)
+        mode[_INPUT_FLAGS] &= ~(termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR)
+        mode[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+        mode[_CONTROL_CHARACTERS][termios.VMIN] = 1
+        mode[_CONTROL_CHARACTERS][termios.VTIME] = 0
+        termios.tcsetattr(self.input, termios.TCSANOW, mode)
 
-    def _flush(self) -> None:
-        for stream in self._streams:
+    def _read_typed_ahead(self) -> bytes:
+        readable, _, _ = select.select([self.input], [], [], 0)
+        if not readable:
+            return b""
+        # What was typed until now passed the line discipline, which turned Enter into a line feed.
+        return (self.read() or b"").replace(b"\n", b"\r")
+
+    def _flush_streams(self) -> None:
+        for stream in self._original_streams:
             with suppress(OSError, ValueError):
                 stream.flush()
 
-    def _divert(self) -> None:
+    def _divert_stray_output(self) -> None:
         reader, writer = os.pipe()
-        if resize := getattr(fcntl, "F_SETPIPE_SZ", None):
+        if hasattr(fcntl, "F_SETPIPE_SZ"):
             with suppress(OSError):  # C code that holds the GIL while it writes cannot be drained meanwhile
-                fcntl.fcntl(writer, resize, 1 << 20)
-        os.dup2(writer, 1)
-        os.dup2(writer, 2)
+                fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 1 << 20)
+        os.dup2(writer, _STDOUT)
+        os.dup2(writer, _STDERR)
         os.close(writer)
-        threading.Thread(target=self._drain, args=(reader,), name="stray output", daemon=True).start()
+        threading.Thread(target=self._collect_stray_output, args=(reader,), name="stray output", daemon=True).start()
 
-    def _drain(self, reader: int) -> None:
-        while data := os.read(reader, 1 << 16):
+    def _collect_stray_output(self, reader: int) -> None:
+        while data := os.read(reader, _READ_BYTES):
             with self._stray_lock:
-                first, self._stray = not self._stray, (self._stray + data)[-_STRAY_BYTES:]
-            if first:
-                self.on_stray()
+                is_first = not self._stray_output
+                self._stray_output = (self._stray_output + data)[-_STRAY_BYTES_KEPT:]
+            if is_first:
+                self.on_stray_output()
         os.close(reader)
+
+
+def print_to_shell(text: str) -> None:
+    """Leave text in the terminal, after its `Tty` is closed."""
+    with suppress(OSError):  # after a hang-up there is nobody to tell
+        sys.stdout.flush()
+        os.write(_STDOUT, text.encode("utf-8", "replace"))

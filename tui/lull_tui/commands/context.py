@@ -1,0 +1,43 @@
+"""/context: what fills the model's window, and the last request in full."""
+
+from functools import partial
+
+from lull_extensions.context import CommandContext
+from lull_extensions.session import Session
+from lull_runtime.models import Request
+from lull_runtime.system import units
+from lull_runtime.tokens import estimate_text
+from lull_tui.panels.context_usage import request_sections, shares, window_rows
+from lull_tui.panels.pager import Pager
+from lull_tui.view import View
+from lull_tui.widgets.rows import GUTTER, Row, wrapped
+
+
+async def show_context(view: View, session: Session, context: CommandContext) -> None:
+    """Show each part's share of the window. Enter then shows the last request, or the next if none was sent."""
+    next_request = session.model_context()
+    last_request = session.last_request
+    usage = session.context_usage()
+    system_tokens = sum(estimate_text(text) for text in next_request.system)
+    tool_tokens = sum(estimate_text(f"{tool.name}{tool.description}{tool.schema}") for tool in next_request.tools)
+    sizes = shares(system_tokens, tool_tokens, next_request.messages, usage.tokens, usage.window)
+
+    title = f"Context · {usage.tokens:,} of {units.tokens(usage.window)} tokens · {next_request.model.id}"
+    enter_hint = "for what was last sent" if last_request else "for what would be sent"
+    wants_request = await view.ask(Pager(title, lambda width: window_rows(sizes, session.totals(), width), enter_hint))
+    if not wants_request:
+        return
+    if last_request:
+        await view.ask(Pager(f"Last sent to {last_request.model.name}", partial(_request_rows, last_request)))
+    else:
+        await view.ask(Pager("Nothing sent yet; the next request", partial(_request_rows, next_request)))
+
+
+def _request_rows(request: Request, width: int) -> list[Row]:
+    rows: list[Row] = []
+    for heading, text in request_sections(request):
+        if rows:
+            rows.append([])
+        rows.append([GUTTER, (heading, "accent bold")])
+        rows += wrapped(text, width)
+    return rows

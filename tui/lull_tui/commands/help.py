@@ -1,0 +1,86 @@
+"""/help and /hotkeys: the lists of commands and of keys."""
+
+from functools import partial
+from typing import NamedTuple
+
+from lull_extensions.commands import Command
+from lull_extensions.context import CommandContext
+from lull_extensions.session import Session
+from lull_tui.keys import GROUPS, Keymap, show_key
+from lull_tui.panels.pager import Pager
+from lull_tui.panels.picker import Picker
+from lull_tui.shortcuts import sort_shortcuts
+from lull_tui.view import View
+from lull_tui.widgets.rows import GUTTER, Row, fit, one_line, spread, wrapped
+
+_HOW_TO_REBIND = 'To change one, put a line such as new_line = "ctrl+j" under [keys] in the settings.'
+_WIDTH_FOR_NAMES = 100  # a narrower window has no room for the actions' names
+_WIDEST_LIST = 110
+
+
+async def list_commands(view: View, session: Session, context: CommandContext) -> None:
+    """/help: list the commands, and put the chosen one in the editor."""
+    commands = session.commands()
+    rows = [(f"/{command.name}", _describe(command)) for command in commands]
+    searched = [f"{command.name} {_describe(command)}" for command in commands]
+    picked = await view.ask(Picker("Commands", searched, Picker.columns(rows), actions={"confirm": "to use"}))
+    if picked:
+        view.editor.buffer.replace(0, 0, f"/{commands[picked.item].name} ")
+
+
+def _describe(command: Command) -> str:
+    text = command.description
+    if command.argument_hint:
+        text = f"{command.argument_hint} {text}"
+    if command.extension:
+        text += f" ({command.extension})"
+    return text
+
+
+class _KeyLine(NamedTuple):
+    """One line of /hotkeys. `name` is the action's, or the extension's."""
+
+    keys: str
+    description: str
+    name: str
+
+
+async def list_keys(view: View, session: Session, context: CommandContext) -> None:
+    """/hotkeys: list the keys in force, extensions' included."""
+    groups = _app_keys(view.keys)
+    shortcuts = _extension_keys(session, view.keys)
+    if shortcuts:
+        groups["Extensions"] = shortcuts
+    await view.ask(Pager("Keys", partial(_key_rows, groups)))
+
+
+def _app_keys(keys: Keymap) -> dict[str, list[_KeyLine]]:
+    groups: dict[str, list[_KeyLine]] = {}
+    for group, actions in GROUPS.items():
+        groups[group] = []
+        for name, action in actions.items():
+            bound = ", ".join(keys.keys(name)) or "(none)"
+            groups[group].append(_KeyLine(bound, action.description, name))
+    return groups
+
+
+def _extension_keys(session: Session, keys: Keymap) -> list[_KeyLine]:
+    commands = session.shortcuts()
+    lines = []
+    for key, spelling in sort_shortcuts(session, keys).usable.items():
+        command = commands[spelling]
+        lines.append(_KeyLine(show_key(key), one_line(command.description), command.extension or ""))
+    return lines
+
+
+def _key_rows(groups: dict[str, list[_KeyLine]], width: int) -> list[Row]:
+    rows = wrapped(_HOW_TO_REBIND, width, "muted")
+    for group, lines in groups.items():
+        rows += [[], [GUTTER, (group, "bold")]]
+        for line in lines:
+            left = [GUTTER, (f"{line.keys:<22} ", "accent"), (line.description, "")]
+            if width >= _WIDTH_FOR_NAMES:
+                rows.append(spread(left, [(line.name, "muted")], min(width, _WIDEST_LIST)))
+            else:
+                rows.append(fit(left, width))
+    return rows

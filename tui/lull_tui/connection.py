@@ -1,0 +1,171 @@
+"""Joins the view to a session, from its creation to its close."""
+
+import asyncio
+import gc
+
+from lull_extensions.session import Session
+from lull_runtime import events
+from lull_runtime.errors import LullError
+from lull_runtime.system.safe_text import clean
+from lull_themes import load_theme
+from lull_tui.commands.registry import register_commands
+from lull_tui.dialogs import TerminalDialogs
+from lull_tui.editor.completion import CommandSummary
+from lull_tui.jobs import DelayedCall
+from lull_tui.keys import Keymap
+from lull_tui.sender import Sender
+from lull_tui.shortcuts import ExtensionShortcuts
+from lull_tui.status import REPAINT_SECONDS, StatusDisplay
+from lull_tui.terminal.alerts import Alerts
+from lull_tui.transcript import inline
+from lull_tui.transcript.widget import Transcript
+from lull_tui.transcript_feed import TranscriptFeed
+from lull_tui.view import View
+
+
+class Connection:
+    """Creates the parts that need a session, and passes the session's events and changes to them."""
+
+    def __init__(
+        self,
+        view: View,
+        session: Session,
+        transcript: Transcript,
+        dialogs: TerminalDialogs,
+        alerts: Alerts,
+        *,
+        theme_flag: str | None,
+    ) -> None:
+        self.session = session
+        self.dialogs = dialogs
+        self.sender = Sender(view, session)
+        self.shortcuts = ExtensionShortcuts(view, session)
+        self._feed = TranscriptFeed(view, session, transcript)
+        self.status = StatusDisplay(view, session, alerts, lambda: self._feed.shows_session, lambda: self.ready)
+        self.ready = False
+        """Whether what the user submits goes straight to the session. Until then it waits in the outbox."""
+        self._view = view
+        self._transcript = transcript
+        self._alerts = alerts
+        self._theme_flag = theme_flag
+        self._theme_setting: str | None = None  # as last read
+        self._after_change = DelayedCall(REPAINT_SECONDS, self._act_on_change, view.notices.report)
+
+        register_commands(view, session)
+        transcript.renderer = session.render
+        view.notices.redact = session.redact
+        view.input_area.on_panels = self._on_dialogs_changed
+        completion = view.editor.completion
+        completion.cwd = session.cwd
+        completion.commands = self._command_summaries
+        completion.arguments = session.completions
+        self._unsubscribe = [session.listen(self._on_event), session.watch(self._on_change)]
+        self.status.repaint_soon()
+
+    def accept_input(self) -> None:
+        """Send what waits in the outbox, and let later input go straight to the session."""
+        self.ready = True
+        unsent = list(self._view.outbox.unsent)
+        for outgoing in unsent:
+            self._view.jobs.spawn(self.sender.send(outgoing))
+        self._on_change()
+        if self.session.model and self.session.is_idle and not unsent:
+            self._view.jobs.spawn(self._warm_up())
+
+    def interrupt(self) -> bool:
+        """Stop whatever the session is doing, its start included. Returns whether there was anything to stop."""
+        if self._feed.shows_session and not self.session.status():
+            return False
+        self.session.abort()
+        return True
+
+    async def close(self) -> str:
+        """Save the draft and close the session. Returns the text to leave in the terminal."""
+        for unsubscribe in self._unsubscribe:
+            unsubscribe()
+        self._after_change.cancel()
+        self.status.stop()
+        self._view.outbox.save()
+        self._view.outbox.redact = None  # the redactors are about to be unloaded
+        last_events: list[events.Notice] = []
+        self.session.listen(last_events.append)
+        await self.session.close()
+        return self._farewell(last_events)
+
+    def _farewell(self, last_events: list[events.Notice]) -> str:
+        """Return the last answer, what went wrong while closing, and the command to resume."""
+        paragraphs = [self._transcript.last_answer() or ""]
+        for event in last_events:
+            if isinstance(event, events.Notification) and event.level != "info":
+                paragraphs.append(event.text)
+            elif isinstance(event, events.ExtensionError):
+                paragraphs.append(f"{event.extension}: {event.error}")
+        if self.session.is_saved:
+            paragraphs.append(f"To resume: lull --session {self.session.id}")
+        return "\n".join(f"{clean(paragraph).strip()}\n" for paragraph in paragraphs if paragraph)
+
+    def _command_summaries(self) -> dict[str, CommandSummary]:
+        commands = self.session.commands()
+        return {command.name: CommandSummary(command.description, command.argument_hint) for command in commands}
+
+    def _on_change(self) -> None:
+        self._after_change.request()  # first, so that a parked message is back in the editor before the repaint
+        self.status.repaint_soon()
+
+    def _act_on_change(self) -> None:
+        if self.ready and not self._view.is_closing:
+            self.sender.take_back_parked()
+            self.shortcuts.report_unusable()
+
+    def _on_dialogs_changed(self) -> None:
+        self._view.above_editor.redraw()
+        self.status.repaint_soon()
+
+    def _on_event(self, event: events.Notice) -> None:
+        self._feed.show(event)
+        match event:
+            case events.AgentStart():
+                self._alerts.work_began()
+            case events.AgentSettled():
+                self._alerts.work_ended(event.outcome)
+            case events.SessionStart(reason="startup" | "reload"):
+                self._apply_keys()
+                self._apply_theme(reloading=event.reason == "reload")
+            case events.SessionStart():
+                gc.unfreeze()  # or the session that was left could never be collected
+        branch_changed = isinstance(event, events.SessionStart | events.SessionTree)
+        if branch_changed and self.ready and self.session.model:
+            self._view.jobs.spawn(self._warm_up())
+
+    def _apply_keys(self) -> None:
+        chosen = self.session.settings.keys
+        self._view.input_area.keys = Keymap(chosen) if chosen else Keymap.default()
+        for error in self._view.keys.errors:
+            self._view.notices.warn(error)
+
+    def _apply_theme(self, *, reloading: bool) -> None:
+        """Load the theme's file afresh. A theme from the command line stays until the setting changes."""
+        view = self._view
+        setting = self.session.settings.theme
+        setting_changed = self._theme_setting not in (None, setting)
+        self._theme_setting = setting
+        keep_current = (self._theme_flag or reloading) and not setting_changed
+        name = view.theme.name if keep_current else setting
+        try:
+            theme = load_theme(name, self.session.paths.themes)
+        except LullError as error:
+            view.notices.warn(str(error))
+            return
+        if theme != view.theme:
+            view.apply_theme(theme)
+
+    async def _warm_up(self) -> None:
+        """Prepare the next request, and the drawing of its answer, while the user writes a prompt."""
+        await self.session.warm_up(_freeze_live_objects)
+        await asyncio.to_thread(inline.warm_up)
+
+
+def _freeze_live_objects() -> None:
+    # The messages of a long session stay, and a collection that went through them all would stall the keys.
+    gc.collect()
+    gc.freeze()

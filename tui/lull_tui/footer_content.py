@@ -1,0 +1,84 @@
+"""Works out what the footer says about a session: its folder, model, usage, cost and extensions' statuses."""
+
+from pathlib import Path
+
+from lull_extensions.session import Session
+from lull_runtime.providers.families import nearest_level
+from lull_runtime.system import units
+from lull_runtime.system.paths import project_root
+from lull_tui.widgets.footer import FooterInfo
+from lull_tui.widgets.rows import Row, joined, one_line
+
+_LONGEST_FOLDER = 28
+_LONGEST_BADGE = 24
+
+
+def footer_facts(session: Session, activity: str, way_out: str) -> FooterInfo:
+    """Return the footer's content. `activity` is what the session is busy with, and `way_out` the key to stop it."""
+    model = session.model
+    items = [item for item in session.ui_items() if item.visible]
+    badges = [_badge(item.text) for item in items if item.kind == "badge"]
+    statuses = [text for _, text in session.statuses()]
+    statuses += [item.text for item in items if item.kind == "status"]
+    level = ""
+    if model and model.thinking:
+        level = nearest_level(model, session.thinking)
+    return FooterInfo(
+        place=[(_place(session), "muted")],
+        model=[(model.id, "")] if model else [("no model", "warning")],
+        level=[(level, "muted")],
+        figures=_usage_and_cost(session) if model else [],
+        badges=joined(badges, (" ", "")),
+        items=[[(one_line(text), "muted")] for text in statuses if text.strip()],
+        waiting=activity,
+        way_out=way_out,
+    )
+
+
+def _badge(text: str) -> Row:
+    return [(f" {one_line(text, _LONGEST_BADGE)} ", "accent reverse bold")]
+
+
+def _place(session: Session) -> str:
+    """Return the folder, its git branch and the session's name."""
+    place = units.short_path(session.cwd)
+    if len(place) > _LONGEST_FOLDER:
+        place = f"…/{session.cwd.name}"
+    branch = _git_branch(session.cwd)
+    if branch:
+        place += f" ({branch})"
+    if session.name:
+        place += f" · {session.name}"
+    return one_line(place)
+
+
+def _git_branch(cwd: Path) -> str:
+    """Return the branch, or the start of a detached commit's hash. Running git would be too slow for each repaint."""
+    git = project_root(cwd) / ".git"
+    try:
+        if git.is_file():  # a worktree
+            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
+        if not (git / "HEAD").is_file():
+            return ""
+        head = (git / "HEAD").read_text().strip()
+    except (OSError, ValueError):
+        return ""
+    if head.startswith("ref:"):
+        return head.removeprefix("ref: refs/heads/")
+    return head[:7]
+
+
+def _usage_and_cost(session: Session) -> Row:
+    usage = session.context_usage()
+    totals = session.totals()
+    share = f"{usage.percent:.0f}% of {units.tokens(usage.window)}"
+    cost = units.cost(totals.cost, totals.unpriced) if totals.requests else ""
+    return joined([[(share, _usage_style(usage.percent))], [(cost, "muted")]])
+
+
+def _usage_style(percent: float) -> str:
+    if percent >= 90:
+        return "error bold"
+    if percent >= 70:
+        return "warning"
+    return "muted"

@@ -1,0 +1,31 @@
+"""What the command line hands to the app, and the special result that it can get back."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from lull_runtime.system.paths import Paths
+
+if TYPE_CHECKING:
+    from lull_extensions.session import Session
+    from lull_extensions.ui import Dialogs
+
+DEMO: Final = -1
+"""Returned in place of an exit status when the user chose the demo."""
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    """How the app gets its session, and what it does first."""
+
+    connect: "Callable[[Dialogs], Awaitable[Session]]"
+    """Creates the session, not yet started. It is called after the first paint."""
+    paths: Paths
+    cwd: Path
+    theme: str | None = None
+    """The theme named on the command line, which overrides the settings."""
+    pick_session: bool = False
+    """Whether to open the list of sessions at the start."""
+    first_input: "Callable[[Session], Awaitable[None]] | None" = None
+    """Submits the prompt that came with the command line."""

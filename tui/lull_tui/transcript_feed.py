@@ -1,0 +1,70 @@
+"""Passes the session's events to the transcript, and loads it afresh when the branch changes."""
+
+from pathlib import Path
+
+from rich.text import Text
+
+from lull_extensions.session import Session
+from lull_runtime import events
+from lull_runtime.system.safe_text import clean
+from lull_runtime.system.units import short_path
+from lull_tui.keys import join_hints
+from lull_tui.transcript.widget import Transcript
+from lull_tui.view import View
+
+
+class TranscriptFeed:
+    """Keeps the transcript in step with the session. Events from before its start wait until the branch is shown."""
+
+    def __init__(self, view: View, session: Session, transcript: Transcript) -> None:
+        self.shows_session = False
+        """Whether the session has started and its branch is on screen."""
+        self._view = view
+        self._session = session
+        self._transcript = transcript
+        self._early_events: list[events.Notice] = []
+
+    def show(self, event: events.Notice) -> None:
+        """Show one event of the session."""
+        if isinstance(event, events.SessionStart | events.SessionTree):
+            is_reload = isinstance(event, events.SessionStart) and event.reason == "reload"
+            if not is_reload:
+                self._load_branch()
+            if not self.shows_session:
+                self._show_early_events()
+        elif self.shows_session:
+            self._transcript.apply(event)
+        else:
+            self._early_events.append(event)
+            if isinstance(event, events.Notification):
+                self._view.footer.flash(event.text)
+
+    def _load_branch(self) -> None:
+        branch = self._session.branch()
+        self._transcript.load(branch)
+        if not any(entry.type == "message" for entry in branch):
+            self._transcript.add(self._greeting())
+
+    def _show_early_events(self) -> None:
+        self.shows_session = True
+        for event in self._early_events:
+            self._transcript.apply(event)
+        self._early_events.clear()
+        self._view.notices.send_to(self._add_notice)
+
+    def _add_notice(self, text: str, level: events.Level) -> None:
+        self._transcript.apply(events.Notification(text, level))
+
+    def _greeting(self) -> Text:
+        """Return what an empty session shows: the first keys to know, and the instruction files in force."""
+        expand = self._view.keys.hint("toggle_tools", "expands output")
+        lines = ["/ commands · @ files · ! shell", join_hints(expand, "/hotkeys for more")]
+        names = [self._file_name(path) for path in self._session.instruction_files]
+        if names:
+            lines.append(clean(f"Following {', '.join(names)}"))
+        return Text.assemble(("Lull\n", "bold"), ("\n".join(lines), "dim"))
+
+    def _file_name(self, path: Path) -> str:
+        if path.is_relative_to(self._session.cwd):
+            return str(path.relative_to(self._session.cwd))
+        return short_path(path)
