@@ -210,7 +210,8 @@ async def test_a_fork_starts_before_the_chosen_prompt_with_it_in_the_editor(stag
         await pick(stage, "/fork", "Fork before", "", "enter")
         await stage.until(lambda: stage.typed == "second")
         await stage.say("!")
-        assert stage.session.id != original and stage.sent() == ["first", "Done.", "second!"]
+        assert stage.session.id != original
+        assert stage.sent() == ["first", "Done.", "second!"]
 
 
 async def test_context_shows_what_was_sent_with_what_handlers_added(stage):

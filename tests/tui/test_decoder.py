@@ -103,6 +103,13 @@ def test_mistakes_name_the_setting_and_leave_the_defaults():
     assert keys.keys("yank") == ["ctrl+y"]
 
 
+def test_a_binding_that_is_no_text_is_reported_and_spares_the_others():
+    keys = Keymap({"undo": 5, "yank": ["f2", True], "New-Line": "f4"})
+    advice = 'write a key in quotes, such as "ctrl+k", or a list of them'
+    assert keys.errors == [f"settings.toml: keys.undo: {advice}", f"settings.toml: keys.yank: {advice}"]
+    assert (keys.keys("yank"), keys.keys("new_line")) == (["ctrl+y"], ["f4"])
+
+
 def test_no_default_key_hides_another_in_its_group():
     for group, actions in GROUPS.items():
         for name, action in actions.items():

@@ -104,10 +104,12 @@ async def test_typing_never_answers_an_approval(stage, before):
         await stage.type("y 1 yes\r\r")
         await stage.answer("enter")
         await stage.until(lambda: stage.session.pending_messages())
-        assert "Allow it?" in stage.screen and not (stage.cwd / "ran").exists()
+        assert "Allow it?" in stage.screen
+        assert not (stage.cwd / "ran").exists()
         await stage.answer("down", "enter")
         await stage.idle()
-        assert (stage.cwd / "ran").exists() and stage.sent()[-1] == f"{before}y 1 yes"
+        assert (stage.cwd / "ran").exists()
+        assert stage.sent()[-1] == f"{before}y 1 yes"
 
 
 async def test_a_held_enter_does_not_run_on_into_an_approval(stage, monkeypatch):
@@ -132,7 +134,8 @@ async def test_a_no_carries_its_reason_to_the_model(stage):
         await stage.answer("up", "enter")
         await stage.until("Why not?")
         await stage.say("use make")
-        assert "use make" in stage.sent()[-1] and not (stage.cwd / "ran").exists()
+        assert "use make" in stage.sent()[-1]
+        assert not (stage.cwd / "ran").exists()
 
 
 class Name(ModalScreen):
@@ -283,4 +286,5 @@ async def test_a_recovered_draft_does_not_take_the_answer_to_a_question_at_the_s
         await stage.press("enter")
         await stage.ready()
 
-        assert stage.typed == "half a thought" and not stage.model.requests
+        assert stage.typed == "half a thought"
+        assert not stage.model.requests

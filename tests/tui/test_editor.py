@@ -65,7 +65,8 @@ def test_wrapping_loses_nothing_and_stays_inside_the_screen(pieces, width):
     text = "".join(pieces)
     rows = ["".join(part for part, _ in row[1:]) for row in Field(text).draw(width, 10_000, focused=False)]
     assert "".join(rows) == text.replace("\n", "")
-    assert all(cell_len(row) <= width - 3 and not row.startswith(("\u0301", "\u200d", "🇪")) for row in rows)
+    assert all(cell_len(row) <= width - 3 for row in rows)
+    assert not any(row.startswith(("\u0301", "\u200d", "🇪")) for row in rows)
 
 
 EDITS = st.tuples(st.integers(0, 200), st.integers(0, 12), st.text("ab \n\t中", max_size=25))
@@ -134,7 +135,8 @@ async def test_draft_and_history_are_private_and_redacted(stage):
         await stage.type("again with hunter2")
         await stage.until(lambda: stage.draft == "again with ***")
         for path in [*stage.paths.data.glob("drafts/*"), stage.paths.data / "history.jsonl"]:
-            assert "***" in path.read_text() and "hunter2" not in path.read_text()
+            assert "***" in path.read_text()
+            assert "hunter2" not in path.read_text()
             assert stat.S_IMODE(path.stat().st_mode) == 0o600
     async with stage.open():
         assert stage.typed == "again with ***"

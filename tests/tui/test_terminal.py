@@ -47,9 +47,11 @@ def prompts(server):
 def test_keys_typed_before_the_start_are_sent_and_the_answer_stays_after_exit(start, server):
     terminal = start(typed_ahead="hello\rnext", ready=False)
     terminal.until("All done.")
-    assert prompts(server) == ["hello"] and "❯ next" in terminal.text
+    assert prompts(server) == ["hello"]
+    assert "❯ next" in terminal.text
     terminal.send("\x03\x03")
-    assert terminal.exit_status() == 0 and terminal.restored
+    assert terminal.exit_status() == 0
+    assert terminal.restored
     farewell = terminal.output.rpartition(b"\x1b[?1049l")[2].decode()
     assert "All done.\r\n\r\nTo resume: lull --session " in farewell
     start("--session", farewell.split()[-1]).until("All done.")
@@ -96,7 +98,8 @@ def test_a_signal_restores_the_terminal_and_keeps_the_draft(start, number):
     terminal.send("half a thought")
     terminal.until("half a thought")
     terminal.process.send_signal(number)
-    assert terminal.exit_status() == 128 + number and terminal.restored
+    assert terminal.exit_status() == 128 + number
+    assert terminal.restored
     assert [path.read_text() for path in Paths.locate().data.glob("drafts/*")] == ["half a thought"]
 
 
@@ -105,7 +108,8 @@ def test_quitting_works_while_an_extension_holds_up_the_start(start, tmp_path):
     terminal = start("-e", "stuck.py", ready=False)
     terminal.until("the setup of stuck")
     terminal.send("\x04")
-    assert terminal.exit_status() == 0 and terminal.restored
+    assert terminal.exit_status() == 0
+    assert terminal.restored
 
 
 def test_a_closed_window_ends_the_process(start):
@@ -150,14 +154,18 @@ def test_a_crash_restores_the_terminal_and_shows_no_variables(start, tmp_path):
     )
     terminal = start("-e", "wreck.py")
     terminal.send("/wreck\rhello\r\x03")
-    assert terminal.exit_status() == 1 and terminal.restored
-    assert b"wrecked" in terminal.output and b"SWORDFISH" not in terminal.output
+    assert terminal.exit_status() == 1
+    assert terminal.restored
+    assert b"wrecked" in terminal.output
+    assert b"SWORDFISH" not in terminal.output
 
 
 def test_a_mistake_in_the_set_up_is_one_line_on_a_restored_terminal(start):
     terminal = start("--theme", "ligt", ready=False)
-    assert terminal.exit_status() == 2 and terminal.restored
-    assert 'unknown theme "ligt"; did you mean "light"?' in terminal.text and "Traceback" not in terminal.text
+    assert terminal.exit_status() == 2
+    assert terminal.restored
+    assert 'unknown theme "ligt"; did you mean "light"?' in terminal.text
+    assert "Traceback" not in terminal.text
 
 
 def test_what_children_and_c_code_write_cannot_draw_on_the_screen(start, tmp_path):
@@ -203,7 +211,8 @@ def test_ctrl_z_gives_the_shell_its_terminal_and_fg_brings_the_app_back(start, s
     terminal.send("\r")
     terminal.until("All done.")
     terminal.send("\x04")
-    assert terminal.exit_status() == 0 and terminal.restored
+    assert terminal.exit_status() == 0
+    assert terminal.restored
 
 
 def test_piped_input_joins_the_prompt_and_keys_still_work(start, server):
@@ -237,7 +246,8 @@ def test_no_color_sends_no_colour(start, server):
     terminal.send("/theme\r")
     terminal.until("→ terminal")
     codes = {code for found in re.findall(rb"\x1b\[([\d;]+)m", terminal.output) for code in found.split(b";")}
-    assert codes and all(int(code) < 30 or code in (b"39", b"49") for code in codes)
+    assert codes
+    assert all(int(code) < 30 or code in (b"39", b"49") for code in codes)
 
 
 def test_the_editor_is_painted_before_the_runtime_is_imported(tmp_path):
@@ -261,4 +271,5 @@ def test_the_agent_writes_a_tool_reloads_and_calls_it_with_no_key_pressed(start,
     terminal.send("Give yourself a tool\r")
     terminal.until("All done.")
 
-    assert server.requests[-1].results[-1] == "IT WORKS" and "shout it works" in terminal.text
+    assert server.requests[-1].results[-1] == "IT WORKS"
+    assert "shout it works" in terminal.text

@@ -74,7 +74,7 @@ class Connection:
 
     def interrupt(self) -> bool:
         """Stop whatever the session is doing, its start included. Returns whether there was anything to stop."""
-        if self._feed.shows_session and not self.session.status():
+        if self._feed.shows_session and not self.session.activities():
             return False
         self.session.abort()
         return True

@@ -57,10 +57,10 @@ class StatusDisplay:
     def _activity(self) -> str:
         """Return the most specific thing that the session is busy with, or nothing if it is at rest."""
         dialog_is_open = self._view.input_area.panel is not None
-        for reason in self._session.status():
+        for activity in self._session.activities():
             # A command that only waits for its dialog is no work.
-            if not (dialog_is_open and reason.startswith("the command /")):
-                return reason
+            if not (dialog_is_open and activity.kind == "command"):
+                return activity.text
         return ""
 
     def _paint_footer(self, activity: str, *, asking: bool) -> None:
