@@ -8,7 +8,8 @@ from lull_runtime import events
 from lull_runtime.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResultMessage, UserMessage
 from lull_runtime.storage.entries import Entry, encode_message
 from lull_themes import load_theme
-from lull_tui.transcript import Transcript, textual_theme
+from lull_tui.transcript.palette import textual_theme
+from lull_tui.transcript.widget import Transcript
 
 
 class Stage(App):

@@ -55,7 +55,7 @@ async def test_a_delta_lays_out_only_the_open_block_of_a_huge_reply(work, shape)
             say(view, f"{n}{unit}" if shape in ("paragraph", "cjk") else unit.replace("a ", f"{n % 10} ", 1))
             rows(view)
             assert work["wrap"] <= (4 if shape in ("table", "list", "nested") else 80)
-            assert 0 < work["scan"] <= (2 * blocks.PIECE if shape in ("paragraph", "cjk") else len(unit))
+            assert 0 < work["scan"] <= (2 * blocks.MAX_BLOCK_CHARS if shape in ("paragraph", "cjk") else len(unit))
 
 
 async def test_deltas_between_two_frames_are_drawn_once_and_rest_draws_nothing(work):

@@ -12,9 +12,9 @@ from lull_runtime import events
 from lull_runtime.messages import AssistantMessage, CustomMessage, ShellMessage, SummaryMessage, Thinking, UserMessage
 from lull_runtime.system.safe_text import clean, reveal
 from lull_themes import load_theme
-from lull_tui.transcript import diff_text
-from lull_tui.transcript.markdown import Document
-from lull_tui.transcript.rows import wrap
+from lull_tui.transcript.diffs import diff_text
+from lull_tui.transcript.markdown import MarkdownDocument
+from lull_tui.transcript.layout import wrap
 from support.transcript import answer, begin, end, entries, play, rows, say, shown, staged, strips, used
 
 PIECES = [
@@ -32,26 +32,26 @@ def drawn(document, width):
 @settings(max_examples=200)
 @given(markdown, st.randoms(use_true_random=False), st.integers(4, 100))
 def test_a_streamed_reply_equals_the_whole_one_at_every_point(text, random, width):
-    streamed, start = Document(), 0
+    streamed, start = MarkdownDocument(), 0
     for stop in sorted(random.randint(0, len(text)) for _ in range(6)):
         streamed.append(text[start:stop])
-        assert drawn(streamed, width) == drawn(Document(text[:stop]), width)
+        assert drawn(streamed, width) == drawn(MarkdownDocument(text[:stop]), width)
         start = stop
     streamed.append(text[start:])
 
-    assert drawn(streamed.finish(), width) == drawn(Document(text).finish(), width)
+    assert drawn(streamed.finish(), width) == drawn(MarkdownDocument(text).finish(), width)
 
 
 @settings(max_examples=200)
 @given(markdown, st.integers(60, 100))
 def test_rows_fit_hold_no_control_character_and_point_at_their_text(text, width):
-    for source, block_rows in drawn(Document(text).finish(), width):
+    for source, block_rows in drawn(MarkdownDocument(text).finish(), width):
         for row in block_rows:
-            line = "".join(run.text for run in row.runs)
+            line = "".join(fragment.text for fragment in row.fragments)
             assert cell_len(line.rstrip()) <= width
             assert not re.search("[\x00-\x1f\u2028]", line)
-            for run in row.runs:
-                assert run.offset < 0 or source[run.offset :].replace("\t", " ").startswith(run.text)
+            for fragment in row.fragments:
+                assert fragment.offset < 0 or source[fragment.offset :].replace("\t", " ").startswith(fragment.text)
 
 
 @settings(max_examples=200)
@@ -60,7 +60,7 @@ def test_no_word_that_markdown_it_shows_is_lost(pieces):
     text = "".join(pieces)
     reference = MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
 
-    ours = "".join(run.text for _, block in drawn(Document(text).finish(), 1000) for row in block for run in row.runs)
+    ours = "".join(fragment.text for _, block in drawn(MarkdownDocument(text).finish(), 1000) for row in block for fragment in row.fragments)
 
     assert ours.count("word") >= re.sub("<[^>]*>", "", reference).count("word")
 
@@ -69,7 +69,7 @@ def test_no_word_that_markdown_it_shows_is_lost(pieces):
     st.lists(st.sampled_from(["a", "word", " ", "\t", "日", "。", "👩‍👩‍👧", "🇳🇴", "e\u0301", "❤️"])), st.integers(4, 20)
 )
 def test_wrapping_loses_nothing_and_never_splits_a_character(parts, width):
-    lines = ["".join(run.text for run in row.runs) for row in wrap([("".join(parts), "")], width)]
+    lines = ["".join(fragment.text for fragment in row.fragments) for row in wrap([("".join(parts), "")], width)]
 
     assert max(map(cell_len, lines)) <= width
     assert "".join("".join(lines).split()) == "".join("".join(parts).split())

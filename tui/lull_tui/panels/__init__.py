@@ -1,1 +1,1 @@
-"""What takes the editor's place for a moment: dialogs and pickers."""
+"""Dialogs and pickers, and the input area in which they take the editor's place."""

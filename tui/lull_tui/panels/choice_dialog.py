@@ -1,17 +1,27 @@
-"""A question with a few answers."""
+"""A dialog that is answered by choosing one of a few options."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from textual.events import Key
 
-from lull_tui.panels.pager import Passage
-from lull_tui.panels.panel import Panel
-from lull_tui.widgets.rows import GUTTER, Row, hints, one_line, rule, wrapped
+from lull_tui.panels.pager import ScrollingText
+from lull_tui.panels.panel import Panel, text_below_title, title_rule
+from lull_tui.widgets.rows import GUTTER, Row, excerpt, hints, wrapped
 from lull_tui.widgets.scrolling_list import LISTS, ScrollingList
 
 
+class _Option(NamedTuple):
+    name: str
+    remark: str = ""
+
+
 class ChoiceDialog(Panel[int]):
-    """No letter answers it, so neither can a word that was meant for the editor."""
+    """Answers with the index of the chosen option. No letter answers it, so a word meant for the editor cannot.
+
+    An option is a name, or a name and a remark. `preview` draws rows for a width, to go below `text`. `at` is the
+    option selected at first, `cancel` the hint for Esc, and `tone` the style of the title's line.
+    """
 
     takes_text = False
 
@@ -27,53 +37,62 @@ class ChoiceDialog(Panel[int]):
         tone: str = "border",
     ) -> None:
         super().__init__()
-        self._title, _, rest = title.strip().partition("\n")
-        self._options = [(option, "") if isinstance(option, str) else option for option in options]
-        self._text = "\n".join(filter(None, [rest, text]))
+        self._title, _, rest_of_title = title.strip().partition("\n")
+        self._text = "\n".join(filter(None, [rest_of_title, text]))
+        self._options = [_Option(option) if isinstance(option, str) else _Option(*option) for option in options]
         self._preview = preview
-        self._cancel = cancel
+        self._cancel_hint = cancel
         self._tone = tone
-        self._passage = Passage(self._body)
-        self._listing = ScrollingList()
-        self._listing.at = at
-        self._place = range(0)
+        self._body = ScrollingText(self._body_rows)
+        self._list = ScrollingList()
+        self._list.at = at
+        self._option_rows = range(0)  # where the options were last drawn
 
     def key(self, event: Key) -> None:
         action = self.keys.action(event.key, LISTS)
-        if action in ("confirm", "cancel"):
-            self.finish(self._listing.at if action == "confirm" else None)
+        if action == "confirm":
+            self.finish(self._list.at)
+        elif action == "cancel":
+            self.finish(None)
         elif action in ("select_up", "select_down"):
-            self._listing.move(action, len(self._options))
+            self._list.move(action, len(self._options))
         else:
-            self._passage.page(action)
+            self._body.turn_page(action)
 
     def scroll(self, lines: int) -> None:
-        self._passage.scroll(lines)
+        self._body.scroll(lines)
 
     def click(self, y: int) -> None:
-        if y in self._place:  # it only selects: a click that brings the window forward must not answer
-            self._listing.at = self._listing.top + y - self._place.start
+        if y in self._option_rows:  # it only selects: a click that brings the window forward must not answer
+            self._list.at = self._list.top + y - self._option_rows.start
 
     def draw(self, width: int, height: int) -> list[Row]:
-        room = max(min(len(self._options), height - 5), 1)
-        options = self._listing.draw(len(self._options), self._option, width, room, marked=self.focused)
-        body = self._passage.draw(width, height - len(options) - 4)
+        list_height = max(min(len(self._options), height - 5), 1)
+        options = self._list.draw(len(self._options), self._option_row, width, list_height, marked=self.focused)
+        body = self._body.draw(width, height - len(options) - 4)
         if body:
-            more = (
-                self._passage.position
-                and f"{self._passage.position} · {self.keys.hint('select_page_down', 'for more')}"
-            )
-            body.append([GUTTER, (more, "warning")])
-        self._place = range(1 + len(body), 1 + len(body) + len(options))
-        keys = hints(width, self.keys.hint("confirm", "to choose"), self.keys.hint("cancel", self._cancel))
-        return [rule(width, [(one_line(self._title), "bold")], style=self._tone), *body, *options, [], *keys[:1]]
+            body.append([GUTTER, (self._more_hint(), "warning")])
+        above = [title_rule(width, self._title, style=self._tone), *body]
+        self._option_rows = range(len(above), len(above) + len(options))
+        key_rows = hints(width, self.keys.hint("confirm", "to choose"), self.keys.hint("cancel", self._cancel_hint))
+        return [*above, *options, [], key_rows[0]]
 
-    def _option(self, index: int) -> Row:
-        name, remark = self._options[index]
-        widest = max(len(name) for name, _ in self._options) if remark else 0
-        return [(one_line(name).ljust(widest), ""), (remark and f"  {remark}", "muted")]
+    def _more_hint(self) -> str:
+        if not self._body.position:
+            return ""
+        return f"{self._body.position} · {self.keys.hint('select_page_down', 'for more')}"
 
-    def _body(self, width: int) -> list[Row]:
-        too_long = len(self._title) > width - 6
-        text = "\n".join(filter(None, [self._title if too_long else "", self._text]))
-        return [*(wrapped(text, width) if text else []), *(self._preview(width) if self._preview else [])]
+    def _option_row(self, index: int) -> Row:
+        option = self._options[index]
+        name = excerpt(option.name)
+        if not option.remark:
+            return [(name, "")]
+        widest = max(len(other.name) for other in self._options)
+        return [(name.ljust(widest), ""), (f"  {option.remark}", "muted")]
+
+    def _body_rows(self, width: int) -> list[Row]:
+        text = text_below_title(self._title, self._text, width)
+        rows = wrapped(text, width) if text else []
+        if self._preview:
+            rows += self._preview(width)
+        return rows

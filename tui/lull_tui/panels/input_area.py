@@ -1,4 +1,4 @@
-"""The place below the transcript: the editor, or the dialog that stands in for it."""
+"""The place below the transcript that holds the editor, or the panel that stands in for it."""
 
 import time
 from collections.abc import Callable
@@ -10,38 +10,55 @@ from textual.geometry import Offset
 from lull_tui.editor.editor import Editor
 from lull_tui.keys import Keymap
 from lull_tui.panels.panel import Panel
-from lull_tui.widgets.rows import GUTTER, Row, Rows
+from lull_tui.widgets.row_widget import RowWidget
+from lull_tui.widgets.rows import GUTTER, Row
 from lull_tui.widgets.scrolling_list import LISTS
 
 T = TypeVar("T")
+
 _KEY_REPEAT_SECONDS = 0.3
+_EDITOR_ROWS_BELOW_PANEL = 4
+_ACTIONS_WITHOUT_FOCUS = ("cancel", "select_page_up", "select_page_down")
 
 
-class InputArea(Rows):
-    """A dialog that opens by itself never takes keys from someone who is typing: an arrow key hands them over."""
+class InputArea(RowWidget):
+    """Draws the editor and the topmost panel, and decides which of them gets a key.
+
+    A panel that opens by itself, such as a request for approval, never takes keys from someone who is typing. It is
+    shown above the editor, without the focus, until an arrow key hands the focus over.
+    """
 
     def __init__(self, editor: Editor) -> None:
         super().__init__()
         self.editor = editor
         self.keys = Keymap.default()
-        self._panels: list[Panel[Any]] = []
+        self.on_panels: Callable[[], None] = lambda: None  # called when a panel opens or closes
+        self._panels: list[Panel[Any]] = []  # the last is on top
         self._unasked: set[Panel[Any]] = set()
-        self._editor_top: int | None = 0
-        self._last_enter = 0.0
-        self._typed = False  # until then, text in the editor is a recovered draft that nobody is working on
-        self.on_panels: Callable[[], None] = lambda: None
+        self._editor_top: int | None = 0  # the row at which the editor was last drawn, if it was
+        self._last_enter_time = 0.0
+        self._has_typed = False  # until then, text in the editor is a recovered draft that nobody is working on
         editor.redraw = self.redraw
 
     @property
     def panel(self) -> Panel[Any] | None:
-        return next((panel for panel in reversed(self._panels) if not panel.answer.done()), None)
+        """The panel that is shown, if any."""
+        for panel in reversed(self._panels):
+            if not panel.answer.done():
+                return panel
+        return None
 
     async def ask(self, panel: Panel[T], *, unasked: bool = False) -> T | None:
-        panel.keys, panel.redraw = self.keys, self.redraw
-        if unasked:  # it waits behind whatever the user has open
-            panel.focused = not (self._typed and self.editor.buffer.text) and not self.panel
+        """Show a panel and wait for its answer. One that the user did not open (`unasked`) waits behind the others."""
+        panel.keys = self.keys
+        panel.redraw = self.redraw
+        if unasked:
+            is_typing = self._has_typed and bool(self.editor.buffer.text)
+            panel.focused = not is_typing and self.panel is None
             self._unasked.add(panel)
-        self._panels.insert(0 if unasked else len(self._panels), panel)
+            self._panels.insert(0, panel)
+        else:
+            self._panels.append(panel)
         self.redraw()
         self.on_panels()
         try:
@@ -53,57 +70,66 @@ class InputArea(Rows):
             self.on_panels()
 
     def close_all(self) -> None:
+        """Cancel every panel."""
         for panel in self._panels:
             panel.finish(None)
 
     def panel_key(self, event: events.Key) -> bool:
-        """Whether a dialog used the key up."""
-        panel, action = self.panel, self.keys.action(event.key, LISTS)
-        repeated = False
-        if action == "confirm":
-            repeated, self._last_enter = time.monotonic() - self._last_enter < _KEY_REPEAT_SECONDS, time.monotonic()
-        else:
-            self._last_enter = 0.0
-        self._typed = self._typed or panel is None
+        """Offer a key to the panel. Returns whether it was used up; if not, it is for the editor."""
+        action = self.keys.action(event.key, LISTS)
+        is_repeated_enter = self._note_enter(action)
+        panel = self.panel
         if panel is None:
+            self._has_typed = True
             return False
-        if panel in self._unasked and not panel.takes_text:
-            if repeated and panel.focused:
+
+        if self._yields_to_typing(panel):
+            if is_repeated_enter and panel.focused:  # a held key must not answer a question that nobody has read
                 return True
-            if action is None and (event.is_printable or self.keys.action(event.key, "Editing")):
+            is_editing_key = event.is_printable or self.keys.action(event.key, "Editing")
+            if action is None and is_editing_key:
                 panel.focused = False
+
         if not panel.focused and action in ("select_up", "select_down"):
             panel.focused = True
-        elif panel.focused or action in ("cancel", "select_page_up", "select_page_down"):
+            return True
+        if panel.focused or action in _ACTIONS_WITHOUT_FOCUS:
             panel.key(event)
-        else:
-            self._typed = True
-            return False
-        return True
+            return True
+        self._has_typed = True
+        return False
 
     def paste(self, text: str) -> None:
-        panel, self._typed = self.panel, True
-        if panel and panel in self._unasked and not panel.takes_text:
+        """Give pasted text to the panel if it takes any, and otherwise to the editor."""
+        self._has_typed = True
+        panel = self.panel
+        if panel and self._yields_to_typing(panel):
             panel.focused = False
-        (panel if panel and panel.focused else self.editor).paste(text)
+        if panel and panel.focused:
+            panel.paste(text)
+        else:
+            self.editor.paste(text)
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Row]:
-        panel, room = self.panel, max(height - 5, min(height - 2, 8), 2)
+        # Five rows are left for the transcript and the footer, or in a low terminal as few as two.
+        max_rows = max(height - 5, min(height - 2, 8), 2)
+        panel = self.panel
         if panel and panel.focused:
-            rows, cursor, self._editor_top = panel.draw(width, room), panel.cursor, None
+            rows = panel.draw(width, max_rows)
+            cursor = panel.cursor
+            self._editor_top = None
         else:
-            editor = self.editor.draw(width, 4 if panel else room, self.keys)
-            rows = panel.draw(width, room - len(editor)) if panel else []
-            if rows:
-                rows[-1] = [
-                    GUTTER,
-                    (self.keys.hint("select_down", "to answer; until then your keys go to the editor"), "warning"),
-                ]
-            cursor, self._editor_top = (self.editor.cursor[0], self.editor.cursor[1] + len(rows)), len(rows)
-            rows += editor
+            editor_rows = self.editor.draw(width, _EDITOR_ROWS_BELOW_PANEL if panel else max_rows, self.keys)
+            rows = self._unfocused_rows(panel, width, max_rows - len(editor_rows)) if panel else []
+            self._editor_top = len(rows)
+            x, y = self.editor.cursor
+            cursor = (x, y + self._editor_top)
+            rows += editor_rows
         if cursor:
-            self.app.cursor_position = Offset(cursor[0], cursor[1] + self.region.bottom - len(rows))
+            x, y = cursor
+            top = self.region.bottom - len(rows)
+            self.app.cursor_position = Offset(x, top + y)
         return rows
 
     def on_click(self, event: events.Click) -> None:
@@ -115,14 +141,36 @@ class InputArea(Rows):
         self.redraw()
 
     def on_mouse_scroll_up(self) -> None:
-        self._wheel(-1)
+        self._turn_wheel(-1)
 
     def on_mouse_scroll_down(self) -> None:
-        self._wheel(1)
+        self._turn_wheel(1)
 
-    def _wheel(self, lines: int) -> None:
+    def _turn_wheel(self, lines: int) -> None:
         if self.panel:
             self.panel.scroll(lines)
         else:
-            self.editor.completion.listing.step(lines, self.editor.completion.count)
+            completion = self.editor.completion
+            completion.listing.step(lines, completion.count)
         self.redraw()
+
+    def _note_enter(self, action: str | None) -> bool:
+        """Keep the time of the last Enter. Returns whether this key is an Enter that comes right after another."""
+        if action != "confirm":
+            self._last_enter_time = 0.0
+            return False
+        now = time.monotonic()
+        is_repeated = now - self._last_enter_time < _KEY_REPEAT_SECONDS
+        self._last_enter_time = now
+        return is_repeated
+
+    def _yields_to_typing(self, panel: Panel[Any]) -> bool:
+        return panel in self._unasked and not panel.takes_text
+
+    def _unfocused_rows(self, panel: Panel[Any], width: int, height: int) -> list[Row]:
+        """Draw a panel with, in place of its own keys, the one that gives it the focus."""
+        rows = panel.draw(width, height)
+        if rows:
+            hint = self.keys.hint("select_down", "to answer; until then your keys go to the editor")
+            rows[-1] = [GUTTER, (hint, "warning")]
+        return rows

@@ -1,71 +1,93 @@
-"""Text that may be longer than its place on the screen."""
+"""Shows text that may be longer than its place on the screen."""
 
+import sys
 from collections.abc import Callable, Sequence
 
 from textual.events import Key
 
-from lull_tui.panels.panel import Panel
-from lull_tui.widgets.rows import Row, hints, one_line, rule
+from lull_tui.panels.panel import Panel, title_rule
+from lull_tui.widgets.rows import Row, hints
 from lull_tui.widgets.scrolling_list import LISTS
 
 
-class Passage:
-    """Rows made for a width, and the part of them in view."""
+class ScrollingText:
+    """Rows that `make` draws for a width, and the part of them that is in view."""
 
     def __init__(self, make: Callable[[int], Sequence[Row]]) -> None:
         self._make = make
         self._rows: Sequence[Row] = ()
-        self._width = self._top = self._page = 0
-
-    def scroll(self, lines: int) -> None:
-        self._top = max(min(self._top + lines, len(self._rows) - self._page), 0)
-
-    def page(self, action: str | None) -> None:
-        if action in ("select_page_up", "select_page_down"):
-            self.scroll(max(self._page - 1, 1) * (1 if action == "select_page_down" else -1))
+        self._width = 0
+        self._top = 0
+        self._page_size = 0
 
     @property
     def position(self) -> str:
-        """Such as "lines 1-10 of 40", or nothing if all are in view."""
-        if len(self._rows) <= self._page:
+        """Which rows are in view, such as "lines 1-10 of 40", or "" if all are."""
+        if len(self._rows) <= self._page_size:
             return ""
-        return f"lines {self._top + 1:,}-{self._top + self._page:,} of {len(self._rows):,}"
+        return f"lines {self._top + 1:,}-{self._top + self._page_size:,} of {len(self._rows):,}"
+
+    def scroll(self, lines: int) -> None:
+        """Scroll down, or up if `lines` is negative, stopping at either end."""
+        last_top = len(self._rows) - self._page_size
+        self._top = max(min(self._top + lines, last_top), 0)
+
+    def turn_page(self, action: str | None) -> None:
+        """Scroll by a page if a key's action asks for it."""
+        lines = max(self._page_size - 1, 1)
+        if action == "select_page_down":
+            self.scroll(lines)
+        elif action == "select_page_up":
+            self.scroll(-lines)
 
     def draw(self, width: int, height: int) -> list[Row]:
+        """Return the rows in view."""
         if width != self._width:
-            self._width, self._rows = width, self._make(width)
-        self._page = max(height, 1)
-        self.scroll(0)
-        return list(self._rows[self._top : self._top + self._page])
+            self._rows = self._make(width)
+            self._width = width
+        self._page_size = max(height, 1)
+        self.scroll(0)  # the rows or the page may have changed size
+        return list(self._rows[self._top : self._top + self._page_size])
 
 
 class Pager(Panel[bool]):
-    """Something to read. If `onward` says what Enter leads to, Enter answers `True`."""
+    """A panel with text to read. If `onward` says what Enter leads to, Enter answers True; all else answers False."""
 
     def __init__(self, title: str, make: Callable[[int], Sequence[Row]], onward: str = "") -> None:
         super().__init__()
         self._title = title
-        self._passage = Passage(make)
+        self._text = ScrollingText(make)
         self._onward = onward
 
     def key(self, event: Key) -> None:
         action = self.keys.action(event.key, LISTS)
-        if action in ("confirm", "cancel") or event.key == "q":
-            self.finish(action == "confirm" and bool(self._onward))
-        elif action in ("select_up", "select_down"):
-            self.scroll(1 if action == "select_down" else -1)
-        elif event.key in ("home", "end"):
-            self.scroll(10**9 if event.key == "end" else -(10**9))
+        if action == "confirm":
+            self.finish(bool(self._onward))
+        elif action == "cancel" or event.key == "q":
+            self.finish(False)
+        elif action == "select_up":
+            self.scroll(-1)
+        elif action == "select_down":
+            self.scroll(1)
+        elif event.key == "home":
+            self.scroll(-sys.maxsize)
+        elif event.key == "end":
+            self.scroll(sys.maxsize)
+        elif event.key == "space":
+            self._text.turn_page("select_page_down")
         else:
-            self._passage.page("select_page_down" if event.key == "space" else action)
+            self._text.turn_page(action)
 
     def scroll(self, lines: int) -> None:
-        self._passage.scroll(lines)
+        self._text.scroll(lines)
 
     def draw(self, width: int, height: int) -> list[Row]:
-        rows = self._passage.draw(width, height - 3)
-        position, hint = self._passage.position, self.keys.hint
-        title = rule(width, [(one_line(self._title), "bold")], [(position, "muted")] if position else [])
-        scrolling = position and hint("select_page_down", "for more")
-        keys = hints(width, self._onward and hint("confirm", self._onward), scrolling, hint("cancel", "to close"))
-        return [title, *rows, [], *keys[:1]]
+        rows = self._text.draw(width, height - 3)
+        position = self._text.position
+        keys = []
+        if self._onward:
+            keys.append(self.keys.hint("confirm", self._onward))
+        if position:
+            keys.append(self.keys.hint("select_page_down", "for more"))
+        keys.append(self.keys.hint("cancel", "to close"))
+        return [title_rule(width, self._title, position), *rows, [], hints(width, *keys)[0]]

@@ -1,4 +1,4 @@
-"""What every dialog and picker has in common."""
+"""The base of every dialog and picker."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,39 +7,60 @@ from typing import Generic, TypeVar
 from textual.events import Key
 
 from lull_tui.keys import Keymap
-from lull_tui.widgets.rows import Row
+from lull_tui.widgets.rows import Row, excerpt, rule
 
 T = TypeVar("T")
 
+MAX_PASTED_QUERY_CHARS = 1000
+
 
 class Panel(Generic[T]):
-    """A plain object and no widget, so it opens between two keys and none of them can go astray."""
+    """Something that takes the editor's place until it has an answer of type `T`, or None if it is cancelled.
+
+    It is a plain object and no widget, so it opens between two keys and none of them can go astray.
+    """
 
     takes_text = True  # if not, what is typed belongs to the editor
 
     def __init__(self) -> None:
         self.answer: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
+        self.cursor: tuple[int, int] | None = None  # where `draw` put it, for an input method's window
+        # The input area sets these.
         self.keys = Keymap.default()
         self.redraw: Callable[[], None] = lambda: None
         self.focused = True
-        self.cursor: tuple[int, int] | None = None  # where `draw` put it, for an IME's window
 
     def finish(self, answer: T | None) -> None:
+        """Close the panel with this answer, unless it already has one."""
         if not self.answer.done():
             self.answer.set_result(answer)
 
     def draw(self, width: int, height: int) -> list[Row]:
-        """At most `height` rows."""
+        """Return at most `height` rows."""
         raise NotImplementedError
 
     def key(self, event: Key) -> None:
+        """Handle a key."""
         raise NotImplementedError
 
     def paste(self, text: str) -> None:
-        """Text was pasted."""
+        """Handle pasted text."""
 
     def scroll(self, lines: int) -> None:
-        """The wheel turned."""
+        """Handle a turn of the mouse wheel; up is negative."""
 
     def click(self, y: int) -> None:
-        """Row `y` was clicked."""
+        """Handle a click on row `y`."""
+
+
+def title_rule(width: int, title: str, remark: str = "", style: str = "border") -> Row:
+    """Return a panel's first row: a line with its title at the left and a remark at the right."""
+    right = [(remark, "muted")] if remark else []
+    return rule(width, [(excerpt(title), "bold")], right, style)
+
+
+def text_below_title(title: str, text: str, width: int) -> str:
+    """Return a dialog's text, with the title in front if `title_rule` cannot show it whole."""
+    if "\n" not in title and len(title) <= width - 6:
+        return text
+    return "\n".join(filter(None, [title, text]))

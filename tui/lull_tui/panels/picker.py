@@ -1,4 +1,4 @@
-"""Chooses one of many rows by typing a part of it. It costs what is visible, however many there are."""
+"""Chooses one of many rows by typing a part of it. Drawing costs only what is visible, however many there are."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,19 +7,28 @@ from rich.cells import cell_len, set_cell_size
 from textual.events import Key
 
 from lull_tui.editor.field import Field
-from lull_tui.panels.panel import Panel
+from lull_tui.panels.panel import MAX_PASTED_QUERY_CHARS, Panel, title_rule
 from lull_tui.widgets.fuzzy_search import FuzzySearch
-from lull_tui.widgets.rows import GUTTER, Row, fit, hints, one_line, rule
+from lull_tui.widgets.rows import GUTTER, Row, blank_rows, excerpt, fit, hints
 from lull_tui.widgets.scrolling_list import LISTS, ScrollingList
+
+_ROWS_ABOVE_LIST = 2  # the title and the search field
 
 
 class Picked(NamedTuple):
-    item: int  # -1 if nothing matched
+    """A picker's answer."""
+
+    item: int  # the index in its texts, or -1 if nothing matched
     action: str  # "confirm", or one of the picker's own
 
 
 class Picker(Panel[Picked]):
-    """`texts` are searched; `row(index, width)` draws one; `actions` (with their hints) end it as Enter does."""
+    """A search field above a list.
+
+    `texts` are searched, and `row(index, width)` draws one. `actions` maps more actions of the keymap's `group` to
+    their hints; their keys answer as Enter does. `on_move` is told each newly selected index. Without `ranked`,
+    matches keep their order.
+    """
 
     def __init__(
         self,
@@ -45,57 +54,71 @@ class Picker(Panel[Picked]):
         self._actions = actions or {}
         self._on_move = on_move
         self._ranked = ranked
-        self._shown = 0
+        self._visible_rows = 0
         self.show(texts, at)
 
     @classmethod
     def columns(cls, rows: Sequence[tuple[str, str]]) -> Callable[[int, int], Row]:
-        """Draws each row as a name and, in a column beside it, a remark."""
+        """Return a `row` function that draws a name and, in a column beside it, a remark."""
         widest = max((cell_len(name) for name, _ in rows), default=0)
 
         def row(index: int, width: int) -> Row:
             name, remark = rows[index]
-            name = set_cell_size(name, max(min(widest, width // 2), cell_len(name)))
-            return [(name, ""), ("  " + one_line(remark), "muted")]
+            column_width = min(widest, width // 2)
+            padded = set_cell_size(name, max(column_width, cell_len(name)))
+            return [(padded, ""), ("  " + excerpt(remark), "muted")]
 
         return row
 
     @property
     def query(self) -> str:
+        """The text in the search field."""
         return self.field.buffer.value
 
     @property
     def found(self) -> Sequence[int]:
+        """The indexes of the matching texts, in the order shown."""
         return self.search.found
 
     @property
     def searching(self) -> bool:
+        """Whether `found` may still change."""
         return self.search.running
 
     @property
     def current(self) -> int:
-        return self.found[min(self.listing.at, len(self.found) - 1)] if self.found else -1
+        """The index of the selected text, or -1 if nothing matches."""
+        found = self.found
+        if not found:
+            return -1
+        return found[min(self.listing.at, len(found) - 1)]
 
     def show(self, texts: Sequence[str], at: int = 0) -> None:
+        """Replace the texts, and select row `at`. The query stays."""
         self.texts = texts
-        self.search = FuzzySearch(texts, self._searched, ranked=self._ranked)
+        self.search = FuzzySearch(texts, self._search_done, ranked=self._ranked)
         self.listing.at = at
         self.search.start(self.query)
         self.redraw()
 
     def act(self, action: str) -> None:
+        """Answer with the selected row and an action. Enter does nothing while nothing matches."""
         self.search.finish()
         if self.found or action != "confirm":
             self.finish(Picked(self.current, action))
 
     def row(self, index: int, width: int) -> Row:
-        return self.draws(index, width) if self.draws else [(one_line(self.texts[index]), "")]
+        """Draw the row for one text."""
+        if self.draws:
+            return self.draws(index, width)
+        return [(excerpt(self.texts[index]), "")]
 
     def preview(self, width: int, height: int) -> list[Row]:
-        """Rows about the current item, to go below the list."""
+        """Return rows about the selected item, to go below the list."""
         return []
 
-    def typed(self) -> None:
+    def query_changed(self) -> None:
+        """Search again."""
         self.search.start(self.query)
 
     def key(self, event: Key) -> None:
@@ -105,49 +128,74 @@ class Picker(Panel[Picked]):
         if action == "cancel":
             self.finish(None)
         elif self.listing.move(action, len(self.found)):
-            self._moved()
+            self._selection_moved()
         elif action:
             self.act(action)
         elif self.field.key(event, self.keys):
-            self.typed()
+            self.query_changed()
 
     def paste(self, text: str) -> None:
-        self.field.paste(text[:1000])
-        self.typed()
+        self.field.paste(text[:MAX_PASTED_QUERY_CHARS])
+        self.query_changed()
 
     def scroll(self, lines: int) -> None:
         self.listing.step(lines, len(self.found))
-        self._moved()
+        self._selection_moved()
 
     def click(self, y: int) -> None:
-        if 0 <= y - 2 < self._shown:
-            again, self.listing.at = self.listing.at == self.listing.top + y - 2, self.listing.top + y - 2
-            self._moved()
-            if again:
-                self.act("confirm")
+        """Select the clicked row, or choose it if it was selected."""
+        offset = y - _ROWS_ABOVE_LIST
+        if offset not in range(self._visible_rows):
+            return
+        clicked = self.listing.top + offset
+        was_selected = clicked == self.listing.at
+        self.listing.at = clicked
+        self._selection_moved()
+        if was_selected:
+            self.act("confirm")
 
     def draw(self, width: int, height: int) -> list[Row]:
+        below = list(self.preview(width, height))
+        if height > 12:
+            below.append([])
         actions = {"confirm": "to choose", **self._actions, "cancel": "to close"}
-        keys = hints(width, *(self.keys.hint(action, text) for action, text in actions.items()))
-        preview = [*self.preview(width, height), *([[]] if height > 12 else [])]
-        room = max(min(height - 2 - len(keys) - len(preview), max(10, height // 2), len(self.texts)), 1)
-        found = self.found
-        rows = self.listing.draw(
-            len(found), lambda at: self.row(found[at], width - 4), width, room, marked=self.focused
-        )
-        self._shown = len(rows)
-        rows = rows or [fit([GUTTER, ("" if self.searching else self.empty, "muted")], width)]
-        count = "searching" if self.searching else f"{self.listing.at + 1:,} of {len(found):,}" if found else ""
-        title = rule(width, [(one_line(self.title), "bold")], [(count, "muted")] if count else [])
-        field = self.field.draw(width, 1, focused=self.focused)
-        self.cursor = (self.field.cursor[0], 1)
-        return [title, *field, *rows, *[[]] * (room - len(rows)), *preview, *keys]
+        below += hints(width, *(self.keys.hint(action, text) for action, text in actions.items()))
 
-    def _searched(self) -> None:
+        # The height depends on all the texts and not on the matches, so that typing does not move the field.
+        free = height - _ROWS_ABOVE_LIST - len(below)
+        wanted = min(len(self.texts), max(10, height // 2))
+        rows = self._list_rows(width, max(min(free, wanted), 1))
+
+        field = self.field.draw(width, 1, focused=self.focused)
+        x, _ = self.field.cursor
+        self.cursor = (x, 1)
+        return [title_rule(width, self.title, self._count()), *field, *rows, *below]
+
+    def _list_rows(self, width: int, height: int) -> list[Row]:
+        found = self.found
+
+        def row_at(position: int) -> Row:
+            return self.row(found[position], width - 4)
+
+        rows = self.listing.draw(len(found), row_at, width, height, marked=self.focused)
+        self._visible_rows = len(rows)
+        if not rows:
+            message = "" if self.searching else self.empty
+            rows = [fit([GUTTER, (message, "muted")], width)]
+        return rows + blank_rows(height - len(rows))
+
+    def _count(self) -> str:
+        if self.searching:
+            return "searching"
+        if not self.found:
+            return ""
+        return f"{self.listing.at + 1:,} of {len(self.found):,}"
+
+    def _search_done(self) -> None:
         self.listing.at = 0
-        self._moved()
+        self._selection_moved()
         self.redraw()
 
-    def _moved(self) -> None:
+    def _selection_moved(self) -> None:
         if self._on_move and self.found:
             self._on_move(self.current)

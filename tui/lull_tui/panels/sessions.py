@@ -1,45 +1,31 @@
-"""Lists sessions with each fork under its parent, and searches their names and their text."""
+"""The picker of /resume: lists sessions with each fork under its parent, and searches their names and their text."""
 
 import asyncio
 import time
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from lull_runtime.storage.session_list import SessionInfo, containing
 from lull_runtime.system.units import age, counted, short_path
 from lull_tui.panels.picker import Picker
-from lull_tui.widgets.rows import Row, one_line, spread
+from lull_tui.widgets.rows import Row, dotted, excerpt, spread
 
-_PAUSE = 0.15  # in typing, before the files are read
-
-
-def nested(sessions: Sequence[SessionInfo]) -> list[tuple[SessionInfo, int]]:
-    """Each with its depth. `sessions` come newest first, and a family takes the place of its newest member."""
-    by_path = {str(session.path): session for session in sessions}
-    children: dict[str | None, list[SessionInfo]] = {}
-    placed: set[str] = set()
-    for session in sessions:
-        line: dict[str, SessionInfo] = {}
-        path: str | None = str(session.path)
-        while path in by_path and path not in placed and path not in line:
-            line[path] = by_path[path]
-            path = line[path].parent
-        parent = path if path in placed else None
-        for path, member in reversed(line.items()):
-            children.setdefault(parent, []).append(member)
-            placed.add(parent := path)
-    rows, stack = [], [(session, 0) for session in reversed(children.get(None, []))]
-    while stack:
-        rows.append(row := stack.pop())
-        stack += ((child, row[1] + 1) for child in reversed(children.get(str(row[0].path), [])))
-    return rows
+_TYPING_PAUSE_SECONDS = 0.15  # before the files are read
+_MAX_INDENT = 6
 
 
-def title_of(session: SessionInfo) -> str:
-    return one_line(session.name or session.first_prompt) or (session.path.name if session.error else "(no prompt)")
+class _SessionRow(NamedTuple):
+    session: SessionInfo
+    depth: int  # 0 unless it is a fork of a listed session
 
 
 class SessionPicker(Picker):
+    """Picks a session. Matches in titles come at once; those in the files' text are added when they have been read.
+
+    `current` is the id of the open session. `everywhere` says that the list covers all folders, and with `named`,
+    only sessions that have a name are shown.
+    """
+
     def __init__(
         self,
         sessions: Sequence[SessionInfo],
@@ -50,64 +36,135 @@ class SessionPicker(Picker):
         query: str = "",
         at: int = 0,
     ) -> None:
-        self._rows = nested([session for session in sessions if session.name or not named])
-        self._current = current
+        if named:
+            sessions = [session for session in sessions if session.name]
+        self._rows = _nest_forks(sessions)
+        self._current_id = current
         self._everywhere = everywhere
-        self._in_text: list[int] = []
-        self._merged: tuple[object, object, Sequence[int]] = (None, None, ())
-        self._reading: asyncio.Task[None] | None = None
-        scope = "for this folder" if everywhere else "for all folders"
+        self._found_in_text: list[int] = []
+        self._all_found: Sequence[int] = ()
+        self._all_found_for: Sequence[int] | None = None  # the matches in titles that `_all_found` was made from
+        self._text_search: asyncio.Task[None] | None = None
+
+        what = "a named session" if named else "a session"
+        scope = "all folders" if everywhere else "this folder"
+        other_scope = "this folder" if everywhere else "all folders"
         super().__init__(
-            f"Resume a {'named ' * named}session · {'all folders' if everywhere else 'this folder'}",
-            [f"{s.name or ''} {s.first_prompt} {s.cwd * everywhere}".strip() for s, _ in self._rows],
+            f"Resume {what} · {scope}",
+            [self._searched_text(row.session) for row in self._rows],
             group="In /resume",
-            actions={"confirm": "to resume", "resume_scope": scope, "resume_delete": "to delete"},
+            actions={"confirm": "to resume", "resume_scope": f"for {other_scope}", "resume_delete": "to delete"},
             empty="Nothing matches." if self._rows else "No sessions yet.",
             ranked=False,
             query=query,
             at=at,
         )
-        self.answer.add_done_callback(lambda _: self._reading and self._reading.cancel())
-        self.typed()
+        self.answer.add_done_callback(lambda _: self._cancel_text_search())
+        self.query_changed()
 
     def session(self, index: int) -> SessionInfo:
-        return self._rows[index][0]
+        """Return the session for a `Picked.item`."""
+        return self._rows[index].session
 
     @property
     def found(self) -> Sequence[int]:
-        by_title = self.search.found
-        if self._merged[0] is not by_title or self._merged[1] is not self._in_text:
-            merged = list(dict.fromkeys([*by_title, *self._in_text])) if self._in_text else by_title
-            self._merged = (by_title, self._in_text, merged)
-        return self._merged[2]
+        in_titles = self.search.found
+        if not self._found_in_text:
+            return in_titles
+        if self._all_found_for is not in_titles:
+            self._all_found = list(dict.fromkeys([*in_titles, *self._found_in_text]))
+            self._all_found_for = in_titles
+        return self._all_found
 
     @property
     def searching(self) -> bool:
-        return self.search.running or bool(self._reading and not self._reading.done())
+        is_reading = self._text_search is not None and not self._text_search.done()
+        return is_reading or self.search.running
 
-    def typed(self) -> None:
-        super().typed()
-        self._in_text = []
-        if self._reading:
-            self._reading.cancel()
-        if len(query := self.query.strip()) > 1:
-            self._reading = asyncio.ensure_future(self._read(query))
-
-    async def _read(self, query: str) -> None:
-        await asyncio.sleep(_PAUSE)
-        place = {session.path: index for index, (session, _) in enumerate(self._rows)}
-        wanted = takewhile(lambda _: self.query.strip() == query and not self.answer.done(), (s for s, _ in self._rows))
-        self._in_text = await asyncio.to_thread(lambda: [place[found.path] for found in containing(wanted, query)])
-        self.redraw()
+    def query_changed(self) -> None:
+        super().query_changed()
+        self._found_in_text = []
+        self._cancel_text_search()
+        query = self.query.strip()
+        if len(query) > 1:
+            self._text_search = asyncio.ensure_future(self._search_text(query))
 
     def row(self, index: int, width: int) -> Row:
         session, depth = self._rows[index]
-        lead = "  " * min(depth - 1, 6) + "└ " if depth and not self.query else ""
-        facts = [
-            "current" * (session.id == self._current),
-            short_path(session.cwd) * self._everywhere,
+        indent = ""
+        if depth > 0 and not self.query:
+            indent = "  " * min(depth - 1, _MAX_INDENT) + "└ "
+        title = [(indent, "muted"), (title_of(session), "accent" if session.name else "")]
+        facts = dotted(
+            "current" if session.id == self._current_id else "",
+            short_path(session.cwd) if self._everywhere else "",
             "cannot be opened" if session.error else counted(session.messages, "message"),
             age(time.time() - session.modified),
-        ]
-        title = [(lead, "muted"), (title_of(session), "accent" if session.name else "")]
-        return spread(title, [(" · ".join(filter(None, facts)), "error" if session.error else "muted")], width + 2)
+        )
+        return spread(title, [(facts, "error" if session.error else "muted")], width + 2)
+
+    def _searched_text(self, session: SessionInfo) -> str:
+        folder = session.cwd if self._everywhere else ""
+        return f"{session.name or ''} {session.first_prompt} {folder}".strip()
+
+    def _cancel_text_search(self) -> None:
+        if self._text_search:
+            self._text_search.cancel()
+
+    async def _search_text(self, query: str) -> None:
+        await asyncio.sleep(_TYPING_PAUSE_SECONDS)
+        self._found_in_text = await asyncio.to_thread(self._rows_containing, query)
+        self._all_found_for = None
+        self.redraw()
+
+    def _rows_containing(self, query: str) -> list[int]:
+        index_of = {row.session.path: index for index, row in enumerate(self._rows)}
+        return [index_of[session.path] for session in containing(self._sessions_while_wanted(query), query)]
+
+    def _sessions_while_wanted(self, query: str) -> Iterator[SessionInfo]:
+        """Yield the sessions until the query changes or the picker closes, as a thread cannot be cancelled."""
+        for row in self._rows:
+            if self.query.strip() != query or self.answer.done():
+                return
+            yield row.session
+
+
+def title_of(session: SessionInfo) -> str:
+    """Return what a session is called in lists: its name, or else its first prompt."""
+    title = excerpt(session.name or session.first_prompt)
+    if title:
+        return title
+    return session.path.name if session.error else "(no prompt)"
+
+
+def _nest_forks(sessions: Sequence[SessionInfo]) -> list[_SessionRow]:
+    """Order sessions, given newest first, so that forks follow their parent. A family ranks as its newest member."""
+    children = _children_by_parent(sessions)
+    rows = []
+    stack = [_SessionRow(session, 0) for session in reversed(children.get(None, []))]
+    while stack:
+        row = stack.pop()
+        rows.append(row)
+        for child in reversed(children.get(str(row.session.path), [])):
+            stack.append(_SessionRow(child, row.depth + 1))
+    return rows
+
+
+def _children_by_parent(sessions: Sequence[SessionInfo]) -> dict[str | None, list[SessionInfo]]:
+    """Group sessions by their parent's path. Those whose parent is not listed come under None."""
+    by_path = {str(session.path): session for session in sessions}
+    children: dict[str | None, list[SessionInfo]] = {}
+    placed: set[str] = set()
+    for session in sessions:
+        # The session and those of its ancestors that have no place yet. Edited files can form a loop.
+        lineage: dict[str, SessionInfo] = {}
+        path: str | None = str(session.path)
+        while path in by_path and path not in placed and path not in lineage:
+            lineage[path] = by_path[path]
+            path = by_path[path].parent
+        parent = path if path in placed else None
+        for member_path, member in reversed(lineage.items()):
+            children.setdefault(parent, []).append(member)
+            placed.add(member_path)
+            parent = member_path
+    return children

@@ -1,14 +1,16 @@
-"""A question that is answered by typing."""
+"""A dialog that is answered by typing."""
 
 from textual.events import Key
 
 from lull_tui.editor.field import Field
-from lull_tui.panels.panel import Panel
-from lull_tui.widgets.rows import Row, hints, one_line, rule, wrapped
+from lull_tui.panels.panel import Panel, text_below_title, title_rule
+from lull_tui.widgets.rows import Row, hints, wrapped
 from lull_tui.widgets.scrolling_list import LISTS
 
 
 class TextDialog(Panel[str]):
+    """Answers with the typed text. With `secret` it is drawn as dots, and with `lines` it may have several lines."""
+
     def __init__(
         self,
         title: str,
@@ -23,12 +25,14 @@ class TextDialog(Panel[str]):
         self.field = Field(value, placeholder=placeholder, secret=secret, lines=lines)
         self._title = title
         self._text = text
-        self._lines = lines
+        self._is_multiline = lines
 
     def key(self, event: Key) -> None:
         action = self.keys.action(event.key, LISTS)
-        if action in ("confirm", "cancel"):
-            self.finish(self.field.buffer.value if action == "confirm" else None)
+        if action == "confirm":
+            self.finish(self.field.buffer.value)
+        elif action == "cancel":
+            self.finish(None)
         else:
             self.field.key(event, self.keys)
 
@@ -36,17 +40,17 @@ class TextDialog(Panel[str]):
         self.field.paste(text)
 
     def draw(self, width: int, height: int) -> list[Row]:
-        too_long = "\n" in self._title or len(self._title) > width - 6
-        text = "\n".join(filter(None, [self._title if too_long else "", self._text]))
-        above: list[Row] = [rule(width, [(one_line(self._title), "bold")])]
-        above += [*wrapped(text, width)[: max(height - 5, 1)], []] if text else []
+        above = [title_rule(width, self._title)]
+        text = text_below_title(self._title, self._text, width)
+        if text:
+            above += wrapped(text, width)[: max(height - 5, 1)]
+            above.append([])
+
         field = self.field.draw(width, max(height - len(above) - 2, 1), focused=self.focused)
-        self.cursor = (self.field.cursor[0], self.field.cursor[1] + len(above))
+        x, y = self.field.cursor
+        self.cursor = (x, y + len(above))
+
         hint = self.keys.hint
-        breaks = hint("new_line", "for a new line") if self._lines else ""
-        return [
-            *above,
-            *field,
-            [],
-            *hints(width, hint("confirm", "to accept"), breaks, hint("cancel", "to cancel"))[:1],
-        ]
+        new_line = hint("new_line", "for a new line") if self._is_multiline else ""
+        key_rows = hints(width, hint("confirm", "to accept"), new_line, hint("cancel", "to cancel"))
+        return [*above, *field, [], key_rows[0]]

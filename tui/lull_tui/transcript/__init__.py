@@ -1,20 +1,8 @@
-"""The conversation on screen: one widget that draws only what is visible."""
+"""The conversation on screen: one widget that lays out and draws only what is visible.
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+Each step has its module. `history` turns stored entries and live events into items (a prompt, an answer, a tool
+call). An item builds `blocks`, each of which wraps itself into the rows of `layout`. `viewport` picks the rows that
+are on screen, `strips` gives them their colours, and `widget` hands them to Textual.
 
-if TYPE_CHECKING:
-    from lull_tui.transcript.diffs import diff_text
-    from lull_tui.transcript.palette import textual_theme
-    from lull_tui.transcript.widget import Transcript
-
-__all__ = ["Transcript", "diff_text", "textual_theme"]
-
-# The first paint needs the palette and nothing else from here.
-_HOMES = {"Transcript": "widget", "diff_text": "diffs", "textual_theme": "palette"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+Nothing is imported here, because the app's first paint needs only `palette`.
+"""

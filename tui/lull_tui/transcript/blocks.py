@@ -1,4 +1,4 @@
-"""Blocks: pieces of an item, each small enough to lay out within a frame."""
+"""Blocks: the pieces that an item is drawn from, each small enough to lay out within one frame."""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -7,176 +7,240 @@ from functools import cached_property
 from typing import ClassVar
 
 from lull_runtime.system.safe_text import clean
-from lull_tui.transcript.inline import code_spans, inline_spans
-from lull_tui.transcript.rows import GUTTER, Margin, Row, Run, Span, cells, wrap
+from lull_runtime.system.units import counted
+from lull_tui.transcript.highlighting import highlight
+from lull_tui.transcript.inline import inline_spans
+from lull_tui.transcript.layout import (
+    BLANK_MARGIN,
+    BlockRow,
+    Fragment,
+    Margin,
+    StyledText,
+    cell_width,
+    plain_text,
+    wrap,
+)
 
-PIECE = 4000  # characters
-_MEASURE = 120  # longer lines of prose are hard to read
-_SGR = re.compile(r"\x1b\[([0-9;]{0,40})m")
+MAX_BLOCK_CHARS = 4000
+
+_MAX_PROSE_WIDTH = 120  # longer lines are hard to read
+_ELLIPSIS = Fragment(" …", "muted")
+_COLOR_SEQUENCE = re.compile(r"\x1b\[([0-9;]{0,40})m")
 # A command's colours are mapped onto the theme, so that they can be read on its background.
-_SGR_COLORS = ("muted", "error", "success", "warning", "accent", "keyword", "code", "text")
+_THEME_COLORS = ("muted", "error", "success", "warning", "accent", "keyword", "code", "text")
 
 
 @dataclass(frozen=True)
 class Block:
-    """Plain text. Equal blocks draw alike, which is what the cache of rows relies on."""
+    """Plain text, and the base of every other block. Equal blocks draw alike, which the cache of rows relies on."""
 
     source: str
-    margin: Margin = GUTTER
+    margin: Margin = BLANK_MARGIN
     style: str = ""
-    joined: bool = False  # it goes on with the last line of the block before
+    continues_line: bool = False  # it goes on with the last line of the block before
     inset: ClassVar[int] = 0  # characters at each end of the text that are not drawn
 
     @cached_property
     def text(self) -> str:
-        """What is searched and copied."""
-        return "".join(text for text, _ in self.spans())
+        """The text that is searched and copied."""
+        return plain_text(self.spans())
 
     @property
     def version(self) -> Hashable:
-        """Whatever else the rows depend on."""
+        """Whatever the rows depend on besides the block's fields. It is part of the cache's key."""
         return None
 
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[StyledText]:
+        """Return the text with its styles, made safe to draw."""
         return [(clean(self.source), self.style)]
 
-    def rows(self, width: int) -> list[Row]:
-        return self.margin.around(wrap(self.spans(), self.margin.inner(width)))
+    def rows(self, width: int) -> list[BlockRow]:
+        """Lay the block out, with its margin, in `width` cells."""
+        rows = wrap(self.spans(), self.margin.inner_width(width))
+        return self.margin.add_to(rows)
 
 
-class Prompt(Block):
-    def rows(self, width: int) -> list[Row]:
-        return self.margin.around(wrap(self.spans(), self.margin.inner(width)), "surface")
+class PromptBlock(Block):
+    """Text that the user typed, on a background of its own."""
+
+    def rows(self, width: int) -> list[BlockRow]:
+        rows = wrap(self.spans(), self.margin.inner_width(width))
+        return self.margin.add_to(rows, "surface")
 
 
-class Prose(Block):
-    def spans(self) -> list[Span]:
+class ProseBlock(Block):
+    """A paragraph or a heading with inline Markdown."""
+
+    def spans(self) -> list[StyledText]:
         return inline_spans(self.source, self.style)
 
-    def rows(self, width: int) -> list[Row]:
-        return super().rows(min(width, _MEASURE))
+    def rows(self, width: int) -> list[BlockRow]:
+        return super().rows(min(width, _MAX_PROSE_WIDTH))
 
 
-class Rule(Block):
-    """A line across the page, with its text as a label."""
+class RuleBlock(Block):
+    """A horizontal line, with the block's text as its label."""
 
-    def rows(self, width: int) -> list[Row]:
-        inner = self.margin.inner(min(width, _MEASURE))
+    def rows(self, width: int) -> list[BlockRow]:
+        inner = self.margin.inner_width(min(width, _MAX_PROSE_WIDTH))
         if not self.source:
-            return self.margin.around([Row((Run("─" * inner, "border"),))])
-        *rows, last = wrap(self.spans(), inner)
-        line = Run(" " + "─" * (inner - cells(last.runs) - 1), "border")
-        return self.margin.around([*rows, last._replace(runs=(*last.runs, line))])
+            line = Fragment("─" * inner, "border")
+            return self.margin.add_to([BlockRow((line,))])
+        rows = wrap(self.spans(), inner)
+        free = inner - cell_width(rows[-1].fragments) - 1
+        rows[-1] = rows[-1].followed_by(Fragment(" " + "─" * free, "border"))
+        return self.margin.add_to(rows)
 
 
 @dataclass(frozen=True)
-class Code(Block):
+class CodeBlock(Block):
+    """Highlighted code. An arrow marks each row that continues a wrapped line."""
+
     language: str = ""
 
     @cached_property
     def text(self) -> str:
         return clean(self.source)
 
-    def rows(self, width: int) -> list[Row]:
+    def rows(self, width: int) -> list[BlockRow]:
         text = self.text
+        inner = max(self.margin.inner_width(width) - 2, 2)
         rows = []
-        for row in wrap(code_spans(text, self.language, self.style), max(self.margin.inner(width) - 2, 2)):
-            wrapped = text[row.start - 1] != "\n" if row.start else self.joined
-            rows.append(Row((Run("↪ " if wrapped else "  ", "border"), *row.runs), row.start))
-        return self.margin.around(rows)
+        for row in wrap(highlight(text, self.language, self.style), inner):
+            if row.start == 0:
+                is_wrapped = self.continues_line
+            else:
+                is_wrapped = text[row.start - 1] != "\n"
+            mark = Fragment("↪ " if is_wrapped else "  ", "border")
+            rows.append(BlockRow((mark, *row.fragments), row.start))
+        return self.margin.add_to(rows)
 
 
 @dataclass(frozen=True)
-class Output(Block):
-    """What a command printed: its colours are kept, and a line that it redrew shows as last drawn."""
+class OutputBlock(Block):
+    """What a command printed. Its colours are kept, and a line that it redrew shows as last drawn."""
 
-    clip: bool = False  # one row a line
+    clip: bool = False  # cut each line off after one row
 
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[StyledText]:
         source = self.source
         if "\r" in source:
-            source = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in source.split("\n"))
-        first, *rest = _SGR.split(source)
-        spans, color = [(clean(first), self.style)], self.style
+            source = "\n".join(as_last_drawn(line) for line in source.split("\n"))
+        first, *rest = _COLOR_SEQUENCE.split(source)
+        spans = [(clean(first), self.style)]
+        color = self.style
         for codes, text in zip(rest[::2], rest[1::2], strict=True):
-            for code in (int(code or 0) for code in codes.split(";")):
-                if code in (38, 48):  # the numbers after these are not codes
-                    break
-                if code in (0, 39):
-                    color = self.style
-                elif 30 <= code <= 37 or 90 <= code <= 97:
-                    color = _SGR_COLORS[code % 10]
+            color = self._color_after(codes, color)
             spans.append((clean(text), color))
         return spans
 
-    def rows(self, width: int) -> list[Row]:
+    def rows(self, width: int) -> list[BlockRow]:
         if not self.clip:
             return super().rows(width)
-        rows: list[Row] = []
-        for row in wrap(self.spans(), max(self.margin.inner(width) - 2, 2)):
-            if not row.start or self.text[row.start - 1] == "\n":
+        inner = max(self.margin.inner_width(width) - 2, 2)
+        rows: list[BlockRow] = []
+        for row in wrap(self.spans(), inner):
+            starts_line = row.start == 0 or self.text[row.start - 1] == "\n"
+            if starts_line:
                 rows.append(row)
-            elif rows[-1].runs[-1:] != (ELLIPSIS,):
-                rows[-1] = rows[-1]._replace(runs=(*rows[-1].runs, ELLIPSIS))
-        return self.margin.around(rows)
+            elif _ELLIPSIS not in rows[-1].fragments[-1:]:
+                rows[-1] = rows[-1].followed_by(_ELLIPSIS)
+        return self.margin.add_to(rows)
 
-
-ELLIPSIS = Run(" …", "muted")
+    def _color_after(self, codes: str, color: str) -> str:
+        """Return the text's colour after an escape sequence with these codes, such as "1;31"."""
+        for written in codes.split(";"):
+            code = int(written or 0)
+            if code in (38, 48):  # the numbers after these are a colour's components, not codes
+                break
+            if code in (0, 39):
+                color = self.style
+            elif code in range(30, 38) or code in range(90, 98):
+                color = _THEME_COLORS[code % 10]
+        return color
 
 
 @dataclass(frozen=True)
-class Header(Block):
-    """The line that stands for a whole item, and that a click opens: a label, a subject and how it went."""
+class HeaderBlock(Block):
+    """The line that stands for a whole item: a label, a subject (the source) and a status. A click opens the item."""
 
     label: str = ""
     status: str = ""
     status_style: str = "muted"
     max_rows: int | None = None
 
-    def spans(self) -> list[Span]:
-        label = self.label + " " if self.label and self.source else self.label
-        return [(label, f"{self.style} bold" if self.source else self.style), (self.source, self.style)]
+    def spans(self) -> list[StyledText]:
+        if not self.source:
+            return [(self.label, self.style)]
+        label = f"{self.label} " if self.label else ""
+        return [(label, f"{self.style} bold"), (self.source, self.style)]
 
-    def rows(self, width: int) -> list[Row]:
-        inner = self.margin.inner(width)
+    def rows(self, width: int) -> list[BlockRow]:
+        inner = self.margin.inner_width(width)
         rows = wrap(self.spans(), inner)
         if self.max_rows and len(rows) > self.max_rows:
             rows = wrap(self.spans(), max(inner - 2, 2))[: self.max_rows]
-            rows[-1] = rows[-1]._replace(runs=(*rows[-1].runs, ELLIPSIS))
-        status = Run(f"  {self.status}", self.status_style)
-        if self.status and cells((*rows[-1].runs, status)) <= inner:
-            rows[-1] = rows[-1]._replace(runs=(*rows[-1].runs, status))
-        elif self.status:
-            for row in wrap([(self.status, self.status_style)], inner):
-                rows.append(Row(tuple(run._replace(offset=-1) for run in row.runs), len(self.text)))
-        return self.margin.around(rows)
+            rows[-1] = rows[-1].followed_by(_ELLIPSIS)
+        if self.status:
+            self._add_status(rows, inner)
+        return self.margin.add_to(rows)
+
+    def _add_status(self, rows: list[BlockRow], width: int) -> None:
+        """Put the status at the end of the last row if it fits there, and otherwise below."""
+        extended = rows[-1].followed_by(Fragment(f"  {self.status}", self.status_style))
+        if cell_width(extended.fragments) <= width:
+            rows[-1] = extended
+            return
+        for row in wrap([(self.status, self.status_style)], width):
+            decoration = tuple(Fragment(fragment.text, fragment.style) for fragment in row.fragments)
+            rows.append(BlockRow(decoration, len(self.text)))
 
 
-class Hint(Block):
-    """Says what is hidden. A click opens the item; a copy leaves it out."""
+class HintBlock(Block):
+    """Says how much is hidden. A click opens the item, and a copy leaves the hint out."""
 
 
-def cut(text: str, start: int) -> int:
-    """Where to end a piece of a line that is too long for one block."""
+def hidden_lines_hint(count: int, which: str = "more", margin: Margin = BLANK_MARGIN) -> HintBlock:
+    """Return a hint such as "… 12 more lines"."""
+    return HintBlock(f"… {counted(count, f'{which} line')}", margin, "muted")
+
+
+def as_last_drawn(line: str) -> str:
+    """Return what a terminal shows of a line that was redrawn with carriage returns, as a progress bar is."""
+    _, _, last = line.rstrip("\r").rpartition("\r")
+    return last
+
+
+def cut_point(text: str, start: int) -> int:
+    """Return where to end a block in a line that is too long for one: after a sentence or a word, if possible."""
     for mark in (". ", "。", " "):
-        if (found := text.rfind(mark, start + PIECE // 2, start + PIECE)) >= 0:
+        found = text.rfind(mark, start + MAX_BLOCK_CHARS // 2, start + MAX_BLOCK_CHARS)
+        if found >= 0:
             return found + len(mark)
-    return start + PIECE
+    return start + MAX_BLOCK_CHARS
 
 
-def pieces(text: str) -> Iterator[tuple[str, bool]]:
-    """Runs of whole lines, and whether each goes on with the line before."""
-    start, joined = 0, False
-    while len(text) - start > PIECE:
-        newline = text.rfind("\n", start, start + PIECE // 4)
-        if newline < 0:
-            newline = text.find("\n", start, start + PIECE)
-        end = newline if newline >= 0 else cut(text, start)
-        yield text[start:end].removesuffix("\r"), joined
-        start, joined = (end + 1, False) if newline >= 0 else (end, True)
-    yield text[start:], joined
+def split_for_blocks(text: str) -> Iterator[tuple[str, bool]]:
+    """Cut text into pieces that each fit a block. Yields each piece, and whether it continues the line before."""
+    start = 0
+    continues_line = False
+    while len(text) - start > MAX_BLOCK_CHARS:
+        end = text.rfind("\n", start, start + MAX_BLOCK_CHARS // 4)
+        if end < 0:
+            end = text.find("\n", start, start + MAX_BLOCK_CHARS)
+        inside_line = end < 0
+        if inside_line:
+            end = cut_point(text, start)
+        yield text[start:end].removesuffix("\r"), continues_line
+        continues_line = inside_line
+        start = end if inside_line else end + 1
+    yield text[start:], continues_line
 
 
-def plain(kind: type[Block], text: str, margin: Margin, style: str = "") -> list[Block]:
-    rest = margin.continued()
-    return [kind(piece, rest if n else margin, style, joined) for n, (piece, joined) in enumerate(pieces(text))]
+def text_blocks(kind: type[Block], text: str, margin: Margin, style: str = "") -> list[Block]:
+    """Return text of any length as blocks of one kind."""
+    blocks = []
+    for piece, continues_line in split_for_blocks(text):
+        blocks.append(kind(piece, margin, style, continues_line))
+        margin = margin.continued()
+    return blocks

@@ -8,103 +8,176 @@ from rich.text import Text
 
 from lull_runtime.system.safe_text import reveal
 from lull_themes import Theme
-from lull_tui.transcript.blocks import Block, pieces
+from lull_tui.transcript.blocks import Block, split_for_blocks
+from lull_tui.transcript.layout import BlockRow, Fragment, StyledText, wrap
 from lull_tui.transcript.palette import Palette
-from lull_tui.transcript.rows import Row, Run, Span, wrap
 
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? ")
+_HUNK_HEADER = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? ")
+_FILE_HEADERS = ("--- ", "+++ ")
 _WORD = re.compile(r"\w+|\s+|.")
-_STYLES = {"+": ("added", "success"), "-": ("removed", "error")}
-_LONGEST_COMPARED = 400  # comparing words takes quadratic time
+# In a string of the lines' signs: removed lines, perhaps a "\ No newline" remark, then the lines that replace them.
+_REPLACEMENT = re.compile(r"(-+)\\?(\+*)")
+_MAX_COMPARED_CHARS = 400  # comparing words takes quadratic time
+
+_FILLS = {"+": "added", "-": "removed"}
+_SIGN_STYLES = {"+": "success", "-": "error"}
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
+    """One line of a diff."""
+
     sign: str  # "+", "-", " ", or "" for a line that is not part of the file
     text: str
     number: int | None = None
     partner: str | None = None  # the line that it replaces, or that replaces it
 
+    @property
+    def fill(self) -> str:
+        """The style behind the whole line."""
+        return _FILLS.get(self.sign, "")
 
-def parse_diff(diff: str) -> list[Line]:
-    lines: list[Line] = []
-    old = new = old_left = new_left = 0
-    for line in reveal(diff).removesuffix("\n").split("\n"):
-        sign = line[:1] or " "
-        if hunk := _HUNK.match(line):
-            old, old_left, new, new_left = (int(group or 1) for group in hunk.groups())
-            lines.append(Line("", line))
-        elif (old_left > 0 or new_left > 0) and sign in "+- ":
-            lines.append(Line(sign, line[1:], old if sign == "-" else new))
-            old, old_left = (old, old_left) if sign == "+" else (old + 1, old_left - 1)
-            new, new_left = (new, new_left) if sign == "-" else (new + 1, new_left - 1)
-        elif sign in "+- " and not line.startswith(("--- ", "+++ ")):
-            lines.append(Line(sign, line[1:]))
-        else:
-            lines.append(Line("", line))
-    for change in re.finditer(r"(-+)\\?(\+*)", "".join(line.sign or "\\" for line in lines)):
-        for before, after in zip(range(*change.span(1)), range(*change.span(2)), strict=False):
-            removed, added = lines[before], lines[after]
-            lines[before], lines[after] = removed._replace(partner=added.text), added._replace(partner=removed.text)
-    return lines
+    @property
+    def sign_style(self) -> str:
+        """The style of the `+` or `-`."""
+        return _SIGN_STYLES.get(self.sign, "muted")
 
 
-def _words(line: Line) -> list[Span]:
-    if line.partner is None or max(len(line.text), len(line.partner)) > _LONGEST_COMPARED:
-        return [(line.text, "" if line.sign in _STYLES else "muted")]
-    from difflib import SequenceMatcher
-
-    added = line.sign == "+"
-    own, other = _WORD.findall(line.text), _WORD.findall(line.partner)
-    matcher = SequenceMatcher(None, *((other, own) if added else (own, other)), autojunk=False)
-    changed, kept = f"{_STYLES[line.sign][0]}_word", 0
-    spans: list[Span] = []
-    for tag, *ends in matcher.get_opcodes():
-        text = "".join(own[ends[2] : ends[3]] if added else own[ends[0] : ends[1]])
-        same = tag == "equal" and not (spans and text.isspace())
-        kept += len(text.strip()) if same else 0
-        spans.append((text, "" if same else changed))
-    # Marks on a line that was rewritten say nothing.
-    return spans if kept * 3 >= min(len(line.text.strip()), len(line.partner.strip())) else [(line.text, "")]
+_HUNK_GAP = DiffLine("", "⋮")
 
 
 @dataclass(frozen=True)
-class DiffLine(Block):
-    line: Line = field(kw_only=True)
-    digits: int = 0
+class DiffBlock(Block):
+    """One line of a diff on screen, or a piece of a very long one."""
 
-    def spans(self) -> list[Span]:
-        return [("" if self.joined else self.line.sign, ""), (self.source, "")]
+    line: DiffLine = field(kw_only=True)
+    digits: int = 0  # the width of the column of line numbers
 
-    def rows(self, width: int) -> list[Row]:
+    def spans(self) -> list[StyledText]:
+        sign = "" if self.continues_line else self.line.sign
+        return [(sign, ""), (self.source, "")]
+
+    def rows(self, width: int) -> list[BlockRow]:
         line = self.line._replace(text=self.source)
-        fill, ink = _STYLES.get(line.sign, ("", "muted"))
-        sign, number = ("", "") if self.joined else (line.sign, line.number or "")
-        lead = (Run(f"{number:>{self.digits}} ", "muted"), Run(sign or " ", ink, 0 if sign else -1), Run(" "))
-        first, *rest = wrap(_words(line), max(self.margin.inner(width) - self.digits - 3, 2), len(sign))
-        indent = Run(" " * (self.digits + 3))
-        rows = [Row((*lead, *first.runs)), *(Row((indent, *row.runs), row.start) for row in rest)]
-        return self.margin.around(rows, fill)
+        sign = "" if self.continues_line else line.sign
+        number = "" if self.continues_line else str(line.number or "")
+        if sign:
+            sign_fragment = Fragment(sign, line.sign_style, 0)
+        else:
+            sign_fragment = Fragment(" ", line.sign_style)
+        lead = (Fragment(f"{number:>{self.digits}} ", "muted"), sign_fragment, Fragment(" "))
+        indent = Fragment(" " * (self.digits + 3))
+
+        inner = max(self.margin.inner_width(width) - len(indent.text), 2)
+        first, *rest = wrap(_mark_changed_words(line), inner, len(sign))
+        rows = [BlockRow((*lead, *first.fragments))]
+        for row in rest:
+            rows.append(BlockRow((indent, *row.fragments), row.start))
+        return self.margin.add_to(rows, line.fill)
 
 
 def diff_blocks(diff: str) -> list[Block]:
-    """One block a line. The call's header names the file, so the diff's own is left out, unless it has several."""
-    lines = parse_diff(diff)
-    if sum(not line.sign and line.text.startswith("+++ ") for line in lines) <= 1:
-        lines = [line for line in lines if line.sign or not line.text.startswith(("--- ", "+++ "))]
-    lines = [Line("", "⋮") if not line.sign and _HUNK.match(line.text) else line for line in lines]
-    lines = lines[1:] if lines[:1] == [Line("", "⋮")] else lines
-    digits = len(str(max((line.number or 0 for line in lines), default=0)))
-    return [
-        DiffLine(text, joined=joined, line=line, digits=digits) for line in lines for text, joined in pieces(line.text)
-    ]
+    """Return a diff as blocks. The header above names the file, so the diff's own is kept only if it has several."""
+    lines = _parse(diff)
+    file_headers = [line for line in lines if not line.sign and line.text.startswith("+++ ")]
+    shown: list[DiffLine] = []
+    for line in lines:
+        if line.sign:
+            shown.append(line)
+        elif _HUNK_HEADER.match(line.text):
+            if shown:
+                shown.append(_HUNK_GAP)
+        elif len(file_headers) > 1 or not line.text.startswith(_FILE_HEADERS):
+            shown.append(line)
+
+    highest = max((line.number or 0 for line in shown), default=0)
+    digits = len(str(highest))
+    blocks: list[Block] = []
+    for line in shown:
+        for text, continues_line in split_for_blocks(line.text):
+            blocks.append(DiffBlock(text, continues_line=continues_line, line=line, digits=digits))
+    return blocks
 
 
 def diff_text(diff: str, theme: Theme) -> Text:
-    """The whole diff as Rich text, for use outside the transcript."""
-    palette, text = Palette(theme), Text(tab_size=4)
-    for line in parse_diff(diff):
-        fill, ink = _STYLES.get(line.sign, ("", "muted"))
-        text.append("\n" if text else "")
-        for part, style in ((line.sign, ink), *_words(line)):
-            text.append(part, palette.layer(f"{fill} {style}"))
+    """Return a whole diff as Rich text, for use outside the transcript."""
+    palette = Palette(theme)
+    text = Text(tab_size=4)
+    for line in _parse(diff):
+        if text:
+            text.append("\n")
+        for part, style in [(line.sign, line.sign_style), *_mark_changed_words(line)]:
+            text.append(part, palette.layer(f"{line.fill} {style}"))
     return text
+
+
+def _parse(diff: str) -> list[DiffLine]:
+    lines: list[DiffLine] = []
+    old_number = new_number = 0
+    old_left = new_left = 0  # lines that the hunk still has; while it does, "--- x" is a removed line and no header
+    for line in reveal(diff).removesuffix("\n").split("\n"):
+        sign = line[:1] or " "
+        hunk = _HUNK_HEADER.match(line)
+        if hunk:
+            old_number, old_left, new_number, new_left = map(int, hunk.groups("1"))
+            lines.append(DiffLine("", line))
+        elif sign not in "+- ":
+            lines.append(DiffLine("", line))
+        elif old_left > 0 or new_left > 0:
+            number = old_number if sign == "-" else new_number
+            lines.append(DiffLine(sign, line[1:], number))
+            if sign != "+":
+                old_number += 1
+                old_left -= 1
+            if sign != "-":
+                new_number += 1
+                new_left -= 1
+        elif line.startswith(_FILE_HEADERS):
+            lines.append(DiffLine("", line))
+        else:
+            lines.append(DiffLine(sign, line[1:]))
+    _pair_replaced_lines(lines)
+    return lines
+
+
+def _pair_replaced_lines(lines: list[DiffLine]) -> None:
+    """Give each removed line the added line that replaces it as its partner, and the other way round."""
+    signs = "".join(line.sign or "\\" for line in lines)
+    for replacement in _REPLACEMENT.finditer(signs):
+        removed_indexes = range(*replacement.span(1))
+        added_indexes = range(*replacement.span(2))
+        for before, after in zip(removed_indexes, added_indexes, strict=False):
+            lines[before] = lines[before]._replace(partner=lines[after].text)
+            lines[after] = lines[after]._replace(partner=lines[before].text)
+
+
+def _mark_changed_words(line: DiffLine) -> list[StyledText]:
+    """Return the line's text, with the words that differ from its partner's marked."""
+    if line.partner is None or max(len(line.text), len(line.partner)) > _MAX_COMPARED_CHARS:
+        return [(line.text, "" if line.fill else "muted")]
+    from difflib import SequenceMatcher
+
+    words = _WORD.findall(line.text)
+    partner_words = _WORD.findall(line.partner)
+    # Both lines compare old with new, so that they agree on what changed.
+    if line.sign == "+":
+        opcodes = SequenceMatcher(None, partner_words, words, autojunk=False).get_opcodes()
+        ranges = [(tag, start, end) for tag, _, _, start, end in opcodes]
+    else:
+        opcodes = SequenceMatcher(None, words, partner_words, autojunk=False).get_opcodes()
+        ranges = [(tag, start, end) for tag, start, end, _, _ in opcodes]
+
+    spans: list[StyledText] = []
+    unchanged_chars = 0
+    for tag, start, end in ranges:
+        text = "".join(words[start:end])
+        is_inner_space = bool(spans) and text.isspace()  # marked too, so that changed words form one stretch
+        if tag == "equal" and not is_inner_space:
+            unchanged_chars += len(text.strip())
+            spans.append((text, ""))
+        else:
+            spans.append((text, f"{line.fill}_word"))
+
+    shorter = min(len(line.text.strip()), len(line.partner.strip()))
+    if unchanged_chars * 3 < shorter:  # the line was rewritten, so marks would say nothing
+        return [(line.text, "")]
+    return spans

@@ -8,6 +8,7 @@ from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
     CustomMessage,
+    Json,
     ShellMessage,
     SummaryMessage,
     Text,
@@ -16,264 +17,329 @@ from lull_runtime.messages import (
     UserMessage,
 )
 from lull_runtime.storage.entries import Entry
-from lull_tui.transcript.calls import Call, State
-from lull_tui.transcript.items import (
-    CUT_OFF,
-    Answer,
-    Item,
-    Note,
-    Question,
-    Renderer,
-    Summary,
-    Thought,
-    ending,
-    notice,
-    patch,
-)
+from lull_tui.transcript.item import Renderer, TranscriptItem
+from lull_tui.transcript.message_items import AnswerItem, CustomMessageItem, PromptItem, SummaryItem, ThinkingItem
+from lull_tui.transcript.notices import extension_error_notice, notification_item, retry_notice, stop_notice
+from lull_tui.transcript.tool_call_item import USER_SHELL, CallState, ToolCallItem
+from lull_tui.transcript.tool_labels import FindTool
 
-_KEPT_SLOTS = 512
-_SHOWN = frozenset(("message", "custom_message", "compaction", "branch_summary"))
-_Streams = dict[tuple[int, str], Answer | Call]
+_CACHED_SLOTS = 512
+_SHOWN_TYPES = frozenset(("message", "custom_message", "compaction", "branch_summary"))
+
+_Streams = dict[tuple[int, str], AnswerItem | ToolCallItem]
+"""The items of a reply that is streaming, by the index and the kind of their content block."""
 
 
 class History:
-    """A row of slots. Each holds the items of one message, and keeps its number for good."""
+    """A list of slots. Each holds the items of one message, and keeps its index for good.
 
-    def __init__(self, entries: Sequence[Entry], renderer: Renderer) -> None:
-        self._slots: list[Entry | list[Item]] = [entry for entry in entries if entry.type in _SHOWN]
-        self._entries = len(self._slots)
+    The first slots are the stored entries of the branch. They are decoded only when they come near the screen, which
+    is why a session of any length opens at once. A tool's result is drawn in the slot of the reply that called it.
+    """
+
+    def __init__(self, entries: Sequence[Entry], renderer: Renderer, find_tool: FindTool) -> None:
+        self._slots: list[Entry | list[TranscriptItem]] = [entry for entry in entries if entry.type in _SHOWN_TYPES]
+        self._stored_count = len(self._slots)
         self._renderer = renderer
-        self._built: OrderedDict[int, list[Item]] = OrderedDict()
-        self._empty: set[int] = set()  # kept apart, so that hidden messages do not push out what is on screen
-        self._reply: list[Item] | None = None
+        self._find_tool = find_tool
+        self._cache: OrderedDict[int, list[TranscriptItem]] = OrderedDict()
+        self._empty_slots: set[int] = set()  # not in the cache, so that they do not push out what is on screen
+
+        self._reply_slot: list[TranscriptItem] | None = None  # of the reply that is streaming
         self._streams: _Streams = {}
-        self._calls: dict[str, Call] = {}  # those whose result is not stored yet
-        self._shells: list[Call] = []
-        self._answer: str | None = None
+        self._open_calls: dict[str, ToolCallItem] = {}  # those whose result is not stored yet
+        self._open_shells: list[ToolCallItem] = []
+        self._last_live_answer: str | None = None
 
     def __len__(self) -> int:
         return len(self._slots)
 
-    def __getitem__(self, index: int) -> list[Item]:
+    def __getitem__(self, index: int) -> list[TranscriptItem]:
         slot = self._slots[index]
         if isinstance(slot, list):
             return slot
-        if index in self._empty:
+        if index in self._cache:
+            self._cache.move_to_end(index)
+            return self._cache[index]
+        if index in self._empty_slots:
             return []
-        if index not in self._built:
-            if not (items := self._stored(index)):
-                self._empty.add(index)
-                return []
-            self._built[index] = items
-            if len(self._built) > _KEPT_SLOTS:
-                self._built.popitem(last=False)
-        self._built.move_to_end(index)
-        return self._built[index]
+        items = self._stored_items(index, slot)
+        if not items:
+            self._empty_slots.add(index)
+            return []
+        self._cache[index] = items
+        if len(self._cache) > _CACHED_SLOTS:
+            self._cache.popitem(last=False)
+        return items
 
-    def add(self, *items: Item) -> None:
+    def add(self, *items: TranscriptItem) -> None:
+        """Append one slot that holds these items."""
         self._slots.append(list(items))
 
     def is_prompt(self, index: int) -> bool:
+        """Return whether a slot holds a prompt of the user's."""
         slot = self._slots[index]
-        return any(isinstance(item, Question) for item in slot) if isinstance(slot, list) else _role(slot) == "user"
+        if isinstance(slot, list):
+            return any(isinstance(item, PromptItem) for item in slot)
+        return slot.role == "user"
 
-    def may_hold(self, index: int, word: str) -> bool:
-        """A quick test, on the stored text, that spares a search from building most items."""
+    def may_contain(self, index: int, word: str) -> bool:
+        """Return False if a slot cannot show a lower-case word. This spares a search from building most items."""
         slot = self._slots[index]
         if isinstance(slot, list):
             return True
-        if _role(slot) == "assistant":
-            return _holds([slot.data, *(entry.data for entry in self._results(index))], word)
-        return _holds(slot.data, word)
+        stored = [slot.data]
+        if slot.role == "assistant":
+            stored += [entry.data for entry in self._results_after(index)]
+        return _may_contain(stored, word)
 
     def last_answer(self) -> str | None:
-        if self._answer is not None:
-            return self._answer
+        """Return the text of the last reply that has any."""
+        if self._last_live_answer is not None:
+            return self._last_live_answer
         for slot in reversed(self._slots):
-            message = slot.message if isinstance(slot, Entry) and _role(slot) == "assistant" else None
-            if isinstance(message, AssistantMessage) and message.text.strip():
-                return message.text
+            if isinstance(slot, Entry) and slot.role == "assistant":
+                message = slot.message
+                if isinstance(message, AssistantMessage) and message.text.strip():
+                    return message.text
         return None
 
+    # Live events
+
     def apply(self, event: events.Event) -> bool:
-        """Returns whether anything changed."""
+        """Show an event of the session. Returns whether anything changed."""
         match event:
             case events.MessageUpdate():
                 self._stream(event)
-            case events.ToolExecutionUpdate() if event.call_id in self._calls:
-                self._calls[event.call_id].output(event.delta)
+            case events.ToolExecutionUpdate() if event.call_id in self._open_calls:
+                self._open_calls[event.call_id].add_output(event.delta)
             case events.MessageStart(message=AssistantMessage()):
-                self._reply, self._streams = None, {}
+                self._forget_streams()
             case events.MessageEnd():
-                self._end(event.message, stored=event.entry_id is not None)
+                self._end_message(event.message, stored=event.entry_id is not None)
             case events.ToolExecutionStart():
-                call = self._call(event.call_id, event.name)
+                call = self._open_call(event.call_id, event.name)
                 call.args = event.args
-                call.advance("running")
+                call.set_state("running")
             case events.ToolExecutionEnd():
-                self._call(event.call_id, event.name).end(event.result)
+                self._open_call(event.call_id, event.name).finish(event.result)
             case events.AgentEnd():
-                self._settle()
+                self._end_run()
             case events.Retry():
-                attempt = f"{event.attempt} of {event.max_attempts}"
-                self.add(notice(f"{event.error.rstrip('. ')}. Retrying in {event.delay:.3g} s ({attempt}).", "warning"))
-            case events.Notification(extension=None) if event.text == CUT_OFF:
-                return False  # meant for front ends that do not draw the reply's own ending
-            case events.Notification() if event.text.startswith("diff --git "):
-                self.add(patch(event.text))
+                self.add(retry_notice(event))
+            case events.Notification(kind="cut_off"):
+                return False  # the reply's own stop notice says it, and does so after resuming too
             case events.Notification():
-                self.add(notice(f"{event.extension}: {event.text}" if event.extension else event.text, event.level))
+                self.add(notification_item(event))
             case events.ExtensionError():
-                when = "to load" if event.during == "load" else f"in {event.during}"
-                self.add(notice(f"Extension {event.extension} failed {when}: {event.error}", "error"))
+                self.add(extension_error_notice(event))
             case _:
                 return False
         return True
 
-    def hold(self, call_id: str, held: bool) -> None:
-        if (call := self._calls.get(call_id)) and call.state in ("running", "needs approval"):
-            call.advance("needs approval" if held else "running")
+    def set_needs_approval(self, call_id: str, needed: bool) -> None:
+        """Show that a running call waits for approval, or no longer does."""
+        call = self._open_calls.get(call_id)
+        if call and call.state in ("running", "needs approval"):
+            call.set_state("needs approval" if needed else "running")
 
     def _stream(self, event: events.MessageUpdate) -> None:
         item = self._streams.get((event.index, event.kind))
         if item is None:
             if event.kind == "tool_call":
-                item = Call(event.name or "", {}, "writing", self._renderer)
+                item = self._new_call(event.name or "", {}, "writing")
+            elif event.kind == "thinking":
+                item = ThinkingItem()
             else:
-                item = Thought() if event.kind == "thinking" else Answer()
+                item = AnswerItem()
             self._streams[event.index, event.kind] = item
-            self._open_reply().append(item)
+            self._open_reply_slot().append(item)
         item.append(event.delta)
 
-    def _open_reply(self) -> list[Item]:
-        if self._reply is None:
-            self._reply = []
-            self._slots.append(self._reply)
-        return self._reply
+    def _open_reply_slot(self) -> list[TranscriptItem]:
+        if self._reply_slot is None:
+            self._reply_slot = []
+            self._slots.append(self._reply_slot)
+        return self._reply_slot
 
-    def _end(self, message: AnyMessage, *, stored: bool) -> None:
+    def _forget_streams(self) -> None:
+        self._reply_slot = None
+        self._streams = {}
+
+    def _end_message(self, message: AnyMessage, *, stored: bool) -> None:
         if isinstance(message, AssistantMessage):
-            reply = self._open_reply()
-            reply[:] = self._reply_items(message, "waiting", self._streams) if stored else []
-            self._calls |= {item.id: item for item in reply if isinstance(item, Call)}
-            self._reply, self._streams = None, {}
-            if stored and message.text.strip():
-                self._answer = message.text
+            self._end_reply(message, stored=stored)
         elif isinstance(message, ToolResultMessage):
-            call = self._call(message.call_id, message.name)
+            call = self._open_call(message.call_id, message.name)
             if call.result is not message:
-                call.end(message)
-            del self._calls[message.call_id]
-        elif isinstance(message, ShellMessage) and self._shells:
-            call = next((call for call in self._shells if call.args.get("command") == message.command), self._shells[0])
-            call.args = {"command": message.command}
-            call.end_shell(message)
-            self._shells.remove(call)
-            self._calls.pop(call.id, None)
+                call.finish(message)
+            del self._open_calls[message.call_id]
+        elif isinstance(message, ShellMessage) and self._open_shells:
+            self._end_shell(message)
         else:
-            self.add(*self._items(message))
+            self.add(*self._message_items(message))
 
-    def _call(self, call_id: str, name: str) -> Call:
-        if call_id not in self._calls:
-            call = self._stored_call(call_id)
-            if call is None:
-                self.add(call := Call(name, {}, "waiting", self._renderer, call_id))
-            if name == "!":
-                self._shells.append(call)
-            self._calls[call_id] = call
-        return self._calls[call_id]
+    def _end_reply(self, message: AssistantMessage, *, stored: bool) -> None:
+        """Replace what streamed with the final reply, or with nothing if it was a failed attempt."""
+        slot = self._open_reply_slot()
+        slot.clear()
+        if stored:
+            slot += self._reply_items(message, "waiting", self._streams)
+            if message.text.strip():
+                self._last_live_answer = message.text
+        for item in slot:
+            if isinstance(item, ToolCallItem):
+                self._open_calls[item.id] = item
+        self._forget_streams()
 
-    def _stored_call(self, call_id: str) -> Call | None:
-        """The call may be in the last stored reply: the branch can be loaded in the middle of a step."""
-        index = self._reply_before(self._entries)
+    def _end_shell(self, message: ShellMessage) -> None:
+        # The message has no call id. If a handler changed its command, it belongs to the oldest call.
+        same_command = (call for call in self._open_shells if call.args.get("command") == message.command)
+        call = next(same_command, self._open_shells[0])
+        call.finish_shell(message)
+        self._open_shells.remove(call)
+        self._open_calls.pop(call.id, None)
+
+    def _end_run(self) -> None:
+        """Leave no call of the run looking busy. A `!command` is not part of the run, and goes on."""
+        for call in list(self._open_calls.values()):
+            if call.name == USER_SHELL:
+                continue
+            if call.result is None:
+                call.set_state("no result" if call.state == "running" else "not run")
+            del self._open_calls[call.id]
+
+    def _open_call(self, call_id: str, name: str) -> ToolCallItem:
+        """Return the item of a call that has no stored result, adding one if there is none."""
+        if call_id in self._open_calls:
+            return self._open_calls[call_id]
+        call = self._take_stored_call(call_id)
+        if call is None:
+            call = self._new_call(name, {}, "waiting", call_id)
+            self.add(call)
+        if name == USER_SHELL:
+            self._open_shells.append(call)
+        self._open_calls[call_id] = call
+        return call
+
+    def _take_stored_call(self, call_id: str) -> ToolCallItem | None:
+        """Find a call in the last stored reply, as the branch can be loaded in the middle of a step."""
+        index = self._reply_before(self._stored_count)
         if index is None:
             return None
-        for item in self[index]:
-            if isinstance(item, Call) and item.id == call_id and item.result is None:
-                self._slots[index] = self[index]
+        items = self[index]
+        for item in items:
+            if isinstance(item, ToolCallItem) and item.id == call_id and item.result is None:
+                self._slots[index] = items  # it will change, so it must not be rebuilt from its entry
                 return item
         return None
 
-    def _settle(self) -> None:
-        for call in [call for call in self._calls.values() if call.name != "!"]:
-            if call.result is None:
-                call.advance("no result" if call.state == "running" else "not run")
-            del self._calls[call.id]
+    # Stored entries
 
-    def _stored(self, index: int) -> list[Item]:
-        slot = self._slots[index]
-        message = slot.message if isinstance(slot, Entry) else None
+    def _stored_items(self, index: int, entry: Entry) -> list[TranscriptItem]:
+        message = entry.message
+        if message is None:
+            return []
         if isinstance(message, AssistantMessage):
-            items = self._reply_items(message, "no result", {})
-            found = (entry.message for entry in self._results(index))
-            results = {result.call_id: result for result in found if isinstance(result, ToolResultMessage)}
-            for item in items:
-                if isinstance(item, Call) and item.id in results:
-                    item.end(results[item.id])
-            return items
-        if isinstance(message, ToolResultMessage) and (reply := self._reply_before(index)) is not None:
-            drawn = any(isinstance(item, Call) and item.result is message for item in self[reply])
-            return [] if drawn else self._items(message)
-        return self._items(message) if message else []
+            return self._stored_reply_items(index, message)
+        if isinstance(message, ToolResultMessage) and self._is_drawn_with_its_call(index, message):
+            return []
+        return self._message_items(message)
 
-    def _results(self, index: int) -> Iterator[Entry]:
-        """The results that follow the stored reply at `index`."""
-        for later in range(index + 1, self._entries):
+    def _stored_reply_items(self, index: int, message: AssistantMessage) -> list[TranscriptItem]:
+        results = {}
+        for entry in self._results_after(index):
+            if isinstance(entry.message, ToolResultMessage):
+                results[entry.message.call_id] = entry.message
+        items = self._reply_items(message, "no result", {})
+        for item in items:
+            if isinstance(item, ToolCallItem) and item.id in results:
+                item.finish(results[item.id])
+        return items
+
+    def _is_drawn_with_its_call(self, index: int, result: ToolResultMessage) -> bool:
+        reply = self._reply_before(index)
+        if reply is None:
+            return False
+        return any(isinstance(item, ToolCallItem) and item.result is result for item in self[reply])
+
+    def _results_after(self, index: int) -> Iterator[Entry]:
+        """Yield the stored results that follow the reply at `index`."""
+        for later in range(index + 1, self._stored_count):
             slot = self._slots[later]
-            if isinstance(slot, list) or (role := _role(slot)) in ("assistant", "user"):
+            if isinstance(slot, list):
+                return
+            role = slot.role
+            if role in ("assistant", "user"):
                 return
             if role == "toolResult":
                 yield slot
 
     def _reply_before(self, index: int) -> int | None:
-        for earlier in range(index - 1, -1, -1):
+        """Return the slot of the nearest stored reply before `index`, unless a prompt lies between."""
+        for earlier in reversed(range(index)):
             slot = self._slots[earlier]
-            role = "assistant" if isinstance(slot, list) else _role(slot)
-            if role in ("assistant", "user"):
-                return earlier if role == "assistant" else None
+            if isinstance(slot, list) or slot.role == "assistant":  # among stored slots, only a reply becomes a list
+                return earlier
+            if slot.role == "user":
+                return None
         return None
 
-    def _reply_items(self, message: AssistantMessage, state: State, streams: _Streams) -> list[Item]:
-        state = "not run" if message.stop_reason in ("aborted", "error") else state
-        items: list[Item] = []
-        for index, block in enumerate(message.content):
-            if isinstance(block, Text | Thinking):
-                redacted = isinstance(block, Thinking) and block.redacted
-                item = streams.get((index, "text" if isinstance(block, Text) else "thinking"))
-                if redacted or not (isinstance(item, Answer) and item.finish(block.text)):
-                    item = Answer() if isinstance(block, Text) else Thought(redacted)
-                    item.finish(block.text)
-                items.append(item)
-            else:
-                items.append(Call(block.name, block.arguments, state, self._renderer, block.id))
-        return items + ending(message)
+    # Items for messages
 
-    def _items(self, message: AnyMessage) -> list[Item]:
+    def _new_call(self, name: str, args: Json, state: CallState, call_id: str = "") -> ToolCallItem:
+        if name == USER_SHELL:  # no extension draws or labels it
+            return ToolCallItem(name, args, state, call_id)
+        return ToolCallItem(name, args, state, call_id, self._renderer, self._find_tool)
+
+    def _reply_items(self, message: AssistantMessage, call_state: CallState, streams: _Streams) -> list[TranscriptItem]:
+        if message.stop_reason in ("aborted", "error"):
+            call_state = "not run"
+        items: list[TranscriptItem] = []
+        for index, block in enumerate(message.content):
+            if isinstance(block, Text):
+                items.append(_finished_item(block, streams.get((index, "text"))))
+            elif isinstance(block, Thinking):
+                items.append(_finished_item(block, streams.get((index, "thinking"))))
+            else:
+                items.append(self._new_call(block.name, block.arguments, call_state, block.id))
+        notice = stop_notice(message)
+        if notice:
+            items.append(notice)
+        return items
+
+    def _message_items(self, message: AnyMessage) -> list[TranscriptItem]:
+        """Return the items of any message but a reply."""
         match message:
             case UserMessage():
-                return [Question(message)]
+                return [PromptItem(message)]
             case CustomMessage() if message.display:
-                return [Note(message, self._renderer)]
+                return [CustomMessageItem(message, self._renderer)]
             case SummaryMessage():
-                return [Summary(message)]
+                return [SummaryItem(message)]
             case ShellMessage():
-                call = Call("!", {"command": message.command}, "done", None)
-                call.end_shell(message)
+                call = self._new_call(USER_SHELL, {}, "done")
+                call.finish_shell(message)
                 return [call]
             case ToolResultMessage():
-                call = Call(message.name, {}, "done", self._renderer)
-                call.end(message)
+                call = self._new_call(message.name, {}, "done")
+                call.finish(message)
                 return [call]
         return []
 
 
-def _role(entry: Entry) -> object:
-    """Read without decoding the message."""
-    stored = entry.data.get("message") if entry.type == "message" else None
-    return stored.get("role") if isinstance(stored, dict) else None
+def _finished_item(block: Text | Thinking, streamed: TranscriptItem | None) -> AnswerItem:
+    """Return the item for a reply's text or thinking. The streamed one is reused if it fits, to spare a new scan."""
+    redacted = isinstance(block, Thinking) and block.redacted
+    if not redacted and isinstance(streamed, AnswerItem) and streamed.finish(block.text):
+        return streamed
+    item = AnswerItem() if isinstance(block, Text) else ThinkingItem(redacted)
+    item.finish(block.text)
+    return item
 
 
-def _holds(data: object, word: str) -> bool:
+def _may_contain(data: object, word: str) -> bool:
+    """Look for a lower-case word anywhere in stored JSON. When in doubt, the answer is yes."""
     stack = [data]
     while stack:
         value = stack.pop()

@@ -8,10 +8,10 @@ from lull_tui.widgets.rows import Row
 @lru_cache(8)
 def markdown_rows(text: str, width: int) -> list[Row]:
     """Return Markdown as rows, inside the margins. The list is cached, so do not change it."""
-    from lull_tui.transcript.markdown import Document  # not needed for the first paint
+    from lull_tui.transcript.markdown import MarkdownDocument  # not needed for the first paint
 
     rows: list[Row] = []
-    for block in Document(text).finish().blocks():
+    for block in MarkdownDocument(text).finish().blocks():
         for row in block.rows(max(width - 2, 4)):
-            rows.append([(fragment.text, fragment.style) for fragment in row.runs])
+            rows.append([(fragment.text, fragment.style) for fragment in row.fragments])
     return rows

@@ -2,66 +2,86 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.history import History
 from lull_tui.transcript.viewport import Place, Point
 
-_AHEAD = 1000  # matches past the current one; more are found when the reader gets there
-_SLICE = 0.008  # seconds
+_MATCHES_AHEAD = 1000  # past the current one; more are found when the reader gets there
+_SLICE_SECONDS = 0.008
+_WORD = re.compile(r"[^\W_]+")
 
 
-class Search:
-    """Letter case counts only if the query has a capital. Closed items are searched as if open."""
+class TranscriptSearch:
+    """One query and its matches. Case counts only if the query has a capital. Closed items are searched as if open."""
 
     def __init__(self, history: History, query: str) -> None:
-        self.pattern = re.compile(re.escape(query), 0 if query != query.lower() else re.IGNORECASE)
-        self.matches: list[Point] = []
-        self.index = 0
-        self.done = False
-        self._length = len(query)
+        flags = re.IGNORECASE if query == query.lower() else re.NOFLAG
+        self.pattern = re.compile(re.escape(query), flags)
+        self._query_length = len(query)
+        self._matches: list[Point] = []
+        self._index = 0
+        self._done = False
         # Markup can stand between the words of a match, so only one word is looked for in the stored text.
-        self._scan = self._points(history, max(re.findall(r"[^\W_]+", query.lower()), key=len, default=""))
+        longest_word = max(_WORD.findall(query.lower()), key=len, default="")
+        self._scan = self._scan_history(history, longest_word)
 
     @property
     def current(self) -> Point | None:
-        return self.matches[self.index] if self.matches else None
+        """The match that the reader is at."""
+        if not self._matches:
+            return None
+        return self._matches[self._index]
 
     @property
-    def busy(self) -> bool:
-        return not self.done and len(self.matches) < self.index + _AHEAD
+    def is_busy(self) -> bool:
+        """Whether `advance` should be called again."""
+        return not self._done and len(self._matches) < self._index + _MATCHES_AHEAD
 
     @property
     def status(self) -> str:
-        if not self.matches:
-            return "no matches" if self.done else "searching…"
-        return f"{self.index + 1} of {len(self.matches)}{'' if self.done else '+'}"
+        """The progress in words, such as "3 of 12". A "+" says that more may be found."""
+        if not self._matches:
+            return "no matches" if self._done else "searching…"
+        status = f"{self._index + 1} of {len(self._matches)}"
+        return status if self._done else f"{status}+"
 
     def advance(self) -> None:
-        deadline = time.monotonic() + _SLICE
+        """Search on for one slice of time."""
+        deadline = time.monotonic() + _SLICE_SECONDS
         for point in self._scan:
             if point:
-                self.matches.append(point)
-            if not self.busy or time.monotonic() > deadline:
+                self._matches.append(point)
+            if not self.is_busy or time.monotonic() > deadline:
                 return
-        self.done = True
+        self._done = True
 
     def move(self, step: int) -> None:
-        if self.matches:
-            index = self.index + step
-            self.index = index % len(self.matches) if self.done else max(min(index, len(self.matches) - 1), 0)
+        """Go `step` matches towards the oldest. It wraps around only once all are known."""
+        if not self._matches:
+            return
+        index = self._index + step
+        if self._done:
+            self._index = index % len(self._matches)
+        else:
+            self._index = max(min(index, len(self._matches) - 1), 0)
 
-    def _points(self, history: History, word: str) -> Iterator[Point | None]:
-        """Yields None wherever it may be paused."""
+    def _scan_history(self, history: History, word: str) -> Iterator[Point | None]:
+        """Yield each match, and None wherever the search may be paused."""
         for slot in reversed(range(len(history))):
             yield None
-            if not history.may_hold(slot, word):
+            if not history.may_contain(slot, word):
                 continue
             for index, item in reversed(list(enumerate(history[slot]))):
-                blocks, rest = item.blocks(True), ""
-                for n in reversed(range(len(blocks))):
-                    text = blocks[n].text
-                    starts = [match.start() for match in self.pattern.finditer(text + rest)]
-                    yield from ((Place(slot, index, n), start) for start in reversed(starts))
-                    yield None
-                    rest = text[: self._length - 1] if blocks[n].joined else ""
+                yield from self._scan_blocks(slot, index, item.blocks(expanded=True))
+
+    def _scan_blocks(self, slot: int, item: int, blocks: Sequence[Block]) -> Iterator[Point | None]:
+        overlap = ""  # the start of the block below, if it continues this one's line: a match may span the two
+        for index in reversed(range(len(blocks))):
+            block = blocks[index]
+            starts = [match.start() for match in self.pattern.finditer(block.text + overlap)]
+            for start in reversed(starts):
+                yield Point(Place(slot, item, index), start)
+            yield None
+            overlap = block.text[: self._query_length - 1] if block.continues_line else ""

@@ -1,4 +1,4 @@
-"""Markdown tables: each row is a block, and all share the widths of their columns."""
+"""Markdown tables. Each row is a block of its own, and all share the widths of their columns."""
 
 import re
 from collections.abc import Hashable
@@ -10,60 +10,74 @@ from rich.cells import cell_len
 
 from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.inline import inline_spans
-from lull_tui.transcript.rows import Row, Run, cells, wrap
+from lull_tui.transcript.layout import BlockRow, Fragment, StyledText, cell_width, plain_text, wrap
 
-_BAR = re.compile(r"(?<!\\)\|")
+_UNESCAPED_BAR = re.compile(r"(?<!\\)\|")
 _ALIGNMENT = re.compile(":?-+:?")
-_BREAK = re.compile(r"<br ?/?>")
-_GAP = 3
-_NARROWEST = 6
-
-
-def split_cells(line: str) -> list[str]:
-    found = _BAR.split(line.strip().removeprefix("|"))
-    return [cell.strip().replace("\\|", "|") for cell in (found if found[-1] else found[:-1])]
+_LINE_BREAK = re.compile(r"<br ?/?>")
+_SEPARATOR = Fragment(" │ ", "border")
+_SEPARATOR_WIDTH = len(_SEPARATOR.text)
+_MIN_COLUMN_WIDTH = 6
 
 
 class Table:
+    """The columns of one table. They widen as its rows arrive."""
+
     def __init__(self, alignments: list[str]) -> None:
-        self.alignments = alignments
+        self.alignments = alignments  # as typed, such as ":--"
         self.widths = (1,) * len(alignments)
 
     @classmethod
-    def begun_by(cls, header: str, line: str) -> "Table | None":
+    def from_header(cls, header: str, line: str) -> "Table | None":
+        """Return a new table if `line` is the row of dashes that makes `header` a table's header."""
         if "|" not in line or "|" not in header or line.strip("|-: \t"):
             return None
-        marks = split_cells(line)
-        valid = marks and len(marks) == len(split_cells(header)) and all(map(_ALIGNMENT.fullmatch, marks))
-        return cls(marks) if valid else None
+        alignments = _split_cells(line)
+        if not alignments or len(alignments) != len(_split_cells(header)):
+            return None
+        if not all(_ALIGNMENT.fullmatch(alignment) for alignment in alignments):
+            return None
+        return cls(alignments)
 
-    def columns(self, line: str) -> list[str]:
-        """One cell for each column. Extra cells, as an unescaped bar makes them, join the last: none is dropped."""
-        found, count = split_cells(line), len(self.alignments)
-        return [*found[: count - 1], " | ".join(found[count - 1 :])] + [""] * (count - len(found) - 1)
+    def cells(self, line: str) -> list[str]:
+        """Return one cell for each column. Extra cells, as an unescaped bar makes them, join the last."""
+        cells = _split_cells(line)
+        count = len(self.alignments)
+        if len(cells) > count:
+            return [*cells[: count - 1], " | ".join(cells[count - 1 :])]
+        return cells + [""] * (count - len(cells))
 
     def measure(self, line: str) -> None:
+        """Widen the columns to hold a row."""
         # Parsing every cell of a long table would stall; without its commonest marks, a cell is near its drawn width.
-        sizes = (cell_len(cell.replace("**", "").replace("`", "")) for cell in self.columns(line))
+        sizes = (cell_len(cell.replace("**", "").replace("`", "")) for cell in self.cells(line))
         self.widths = tuple(map(max, self.widths, sizes))
 
     def fit(self, width: int) -> list[int] | None:
-        """Narrow columns keep their width and wide ones share the rest. None if they cannot stand side by side."""
-        left = width - _GAP * (len(self.widths) - 1)
-        if sum(min(size, _NARROWEST) for size in self.widths) > left:
+        """Return the columns' widths within `width`, or None if they cannot stand side by side.
+
+        Narrow columns keep their width, and wide ones share the rest.
+        """
+        count = len(self.widths)
+        free = width - _SEPARATOR_WIDTH * (count - 1)
+        if sum(min(size, _MIN_COLUMN_WIDTH) for size in self.widths) > free:
             return None
         fitted = list(self.widths)
-        for done, column in enumerate(sorted(range(len(fitted)), key=self.widths.__getitem__)):
-            fitted[column] = min(fitted[column], left // (len(fitted) - done))
-            left -= fitted[column]
+        narrowest_first = sorted(range(count), key=lambda column: self.widths[column])
+        for done, column in enumerate(narrowest_first):
+            fair_share = free // (count - done)
+            fitted[column] = min(fitted[column], fair_share)
+            free -= fitted[column]
         return fitted
 
 
 @dataclass(frozen=True)
-class TableRow(Block):
+class TableRowBlock(Block):
+    """One row of a table. It is copied as Markdown."""
+
     table: Table = field(kw_only=True)
     number: int = 0  # the header is 0
-    inset: ClassVar[int] = 2
+    inset: ClassVar[int] = len("| ")
 
     @property
     def version(self) -> Hashable:
@@ -71,34 +85,63 @@ class TableRow(Block):
 
     @cached_property
     def text(self) -> str:
-        text = "| " + " | ".join("".join(part for part, _ in cell) for cell in self._cells()) + " |"
-        return text if self.number else f"{text}\n| {' | '.join(self.table.alignments)} |"
+        text = _as_markdown([plain_text(cell) for cell in self._styled_cells()])
+        if self.number == 0:
+            text += "\n" + _as_markdown(self.table.alignments)
+        return text
 
-    def _cells(self) -> list[list[tuple[str, str]]]:
-        style = self.style if self.number else f"{self.style} bold"
-        return [inline_spans(_BREAK.sub("\n", cell), style) for cell in self.table.columns(self.source)]
-
-    def rows(self, width: int) -> list[Row]:
-        inner = self.margin.inner(width)
+    def rows(self, width: int) -> list[BlockRow]:
+        inner = self.margin.inner_width(width)
         widths = self.table.fit(inner)
         if widths is None:
-            return self.margin.around(wrap([(self.text, self.style)], inner))
-        columns, offset = [], self.inset
-        for spans, size in zip(self._cells(), widths, strict=True):
+            return self.margin.add_to(wrap([(self.text, self.style)], inner))
+
+        columns = []
+        offset = self.inset
+        for spans, size in zip(self._styled_cells(), widths, strict=True):
             columns.append(wrap(spans, size, offset))
-            offset += sum(len(text) for text, _ in spans) + 3
-        rows = []
-        for n in range(max(map(len, columns))):
-            runs: list[Run] = []
-            for column, size, mark in zip(columns, widths, self.table.alignments, strict=True):
-                content = column[n].runs if n < len(column) else ()
-                spare = max(size - cells(content), 0)
-                before = 0 if mark[-1] != ":" else spare // 2 if mark[0] == ":" else spare
-                runs += [Run(" " * before), *content, Run(" " * (spare - before)), Run(" │ ", "border")]
-            rows.append(Row(tuple(run for run in runs[:-1] if run.text)))
-        rule = Row((Run("─┼─".join("─" * size for size in widths), "border"),))
+            offset += len(plain_text(spans)) + _SEPARATOR_WIDTH
+        height = max(map(len, columns))
+        rows = [self._row_across(columns, widths, y) for y in range(height)]
+
+        rule = Fragment("─┼─".join("─" * size for size in widths), "border")
+        cells_wrap = tuple(widths) != self.table.widths
         if self.number == 0:
-            rows.append(rule._replace(start=len(self.text)))
-        elif self.number > 1 and tuple(widths) != self.table.widths:  # wrapped cells would run together
-            rows.insert(0, rule)
-        return self.margin.around(rows)
+            rows.append(BlockRow((rule,), len(self.text)))
+        elif self.number > 1 and cells_wrap:  # without a rule, the rows would run together
+            rows.insert(0, BlockRow((rule,)))
+        return self.margin.add_to(rows)
+
+    def _styled_cells(self) -> list[list[StyledText]]:
+        style = f"{self.style} bold" if self.number == 0 else self.style
+        return [inline_spans(_LINE_BREAK.sub("\n", cell), style) for cell in self.table.cells(self.source)]
+
+    def _row_across(self, columns: list[list[BlockRow]], widths: list[int], y: int) -> BlockRow:
+        """Put row `y` of each wrapped cell side by side."""
+        fragments: list[Fragment] = []
+        for column, size, alignment in zip(columns, widths, self.table.alignments, strict=True):
+            content = column[y].fragments if y < len(column) else ()
+            spare = max(size - cell_width(content), 0)
+            before = _padding_before(alignment, spare)
+            fragments += [Fragment(" " * before), *content, Fragment(" " * (spare - before)), _SEPARATOR]
+        fragments.pop()
+        return BlockRow(tuple(fragment for fragment in fragments if fragment.text))
+
+
+def _split_cells(line: str) -> list[str]:
+    cells = _UNESCAPED_BAR.split(line.strip().removeprefix("|"))
+    if not cells[-1]:  # the line ends in a bar
+        cells.pop()
+    return [cell.strip().replace("\\|", "|") for cell in cells]
+
+
+def _as_markdown(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _padding_before(alignment: str, spare: int) -> int:
+    if not alignment.endswith(":"):
+        return 0
+    if alignment.startswith(":"):
+        return spare // 2
+    return spare

@@ -1,42 +1,63 @@
-"""The rows above the editor: what waits its turn, and what extensions have to show."""
+"""The rows above the editor: extensions' widgets and cards, then the messages and callbacks that are queued."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lull_tui.widgets.rows import GUTTER, Row, Rows, fit, one_line, spread
+from lull_tui.widgets.row_widget import RowWidget
+from lull_tui.widgets.rows import GUTTER, Row, blank_rows, dotted, excerpt, fit, spread
 
-_MOST_WAITING = 5
+_MAX_QUEUED_ROWS = 5
 
 
 class QueuedItem(NamedTuple):
+    """A message or an idle callback that waits its turn."""
+
     kind: str  # such as "steer" or "when idle"
     text: str
-    owner: str  # the extension, or nothing for the user
+    owner: str  # the extension, or "" for the user
     cancel: Callable[[], object]
 
     def row(self, width: int) -> Row:
-        left = [(f"{self.kind:<11}", "accent"), (one_line(self.text), "")]
-        return spread(left, [(self.owner, "muted")] if self.owner else [], width + 2)
+        """Draw the item in `width` cells, without margins."""
+        left = [(f"{self.kind:<11}", "accent"), (excerpt(self.text), "")]
+        right = [(self.owner, "muted")] if self.owner else []
+        return spread(left, right, width + 2)
 
 
-class AboveEditor(Rows):
+class AboveEditor(RowWidget):
+    """The widget between the transcript and the editor. It takes about half of the screen at most."""
+
     def __init__(self) -> None:
         super().__init__()
         self.waiting: Sequence[QueuedItem] = ()
-        self.hint = ""
+        self.hint = ""  # the keys that act on the queue
         self.extension_rows: Callable[[int], list[Row]] = lambda width: []
-        self.is_hidden: Callable[[], object] = lambda: False  # a dialog needs the room
+        self.is_hidden: Callable[[], object] = lambda: False  # true while a dialog needs the room
 
     def draw(self, width: int, height: int) -> list[Row]:
-        gap: list[Row] = [[]] if height > 12 else []
+        gap = blank_rows(1 if height > 12 else 0)
         if self.is_hidden():
             return gap
-        most = max(min(_MOST_WAITING, height // 6), 1)
-        rows: list[Row] = [[GUTTER, *waiting.row(width - 4)] for waiting in self.waiting[:most]]
-        if rows:
-            more = f"and {len(self.waiting) - most:,} more" if len(self.waiting) > most else ""
-            rows.append(fit([GUTTER, (" · ".join(filter(None, [more, self.hint])), "muted")], width))
-        exhibits, room = self.extension_rows(width), max(height // 2 - len(rows), 2)
-        if len(exhibits) > room:  # the end holds a card's actions
-            exhibits[room - 2 : -1] = [[GUTTER, (f"… {len(exhibits) - room + 1:,} more lines", "muted")]]
-        return [*gap, *exhibits, *(gap if exhibits and rows else []), *rows]
+        queue = self._queue_rows(width, height)
+        extensions = _shortened(self.extension_rows(width), max(height // 2 - len(queue), 2))
+        if extensions and queue:
+            return [*gap, *extensions, *gap, *queue]
+        return [*gap, *extensions, *queue]
+
+    def _queue_rows(self, width: int, height: int) -> list[Row]:
+        if not self.waiting:
+            return []
+        limit = max(min(_MAX_QUEUED_ROWS, height // 6), 1)
+        rows: list[Row] = [[GUTTER, *item.row(width - 4)] for item in self.waiting[:limit]]
+        hidden = len(self.waiting) - limit
+        more = f"and {hidden:,} more" if hidden > 0 else ""
+        rows.append(fit([GUTTER, (dotted(more, self.hint), "muted")], width))
+        return rows
+
+
+def _shortened(rows: list[Row], limit: int) -> list[Row]:
+    """Cut rows down to `limit`. The last one stays, as it holds a card's actions."""
+    if len(rows) <= limit:
+        return rows
+    hidden = len(rows) - limit + 1
+    return [*rows[: limit - 2], [GUTTER, (f"… {hidden:,} more lines", "muted")], rows[-1]]

@@ -6,76 +6,116 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lull_runtime.system.units import duration
-from lull_tui.widgets.rows import GUTTER, Row, Rows, fit, joined, one_line, rule, spread, width_of
+from lull_tui.widgets.row_widget import RowWidget
+from lull_tui.widgets.rows import GUTTER, Row, Span, excerpt, fit, joined, rule, spread, width_of
 
 _FLASH_SECONDS = 3.0
-_TIMED_AFTER = 3.0
+_CLOCK_AFTER_SECONDS = 3.0  # a shorter wait shows no clock
+_MIN_PLACE_WIDTH = 12
+_SPACE: Span = (" ", "")
 
 
 @dataclass(frozen=True)
 class FooterInfo:
-    place: Row = ()
+    """What the footer shows."""
+
+    place: Row = ()  # the working directory
     model: Row = ()
-    level: Row = ()
+    level: Row = ()  # of thinking
     figures: Row = ()  # context and cost
     badges: Row = ()
-    items: Sequence[Row] = ()  # of extensions
-    waiting: str = ""
+    items: Sequence[Row] = ()  # extensions' status items
+    waiting: str = ""  # what the session waits for; it is shown in place of the directory
     way_out: str = ""  # the key that ends the wait
 
 
-class Footer(Rows):
-    def __init__(self, facts: FooterInfo) -> None:
+class Footer(RowWidget):
+    """A rule that carries extensions' status items, and below it the session's status line."""
+
+    def __init__(self, info: FooterInfo) -> None:
         super().__init__()
         self.clock = time.monotonic
         self.flashing = ""
-        self._facts = facts
+        self._info = info
         self._busy_since = 0.0
-        self._tick: asyncio.TimerHandle | None = None
-        self._unflash: asyncio.TimerHandle | None = None
+        self._tick_timer: asyncio.TimerHandle | None = None
+        self._flash_timer: asyncio.TimerHandle | None = None
 
-    def show(self, facts: FooterInfo) -> None:
-        if facts.waiting and not self._facts.waiting:
+    def show(self, info: FooterInfo) -> None:
+        """Show new information, if it differs."""
+        if info.waiting and not self._info.waiting:
             self._busy_since = self.clock()
-        if facts != self._facts:
-            self._facts = facts
+        if info != self._info:
+            self._info = info
             self.redraw()
 
     def flash(self, text: str) -> None:
-        """Say something for a moment."""
-        if self._unflash:
-            self._unflash.cancel()
-        self._unflash = asyncio.get_running_loop().call_later(_FLASH_SECONDS, self.flash, "") if text else None
+        """Show a short message for a few seconds. "" removes it."""
+        if self._flash_timer:
+            self._flash_timer.cancel()
+            self._flash_timer = None
+        if text:
+            self._flash_timer = asyncio.get_running_loop().call_later(_FLASH_SECONDS, self.flash, "")
         self.flashing = text
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Row]:
-        facts, room = self._facts, width - 4
-        doing, aside = self._activity()
-        left = joined([facts.badges, [*doing, *aside] if doing else facts.place], (" ", ""))
-        # As room runs out the thinking level goes, then the model; a wait is worth more room than a folder's name.
-        needed = width_of(left) if doing else min(width_of(left), width_of(facts.badges) + 12)
-        rights = [joined(parts) for parts in ([facts.model, facts.level, facts.figures], [facts.model, facts.figures])]
-        rights += [list(facts.figures)] if doing else [fit(rights[-1], room - needed - 2)]
-        right = next((one for one in rights if needed + 2 + width_of(one) <= room), [])
-        if doing and width_of(left) > room:
-            left = [*fit(joined([facts.badges, doing], (" ", "")), room - width_of(aside)), *aside]
-        items, flash = joined(facts.items), [(one_line(self.flashing), "accent")] if self.flashing else []
-        inline = width_of(items) <= room or height <= 12
-        rows: list[Row] = [rule(width, right=flash or (items if inline else []), share=1)]
-        rows.append(spread([GUTTER, *left], right, width, keep=0))
-        return rows if inline else [*rows, fit([GUTTER, *items], width - 2)]
+        items = joined(self._info.items)
+        items_get_own_row = width_of(items) > width - 4 and height > 12
+        on_rule: Row
+        if self.flashing:
+            on_rule = [(excerpt(self.flashing), "accent")]
+        elif items_get_own_row:
+            on_rule = []
+        else:
+            on_rule = items
 
-    def _activity(self) -> tuple[Row, Row]:
-        if not self._facts.waiting:
-            return [], []
+        left, right = self._busy_status(width - 4) if self._info.waiting else self._idle_status(width - 4)
+        rows: list[Row] = [rule(width, right=on_rule, share=1), spread([GUTTER, *left], right, width, keep=0)]
+        if items_get_own_row:
+            rows.append(fit([GUTTER, *items], width - 2))
+        return rows
+
+    def _idle_status(self, width: int) -> tuple[Row, Row]:
+        """Return the two ends of the status line. As room runs out, the directory is cut, then the right end."""
+        info = self._info
+        left = joined([info.badges, info.place], _SPACE)
+        needed = min(width_of(left), width_of(info.badges) + _MIN_PLACE_WIDTH)
+        free = width - needed - 2
+        full = joined([info.model, info.level, info.figures])
+        without_level = joined([info.model, info.figures])
+        return left, _first_that_fits([full, fit(without_level, free)], free)
+
+    def _busy_status(self, width: int) -> tuple[Row, Row]:
+        """Return the two ends of the status line. The wait comes first: the level goes, the model, the figures."""
+        info = self._info
+        activity = joined([info.badges, [("● ", "accent"), (excerpt(info.waiting), "")]], _SPACE)
+        clock_and_key = [(self._clock_and_key(), "muted")]
+        free = width - width_of(activity) - width_of(clock_and_key) - 2
+        full = joined([info.model, info.level, info.figures])
+        without_level = joined([info.model, info.figures])
+        left = [*fit(activity, width - width_of(clock_and_key)), *clock_and_key]
+        return left, _first_that_fits([full, without_level, info.figures], free)
+
+    def _clock_and_key(self) -> str:
         elapsed = self.clock() - self._busy_since
-        if self._tick is None:  # only while there is work, so that an idle app never wakes
-            self._tick = asyncio.get_running_loop().call_later(1.01 - elapsed % 1, self._ticked)
-        parts = [duration(elapsed) if elapsed >= _TIMED_AFTER else "", self._facts.way_out]
-        aside = "".join(f" · {part}" for part in parts if part)
-        return [("● ", "accent"), (one_line(self._facts.waiting), "")], [(aside, "muted")]
+        if self._tick_timer is None:  # set only while there is work, so that an idle app never wakes
+            until_next_second = 1.01 - elapsed % 1
+            self._tick_timer = asyncio.get_running_loop().call_later(until_next_second, self._tick)
+        text = ""
+        if elapsed >= _CLOCK_AFTER_SECONDS:
+            text += f" · {duration(elapsed, whole=True)}"
+        if self._info.way_out:
+            text += f" · {self._info.way_out}"
+        return text
 
-    def _ticked(self) -> None:
-        self._tick = None
+    def _tick(self) -> None:
+        self._tick_timer = None
         self.redraw()
+
+
+def _first_that_fits(candidates: list[Row], width: int) -> Row:
+    for row in candidates:
+        if width_of(row) <= width:
+            return row
+    return []

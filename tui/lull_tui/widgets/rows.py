@@ -1,176 +1,124 @@
-"""Rows of styled text, and the widget that draws them. Text is never parsed as markup and never holds an escape."""
+"""Builds rows of styled text for everything outside the transcript. Text is never parsed as markup."""
 
-import asyncio
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
-from rich.segment import Segment
 from rich.style import Style
-from textual.geometry import Region
-from textual.strip import Strip
-from textual.widget import Widget
 
-from lull_runtime.system.safe_text import clean
+from lull_runtime.system import safe_text
+from lull_tui.widgets.wrapping import TAB_SIZE, row_ranges
 
-Span = tuple[str, str | Style]  # the style is usually names from the theme, such as "accent bold"
+Span = tuple[str, str | Style]
+"""Text and its style, which is usually names from the theme, such as "accent bold"."""
+
 Row = Sequence[Span]
+
 GUTTER: Span = ("  ", "")
+"""The left margin. The right one is as wide."""
 
 
-def one_line(text: str, limit: int = 400) -> str:
-    return " ".join(clean(text[: limit * 4]).split())[:limit]
+def excerpt(text: str, limit: int = 400) -> str:
+    """Return the start of a text on one line, without its colour codes. The cost does not grow with the text."""
+    return safe_text.one_line(safe_text.clean(text[: limit * 4]), limit)
+
+
+one_line = excerpt
+
+
+def dotted(*parts: str) -> str:
+    """Join the parts that are not empty with " · "."""
+    return " · ".join(part for part in parts if part)
 
 
 def width_of(row: Row) -> int:
+    """Return how many cells a row takes on screen."""
     return sum(cell_len(text) for text, _ in row)
 
 
 def fit(row: Row, width: int) -> list[Span]:
-    """The row, cut with an ellipsis if it is too wide."""
+    """Return the row, cut off with an ellipsis if it is wider than `width`."""
     if width_of(row) <= width:
         return list(row)
-    kept, room = list[Span](), width - 1
-    for text, style in row if width > 0 else ():
-        if cell_len(text) > room:
-            return [*kept, (set_cell_size(text, room) + "…", style)]
+    if width <= 0:
+        return []
+    kept: list[Span] = []
+    free = width - 1
+    for text, style in row:
+        if cell_len(text) > free:
+            kept.append((set_cell_size(text, free) + "…", style))
+            break
         kept.append((text, style))
-        room -= cell_len(text)
+        free -= cell_len(text)
     return kept
 
 
 def spread(left: Row, right: Row, width: int, keep: float = 0.4) -> list[Span]:
-    """`left` and `right` at the two edges, with a margin. The left gives way first, down to `keep` of the width."""
-    right = fit(right, max(width - 2 - min(width_of(left) + 2, int(width * keep)), 0))
-    left = fit(left, width - 2 - (width_of(right) + 2 if right else 0))
-    return [*left, (" " * (width - 2 - width_of(left) - width_of(right)), ""), *right]
+    """Put `left` at the left edge and `right` at the right margin.
+
+    If both do not fit, the left is cut first, but only down to the fraction `keep` of the width.
+    """
+    inner = width - 2
+    kept_for_left = min(width_of(left) + 2, int(width * keep))
+    right = fit(right, max(inner - kept_for_left, 0))
+    taken_by_right = width_of(right) + 2 if right else 0
+    left = fit(left, inner - taken_by_right)
+    gap = " " * (inner - width_of(left) - width_of(right))
+    return [*left, (gap, ""), *right]
 
 
 def rule(width: int, left: Row = (), right: Row = (), style: str = "border", share: float = 0.5) -> list[Span]:
-    """A line across the screen with a title at either end; the right one gets at most its `share`."""
-    end: Row = [(" ", ""), *fit(right, min(int(width * share), width - 4)), (" ─", style)] if right else []
-    start: Row = [("─ ", style), *fit(left, width - width_of(end) - 4), (" ", "")] if left else []
-    return [*start, ("─" * (width - width_of(start) - width_of(end)), style), *end]
+    """Return a line across the screen with a title at either end. The right one gets at most `share` of the width."""
+    end: Row = []
+    if right:
+        end = [(" ", ""), *fit(right, min(int(width * share), width - 4)), (" ─", style)]
+    start: Row = []
+    if left:
+        start = [("─ ", style), *fit(left, width - width_of(end) - 4), (" ", "")]
+    line = "─" * (width - width_of(start) - width_of(end))
+    return [*start, (line, style), *end]
 
 
 def joined(parts: Iterable[Row], separator: Span = (" · ", "muted")) -> list[Span]:
-    return [span for part in parts if width_of(part) for span in (separator, *part)][1:]
+    """Join the parts that are not empty into one row."""
+    row: list[Span] = []
+    for part in parts:
+        if width_of(part) == 0:
+            continue
+        if row:
+            row.append(separator)
+        row += part
+    return row
 
 
 def hints(width: int, *texts: str) -> list[Row]:
-    """The keys that apply, on as many rows as they need."""
+    """Lay out key hints, such as "Esc to close", on as many rows as they need. No hint is split."""
     lines = [""]
     for text in filter(None, texts):
-        if lines[-1] and cell_len(lines[-1] + text) + 7 > width:
-            lines.append("")
-        lines[-1] += f" · {text}" if lines[-1] else text
+        extended = dotted(lines[-1], text)
+        if lines[-1] and cell_len(extended) > width - 4:
+            lines.append(text)
+        else:
+            lines[-1] = extended
     return [[GUTTER, (line, "muted")] for line in lines]
 
 
 def wrapped(text: str, width: int, style: str = "") -> list[Row]:
-    """Prose, broken between words, inside the margins."""
-    rows: list[Row] = []
-    room = max(width - 4, 2)
-    for line in clean(text).expandtabs(4).split("\n"):
-        row, at = "", 0
-        if line.isascii():
-            while len(line) - at > room:
-                end = space if (space := line.rfind(" ", at + 1, at + room + 1)) > 0 else at + room
-                rows.append([GUTTER, (line[at:end], style)])
-                at = end + (line[end] == " ")
-            rows.append([GUTTER, (line[at:], style)])
-            continue
-        for word in re.findall(r"\s*\S+", line.rstrip()):
-            if row and cell_len(row + word) > room:
-                rows.append([GUTTER, (row, style)])
-                row, word = "", word.lstrip()
-            *full, row = chop_cells(row + word, room) if cell_len(row + word) > room else [row + word]
-            rows += ([GUTTER, (piece, style)] for piece in full)
-        rows.append([GUTTER, (row, style)])
-    return rows
+    """Wrap plain text inside the margins."""
+    text = safe_text.clean(text).expandtabs(TAB_SIZE)
+    return [[GUTTER, (text[start:end], style)] for start, end in row_ranges(text, max(width - 4, 2))]
 
 
 def rendered(renderable: RenderableType, width: int) -> list[Row]:
-    """A Rich renderable, inside the margins."""
+    """Draw a Rich renderable inside the margins."""
     console = Console(width=max(width - 4, 2), markup=False, emoji=False, highlight=False, force_terminal=True)
-    lines = console.render_lines(renderable, pad=False)
-    return [[GUTTER, *((text, style or "") for text, style, control in line if not control)] for line in lines]
+    rows: list[Row] = []
+    for line in console.render_lines(renderable, pad=False):
+        spans = [(segment.text, segment.style or "") for segment in line if not segment.control]
+        rows.append([GUTTER, *spans])
+    return rows
 
 
-class Rows(Widget):
-    """As tall as the rows that `draw` gives. Only rows that changed are sent to the terminal."""
-
-    DEFAULT_CSS = "Rows { height: 0; }"
-    ALLOW_SELECT = False
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._palette: Mapping[str, Style] = {}
-        self._rows: list[Row] = []
-        self._strips: dict[int, Strip] = {}
-        self._strip_width = 0
-        self._due = False
-
-    def draw(self, width: int, height: int) -> list[Row]:
-        """The rows, given the size of the terminal."""
-        raise NotImplementedError
-
-    def set_palette(self, palette: Mapping[str, Style]) -> None:
-        self._palette = palette
-        self._strips.clear()
-        self.refresh()
-
-    def redraw(self) -> None:
-        """Draw again once the keys and events that have already arrived are handled."""
-        if not self._due and self.is_attached:
-            self._due = True
-            asyncio.get_running_loop().call_soon(self._redraw)
-
-    def _redraw(self) -> None:
-        self._due = False
-        if self.is_attached and self.app.is_running:
-            try:
-                with self.app._context():
-                    self.update()
-            except Exception as error:
-                self.app._handle_exception(error)
-
-    def update(self) -> None:
-        before, self._rows = self._rows, self.draw(*self.app.size)
-        if len(before) != len(self._rows):
-            self._strips.clear()
-            self.styles.height = len(self._rows)
-            self.refresh()
-        elif changed := [y for y, row in enumerate(self._rows) if row != before[y]]:
-            for y in changed:
-                self._strips.pop(y, None)
-            self._paint([Region(0, y, self.size.width, 1) for y in changed])
-
-    def _paint(self, regions: list[Region]) -> None:
-        screen = self.screen
-        if screen is not self.app.screen or screen._layout_required or self._layout_required or self.app._batch_count:
-            self.refresh(*regions)
-            return
-        # `refresh` would wait for the next frame, which during a reply is most of the time that a key takes to show.
-        self._set_dirty(*regions)
-        screen._compositor.update_widgets({self, *screen._dirty_widgets})
-        screen._compositor_refresh()
-
-    def render_lines(self, crop: Region) -> list[Strip]:
-        if self._strip_width != (width := self.size.width):
-            self._strip_width = width
-            self._strips.clear()
-        return [self._strip(y).crop(crop.x, crop.right) for y in crop.line_range]
-
-    def _strip(self, y: int) -> Strip:
-        if y not in self._strips:
-            row = self._rows[y] if y < len(self._rows) else ()
-            segments = [Segment(re.sub("[\n\t]", " ", clean(text)), self._style(style)) for text, style in row]
-            self._strips[y] = Strip(segments).adjust_cell_length(self._strip_width, self._palette[""])
-        return self._strips[y]
-
-    def _style(self, style: str | Style) -> Style:
-        if isinstance(style, str):
-            return self._palette[style]
-        return self._palette[""] + (style.without_color if self.app.no_color else style)
+def blank_rows(count: int) -> list[Row]:
+    """Return `count` empty rows."""
+    return [[] for _ in range(count)]

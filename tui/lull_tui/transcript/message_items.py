@@ -1,0 +1,149 @@
+"""The items that show messages: prompts, answers, thinking, extensions' messages and summaries."""
+
+from collections.abc import Sequence
+
+from lull_runtime.messages import CustomMessage, SummaryMessage, UserMessage
+from lull_tui.widgets.rows import excerpt
+from lull_tui.transcript.blocks import Block, HeaderBlock, PromptBlock, RuleBlock, hidden_lines_hint, text_blocks
+from lull_tui.transcript.item import MAX_LABEL_CHARS, Renderer, TranscriptItem, image_label
+from lull_tui.transcript.layout import BAR_MARGIN, Margin
+from lull_tui.transcript.markdown import MarkdownDocument
+
+_CLOSED_PROMPT_LINES = 30
+_THINKING_STYLE = "muted italic"
+_THINKING_OPENING_CHARS = 300
+_THINKING_LATEST_CHARS = 1000
+
+
+class PromptItem(TranscriptItem):
+    """The user's prompt. Only a long one, such as a paste, can be closed."""
+
+    def __init__(self, message: UserMessage) -> None:
+        super().__init__()
+        self._text = message.text.strip("\n")
+        self._images = message.images
+        if self._text.count("\n") > _CLOSED_PROMPT_LINES + 5:  # hiding just a few lines is not worth a hint
+            self.group = "tools"
+
+    def build(self, expanded: bool) -> Sequence[Block]:
+        text = self._text
+        hints = []
+        if self.group and not expanded:
+            *head, rest = text.split("\n", _CLOSED_PROMPT_LINES)
+            text = "\n".join(head)
+            hints.append(hidden_lines_hint(rest.count("\n") + 1))
+        body = text_blocks(PromptBlock, text, Margin("❯ ", "  ", "accent bold"))
+        images = [PromptBlock(image_label(image), style="muted") for image in self._images]
+        return [*body, *images, *hints]
+
+
+class AnswerItem(TranscriptItem):
+    """The text of a reply, as Markdown. It grows while the reply streams."""
+
+    def __init__(self, document: MarkdownDocument | None = None) -> None:
+        super().__init__()
+        self._document = document or MarkdownDocument()
+        self._deltas: list[str] = []
+
+    def append(self, delta: str) -> None:
+        """Add streamed text."""
+        self._deltas.append(delta)
+        self._document.append(delta)
+        self.invalidate()
+
+    def finish(self, text: str) -> bool:
+        """End the stream with the whole text. Returns False, and adds nothing, if it differs from what streamed."""
+        streamed = "".join(self._deltas)
+        if not text.startswith(streamed):
+            return False
+        self.append(text[len(streamed) :])
+        self._deltas = []
+        self._document.finish()
+        return True
+
+    def build(self, expanded: bool) -> Sequence[Block]:
+        return self._document.blocks()
+
+
+class ThinkingItem(AnswerItem):
+    """The model's reasoning. Closed, it shows its latest line while it streams and its first line afterwards."""
+
+    group = "thinking"
+
+    def __init__(self, redacted: bool = False) -> None:
+        super().__init__(MarkdownDocument("", BAR_MARGIN, _THINKING_STYLE))
+        self._redacted = redacted
+        self._streaming = True
+        self._opening = ""
+        self._latest = ""
+
+    def append(self, delta: str) -> None:
+        super().append(delta)
+        if len(self._opening) < _THINKING_OPENING_CHARS:
+            opening = self._opening + delta[:_THINKING_LATEST_CHARS]
+            self._opening = opening.lstrip()[:_THINKING_OPENING_CHARS]
+        self._latest = (self._latest + delta)[-_THINKING_LATEST_CHARS:]
+
+    def finish(self, text: str) -> bool:
+        self._streaming = False
+        return super().finish(text)
+
+    def build(self, expanded: bool) -> Sequence[Block]:
+        if self._redacted:
+            return [Block("Thinking (hidden by the provider)", Margin("· "), _THINKING_STYLE)]
+        if not self._opening:
+            return []
+        if expanded:
+            header = HeaderBlock("", Margin("▾ "), _THINKING_STYLE, label="Thinking")
+            return [header, *self._document.blocks()]
+        if self._streaming:
+            label = "Thinking…"
+            _, _, line = self._latest.rstrip().rpartition("\n")
+        else:
+            label = "Thinking:"
+            line, _, _ = self._opening.partition("\n")
+        gist = excerpt(line.replace("**", ""), _THINKING_LATEST_CHARS)
+        return [HeaderBlock(f"{label} {gist}", Margin("▸ "), _THINKING_STYLE, max_rows=1)]
+
+
+class CustomMessageItem(TranscriptItem):
+    """A message from an extension or from Lull itself."""
+
+    def __init__(self, message: CustomMessage, renderer: Renderer | None) -> None:
+        super().__init__()
+        self._message = message
+        self._renderer = renderer
+
+    def build(self, expanded: bool) -> Sequence[Block]:
+        message = self._message
+        custom = self._custom_view(self._renderer, message.source, message)
+        if custom.replaces_default:
+            return custom.blocks
+        label = excerpt(message.source, MAX_LABEL_CHARS)
+        header = HeaderBlock("", Margin("◆ ", "  ", "accent"), "accent", label=label)
+        body = MarkdownDocument(message.text).finish().blocks()
+        images = [Block(image_label(image), style="muted") for image in message.images]
+        return [header, *body, *images, *custom.blocks]
+
+
+class SummaryItem(TranscriptItem):
+    """The summary that a compaction wrote, or that of a branch which was left."""
+
+    group = "tools"
+
+    def __init__(self, message: SummaryMessage) -> None:
+        super().__init__()
+        self._message = message
+
+    def build(self, expanded: bool) -> Sequence[Block]:
+        message = self._message
+        if message.kind == "compaction":
+            label = "Earlier history, summarised"
+        else:
+            label = "Summary of the branch left"
+        if message.tokens_before:
+            label += f" from {message.tokens_before:,} tokens"
+        if not expanded:
+            return [RuleBlock(label, Margin("▸ "), "muted")]
+        body = MarkdownDocument(message.content, BAR_MARGIN).finish().blocks()
+        return [RuleBlock(label, Margin("▾ "), "muted"), *body]
