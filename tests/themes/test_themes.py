@@ -68,29 +68,36 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, saved):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "line", "message"),
     [
-        ('[colors]\nacent = "red"', 'unknown key "colors.acent"; did you mean "accent"?'),
-        ('[colors]\nkeyword = "red"', "it belongs under [syntax]"),
-        ('[colors]\nextends = "dark"', "it belongs above the first [table]"),
-        ('[colors]\ntext = "#12345"', "\"colors.text\": '#12345' is not a colour"),
-        ("[syntax]\nstring = 5", '"syntax.string": 5 is not a colour'),
-        ('[colors]\ntext = "red"\nText = "blue"', '"colors.Text" is set twice'),
-        ("[colors]\ntext = #ffffff", "line 2"),
-        ('colors = "red"', '"colors" must be a table'),
-        ('dark = "yes"', '"dark" must be true or false'),
-        ('extends = "ligt"', '"extends": unknown theme "ligt"; did you mean "light"?'),
-        ('extends = "mine"', '"mine" leads back to this file'),
+        ('[colors]\nacent = "red"', ":2", 'unknown key colors.acent; did you mean "accent"?'),
+        ('[colors]\nkeyword = "red"', ":2", "it belongs under [syntax]"),
+        ('[colors]\nextends = "dark"', ":2", "move it above the first [table]"),
+        ('[colors]\ntext = "#12345"', ":2", "colors.text: '#12345' is not a colour"),
+        ("[syntax]\nstring = 5", ":2", "syntax.string: 5 is not a colour"),
+        ('[colors]\ntext = "red"\nText = "blue"', ":3", "colors.Text is set twice"),
+        ("[colors]\ntext = #ffffff", ":2", 'write each colour as name = "#rrggbb"'),
+        ('colors = "red"', ":1", "colors must be a table"),
+        ('dark = "yes"', ":1", "dark must be true or false"),
+        ('extends = "ligt"', "", '"extends": unknown theme "ligt"; did you mean "light"?'),
+        ('extends = "mine"', "", '"mine" leads back to this file'),
     ],
 )
-def test_a_mistake_is_reported_with_its_file_and_key(tmp_path, text, message):
+def test_a_mistake_is_reported_with_its_file_and_key(tmp_path, text, line, message):
     (tmp_path / "mine.toml").write_text(text)
 
     with pytest.raises(SetupError) as raised:
         load_theme("mine", tmp_path)
 
-    assert str(raised.value).startswith(f"{tmp_path / 'mine.toml'}: ")
+    assert str(raised.value).startswith(f"{tmp_path / 'mine.toml'}{line}: ")
     assert message in str(raised.value)
+
+
+def test_a_file_in_an_unreadable_encoding_says_how_to_save_it(tmp_path):
+    (tmp_path / "mine.toml").write_bytes(MINE.encode("utf-16-le"))
+
+    with pytest.raises(SetupError, match=r"mine\.toml:1: .*save the file as UTF-8"):
+        load_theme("mine", tmp_path)
 
 
 def test_an_unknown_name_lists_the_choices(tmp_path):

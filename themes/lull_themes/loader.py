@@ -1,29 +1,47 @@
 """Finds, reads and checks theme files."""
 
 import re
-import tomllib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Any
 
+from lull_runtime.config.checking import Table, check_config
+from lull_runtime.config.toml_files import describe_faults, parse_toml
 from lull_runtime.errors import SetupError, suggest
-from lull_runtime.system.files import read_text
+from lull_runtime.system.decoding import decode_file
 
 COLORS = (
-    *("background", "surface", "text", "muted", "border", "accent", "success", "warning", "error"),
-    *("heading", "link", "code", "selection", "match", "added", "added_word", "removed", "removed_word"),
+    "background",
+    "surface",
+    "text",
+    "muted",
+    "border",
+    "accent",
+    "success",
+    "warning",
+    "error",
+    "heading",
+    "link",
+    "code",
+    "selection",
+    "match",
+    "added",
+    "added_word",
+    "removed",
+    "removed_word",
 )
 SYNTAX = ("keyword", "string", "number", "comment", "function", "type", "operator")
 
 _BUILT_IN = ("dark", "light", "high-contrast", "terminal")
-_BASIC = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
-_NAMED = ("default", *_BASIC, *(f"bright_{name}" for name in _BASIC))
+_BUILT_IN_FOLDER = Path(__file__).parent
+_BASIC_COLORS = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
+_NAMED_COLORS = ("default", *_BASIC_COLORS, *(f"bright_{name}" for name in _BASIC_COLORS))
 
 
 @dataclass(frozen=True)
 class Theme:
-    """Each colour is `#rrggbb`, one of the terminal's sixteen (`red`, `bright_red`, ...) or its `default`."""
+    """A complete set of colours. Each is `#rrggbb`, one of the terminal's (`red`, `bright_red`, ...) or `default`."""
 
     name: str
     dark: bool
@@ -31,95 +49,119 @@ class Theme:
     syntax: Mapping[str, str]  # a value for each of SYNTAX
 
 
+def _parse_color(value: object) -> str:
+    """Return a colour in its standard spelling. Raises ValueError if it is none."""
+    color = ""
+    if isinstance(value, str):
+        color = re.sub("[- ]", "_", value.strip().casefold())
+    if re.fullmatch("#[0-9a-f]{3}", color):
+        return "#" + "".join(digit * 2 for digit in color[1:])
+    if color in _NAMED_COLORS or re.fullmatch("#[0-9a-f]{6}", color):
+        return color
+    hint = suggest(color, _NAMED_COLORS) or '; write "#rrggbb", "default" or a terminal colour such as "bright_blue"'
+    raise ValueError(f"{value!r} is not a colour{hint}")
+
+
+def _color_table(name: str, keys: tuple[str, ...]) -> Any:
+    """Return the schema of a table in which each key is an optional colour."""
+    fields = [(key, str, field(default="", metadata={"parse": _parse_color})) for key in keys]
+    return make_dataclass(name, fields, repr=False, eq=False)
+
+
+_ThemeFile = make_dataclass(
+    "ThemeFile",
+    [
+        ("extends", str, field(default=None)),
+        ("dark", bool, field(default=None)),
+        ("colors", _color_table("Colors", COLORS), field(default=None, metadata={"aliases": ("colours",)})),
+        ("syntax", _color_table("Syntax", SYNTAX), field(default=None)),
+    ],
+    repr=False,
+    eq=False,
+)
+
+
 def theme_names(user_dir: Path | None = None) -> list[str]:
-    """The built-in themes, then the user's. `user_dir` is the folder that holds the user's theme files."""
-    return list(dict.fromkeys([*_BUILT_IN, *_user_files(user_dir)]))
+    """Return the names of the built-in themes, then those of the theme files in `user_dir`."""
+    return _all_names(_user_files(user_dir))
 
 
 def load_theme(name: str, user_dir: Path | None = None) -> Theme:
-    """Raises SetupError, naming the file and the key. A user's file wins over a built-in theme of its name."""
-    return _load(name, _user_files(user_dir), ())
+    """Load a theme. A file in `user_dir` wins over a built-in theme of its name.
+
+    Raises SetupError, which names the file and the line of a mistake.
+    """
+    return _load(name, _user_files(user_dir), extended_by=())
 
 
 def _user_files(folder: Path | None) -> dict[str, Path]:
+    """Return the user's theme files by their theme's name."""
     if folder is None or not folder.is_dir():
         return {}
     try:
         paths = sorted(folder.iterdir())
     except OSError as error:
         raise SetupError(f"{folder}: {error.strerror}; make the folder readable") from None
-    return {p.stem.strip().casefold(): p for p in paths if p.suffix.lower() == ".toml" and not p.name.startswith(".")}
+    files = {}
+    for path in paths:
+        if path.suffix.lower() == ".toml" and not path.name.startswith("."):
+            files[path.stem.strip().casefold()] = path
+    return files
 
 
-def _load(name: str, files: dict[str, Path], children: tuple[Path, ...]) -> Theme:
+def _all_names(user_files: dict[str, Path]) -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *user_files]))
+
+
+def _load(name: str, user_files: dict[str, Path], extended_by: tuple[Path, ...]) -> Theme:
+    """Load a theme over the one that it extends. `extended_by` holds the files that led here."""
     name = name.strip().casefold()
-    where = f'{children[-1]}: "extends": ' if children else ""
-    if name in files and files[name] not in children:
-        path = files[name]
-    elif name in _BUILT_IN:  # so a user's dark.toml can extend the built-in one
-        path = Path(__file__).with_name(f"{name}.toml")
-    elif name in files:
+    path = _find(name, user_files, extended_by)
+    table = _read(path)
+    colors = table.get("colors", {})
+    syntax = table.get("syntax", {})
+    if path.parent == _BUILT_IN_FOLDER:
+        return Theme(name, table["dark"], colors, syntax)
+
+    if "extends" in table:
+        base = _load(table["extends"], user_files, (*extended_by, path))
+    elif name in _BUILT_IN:
+        base = load_theme(name)
+    elif table.get("dark", True):
+        base = load_theme("dark")
+    else:
+        base = load_theme("light")
+    return Theme(name, table.get("dark", base.dark), {**base.colors, **colors}, {**base.syntax, **syntax})
+
+
+def _find(name: str, user_files: dict[str, Path], extended_by: tuple[Path, ...]) -> Path:
+    if name in user_files and user_files[name] not in extended_by:
+        return user_files[name]
+    if name in _BUILT_IN:  # so a user's dark.toml can extend the built-in one
+        return _BUILT_IN_FOLDER / f"{name}.toml"
+
+    where = f'{extended_by[-1]}: "extends": ' if extended_by else ""
+    if name in user_files:
         raise SetupError(f'{where}"{name}" leads back to this file; extend a built-in theme instead')
-    else:
-        known = list(dict.fromkeys([*_BUILT_IN, *files]))
-        raise SetupError(f'{where}unknown theme "{name}"{suggest(name, known) or "; use one of " + ", ".join(known)}')
-
-    data = _table(path, "", _read(path), ("extends", "dark", "colors", "syntax"))
-    colors, syntax = _colors(path, data, "colors", COLORS), _colors(path, data, "syntax", SYNTAX)
-    dark, parent = data.get("dark"), data.get("extends")
-    if not isinstance(dark, bool | None):
-        raise SetupError(f'{path}: "dark" must be true or false, without quotes')
-    if not isinstance(parent, str | None):
-        raise SetupError(f'{path}: "extends" must be the name of a theme, such as "dark"')
-    if parent is None and path.parent == Path(__file__).parent:
-        return Theme(name, bool(dark), colors, syntax)
-    if parent is not None:
-        base = _load(parent, files, (*children, path))
-    else:
-        base = _load(name if name in _BUILT_IN else "light" if dark is False else "dark", {}, ())
-    return Theme(name, base.dark if dark is None else dark, {**base.colors, **colors}, {**base.syntax, **syntax})
+    known = _all_names(user_files)
+    hint = suggest(name, known) or f"; use one of {', '.join(known)}"
+    raise SetupError(f'{where}unknown theme "{name}"{hint}')
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> Table:
+    """Return the checked content of a theme file, with its keys and colours in their standard spelling."""
     try:
-        return tomllib.loads(read_text(path).replace("\xa0", " "))  # as pasted from a web page
+        decoded = decode_file(path)
     except OSError as error:
-        raise SetupError(f"{path}: {error.strerror}; mend or remove it") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SetupError(f'{path}: {error}; write each colour as name = "#rrggbb", in straight quotes') from None
+        raise SetupError(f"{path}: {error.strerror}; fix or remove it") from None
+    text = decoded.text.replace("\xa0", " ")  # as pasted from a web page
 
-
-def _table(path: Path, prefix: str, table: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
-    checked: dict[str, Any] = {}
-    for written, value in table.items():
-        key = _fold(written).replace("colours", "colors")
-        if key not in known:
-            homes = [home for home, keys in (("colors", COLORS), ("syntax", SYNTAX)) if key in keys]
-            hint = f"; it belongs under [{homes[0]}]" if homes else suggest(key, known)
-            if key in ("extends", "dark"):
-                hint = "; it belongs above the first [table]"
-            raise SetupError(f'{path}: unknown key "{prefix}{written}"{hint or "; use one of " + ", ".join(known)}')
-        if key in checked:
-            raise SetupError(f'{path}: "{prefix}{written}" is set twice; keep one')
-        checked[key] = value
-    return checked
-
-
-def _colors(path: Path, data: dict[str, Any], section: str, known: Iterable[str]) -> dict[str, str]:
-    table = data.get(section, {})
-    if not isinstance(table, dict):
-        raise SetupError(f'{path}: "{section}" must be a table; write [{section}] with the colours below it')
-    colors = {}
-    for key, value in _table(path, f"{section}.", table, known).items():
-        color = _fold(value) if isinstance(value, str) else ""
-        if re.fullmatch("#[0-9a-f]{3}", color):
-            color = "#" + "".join(digit * 2 for digit in color[1:])
-        if color not in _NAMED and not re.fullmatch("#[0-9a-f]{6}", color):
-            hint = suggest(color, _NAMED) or '; write "#rrggbb", "default" or a terminal colour such as "bright_blue"'
-            raise SetupError(f'{path}: "{section}.{key}": {value!r} is not a colour{hint}')
-        colors[key] = color
-    return colors
-
-
-def _fold(word: str) -> str:
-    return re.sub("[- ]", "_", word.strip().casefold())
+    # Keys and colours are ASCII, so an unreadable byte is harmless in a comment, and a mistake anywhere else.
+    if decoded.damaged:
+        way_out = "; save the file as UTF-8"
+    else:
+        way_out = '; write each colour as name = "#rrggbb"'
+    checked = check_config(_ThemeFile, parse_toml(path, text, way_out), any_spelling=True)
+    if checked.faults:
+        raise SetupError(describe_faults(path, text, checked.faults)[0])
+    return checked.table

@@ -40,9 +40,29 @@ async def test_a_failed_attempt_leaves_only_the_notice_of_its_retry():
 async def test_a_reply_that_hit_the_output_limit_says_so_once():
     async with staged(80) as (view, _):
         play(view, answer("and th", stop_reason="length"))
-        view.apply(events.Notification("The reply reached the model's output limit and was cut off.", "warning"))
+        view.apply(events.Notification("It hit the output limit.", "warning", kind="cut_off"))
 
         assert shown(view).count("output limit") == 1
+
+
+async def test_a_notification_is_drawn_as_a_diff_only_if_its_kind_says_so():
+    diff = "diff --git a/my cart.py b/my cart.py\nnew file mode 100644\n@@ -0,0 +1 @@\n+total = 0\n\n1 file changed"
+    async with staged() as (view, _):
+        view.apply(events.Notification(diff, kind="diff"))
+        assert shown(view) == "± my cart.py  new file\n  1 + total = 0\n  1 file changed"
+
+        view.load([])
+        view.apply(events.Notification(diff))
+        assert shown(view).startswith("· diff --git a/my cart.py")
+
+
+@pytest.mark.parametrize("text", ["--- a\n+++ b\n@@ -1 +1 @@\n-old\n+new", "Before:\n\n-old\n+new"])
+async def test_a_diff_without_gits_headers_loses_no_line(text):
+    async with staged() as (view, _):
+        view.apply(events.Notification(text, kind="diff"))
+
+        assert "old" in shown(view)
+        assert "new" in shown(view)
 
 
 async def test_the_stored_reply_replaces_what_was_streamed():

@@ -13,8 +13,8 @@ from lull_runtime.messages import AssistantMessage, CustomMessage, ShellMessage,
 from lull_runtime.system.safe_text import clean, reveal
 from lull_themes import load_theme
 from lull_tui.transcript.diffs import diff_text
-from lull_tui.transcript.markdown import MarkdownDocument
 from lull_tui.transcript.layout import wrap
+from lull_tui.transcript.markdown import MarkdownDocument
 from support.transcript import answer, begin, end, entries, play, rows, say, shown, staged, strips, used
 
 PIECES = [
@@ -60,7 +60,12 @@ def test_no_word_that_markdown_it_shows_is_lost(pieces):
     text = "".join(pieces)
     reference = MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
 
-    ours = "".join(fragment.text for _, block in drawn(MarkdownDocument(text).finish(), 1000) for row in block for fragment in row.fragments)
+    ours = "".join(
+        fragment.text
+        for _, block in drawn(MarkdownDocument(text).finish(), 1000)
+        for row in block
+        for fragment in row.fragments
+    )
 
     assert ours.count("word") >= re.sub("<[^>]*>", "", reference).count("word")
 

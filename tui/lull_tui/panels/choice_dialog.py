@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from textual.events import Key
 
+from lull_tui.keys import LISTS
 from lull_tui.panels.pager import ScrollingText
 from lull_tui.panels.panel import Panel, text_below_title, title_rule
 from lull_tui.widgets.rows import GUTTER, Row, excerpt, hints, wrapped
-from lull_tui.widgets.scrolling_list import LISTS, ScrollingList
+from lull_tui.widgets.scrolling_list import ScrollingList
 
 
 class _Option(NamedTuple):

@@ -3,10 +3,10 @@
 from textual.events import Key
 
 from lull_tui.editor.field import Field
+from lull_tui.keys import LISTS
 from lull_tui.panels.panel import MAX_PASTED_QUERY_CHARS, Panel
 from lull_tui.transcript.widget import Transcript
 from lull_tui.widgets.rows import Row, dotted, rule, spread
-from lull_tui.widgets.scrolling_list import LISTS
 
 
 class FindBar(Panel[None]):

@@ -8,11 +8,10 @@ from textual import events
 from textual.geometry import Offset
 
 from lull_tui.editor.editor import Editor
-from lull_tui.keys import Keymap
+from lull_tui.keys import LISTS, Keymap
 from lull_tui.panels.panel import Panel
 from lull_tui.widgets.row_widget import RowWidget
 from lull_tui.widgets.rows import GUTTER, Row
-from lull_tui.widgets.scrolling_list import LISTS
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from textual.events import Key
 
+from lull_tui.keys import LISTS
 from lull_tui.panels.panel import Panel, title_rule
 from lull_tui.widgets.rows import Row, hints
-from lull_tui.widgets.scrolling_list import LISTS
 
 
 class ScrollingText:

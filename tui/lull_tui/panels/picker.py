@@ -7,10 +7,11 @@ from rich.cells import cell_len, set_cell_size
 from textual.events import Key
 
 from lull_tui.editor.field import Field
+from lull_tui.keys import LISTS
 from lull_tui.panels.panel import MAX_PASTED_QUERY_CHARS, Panel, title_rule
 from lull_tui.widgets.fuzzy_search import FuzzySearch
 from lull_tui.widgets.rows import GUTTER, Row, blank_rows, excerpt, fit, hints
-from lull_tui.widgets.scrolling_list import LISTS, ScrollingList
+from lull_tui.widgets.scrolling_list import ScrollingList
 
 _ROWS_ABOVE_LIST = 2  # the title and the search field
 

@@ -3,9 +3,9 @@
 from textual.events import Key
 
 from lull_tui.editor.field import Field
+from lull_tui.keys import LISTS
 from lull_tui.panels.panel import Panel, text_below_title, title_rule
 from lull_tui.widgets.rows import Row, hints, wrapped
-from lull_tui.widgets.scrolling_list import LISTS
 
 
 class TextDialog(Panel[str]):

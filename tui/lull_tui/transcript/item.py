@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 from rich.console import RenderableType
 
 from lull_runtime.messages import Image
-from lull_tui.widgets.rows import excerpt
 from lull_runtime.system.units import size
 from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.renderables import GuardedRenderable, RenderableBlock, failure_block
+from lull_tui.widgets.rows import excerpt
 
 Renderer = Callable[[str, object], RenderableType | None]
 """Given a tool's or a source's name and its message, returns what an extension draws for it, if any does."""

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from lull_runtime.messages import CustomMessage, SummaryMessage, UserMessage
-from lull_tui.widgets.rows import excerpt
 from lull_tui.transcript.blocks import Block, HeaderBlock, PromptBlock, RuleBlock, hidden_lines_hint, text_blocks
 from lull_tui.transcript.item import MAX_LABEL_CHARS, Renderer, TranscriptItem, image_label
 from lull_tui.transcript.layout import BAR_MARGIN, Margin
 from lull_tui.transcript.markdown import MarkdownDocument
+from lull_tui.widgets.rows import excerpt
 
 _CLOSED_PROMPT_LINES = 30
 _THINKING_STYLE = "muted italic"

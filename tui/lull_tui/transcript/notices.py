@@ -2,11 +2,11 @@
 
 from lull_runtime import events
 from lull_runtime.messages import AssistantMessage
-from lull_tui.widgets.rows import excerpt
 from lull_tui.transcript.blocks import Block, HeaderBlock, text_blocks
 from lull_tui.transcript.diffs import diff_blocks
 from lull_tui.transcript.item import MAX_LABEL_CHARS, StaticItem, TranscriptItem
 from lull_tui.transcript.layout import BLANK_MARGIN, Margin
+from lull_tui.widgets.rows import excerpt
 
 _MARGINS = {
     "info": Margin("· ", "  ", "muted"),

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
+from lull_tui.keys import LISTS as LISTS
 from lull_tui.widgets.rows import GUTTER, Row, fit, width_of
-
-LISTS = "Lists and dialogs"
-"""The keymap's group of the keys that move in a list, confirm and cancel."""
 
 
 class ScrollingList:
