@@ -68,7 +68,7 @@ def _color_table(name: str, keys: tuple[str, ...]) -> Any:
     return make_dataclass(name, fields, repr=False, eq=False)
 
 
-_ThemeFile = make_dataclass(
+_ThemeFile: type[object] = make_dataclass(
     "ThemeFile",
     [
         ("extends", str, field(default=None)),

@@ -95,7 +95,7 @@ def markdown(view):
 
 
 def tools(view):
-    written = "--- /dev/null\n+++ b/notes.md\n@@ -0,0 +1,2 \n+# Notes\n+Count every item.\n"
+    written = "--- /dev/null\n+++ b/notes.md\n@@ -0,0 +1,2 @@\n+# Notes\n+Count every item.\n"
     play(
         view,
         *used("ls", {}, "shop/\ntests/", summary="2 entries"),

@@ -60,12 +60,8 @@ def test_no_word_that_markdown_it_shows_is_lost(pieces):
     text = "".join(pieces)
     reference = MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
 
-    ours = "".join(
-        fragment.text
-        for _, block in drawn(MarkdownDocument(text).finish(), 1000)
-        for row in block
-        for fragment in row.fragments
-    )
+    blocks = MarkdownDocument(text).finish().blocks()
+    ours = "".join(fragment.text for block in blocks for row in block.rows(1000) for fragment in row.fragments)
 
     assert ours.count("word") >= re.sub("<[^>]*>", "", reference).count("word")
 
@@ -137,7 +133,7 @@ async def test_a_link_shows_its_address_and_only_a_web_address_is_clickable():
 
 
 def test_a_diff_marks_the_words_that_changed():
-    text = diff_text("@@ -1 +1 \n--- limit = 10\n+++ limit = 25\n", load_theme("dark"))
+    text = diff_text("@@ -1 +1 @@\n--- limit = 10\n+++ limit = 25\n", load_theme("dark"))
 
     assert [text.plain[span.start : span.end] for span in text.spans if span.style.bold] == ["--", "10", "++", "25"]
 

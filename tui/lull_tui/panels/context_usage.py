@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from lull_runtime.messages import Image, Message, Thinking, ToolCall, ToolResultMessage
 from lull_runtime.models import Request
-from lull_runtime.storage.history import estimate
 from lull_runtime.storage.totals import Totals
 from lull_runtime.system import units
 from lull_runtime.system.safe_text import reveal
+from lull_runtime.tokens import estimate
 from lull_tui.widgets.rows import GUTTER, Row, dotted, fit
 
 _MAX_BAR_WIDTH = 100

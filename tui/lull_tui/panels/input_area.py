@@ -42,7 +42,7 @@ class InputArea(RowWidget):
     @property
     def panel(self) -> Panel[Any] | None:
         """The panel that is shown, if any."""
-        for panel in reversed(self._panels):
+        for panel in self._panels[::-1]:
             if not panel.answer.done():
                 return panel
         return None

@@ -12,7 +12,7 @@ from lull_tui.transcript.blocks import Block, split_for_blocks
 from lull_tui.transcript.layout import BlockRow, Fragment, StyledText, wrap
 from lull_tui.transcript.palette import Palette
 
-_HUNK_HEADER = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? ")
+_HUNK_HEADER = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _FILE_HEADERS = ("--- ", "+++ ")
 _WORD = re.compile(r"\w+|\s+|.")
 # In a string of the lines' signs: removed lines, perhaps a "\ No newline" remark, then the lines that replace them.
