@@ -102,23 +102,30 @@ async def test_a_flood_takes_little_memory_and_keeps_its_end(tools, monkeypatch)
     (file,) = tools.workspace.output_dir.iterdir()
     saved = file.read_text()
     assert peak < 8_000_000
-    assert result.text.endswith("a [secret]\nthe end") and str(file) in result.text
+    assert result.text.endswith("a [secret]\nthe end")
+    assert str(file) in result.text
     assert tools.workspace.bound(result.text) == result.text
-    assert len(saved) <= 2_000_000 and "hunter" not in saved and saved.endswith("the end\n")
-    assert max(map(len, tools.live)) < 30_000 and tools.live[-1].endswith("the end\n")
+    assert len(saved) <= 2_000_000
+    assert "hunter" not in saved
+    assert saved.endswith("the end\n")
+    assert max(map(len, tools.live)) < 30_000
+    assert tools.live[-1].endswith("the end\n")
 
 
 @pytest.mark.parametrize("count", [20_000, 300_000])
 async def test_one_giant_line_is_shown_in_part_and_saved_without_its_secrets(tools, count):
     done = await tools.workspace.runner.run(f"yes hunter2-token | head -n {count} | tr -d '\\n'")
-    assert done.output.endswith("[secret]" * 1000) and "token" not in done.output
+    assert done.output.endswith("[secret]" * 1000)
+    assert "token" not in done.output
     assert done.full_output_path.read_text() == "[secret]" * count
 
 
 async def test_output_that_cannot_be_saved_costs_a_note(tools):
     tools.workspace.output_dir.write_text("in the way")
     result = await tools.bash(command="seq 200000")
-    assert "could not be saved" in result.text and result.text.endswith("\n200000") and not result.is_error
+    assert "could not be saved" in result.text
+    assert result.text.endswith("\n200000")
+    assert not result.is_error
 
 
 PIECES = ["é", "日", "a", "\n", "\r\n", "\r", "\x1b[1;31m", "\x1b]8;;x\x1b\\", "\x1b]0;t\x07", "\x1b(B", "\0", "\x9b"]

@@ -38,7 +38,10 @@ async def test_the_start_of_a_huge_file_is_read_without_the_rest(tools):
 async def test_a_giant_line_is_cut_and_the_next_can_be_reached(tools):
     tools.put("f", "x" * 3_000_000 + "\nnext\n")
     text = (await tools.read(path="f")).text
-    assert text.startswith("xxx") and "cut off" in text and "offset=2" in text and len(text) < 50_000
+    assert text.startswith("xxx")
+    assert "cut off" in text
+    assert "offset=2" in text
+    assert len(text) < 50_000
     assert (await tools.read(path="f", offset=2)).text == "next\n"
 
 
@@ -101,7 +104,9 @@ async def test_ls_marks_folders_and_keeps_each_name_on_a_line(tools):
 def test_long_output_goes_redacted_to_a_private_file_for_a_week(tools):
     text = tools.workspace.bound("hunter2-token\n" * 10_000)
     (file,) = tools.workspace.output_dir.iterdir()
-    assert str(file) in text and "hunter" not in text and tools.workspace.bound(text) == text
+    assert str(file) in text
+    assert "hunter" not in text
+    assert tools.workspace.bound(text) == text
     assert (file.read_text(), file.stat().st_mode & 0o777) == ("[secret]\n" * 10_000, 0o600)
     prune(file.parent)
     assert file.exists()

@@ -44,6 +44,13 @@ async def test_ignore_files_are_respected(tools, repository):
     assert await lines(tools.find(pattern="*.py")) == ["z.py"]
 
 
+async def test_a_folder_that_is_let_back_in_does_not_free_its_ignored_files(tools):
+    for name in ("keep/a.log", "keep/a.txt", "out/a.txt", "out/kept.txt"):
+        tools.put(name, "")
+    tools.put(".gitignore", "*.log\n!keep\nout/**\n!out/kept.txt\n")
+    assert await lines(tools.find(pattern="*/*")) == ["keep/a.txt", "out/kept.txt"]
+
+
 async def test_gits_global_ignore_file_counts(tools):
     tools.put(Path.home() / ".config/git/ignore", "*.swp\n")
     for name in (".git/HEAD", "a", "a.swp"):
@@ -71,6 +78,10 @@ async def test_find_takes_globs_as_models_write_them(tools):
     assert await lines(tools.find(pattern="src/*.{py,ts}")) == ["src/b.py"]
     assert await lines(tools.find(pattern="src/**/*.ts", path="src")) == ["src/deep/c.ts"]
     assert await lines(tools.find(pattern="de*")) == ["src/deep/"]
+    assert await lines(tools.find(pattern="!src")) == ["a.py"]
+    assert await lines(tools.find(pattern="./*.py")) == ["a.py"]
+    with pytest.raises(ToolError, match="too many alternatives"):
+        await tools.find(pattern="{a,b}" * 30)
     assert await lines(tools.find(pattern="*.rs")) == ["(no results)"]
 
 
@@ -109,7 +120,9 @@ async def test_results_are_bounded_and_say_so(tools):
         "[There are more than 2 matches; raise limit or narrow it.]",
     ]
     text = (await tools.grep(pattern="needle", limit=1000)).text
-    assert "[cut]" in text and "than fit" in text and tools.workspace.bound(text) == text
+    assert "[cut]" in text
+    assert "than fit" in text
+    assert tools.workspace.bound(text) == text
 
 
 async def test_a_catastrophic_pattern_can_be_aborted(tools):
