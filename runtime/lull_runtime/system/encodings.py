@@ -79,11 +79,7 @@ def detect(data: bytes) -> Encoding | None:
         return Encoding(name) if name in _WIDE else None
     if _is_utf8(data):
         return Encoding()
-    name, confidence = _ask_chardet(data, _WESTERN + _OTHER_SCRIPTS)
-    if name and confidence > _SURE:
-        return Encoding(name)
-    # A mere guess is not followed: Windows-1252 keeps every byte, whatever the file really is.
-    return Encoding("cp1252", certain=name not in _OTHER_SCRIPTS or confidence <= _NO_IDEA)
+    return declared_in(data) or _undeclared_legacy(data)
 
 
 def is_text(head: bytes) -> bool:
@@ -91,12 +87,12 @@ def is_text(head: bytes) -> bool:
     return b"\0" not in head or detect(head) is not None
 
 
-def declared_in(data: bytes) -> Encoding:
-    """Return the encoding for new letters in a file of ASCII alone: the one that it declares, else UTF-8."""
+def declared_in(data: bytes) -> Encoding | None:
+    """Return the legacy encoding that the file declares at its top, if it does and its bytes bear that out."""
     name, confidence = _ask_chardet(data, _WESTERN + _OTHER_SCRIPTS)
     if name and confidence > _SURE:
         return Encoding(name)
-    return Encoding()
+    return None
 
 
 def read_line(data: bytes) -> str:
@@ -121,6 +117,15 @@ def legible(text: str) -> str:
     if text.isascii():
         return text
     return _SURROGATE.sub("\ufffd", text)
+
+
+def _undeclared_legacy(data: bytes) -> Encoding:
+    """Return Windows-1252, which keeps every byte whatever the file really is, and say whether it looks right."""
+    # In source code, the ASCII lines would outweigh the few that can tell.
+    telling = b"\n".join(line for line in data.split(b"\n") if not line.isascii())
+    name, confidence = _ask_chardet(telling, _WESTERN + _OTHER_SCRIPTS)
+    looks_foreign = name in _OTHER_SCRIPTS and confidence > _NO_IDEA
+    return Encoding("cp1252", certain=not looks_foreign)
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -147,7 +147,7 @@ def _encode(text: str, current: CurrentFile) -> bytes:
         if added:
             raise ToolError(f"its encoding is unknown, so {min(added)!r} cannot be added; convert it with iconv first")
     if current.data.isascii() and not encoding.wide and not text.isascii():
-        encoding = declared_in(current.data)
+        encoding = declared_in(current.data) or encoding
     try:
         return encoding.encode(text)
     except UnicodeEncodeError as error:

@@ -21,7 +21,7 @@ async def test_the_models_background_process_ends_with_the_session(lifeline):
 
 async def test_the_users_background_process_ends_with_the_session(lifeline):
     async with open_agent() as agent:
-        await agent.session.shell(lingering(lifeline))
+        await agent.prompt(f"!{lingering(lifeline)}")
         assert not lifeline.is_released()
     assert lifeline.is_released()
 
@@ -54,7 +54,7 @@ async def test_a_subagents_background_process_ends_with_the_subagent(lifeline):
 
     async with open_agent(setup) as agent:
         agent.model.script(call("bash", command=lingering(lifeline)), say("Started."))
-        await agent.session.execute("/delegate")
+        await agent.prompt("/delegate")
         assert released == [False, True]
 
 
