@@ -75,8 +75,8 @@ def detect(data: bytes) -> Encoding | None:
         if data.startswith(mark):
             return Encoding(name, mark)
     if b"\0" in data[:HEAD_BYTES]:
-        name, _ = _ask_chardet(data, _WIDE)
-        return Encoding(name) if name in _WIDE else None
+        wide, _ = _ask_chardet(data, _WIDE)
+        return Encoding(wide) if wide else None
     if _is_utf8(data):
         return Encoding()
     return declared_in(data) or _undeclared_legacy(data)
