@@ -38,7 +38,8 @@ async def test_the_first_run_gets_text_errors_and_images(tmp_path, real):
         picture = await use(agent, "mcp__s__picture")
 
         assert (added.text, added.is_error) == ("5", False)
-        assert refused.is_error and "no such thing: that" in refused.text
+        assert refused.is_error
+        assert "no such thing: that" in refused.text
         assert [image.mime_type for image in picture.images] == ["image/png"]  # scaled down, or it would be left out
         spec = next(tool for tool in agent.requests[0].tools if tool.name == "mcp__s__add")
         assert (spec.description, spec.schema["required"]) == ("Add two numbers.", ["a", "b"])

@@ -7,6 +7,7 @@ import pytest
 
 from lull.testing import ScriptedDialogs
 from support.mcp_rig import agent_with, answer, configure, odd, offered, use
+from support.outside import eventually
 
 SERVER = odd()
 SERVER["args"].append("é, ] // not a comment")
@@ -38,8 +39,8 @@ async def test_an_ordinary_file_gives_the_same_server(tmp_path, saved):
         (b'{"mcpServer": {}}', 'unknown key "mcpServer"; did you mean "mcpServers"?'),
         (b'{"mcpServers": {"s": {}, "s": {}}}', '"s" is given twice'),
         (b"[" * 100_000, "its servers are off"),
-        ({"s": {"comand": "x"}}, 'unknown key "comand" in "s"; did you mean "command"?'),
-        ({"s": {"command": "x", "args": "-y"}}, '"args" must be a list'),
+        ({"s": {"comand": "x"}}, 'server "s": unknown key comand; did you mean "command"?'),
+        ({"s": {"command": "x", "args": "-y"}}, "args: must be a list"),
         ({"s": {"command": "x", "args": ["${NOT_SET}"]}}, "${NOT_SET} is not set"),
         ({"s": {"command": "x", "timeout": 60000}}, "seconds (not milliseconds)"),
         ({"s": {"command": "x", "type": "http"}}, '"type" must be'),
@@ -73,3 +74,22 @@ async def test_a_projects_servers_need_trust_and_then_outrank_the_users(tmp_path
     async with agent_with(tmp_path, {"s": odd(pages=[["mine"]])}, **options) as agent:
         assert await offered(agent) == [f"mcp__s__{tool}"]
         assert ("counts only in your own mcp.json" in str(agent.notices)) == (tool == "theirs")
+
+
+async def test_a_bad_startup_wait_is_named_with_its_line_and_the_servers_start(tmp_path):
+    async with agent_with(tmp_path, {"s": odd()}, wait='"long"') as agent:
+        await eventually(lambda: agent.pi.tool("mcp__s__echo"))
+
+        (notice,) = agent.notices
+        assert "settings.toml:2: extensions.mcp.startup_wait must be a number" in notice
+
+
+async def test_values_keep_their_spaces_and_a_disabled_server_may_be_unfinished(tmp_path):
+    server = odd() | {"env": {"PADDED": " x "}, "timeout": "30", "enabled": "True"}
+    server["args"].append(" y ")
+    async with agent_with(tmp_path, {"s": server, "off": {"disabled": True, "args": "?"}}) as agent:
+        seen = json.loads((await use(agent, "mcp__s__echo")).text)
+
+        assert seen["env"]["PADDED"] == " x "
+        assert seen["argv"] == [" y "]
+        assert agent.notices == []

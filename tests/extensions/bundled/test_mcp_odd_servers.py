@@ -30,7 +30,7 @@ async def test_a_slow_server_holds_up_nothing_and_joins_later_in_its_place(tmp_p
         ({"command": "no-such-program"}, '"no-such-program" could not be run; check that it is installed'),
         ({"command": "sh", "args": ["-c", "exit 3"]}, "it exited with status 3"),
         ({"command": "sh", "args": ["-c", "sleep 60 & exit 4"]}, "it exited with status 4"),
-        ({"command": "sleep 60", "timeout": 0.1}, "it did not answer within 0.1 s"),
+        ({"command": "sleep 60", "timeout": 0.1}, "it did not answer within 100 ms"),
         ({"command": "true", "cwd": "nowhere"}, "nowhere does not exist"),
         (odd(version="1999-01-01"), "1999-01-01"),
         (odd(pages=[["good", {"name": "bare"}]]), "breaks the protocol: tools.1.inputSchema: Field required"),
@@ -42,7 +42,8 @@ async def test_a_failed_server_is_named_with_the_cause_and_the_others_work(tmp_p
         assert await offered(agent) == ["mcp__s__echo"]
 
         (notice,) = agent.notices
-        assert notice.startswith('MCP server "bad": ') and cause in notice
+        assert notice.startswith('MCP server "bad": ')
+        assert cause in notice
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,8 @@ async def test_a_server_that_dies_in_a_call_is_restarted_by_the_next(tmp_path, a
         first = await about(agent)
         result = await use(agent, "mcp__s__echo", **args)
 
-        assert result.is_error and result.text.endswith(f"{cause}. Whether the call took effect is unknown.")
+        assert result.is_error
+        assert result.text.endswith(f"{cause}. Whether the call took effect is unknown.")
         assert (await about(agent))["pid"] != first["pid"]
         assert not is_running(first["pid"])
         assert agent.requests[-1].tools == agent.requests[0].tools
@@ -133,7 +135,8 @@ async def test_a_server_gets_no_keys_and_its_log_shows_no_secrets(tmp_path, monk
     async with agent_with(tmp_path, {"s": odd() | {"env": {"TOKEN": "${MINE}", "PORT": 80, "X": "${NO:-y}"}}}) as agent:
         env = (await about(agent))["env"]
         assert (env["TOKEN"], env["PORT"], env["X"]) == ("very-secret", "80", "y")
-        assert "PATH" in env and not {"ANTHROPIC_API_KEY", "MINE"} & env.keys()
+        assert "PATH" in env
+        assert not {"ANTHROPIC_API_KEY", "MINE"} & env.keys()
 
         await use(agent, "mcp__s__echo", exit=1)
         assert "noise" not in str(agent.notices)

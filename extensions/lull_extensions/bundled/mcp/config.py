@@ -1,4 +1,4 @@
-"""Reads `mcpServers` configuration as people save it, and knows which of its values are secrets."""
+"""One server's configuration: checks its entry, fills in variables, and notes which of its values are secrets."""
 
 import json
 import math
@@ -7,39 +7,108 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from lull import LullError, read_text, suggest
+from lull import LullError, check_config
 
 Transport = Literal["stdio", "http", "sse"]
 
-TIMEOUT = 120.0
-_LONGEST_TIMEOUT = 7200
-_SHORTEST_SECRET = 6
-_KEYS = (
-    *("type", "command", "args", "env", "cwd", "url", "headers", "timeout"),
-    *("disabled", "enabled", "includeTools", "excludeTools", "trustReadOnlyHint", "description"),
-)
+DEFAULT_TIMEOUT = 120.0
+_MAX_TIMEOUT = 7200
+_MIN_SECRET_LENGTH = 6
+_MIN_KEY_IN_URL_PATH = 16  # a part of the path that is this long may be a key
+_HIDDEN = "[hidden]"
 _TRANSPORTS: dict[str, Transport] = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)|\u00a0", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
-_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+|input:[^}]*)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}:]+|input:[^}]*)(?::-(?P<default>[^}]*))?\}")
+_PUBLIC_VARIABLES = ("HOME", "PWD", "USER", "userHome", "workspaceFolder")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-def _fold(key: str) -> str:
-    return re.sub(r"[\s_-]", "", key).casefold()
+def fold_spelling(word: str) -> str:
+    """The word in lower case, without spaces, `-` and `_`."""
+    return re.sub(r"[\s_-]", "", word).casefold()
 
 
-_SPELLINGS = {_fold(key): key for key in _KEYS} | {"serverurl": "url", "httpurl": "url", "transport": "type"}
+# Other programs read the same files and take `80` for "80" and "true" for true, so these parsers do too.
+# None of them quotes the value, which may be a secret.
+
+
+def _parse_text(value: object) -> str:
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        raise ValueError("must hold text")
+    return value
+
+
+def _parse_list(value: object) -> list[str]:
+    if not isinstance(value, list | tuple):
+        raise ValueError('must be a list, as in ["one", "two"]')
+    return [_parse_text(item) for item in value]
+
+
+def _parse_table(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError('must be an object, as in {"NAME": "value"}')
+    table = {}
+    for name, member in value.items():
+        try:
+            table[name] = _parse_text(member)
+        except ValueError as error:
+            raise ValueError(f'"{name}" {error}') from None
+    return table
+
+
+def _parse_command(value: object) -> str | list[str]:
+    if isinstance(value, list):
+        return _parse_list(value)
+    return _parse_text(value)
+
+
+def _parse_switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "false"):
+        raise ValueError("must be true or false")
+    return word == "true"
+
+
+def _parse_timeout(value: object) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = math.nan
+    if seconds > 0 and seconds <= _MAX_TIMEOUT:
+        return seconds
+    raise ValueError(f"must be a number of seconds (not milliseconds), at most {_MAX_TIMEOUT}")
 
 
 @dataclass
-class Config:
+class ServerEntry:
+    """The schema of one member of `mcpServers`. Its fields are spelled as the file's keys are."""
+
+    type: str | None = field(default=None, metadata={"parse": _parse_text, "aliases": ("transport",)})
+    command: str | list[str] | None = field(default=None, metadata={"parse": _parse_command})
+    args: list[str] = field(default_factory=list, metadata={"parse": _parse_list})
+    env: dict[str, str] = field(default_factory=dict, metadata={"parse": _parse_table})
+    cwd: str = field(default="", metadata={"parse": _parse_text})
+    url: str | None = field(default=None, metadata={"parse": _parse_text, "aliases": ("serverUrl", "httpUrl")})
+    headers: dict[str, str] = field(default_factory=dict, metadata={"parse": _parse_table})
+    timeout: float = field(default=DEFAULT_TIMEOUT, metadata={"parse": _parse_timeout})
+    disabled: bool = field(default=False, metadata={"parse": _parse_switch})
+    enabled: bool = field(default=True, metadata={"parse": _parse_switch})
+    includeTools: list[str] | None = field(default=None, metadata={"parse": _parse_list})
+    excludeTools: list[str] = field(default_factory=list, metadata={"parse": _parse_list})
+    trustReadOnlyHint: bool = field(default=False, metadata={"parse": _parse_switch})
+    description: Any = None  # for the file's readers; Lull does not use it
+
+
+@dataclass
+class ServerConfig:
+    """All that is needed to start or reach a server, with its variables filled in."""
+
     name: str
-    source: str
+    source: str  # where it was configured, for messages
     problem: str | None = None  # why it cannot be used
     disabled: bool = False
     transport: Transport = "stdio"
@@ -48,195 +117,188 @@ class Config:
     cwd: str | None = None
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
-    timeout: float = TIMEOUT
+    timeout: float = DEFAULT_TIMEOUT
     include: list[str] | None = None
     exclude: list[str] = field(default_factory=list)
     trust_hints: bool = False
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)  # each with what stands in for it
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)  # each with the text that is shown in its place
 
-    def scrub(self, text: str) -> str:
-        known = sorted((secret for secret in self.secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
-        return re.sub("|".join(map(re.escape, known)), lambda found: self.secrets[found[0]], text) if known else text
-
-
-def read_file(path: Path, root: Path, problems: list[str], *, users_own: bool) -> dict[str, Config]:
-    """The file's servers. What is wrong with the file is added to `problems`."""
-    try:
-        servers = _servers(_parse(read_text(path)))
-    except OSError as error:
-        if os.path.lexists(path):
-            problems.append(f"{path}: cannot be read: {error.strerror}")
-        return {}
-    except json.JSONDecodeError as error:
-        hint = r"; write a backslash as \\" if "escape" in error.msg else ""
-        problems.append(f"{path}:{error.lineno}: not valid JSON, so its servers are off: {error.msg}{hint}")
-        return {}
-    except (LullError, ValueError, RecursionError) as error:
-        problems.append(f"{path}: its servers are off: {error}")
-        return {}
-    variables = {"workspaceFolder": str(root), "userHome": os.path.expanduser("~"), **os.environ}
-    configs = [read_server(name, entry, str(path), variables, problems) for name, entry in servers.items()]
-    for config in configs:
-        if config.trust_hints and not users_own:
-            config.trust_hints = False
-            problems.append(f'{path}: "trustReadOnlyHint" of "{config.name}" counts only in your own mcp.json')
-    return {config.name: config for config in configs}
+    def hide_secrets(self, text: str) -> str:
+        """Replace each secret of this configuration in `text`."""
+        secrets = [secret for secret in self.secrets if len(secret) >= _MIN_SECRET_LENGTH]
+        if not secrets:
+            return text
+        secrets.sort(key=len, reverse=True)  # one secret may be the start of another
+        pattern = "|".join(map(re.escape, secrets))
+        return re.sub(pattern, lambda match: self.secrets[match[0]], text)
 
 
 def read_server(
-    name: str, entry: object, source: str, variables: Mapping[str, str] | None, problems: list[str]
-) -> Config:
-    """Without `variables`, values are taken literally."""
-    config = Config(name.strip(), source)
+    name: str, given: object, source: str, variables: Mapping[str, str] | None, problems: list[str]
+) -> ServerConfig:
+    """Turn one member of `mcpServers` into a configuration. Without `variables`, values are taken literally.
+
+    An unknown key is added to `problems`. Any other mistake becomes the configuration's `problem`.
+    """
+    config = ServerConfig(name.strip(), source)
     try:
-        if not config.name or not isinstance(entry, Mapping):
-            raise LullError('a server needs a name and an object with a "command" or a "url"')
-        values = {}
-        for key, value in entry.items():
-            if (known := _SPELLINGS.get(_fold(key))) is None:
-                problems.append(f'{source}: unknown key "{key}" in "{config.name}"{suggest(key, _KEYS)}')
-            elif known in values:
-                raise LullError(f'"{known}" is given twice; remove one')
-            elif value is not None:
-                values[known] = value
-        _Entry(config, values, variables).read()
+        entry = _check_entry(config, given, problems)
+        if entry is None:
+            config.disabled = True
+        else:
+            _EntryReader(entry, config, variables).read()
     except LullError as error:
         config.problem = f"{error} ({source})"
     return config
 
 
-def _parse(text: str) -> object:
-    def blank(found: re.Match[str]) -> str:
-        return found[1] or " " + "\n" * found[0].count("\n")  # so that errors name the right line
-
-    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        members: dict[str, object] = {}
-        for key, value in pairs:
-            if (key := key.strip()) in members:
-                raise LullError(f'"{key}" is given twice in one object; remove or rename one')
-            members[key] = value
-        return members
-
-    text = _LAST_COMMA.sub(blank, _COMMENT.sub(blank, text))
-    return json.loads(text, object_pairs_hook=unique) if text.strip() else {}
-
-
-def _servers(document: object) -> dict[str, object]:
-    if not isinstance(document, dict):
-        raise LullError('expected {"mcpServers": {"NAME": {...}}}')
-    tables = [value for key, value in document.items() if _fold(key) in ("mcpservers", "servers")]
-    if not tables and (others := [key for key in document if not key.startswith("$")]):
-        near = suggest(others[0], ["mcpServers"]) or '; expected {"mcpServers": {"NAME": {...}}}'
-        raise LullError(f'unknown key "{others[0]}"{near}')
-    if not all(isinstance(table, dict | None) for table in tables):
-        raise LullError('"mcpServers" must be an object with a member for each server')
-    return {name: entry for table in tables for name, entry in (table or {}).items()}
+def _check_entry(config: ServerConfig, given: object, problems: list[str]) -> ServerEntry | None:
+    """Returns `None` for a server that is turned off, whose values need not be right."""
+    if not config.name or not isinstance(given, Mapping):
+        raise LullError('a server needs a name and an object with a "command" or a "url"')
+    checked = check_config(ServerEntry, given, any_spelling=True)
+    mistakes = []
+    for fault in checked.faults:
+        if fault.unknown_key:
+            problems.append(f'{config.source}: server "{config.name}": {fault.cause}')
+        else:
+            mistakes.append(fault.cause)
+    entry = checked.value
+    assert entry is not None  # no key is required
+    if entry.disabled or not entry.enabled:
+        return None
+    if mistakes:
+        raise LullError("; ".join(mistakes))
+    return entry
 
 
-class _Entry:
-    def __init__(self, config: Config, values: dict[str, Any], variables: Mapping[str, str] | None) -> None:
-        self._config, self._values, self._variables = config, values, variables
+class _EntryReader:
+    """Fills in a configuration from a checked entry. Raises `LullError` for keys that do not fit together."""
+
+    def __init__(self, entry: ServerEntry, config: ServerConfig, variables: Mapping[str, str] | None) -> None:
+        self._entry = entry
+        self._config = config
+        self._variables = variables
 
     def read(self) -> None:
-        config, values = self._config, self._values
-        config.disabled = self._switch("disabled", False) or not self._switch("enabled", True)
-        if config.disabled:
-            return
-        if ("command" in values) == ("url" in values):
-            raise LullError('it needs either a "command" or a "url"')
-        local = "command" in values
-        transport = _TRANSPORTS.get(_fold(str(values.get("type", "stdio" if local else "http"))))
-        if transport is None or (transport == "stdio") != local:
-            raise LullError('"type" must be "stdio" with a "command", or "http" or "sse" with a "url"')
-        for key in ("headers",) if local else ("args", "env", "cwd"):
-            if values.get(key):
-                raise LullError(f'"{key}" has no effect with a "{"command" if local else "url"}"; remove it')
-        config.transport, config.timeout = transport, self._seconds()
-        config.trust_hints = self._switch("trustReadOnlyHint", False)
-        config.include = self._list("includeTools") if "includeTools" in values else None
-        config.exclude = self._list("excludeTools")
-        if local:
-            self._read_program()
+        """Fill in every field."""
+        entry = self._entry
+        config = self._config
+        if entry.command is not None and entry.url is None:
+            config.transport = self._transport("stdio", allowed=("stdio",))
+            _refuse_unused("command", headers=entry.headers)
+            self._read_program(entry.command)
+        elif entry.url is not None and entry.command is None:
+            config.transport = self._transport("http", allowed=("http", "sse"))
+            _refuse_unused("url", args=entry.args, env=entry.env, cwd=entry.cwd)
+            self._read_url(entry.url)
+            self._read_headers()
         else:
-            self._read_address()
+            raise LullError('it needs either a "command" or a "url"')
+        config.timeout = entry.timeout
+        config.trust_hints = entry.trustReadOnlyHint
+        config.exclude = self._expand_all(entry.excludeTools)
+        if entry.includeTools is not None:
+            config.include = self._expand_all(entry.includeTools)
 
-    def _read_program(self) -> None:
-        config, given = self._config, self._values["command"]
-        words = self._list("command") if isinstance(given, list) else [self._text("command", given).strip()]
-        args = self._list("args")
-        if isinstance(given, str) and not args and not os.path.exists(os.path.expanduser(words[0])):
-            try:
-                words = [self._text("command", word) for word in shlex.split(given)]  # a whole line, as in a shell
-            except ValueError:
-                raise LullError('"command" has an unclosed quote; put its arguments in "args"') from None
+    def _transport(self, default: Transport, allowed: tuple[Transport, ...]) -> Transport:
+        if self._entry.type is None:
+            return default
+        transport = _TRANSPORTS.get(fold_spelling(self._entry.type))
+        if transport is None or transport not in allowed:
+            raise LullError('"type" must be "stdio" with a "command", or "http" or "sse" with a "url"')
+        return transport
+
+    def _read_program(self, command: str | list[str]) -> None:
+        config = self._config
+        words = self._command_words(command)
         if not words or not words[0]:
             raise LullError('"command" is empty')
-        config.argv = [self._home(word) for word in (*words, *args)]
-        config.cwd = self._home(self._text("cwd", self._values.get("cwd", "")).strip()) or None
-        config.env = self._table("env")
+        words += self._expand_all(self._entry.args)
+        config.argv = [self._expand_home(word) for word in words]
+        config.cwd = self._expand_home(self._expand(self._entry.cwd).strip()) or None
+        config.env = {name: self._expand(value) for name, value in self._entry.env.items()}
         for name, value in config.env.items():
-            config.secrets.setdefault(value, f"${{{name}}}")
+            config.secrets.setdefault(value, _as_variable(name))
 
-    def _read_address(self) -> None:
+    def _command_words(self, command: str | list[str]) -> list[str]:
+        """A command without `args` that names no file is a whole line, and is split as a shell would split it."""
+        if isinstance(command, list):
+            return self._expand_all(command)
+        program = self._expand(command).strip()
+        if self._entry.args or os.path.exists(os.path.expanduser(program)):
+            return [program]
+        try:
+            return self._expand_all(shlex.split(command))
+        except ValueError:
+            raise LullError('"command" has an unclosed quote; put its arguments in "args"') from None
+
+    def _read_url(self, written: str) -> None:
+        self._config.url = self._expand(written).strip()
+        url = _split_http_url(self._config.url)
+        if url is None:
+            raise LullError('"url" must be an address such as https://example.com/mcp')
+        secrets = [url.password or "", url.query]
+        secrets += [part for part in url.path.split("/") if len(part) >= _MIN_KEY_IN_URL_PATH]
+        secrets += [value for _, value in parse_qsl(url.query)]
+        for secret in secrets:
+            self._config.secrets[secret] = _HIDDEN
+            self._config.secrets[unquote(secret)] = _HIDDEN
+
+    def _read_headers(self) -> None:
         config = self._config
-        config.url = self._text("url", self._values["url"]).strip()
-        try:
-            url = urlsplit(config.url)
-            if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
-                raise ValueError
-        except ValueError:
-            raise LullError('"url" must be an address such as https://example.com/mcp') from None
-        keys_in_path = [part for part in url.path.split("/") if len(part) >= 16]
-        for secret in (url.password or "", url.query, *keys_in_path, *(value for _, value in parse_qsl(url.query))):
-            config.secrets |= dict.fromkeys((secret, unquote(secret)), "[hidden]")
-        config.headers = {name: value.strip() for name, value in self._table("headers").items()}
+        config.headers = {name: self._expand(value).strip() for name, value in self._entry.headers.items()}
         for name, value in config.headers.items():
-            if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
-                raise LullError(f'the header "{name.partition(":")[0]}" holds a character that HTTP does not allow')
-            config.secrets |= dict.fromkeys((value, value.rpartition(" ")[2]), "[hidden]")
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                shown = name.partition(":")[0]  # the value may have been written into the name
+                raise LullError(f'the header "{shown}" holds a character that HTTP does not allow')
+            token = value.rpartition(" ")[2]  # as in "Bearer TOKEN"
+            config.secrets[value] = _HIDDEN
+            config.secrets[token] = _HIDDEN
 
-    def _home(self, word: str) -> str:
-        return word if self._variables is None else os.path.expanduser(word)
+    def _expand_home(self, word: str) -> str:
+        if self._variables is None:
+            return word
+        return os.path.expanduser(word)
 
-    def _text(self, key: str, value: object) -> str:
-        if isinstance(value, int | float):
-            return json.dumps(value)
-        if not isinstance(value, str):
-            raise LullError(f'"{key}" must hold text')
-        return value if self._variables is None else _VARIABLE.sub(self._expand, value)
+    def _expand_all(self, texts: list[str]) -> list[str]:
+        return [self._expand(text) for text in texts]
 
-    def _expand(self, found: re.Match[str]) -> str:
-        name, default = found[1].strip(), found[2]
-        value = (self._variables or {}).get(name)
-        if not value and default is not None:
-            return default
-        if value is None:
-            raise LullError(f"${{{name}}} is not set; export it, or give a default as in ${{NAME:-value}}")
-        if name not in ("HOME", "PWD", "USER", "userHome", "workspaceFolder"):
-            self._config.secrets[value.strip()] = f"${{{name}}}"
-        return value
+    def _expand(self, text: str) -> str:
+        """Fill in each `${NAME}` and `${NAME:-default}`, and note its value as a secret."""
+        variables = self._variables
+        if variables is None:
+            return text
 
-    def _list(self, key: str) -> list[str]:
-        if not isinstance(items := self._values.get(key, []), list | tuple):
-            raise LullError(f'"{key}" must be a list, as in ["one", "two"]')
-        return [self._text(key, item) for item in items]
+        def value_of(match: re.Match[str]) -> str:
+            name = match["name"].strip()
+            value = variables.get(name)
+            if not value and match["default"] is not None:
+                return match["default"]
+            if value is None:
+                raise LullError(f"{_as_variable(name)} is not set; export it, or give a default as in ${{NAME:-value}}")
+            if name not in _PUBLIC_VARIABLES:
+                self._config.secrets[value.strip()] = _as_variable(name)
+            return value
 
-    def _table(self, key: str) -> dict[str, str]:
-        if not isinstance(table := self._values.get(key, {}), Mapping):
-            raise LullError(f'"{key}" must be an object, as in {{"NAME": "value"}}')
-        return {name: self._text(f"{key}.{name}", value) for name, value in table.items()}
+        return _VARIABLE.sub(value_of, text)
 
-    def _switch(self, key: str, default: bool) -> bool:
-        word = str(self._values.get(key, default)).strip().lower()
-        if word not in ("true", "false"):
-            raise LullError(f'"{key}" must be true or false')
-        return word == "true"
 
-    def _seconds(self) -> float:
-        try:
-            seconds = float(str(self._values.get("timeout", TIMEOUT)))
-        except ValueError:
-            seconds = math.nan
-        if not 0 < seconds <= _LONGEST_TIMEOUT:
-            raise LullError(f'"timeout" must be a number of seconds (not milliseconds), at most {_LONGEST_TIMEOUT}')
-        return seconds
+def _refuse_unused(given_key: str, **values: object) -> None:
+    for key, value in values.items():
+        if value:
+            raise LullError(f'"{key}" has no effect with a "{given_key}"; remove it')
+
+
+def _as_variable(name: str) -> str:
+    return "${" + name + "}"
+
+
+def _split_http_url(text: str) -> SplitResult | None:
+    try:
+        url = urlsplit(text)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url
+    except ValueError:  # from `urlsplit` or from `port`
+        pass
+    return None

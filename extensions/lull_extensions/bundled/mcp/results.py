@@ -16,56 +16,72 @@ from mcp_types import (
 
 from lull import Image, LullError, ToolResult, load_image
 
-MOST_IMAGES = 10
+MAX_IMAGES = 10
 
 
-def convert(result: CallToolResult, scrub: Callable[[str], str]) -> ToolResult:
+def to_tool_result(result: CallToolResult, hide_secrets: Callable[[str], str]) -> ToolResult:
+    """Convert a server's result. Secrets are hidden in an error, and a successful result is passed on as it is."""
     images: list[Image] = []
-    texts = [_text(block, images) for block in result.content]
-    if (data := result.structured_content) is not None and not _is_repeated(data, texts):
-        texts.append(json.dumps(data, ensure_ascii=False))
-    text = "\n".join(filter(None, texts))
+    texts = [_block_text(block, images) for block in result.content]
+    structured = result.structured_content
+    if structured is not None and not _is_repeated(structured, texts):
+        texts.append(json.dumps(structured, ensure_ascii=False))
+    text = "\n".join(part for part in texts if part)
     if result.is_error:
-        text = scrub(text) or "The tool failed without saying why."
+        text = hide_secrets(text) or "The tool failed without saying why."
     return ToolResult(text, result.is_error, tuple(images))
 
 
-def _text(block: ContentBlock, images: list[Image]) -> str:
+def _block_text(block: ContentBlock, images: list[Image]) -> str:
+    """The text that stands for a block. An image is added to `images`."""
     if isinstance(block, TextContent):
         return block.text
     if isinstance(block, ImageContent):
-        return _image(block.data, images)
+        return _add_image(block.data, images)
     if isinstance(block, ResourceLink):
-        return f"[Link to {block.name}: {block.uri}]" + (f" {block.description}" if block.description else "")
+        link = f"[Link to {block.name}: {block.uri}]"
+        if block.description:
+            link += f" {block.description}"
+        return link
     if not isinstance(block, EmbeddedResource):
         return f"[Left out: {block.type} ({block.mime_type})]"
     resource = block.resource
     if isinstance(resource, TextResourceContents):
         return f"[{resource.uri}]\n{resource.text}"
-    if (resource.mime_type or "").startswith("image/"):
-        return _image(resource.blob, images)
-    return f"[Left out: {resource.uri} ({resource.mime_type or 'binary data'})]"
+    mime_type = resource.mime_type or "binary data"
+    if mime_type.startswith("image/"):
+        return _add_image(resource.blob, images)
+    return f"[Left out: {resource.uri} ({mime_type})]"
 
 
-def _image(data: str, images: list[Image]) -> str:
+def _add_image(encoded: str, images: list[Image]) -> str:
+    """Add the image if it can be used. Returns the note that takes its place in the text."""
+    if len(images) >= MAX_IMAGES:
+        return f"[An image was left out: a result can hold {MAX_IMAGES}]"
     try:
-        if len(images) >= MOST_IMAGES:
-            raise LullError(f"a result can hold {MOST_IMAGES}")
-        images.append(load_image(base64.b64decode(data)))
+        images.append(load_image(base64.b64decode(encoded)))
     except (LullError, ValueError) as error:
         return f"[An image was left out: {error}]"
     return f"[Image {len(images)}]"
 
 
-def _is_repeated(data: object, texts: list[str]) -> bool:
-    """Most servers send structured content as text too, and a lone value or a list wrapped as "result"."""
+def _is_repeated(structured: object, texts: list[str]) -> bool:
+    """Whether the texts hold the structured content already, as most servers' do."""
+    if not texts:
+        return False
+    values = [_parse_if_json(text) for text in texts]
+    if structured in values:
+        return True
+    # Servers wrap a lone value or a list as {"result": ...}, and send each item of a list as a text of its own.
+    if isinstance(structured, dict) and list(structured) == ["result"]:
+        structured = structured["result"]
+    is_one_text = structured in values or structured in texts
+    is_all_texts = structured in (values, texts)
+    return is_one_text or is_all_texts
 
-    def parsed(text: str) -> object:
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            return text
 
-    values = [parsed(text) for text in texts]
-    inner = data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
-    return bool(texts) and (data in values or inner in (*values, *texts, values, texts))
+def _parse_if_json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -3,73 +3,100 @@
 import asyncio
 import importlib
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from fnmatch import fnmatchcase
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, Literal
 
-from lull import ExtensionAPI, LullError, ToolError, ToolResult, suggest
+from lull import ExtensionAPI, LullError, ToolError, ToolResult, match_name, suggest
 
-from .config import Config
-from .program import Log, run_program
+from .config import ServerConfig
+from .program import ErrorLog, start_program
 
 if TYPE_CHECKING:
     from mcp_types import Tool
 
     from .connection import Connection
 
+ServerState = Literal["starting", "connected", "failed", "disabled"]
 _CLOSING_SECONDS = 2.0
 
 
-class Server:
-    def __init__(self, pi: ExtensionAPI, config: Config, on_change: Callable[[], None]) -> None:
-        self.config, self.name = config, config.name
-        self.state: Literal["starting", "connected", "failed", "disabled"] = "disabled"
+class McpServer:
+    """A server's state and tools, across its connections. `on_change` is called whenever either changes."""
+
+    def __init__(self, pi: ExtensionAPI, config: ServerConfig, on_change: Callable[[], None]) -> None:
+        self.config = config
+        self.name = config.name
+        self.state: ServerState = "disabled"
         self.error = ""
-        self.log = Log()
+        self.log = ErrorLog()
         self.tools: list[Tool] = []  # kept after a failure, so that requests stay the same and a call can reconnect
         self.connection: Connection | None = None
-        self.settled = asyncio.Event()
-        self.settled.set()
-        self._pi, self._on_change = pi, on_change
-        self.task: asyncio.Task[None] | None = None
+        self.task: asyncio.Task[None] | None = None  # runs the program and the connection
+        self.not_starting = asyncio.Event()
+        self.not_starting.set()
+        self._pi = pi
+        self._on_change = on_change
         self._closed = False
 
     @property
-    def failure(self) -> str:
-        return self.error + (f"; see /mcp log {self.name}" if str(self.log) else "")
+    def error_with_hint(self) -> str:
+        """Why it failed and, if it wrote error output, how to see that."""
+        if self.log.text():
+            return f"{self.error}; see /mcp log {self.name}"
+        return self.error
 
-    def connect(self, replacing: "Server | None" = None) -> None:
-        """The old process ends before the new one starts, as they may need the same port or lock."""
+    @property
+    def instructions(self) -> str:
+        """What the server says about the use of its tools."""
+        if self.connection is None:
+            return ""
+        return self.connection.instructions.strip()
+
+    def connect(self, replacing: "McpServer | None" = None) -> None:
+        """Start connecting. The old process ends first, because the new one may need the same port or lock."""
         if self.config.problem:
             self._fail(self.config.problem)
-        elif not (self.config.disabled or self._closed):
-            self.state, self.error = "starting", ""
-            self.settled.clear()
-            # Not pi.spawn, whose tasks end with the session: a server lasts until a reload or the exit.
-            self.task = asyncio.create_task(self._run((replacing or self).task))
-            self._on_change()
+            return
+        if self.config.disabled or self._closed:
+            return
+        self.state = "starting"
+        self.error = ""
+        self.not_starting.clear()
+        previous = replacing.task if replacing else self.task
+        # Not pi.spawn, whose tasks end with the session: a server lasts until a reload or the exit.
+        self.task = asyncio.create_task(self._run(previous))
+        self._on_change()
 
     async def close(self) -> None:
-        self._closed, self.state, self.error = True, "disabled", "it was shut down"
-        self.settled.set()
+        """Stop the server for good."""
+        self._closed = True
+        self.state = "disabled"
+        self.error = "it was shut down"
+        self.not_starting.set()
         await _stop(self.task)
 
     async def call(self, tool: str, args: dict[str, Any], progress: Callable[[str], None]) -> ToolResult:
-        from .connection import NotReceived
+        """Call a tool, reconnecting first if necessary. Raises `ToolError`."""
+        from .connection import CallNotReceived
+
+        async def attempt() -> ToolResult:
+            connection = await self._require_connection(progress)
+            return await connection.call(tool, args, progress)
 
         try:
             try:
-                return await (await self._connected(progress)).call(tool, args, progress)
-            except NotReceived:
-                return await (await self._connected(progress)).call(tool, args, progress)
+                return await attempt()
+            except CallNotReceived:
+                return await attempt()
         except LullError as error:
             raise ToolError(f'MCP server "{self.name}": {error}') from None
 
-    async def _connected(self, progress: Callable[[str], None]) -> "Connection":
-        if self.state != "starting" and (self.connection is None or self.connection.ended):
+    async def _require_connection(self, progress: Callable[[str], None]) -> "Connection":
+        is_gone = self.connection is None or self.connection.ended
+        if is_gone and self.state != "starting":
             progress(f"Reconnecting to {self.name}")
             self.connect()
-        await self.settled.wait()
+        await self.not_starting.wait()
         if self.state != "connected" or self.connection is None:
             raise LullError(f"{self.error}. The call was not sent.")
         return self.connection
@@ -81,48 +108,63 @@ class Server:
             await self._serve(handshake=True)
             await self._serve(handshake=False)
         except Exception as error:
-            why = str(error) if isinstance(error, LullError) else f"{type(error).__name__}: {error}"
-            if self.task is asyncio.current_task() and not self._closed:
-                self._fail(self.config.scrub(why))
+            if self._closed or self.task is not asyncio.current_task():
+                return  # a newer connection has taken over, or none is wanted
+            reason = str(error)
+            if not isinstance(error, LullError):
+                reason = f"{type(error).__name__}: {error}"
+            self._fail(self.config.hide_secrets(reason))
 
     async def _serve(self, *, handshake: bool) -> None:
-        """Returns only if the server refuses the handshake."""
-        config = self.config
-        # The program starts up while the SDK is imported.
-        async with run_program(self._pi, config, self.log) if config.argv else nullcontext() as process:
+        """Run one connection. Returns if the server refuses the handshake, and raises when it ends otherwise."""
+        async with AsyncExitStack() as stack:
+            process = None
+            if self.config.argv:
+                process = await stack.enter_async_context(start_program(self._pi, self.config, self.log))
+            # The program starts up while the SDK is imported.
             await asyncio.to_thread(importlib.import_module, ".connection", __package__)
             from .connection import Connection, HandshakeRefused
 
-            connection = Connection(config, process, self.log)
+            connection = Connection(self.config, process, self.log)
             with suppress(HandshakeRefused):
-                await connection.serve(lambda: self._take_tools(connection), handshake=handshake)
+                await connection.serve(lambda: self._on_tools(connection), handshake=handshake)
 
-    def _take_tools(self, connection: "Connection") -> None:
-        def named(tool: "Tool", patterns: list[str]) -> bool:
-            return any(fnmatchcase(tool.name, pattern) for pattern in patterns)
-
-        include, exclude = self.config.include, self.config.exclude
-        wanted = (tool for tool in connection.tools if (include is None or named(tool, include)))
-        self.tools = sorted((tool for tool in wanted if not named(tool, exclude)), key=lambda tool: tool.name)
+    def _on_tools(self, connection: "Connection") -> None:
+        self.tools = [tool for tool in connection.tools if self._is_offered(tool.name)]
+        self.tools.sort(key=lambda tool: tool.name)
         if self.connection is not connection:
-            for pattern in (*(include or ()), *exclude):
-                if not any(named(tool, [pattern]) for tool in connection.tools):
-                    near = suggest(pattern, [tool.name for tool in connection.tools])
-                    self._pi.context.ui.notify(f'MCP server "{self.name}" has no tool "{pattern}"{near}', "warning")
-        self.connection, self.state = connection, "connected"
+            self._warn_of_unmatched_patterns([tool.name for tool in connection.tools])
+        self.connection = connection
+        self.state = "connected"
         self._on_change()
-        self.settled.set()
+        self.not_starting.set()
 
-    def _fail(self, why: str) -> None:
-        self.state, self.error = "failed", why
-        self.settled.set()
-        self._pi.context.ui.notify(f'MCP server "{self.name}": {self.failure}', "warning")
+    def _is_offered(self, name: str) -> bool:
+        if any(match_name(name, pattern) for pattern in self.config.exclude):
+            return False
+        if self.config.include is None:
+            return True
+        return any(match_name(name, pattern) for pattern in self.config.include)
+
+    def _warn_of_unmatched_patterns(self, names: list[str]) -> None:
+        included = self.config.include or []
+        for pattern in included + self.config.exclude:
+            if not any(match_name(name, pattern) for name in names):
+                hint = suggest(pattern, names)
+                self._pi.context.ui.notify(f'MCP server "{self.name}" has no tool "{pattern}"{hint}', "warning")
+
+    def _fail(self, reason: str) -> None:
+        self.state = "failed"
+        self.error = reason
+        self.not_starting.set()
+        self._pi.context.ui.notify(f'MCP server "{self.name}": {self.error_with_hint}', "warning")
         self._on_change()
 
 
 async def _stop(task: "asyncio.Task[None] | None") -> None:
-    if task:
-        if not task.cancelling():
-            task.cancel()
-        await asyncio.wait([task], timeout=_CLOSING_SECONDS)
-        task.cancel()  # cuts short a farewell that the server does not answer
+    if task is None:
+        return
+    if not task.cancelling():
+        task.cancel()
+    await asyncio.wait([task], timeout=_CLOSING_SECONDS)
+    task.cancel()  # the SDK may still be waiting for the server to confirm the end of the session
