@@ -311,3 +311,46 @@ def test_with_nobody_to_ask_the_model_and_the_user_are_told_the_flag(tmp_path):
     assert "Refused bash (touch x)" in done.stderr
     assert "--permissions all" in done.stderr
     assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "denied", "free"),
+    [
+        ("src/**.py", "src/a/b.py", "src/a/b.txt"),
+        ("src/a**/b", "src/ab", "src/b"),
+        ("src/*/b", "src/.hidden/b/below", "src/a/c/b"),
+        ("a\\*", "a\\b", "a*"),
+        ("@(a|b)*", "@(a|b)c", "a"),
+        ("v[!0-9]", "sub/vx", "v1"),
+    ],
+)
+async def test_a_path_pattern_is_no_standard_glob(start, pattern, denied, free):
+    agent = await start("all", settings={"deny": [f"edit({pattern})"]})
+
+    assert await attempt(agent, put(agent.cwd / denied)) == "refused"
+    assert await attempt(agent, put(agent.cwd / free)) == "goes"
+
+
+async def test_a_range_that_can_match_nothing_is_a_mistake(start):
+    agent = await start("all", settings={"deny": ["edit([z-a].txt)"]})
+
+    assert await attempt(agent, put("a")) == "asks"
+    assert "bad character range" in agent.notices[0]
+
+
+async def test_front_ends_can_read_the_mode(start):
+    agent = await start("edits")
+    assert agent.session.permission_mode == "edits"
+
+    await agent.prompt("/permissions ask")
+    assert agent.session.permission_mode == "ask"
+    await agent.prompt("/reload")
+    assert agent.session.permission_mode == "ask"
+
+
+async def test_a_projects_misspelt_mode_does_not_fall_back_to_the_users_wider_one(start, tmp_path):
+    write(tmp_path / "project/.lull/settings.toml", table({"mode": "readonly"}))
+    agent = await start(None, settings={"mode": "all"}, trust=True)
+
+    assert await attempt(agent, put("a")) == "asks"
+    assert ".lull/settings.toml:2: extensions.permissions.mode must be one of" in agent.notices[0]

@@ -1,4 +1,4 @@
-"""Path patterns, and the places that are guarded without any rule."""
+"""The path that a call is about, and the places that are guarded without any rule."""
 
 import os
 import re
@@ -8,8 +8,6 @@ from pathlib import Path
 
 from lull import resolve_path
 
-_WILDCARD = re.compile(r"\*\*/|\*\*|\*|\?|\[[^/\]]+\]")
-_MEANING = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _SECRET = re.compile(
     r"/(?:\.env(?:\.(?!(?:[^/]*\.)?(?:example|sample|template|dist)$)[^/]*)?|[^/]+\.env|\.envrc|\.netrc|\.npmrc|\.pypirc"
     r"|\.pgpass|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519)|[^/]*\.(?:pem|key|p12|pfx)"
@@ -21,104 +19,84 @@ _LULL_LOADS = ("extensions", "installed", "packages", "skills", "prompts", "sess
 
 
 def fold(path: object) -> str:
-    """As a file system that ignores case and the form of accents sees it."""
+    """The path as a file system sees it that ignores letter case and the form of accents."""
     return unicodedata.normalize("NFC", str(path)).casefold()
 
 
-def literal(path: Path) -> str:
-    """A pattern for just this path."""
-    return re.sub(r"[*?[{]", r"[\g<0>]", str(path))
-
-
-def _within(path: str, folder: str) -> bool:
+def is_within(path: str, folder: str) -> bool:
+    """Whether the path is the folder or lies below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _fold_real(path: str | Path) -> str:
+    return fold(os.path.realpath(path))
 
 
 @dataclass(frozen=True)
 class Target:
+    """The file or folder that a call is about."""
+
     real: Path  # with every link followed
-    names: tuple[str, ...]  # folded: that, and the path as it was written
+    names: tuple[str, ...]  # the real path and the path as it was written, both folded
 
     @classmethod
-    def of(cls, cwd: Path, text: str) -> "Target":
+    def resolve(cls, cwd: Path, text: str) -> "Target":
+        """Look a path up on the disk, as the file tools do. Raises ToolError for text that cannot be a path."""
         real = resolve_path(cwd, text)
-        written = os.path.normpath(os.path.join(cwd, os.path.expanduser(text.strip().removeprefix("@"))))
+        expanded = os.path.expanduser(text.strip().removeprefix("@"))
+        written = os.path.normpath(os.path.join(cwd, expanded))
         return cls(real, tuple({fold(real), fold(written)}))
 
     @classmethod
-    def found(cls, cwd: Path, text: str) -> "Target":
-        """For a path in which there is no link to follow, such as one that a search has found."""
+    def as_written(cls, cwd: Path, text: str) -> "Target":
+        """Take a path without following links, such as one that a search has found."""
         path = os.path.normpath(os.path.join(cwd, text))
         return cls(Path(path), (fold(path),))
 
 
-class PathPattern:
-    """Matches a path and all below it. Raises ValueError for one that cannot be understood."""
+class GuardedPlaces:
+    """Knows the files that may hold secrets, and those whose change asks first."""
 
-    def __init__(self, text: str, root: Path) -> None:
-        if "{" in _WILDCARD.sub("", text) or text.startswith(("!", "$")):
-            raise ValueError("a path pattern has only *, ?, [a-z] and **; write one rule for each path")
-        text = os.path.expanduser(text).removesuffix("/**").rstrip("/") or "/"
-        self._anywhere = "/" not in text and text not in (".", "..")
-        cut = text.rfind("/", 0, found.start()) + 1 if (found := _WILDCARD.search(text)) else len(text)
-        fixed, rest = ("", f"**/{text}") if self._anywhere else (text[:cut], text[cut:])
-        written = os.path.normpath(root / fixed)
-        real = os.path.realpath(written)
-        self.example = Target(Path(real, rest), (fold(Path(written, rest)), fold(Path(real, rest))))
-        bases = {""} if self._anywhere else {written, real}
-        loose = [_expression(fold(base), fold(rest)) for base in bases]
-        if self._anywhere and not found:
-            loose.append(_expression(fold(os.path.realpath(root / text)), ""))
-        try:
-            self._strict = re.compile(_expression(real, rest), re.DOTALL)
-            self._loose = re.compile("|".join(loose), re.DOTALL)
-        except re.error as error:
-            raise ValueError(error.msg) from None
-
-    def surely_matches(self, target: Target) -> bool:
-        return bool(self._strict.match(str(target.real)))
-
-    def may_match(self, target: Target) -> bool:
-        return any(map(self._loose.match, target.names))
-
-
-def _expression(base: str, glob: str) -> str:
-    parts, at = [re.escape(base.rstrip("/")), "/" * bool(glob)], 0
-    for found in _WILDCARD.finditer(glob):
-        choice = "[" + re.sub(r"[\\[&~|]", r"\\\g<0>", re.sub("^!", "^", found[0][1:-1])) + "]"
-        parts += re.escape(glob[at : found.start()]), _MEANING.get(found[0], choice)
-        at = found.end()
-    return "".join(parts) + re.escape(glob[at:]) + r"(?:/|\Z)"
-
-
-class Places:
     def __init__(self, root: Path, config: Path, data: Path) -> None:
-        self.root = root
-        self._keys = {fold(os.path.realpath(config / "auth.json"))}
-        self._home = fold(os.path.realpath(os.path.expanduser("~")))
-        self._linked = {fold(os.path.realpath(root / name)): name for name in (".git", ".lull")}
-        self._own = {fold(os.path.realpath(config / "settings.toml"))}
+        self._root = fold(root)
+        self._auth_file = _fold_real(config / "auth.json")
+        self._home = _fold_real(os.path.expanduser("~"))
+        # The project's .git and .lull may be links to folders of another name.
+        self._protected_by_real_path = {_fold_real(root / name): name for name in (".git", ".lull")}
+        self._lull_folders = {_fold_real(config), _fold_real(data)}
+        self._lull_files = {_fold_real(config / "settings.toml")}
         for folder in (config, data):
-            self._own |= {fold(os.path.realpath(folder / name)) for name in _LULL_LOADS}
-        self._around = {fold(os.path.realpath(folder)) for folder in (config, data)}
+            self._lull_files |= {_fold_real(folder / name) for name in _LULL_LOADS}
 
     def is_secret(self, target: Target) -> bool:
-        named = any(name in self._keys or _SECRET.search(name) for name in target.names)
-        return named and not (target.real.name == ".env" and os.path.isdir(target.real))  # a virtual environment
+        """Whether its name says that it may hold secrets."""
+        if target.real.name == ".env" and os.path.isdir(target.real):
+            return False  # a virtual environment
+        return any(name == self._auth_file or _SECRET.search(name) for name in target.names)
 
-    def protection(self, target: Target) -> str | None:
-        """Why changing it asks first, if it does."""
-        root = fold(self.root)
+    def why_protected(self, target: Target) -> str | None:
+        """Why changing it asks first, or `None` if it does not."""
         for name in target.names:
-            inside = _within(name, root)
-            if found := _PROTECTED.search(name):
-                return f"It is part of {found[1]}."
-            if linked := next((known for real, known in self._linked.items() if _within(name, real)), None):
-                return f"It is part of {linked}."
-            # A project that merely lies in a folder named by LULL_HOME is no part of Lull.
-            around = (one for one in self._around if not (inside and one != root and _within(root, one)))
-            if any(_within(name, folder) for folder in (*self._own, *around)):
+            protected = _PROTECTED.search(name)
+            if protected:
+                return f"It is part of {protected[1]}."
+            for real, known_as in self._protected_by_real_path.items():
+                if is_within(name, real):
+                    return f"It is part of {known_as}."
+            if self._belongs_to_lull(name):
                 return "It is one of Lull's own files."
-            if _within(self._home, root) and name.startswith(f"{self._home}/."):
+            if is_within(self._home, self._root) and name.startswith(f"{self._home}/."):
                 return "It is part of your home folder's configuration."
         return None
+
+    def _belongs_to_lull(self, name: str) -> bool:
+        if any(is_within(name, path) for path in self._lull_files):
+            return True
+        for folder in self._lull_folders:
+            # A project that merely lies in a folder named by LULL_HOME is no part of Lull.
+            holds_project = folder != self._root and is_within(self._root, folder)
+            if holds_project and is_within(name, self._root):
+                continue
+            if is_within(name, folder):
+                return True
+        return False

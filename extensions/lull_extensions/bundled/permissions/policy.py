@@ -1,4 +1,4 @@
-"""Judges one call by the mode, the rules and what the user has allowed, and puts the question."""
+"""Judges one call by the mode, the rules and what the user has allowed, and asks the user where they say so."""
 
 import os
 import re
@@ -6,200 +6,254 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lull import Context, ExtensionAPI, LullError, ToolCallEvent, ToolError, ToolInfo
+from lull import Context, ExtensionAPI, LullError, ToolCallEvent, ToolError, one_line
 
-from . import MODES, shell
-from .places import Places, Target, literal
-from .rules import LISTS, Call, Rule, Rules
+from . import shell
+from .patterns import pattern_for
+from .places import GuardedPlaces, Target
+from .rules import LISTS, Action, Rule, Rules
 
-ONCE = "Allow once"
-_SECRET = "It may hold secrets."
-_MOST_MENTIONS = 200  # words of a command that are looked up on the disk
-_ROW_NUMBER = re.compile(r"(?=([:-])\d+\1 )")
+ALLOW_ONCE = "Allow once"
+_MAX_RESOLVED_WORDS = 200  # of a command; past that, links are not followed
+_MAX_WITHHELD_NOTES = 10
+_MAX_SUGGESTED_RULE_LENGTH = 200
+_GREP_LINE_NUMBER = re.compile(r"(?=([:-])\d+\1 )")  # what follows the file's name in a row of grep's result
+
+Grant = Callable[[Action], bool]  # whether an answer "Allow for this session" covers the action
 
 
 @dataclass(frozen=True)
-class Question:
+class ApprovalNeed:
+    """The verdict that the user must be asked, with the reason and the answers that make sense."""
+
     why: str = ""
     can_save: bool = True  # False where no allow rule would settle it
-    in_doubt: bool = False  # only mending the settings would
+    broken_settings: bool = False  # only fixing the settings would
+
+
+@dataclass(frozen=True)
+class LastingAnswer:
+    """What a yes for the session, or for always, would cover."""
+
+    words: str
+    rule: Rule | None  # None if no rule can say just that
 
 
 class Policy:
+    """The tool policy. `mode` returns the current permission mode."""
+
     def __init__(self, pi: ExtensionAPI, mode: Callable[[], str]) -> None:
-        self._pi, self._mode = pi, mode
-        self._cwd, self._root = pi.context.cwd, pi.context.work_root
-        self._places = Places(self._root, *pi.lull_dirs)
+        self._pi = pi
+        self._mode = mode
+        self._cwd = pi.context.cwd
+        self._root = pi.context.work_root
+        self._places = GuardedPlaces(self._root, *pi.lull_dirs)
         self._rules = Rules.load(pi, self._root)
         for problem in self._rules.problems:
             pi.context.ui.notify(problem[0].upper() + problem[1:], "warning")
 
     def judge(self, event: ToolCallEvent, ctx: Context) -> None:
-        tool = self._pi.tool(event.name)
-        read_only, is_shell = bool(tool and tool.read_only), bool(tool and "shell" in tool.tags)
+        """Block the call, require approval for it, or let it pass."""
         try:
-            self._judge(event, ctx, Call.of(event.name, event.args, self._cwd, read_only, is_shell), tool)
+            self._judge(event, ctx)
         except ToolError as error:  # it names something that cannot be a path
             event.block(str(error))
 
-    def _judge(self, event: ToolCallEvent, ctx: Context, call: Call, tool: ToolInfo | None) -> None:
-        if rule := self._first("deny", call):
-            event.block(f"the user's rule {rule.text} denies it. Do not look for a way around that.")
-        elif self._mode() == "read-only" and not call.read_only:
-            event.block(why := "the session is read-only (--permissions read-only).")
-            if not ctx.has_ui:
-                ctx.ui.notify(f"Refused {self._subject(call)}: {why}", "warning")
-        elif question := self._question(call, tool.risk if tool else "high"):
-            self._ask(event, ctx, call, question)
-
     def without_guarded_matches(self, args: dict[str, Any], text: str) -> str:
-        """A search of a folder passes the gate as a whole, so each file in its result is judged here."""
-        searched = Call.of("grep", args, self._cwd, read_only=True)
-        if searched.target is None or not os.path.isdir(searched.target.real):
+        """Take the rows of secret and denied files out of grep's result, since a folder is approved as a whole."""
+        search = Action.of_call("grep", args, self._cwd, read_only=True)
+        if search.target is None or not os.path.isdir(search.target.real):
             return text
-        approved = self._question(searched, "low") is not None
-        verdicts: dict[str, str | None] = {}
+        user_approved = self._approval_need(search, "low") is not None
+        reasons: dict[str, str | None] = {}  # why each name is withheld
         kept = []
         for row in text.split("\n"):
             # A name may itself look like the start of a row, so every way to read the row is judged.
-            names = [row[: found.start()] for found in _ROW_NUMBER.finditer(row)]
+            names = [row[: match.start()] for match in _GREP_LINE_NUMBER.finditer(row)]
             for name in names:
-                if name not in verdicts:
-                    verdicts[name] = self._withheld(name, approved)
-            if not any(verdicts[name] for name in names):
+                if name not in reasons:
+                    reasons[name] = self._why_withheld(name, user_approved)
+            if not any(reasons[name] for name in names):
                 kept.append(row)
-        notes = [
-            f"[Matches in {name} are withheld: {why}.]"
-            for name, why in verdicts.items()
-            if why and os.path.lexists(self._cwd / name)  # another reading of a row holds the file's text
-        ]
-        if any(verdicts.values()) and not notes:
-            notes = ["[Some matches are withheld by the user's permission rules.]"]
-        return "\n".join([*kept, *notes[:10]])
 
-    def describe(self) -> str:
-        lines = [f"{'●' if name == self._mode() else '○'} {name:<10} {meaning}" for name, meaning in MODES.items()]
+        notes = []
+        for name, why in reasons.items():
+            if why and os.path.lexists(self._cwd / name):  # a name that is no file's may hold the file's text
+                notes.append(f"[Matches in {name} are withheld: {why}.]")
+        if any(reasons.values()) and not notes:
+            notes = ["[Some matches are withheld by the user's permission rules.]"]
+        return "\n".join(kept + notes[:_MAX_WITHHELD_NOTES])
+
+    def describe_rules(self) -> list[str]:
+        """The lines of `/permissions` that list the rules, this session's grants and the mistakes."""
         lists = {name: [rule.text for rule in self._rules.lists[name]] for name in LISTS}
         lists["this session"] = list(self._grants)
-        lines += [f"{name}: {', '.join(texts)}" for name, texts in lists.items() if texts]
-        settings = self._pi.lull_dirs[0] / "settings.toml"
-        way = f"/permissions MODE changes the mode. Rules go under [extensions.permissions] in {settings}."
-        return "\n".join([f"The mode is {self._mode()}.", *lines, *self._rules.problems, way])
+        lines = [f"{name}: {', '.join(texts)}" for name, texts in lists.items() if texts]
+        return lines + self._rules.problems
 
     @property
-    def _grants(self) -> dict[str, Callable[[Call], bool]]:
-        grants: dict[str, Callable[[Call], bool]] = self._pi.memory.setdefault("grants", {})
+    def _grants(self) -> dict[str, Grant]:
+        grants: dict[str, Grant] = self._pi.memory.setdefault("grants", {})
         return grants
 
-    def _withheld(self, name: str, approved: bool) -> str | None:
+    def _judge(self, event: ToolCallEvent, ctx: Context) -> None:
+        tool = self._pi.tool(event.name)
+        read_only = tool is not None and tool.read_only
+        is_shell = tool is not None and "shell" in tool.tags
+        action = Action.of_call(event.name, event.args, self._cwd, read_only, is_shell)
+
+        denying_rule = self._first_rule("deny", action)
+        if denying_rule:
+            event.block(f"the user's rule {denying_rule.text} denies it. Do not look for a way around that.")
+            return
+        if self._mode() == "read-only" and not action.read_only:
+            why = "the session is read-only (--permissions read-only)."
+            event.block(why)
+            if not ctx.has_ui:
+                self._report_refusal(event, ctx, why)
+            return
+        need = self._approval_need(action, tool.risk if tool else "high")
+        if need:
+            self._require_approval(event, ctx, action, need)
+
+    def _why_withheld(self, name: str, user_approved: bool) -> str | None:
         if "\0" in name:
             return None
-        call = Call("grep", True, "read", Target.found(self._cwd, name))
-        if self._first("deny", call):
+        action = Action("grep", read_only=True, kind="read", target=Target.as_written(self._cwd, name))
+        if self._first_rule("deny", action):
             return "the user's rules deny reading it"
-        return (
-            "to ask the user, grep or read that file itself" if not approved and self._question(call, "low") else None
-        )
+        if not user_approved and self._approval_need(action, "low"):
+            return "to ask the user, grep or read that file itself"
+        return None
 
-    def _mentioned(self, call: Call) -> list[Target]:
-        words = sorted(shell.mentions(call.command or ""))
-        look = Target.of if len(words) <= _MOST_MENTIONS else Target.found
-        return [look(self._cwd, word) for word in words]
+    def _paths_in_command(self, action: Action) -> list[Target]:
+        words = sorted(shell.possible_paths(action.command or ""))
+        if len(words) > _MAX_RESOLVED_WORDS:
+            return [Target.as_written(self._cwd, word) for word in words]
+        return [Target.resolve(self._cwd, word) for word in words]
 
-    def _first(self, name: str, call: Call) -> Rule | None:
-        rules = self._rules.lists[name]
-        reads = [rule for rule in rules if rule.path and rule.kind == "read"] if call.kind == "bash" else []
-        named = [one for one in self._mentioned(call) if os.path.lexists(one.real)] if reads else []
+    def _first_rule(self, list_name: str, action: Action) -> Rule | None:
+        """The first rule of "deny" or "ask" that may match. A `read` rule matches commands that name the file."""
+        rules = self._rules.lists[list_name]
+        named_files = []
+        if action.kind == "bash" and any(rule.path and rule.kind == "read" for rule in rules):
+            named_files = [target for target in self._paths_in_command(action) if os.path.lexists(target.real)]
         for rule in rules:
-            if rule.touches(call) or (rule in reads and rule.path and any(map(rule.path.may_match, named))):
+            if rule.may_match(action):
+                return rule
+            if rule.path and rule.kind == "read" and any(map(rule.path.may_match, named_files)):
                 return rule
         return None
 
-    def _question(self, call: Call, risk: str) -> Question | None:
-        mode, rules = self._mode(), self._rules
-        if rules.doubt and (rules.doubt_reads or not call.read_only):
-            return Question(f"Asked because {rules.doubt}.", can_save=False, in_doubt=True)
-        if mode == "all":
+    def _approval_need(self, action: Action, risk: str) -> ApprovalNeed | None:
+        """Why the user must be asked about an action that is not denied, or `None` if it may go ahead."""
+        rules = self._rules
+        if rules.doubt and (rules.doubt_covers_reads or not action.read_only):
+            return ApprovalNeed(f"Asked because {rules.doubt}.", can_save=False, broken_settings=True)
+        if self._mode() == "all":
             return None
-        if any(covers(call) for covers in self._grants.values()):
+        if any(covers(action) for covers in self._grants.values()):
             return None
-        if rule := self._first("ask", call):
-            return Question(f"Your rule {rule.text} asks for this.", can_save=False)
-        if any(self._allows(rule, call) for rule in rules.lists["allow"]):
+        asking_rule = self._first_rule("ask", action)
+        if asking_rule:
+            return ApprovalNeed(f"Your rule {asking_rule.text} asks for this.", can_save=False)
+        if any(self._allows(rule, action) for rule in rules.lists["allow"]):
             return None
-        if guard := self._guard(call):
-            return Question(guard)
-        if call.read_only:
-            return None
-        if call.kind == "edit" and call.target:
-            if not call.target.real.is_relative_to(self._root):
-                return Question("It is outside the project.")
-            return None if mode == "edits" else Question()
-        goes = call.kind != "bash" and (risk == "low" or (risk == "medium" and mode == "edits"))
-        return None if goes else Question()
+        why_guarded = self._why_guarded(action)
+        if why_guarded:
+            return ApprovalNeed(why_guarded)
+        return self._need_by_mode(action, risk)
 
-    def _guard(self, call: Call) -> str | None:
-        """Why the call asks first even where a broad rule, or the mode, would allow it."""
-        if call.kind == "bash":
-            guarded = (one for one in self._mentioned(call) if self._guard(Call("edit", False, "edit", one)))
-            return next((f"It names {self._shown(target)}." for target in guarded), None)
-        if call.target is None or call.tool in ("ls", "find"):
+    def _need_by_mode(self, action: Action, risk: str) -> ApprovalNeed | None:
+        if action.read_only:
             return None
-        if self._places.is_secret(call.target):
-            return _SECRET
-        return None if call.read_only else self._places.protection(call.target)
+        if action.kind == "bash":
+            return ApprovalNeed()
+        edits_go_ahead = self._mode() == "edits"
+        if action.kind == "edit" and action.target:
+            if not action.target.real.is_relative_to(self._root):
+                return ApprovalNeed("It is outside the project.")
+            if edits_go_ahead:
+                return None
+        elif risk == "low" or (risk == "medium" and edits_go_ahead):
+            return None
+        return ApprovalNeed()
 
-    def _allows(self, rule: Rule, call: Call) -> bool:
-        if not rule.covers(call):
+    def _why_guarded(self, action: Action) -> str | None:
+        """Why the action asks first even where a broad rule, or the mode, would allow it."""
+        if action.kind == "bash":
+            for target in self._paths_in_command(action):
+                if self._places.is_secret(target) or self._places.why_protected(target):
+                    return f"It names {self._short_path(target)}."
+            return None
+        if action.target is None or action.tool in ("ls", "find"):
+            return None
+        if self._places.is_secret(action.target):
+            return "It may hold secrets."
+        if action.read_only:
+            return None
+        return self._places.why_protected(action.target)
+
+    def _allows(self, rule: Rule, action: Action) -> bool:
+        if not rule.surely_matches(action):
             return False
-        if call.kind == "other" or rule.is_word_for_word(call) or not (guard := self._guard(call)):
+        if action.kind == "other" or rule.is_word_for_word(action):
             return True
+        why_guarded = self._why_guarded(action)
+        if why_guarded is None:
+            return True
+        if rule.path is None:
+            return False
         # Only a rule that itself names the guarded place lifts the guard.
-        return bool(rule.path and self._guard(Call(call.tool, call.read_only, call.kind, rule.path.example)) == guard)
+        on_rules_own_path = Action(action.tool, action.read_only, action.kind, rule.path.example)
+        return self._why_guarded(on_rules_own_path) == why_guarded
 
-    def _narrow_rule(self, call: Call) -> tuple[str, Rule | None]:
-        """What a lasting yes stands for, in words and as a rule, if a rule can say just that."""
-        if call.kind == "bash" and call.command is not None:
-            command = call.command.strip()
-            if not self._guard(call) and (prefix := shell.everyday_prefix(command)):
-                return f"{prefix} …", Rule(f"bash({prefix} *)", self._root)
-            reads_as_prefix = command.endswith("*") or not command or "\0" in command
-            return "this command", None if reads_as_prefix else Rule(f"bash({command})", self._root)
-        if call.kind != "other" and call.target:
-            place = "this folder" if os.path.isdir(call.target.real) else "this file"
-            words = f"{'reading' if call.read_only else 'changing'} {place}"
-            return words, Rule(f"{call.kind}({literal(call.target.real)})", self._root)
-        return call.tool, Rule(call.tool, self._root)
+    def _lasting_answer(self, action: Action) -> LastingAnswer:
+        if action.kind == "bash" and action.command is not None:
+            command = action.command.strip()
+            prefix = shell.everyday_prefix(command)
+            if prefix and not self._why_guarded(action):
+                return LastingAnswer(f"{prefix} …", Rule(f"bash({prefix} *)", self._root))
+            # As a rule, a command that ends in a star would be read as a prefix.
+            if command.endswith("*") or not command or "\0" in command:
+                return LastingAnswer("this command", None)
+            return LastingAnswer("this command", Rule(f"bash({command})", self._root))
+        if action.kind != "other" and action.target:
+            verb = "reading" if action.read_only else "changing"
+            place = "this folder" if os.path.isdir(action.target.real) else "this file"
+            rule = Rule(f"{action.kind}({pattern_for(action.target.real)})", self._root)
+            return LastingAnswer(f"{verb} {place}", rule)
+        return LastingAnswer(action.tool, Rule(action.tool, self._root))
 
-    def _ask(self, event: ToolCallEvent, ctx: Context, call: Call, question: Question) -> None:
-        words, rule = self._narrow_rule(call)
-        for_session, always = f"Allow for this session: {words}", f"Always allow: {words}"
-        choices = [ONCE, *[for_session] * (not question.in_doubt), *[always] * bool(rule and question.can_save)]
-        enough = "edits" if call.kind == "edit" and not question.why else "all"
-        way_out = f"To allow it, start Lull with --permissions {enough}"
-        if question.in_doubt:
-            way_out = f"{question.why} Mend that first; --permissions does not override it"
-        elif rule and question.can_save and len(rule.text) < 200:
-            way_out += f", or add {rule.text} to allow under [extensions.permissions] in the settings"
+    def _require_approval(self, event: ToolCallEvent, ctx: Context, action: Action, need: ApprovalNeed) -> None:
+        lasting = self._lasting_answer(action)
+        rule = lasting.rule
+        for_session = f"Allow for this session: {lasting.words}"
+        always = f"Always allow: {lasting.words}"
+        choices = [ALLOW_ONCE]
+        if not need.broken_settings:
+            choices.append(for_session)
+        if rule and need.can_save:
+            choices.append(always)
+        advice = _how_to_allow(action, need, rule)
 
         def on_answer(choice: str | None) -> None:
             if choice is None and not ctx.has_ui:
-                ctx.ui.notify(f"Refused {self._subject(call)}: there is nobody to ask. {way_out}.", "warning")
+                self._report_refusal(event, ctx, f"there is nobody to ask. {advice}")
             elif choice == always and rule:
                 self._save(rule, ctx)
             elif choice == for_session and rule:
                 self._grants[rule.text] = lambda other: self._allows(rule, other)
             elif choice == for_session:
-                self._grants[f"bash({call.command})"] = lambda other: other == call
+                self._grants[f"bash({action.command})"] = lambda other: other == action
 
-        previews = {"bash": call.command, "read": f"{call.tool} {self._shown(call.target)}" if call.target else None}
         event.require_approval(
-            self._title(call),
-            question.why,
-            preview=previews.get(call.kind),
+            self._title(action),
+            need.why,
+            preview=self._preview(action),
             choices=choices,
             on_answer=on_answer,
-            unanswered=f"{way_out}.",
+            unanswered=advice,
         )
 
     def _save(self, rule: Rule, ctx: Context) -> None:
@@ -207,23 +261,54 @@ class Policy:
         try:
             # Read afresh and from the user's file alone: another Lull may have added one, and a project's stay its own.
             saved = self._pi.read_settings("user").get("allow", [])
-            saved = saved if isinstance(saved, list) else [saved]
-            self._pi.settings.save(allow=saved if rule.text in saved else [*saved, rule.text])
+            if not isinstance(saved, list):
+                saved = [saved]
+            if rule.text not in saved:
+                saved = [*saved, rule.text]
+            self._pi.settings.save(allow=saved)
             ctx.ui.notify(f"Saved to your settings: allow {rule.text}")
         except LullError as error:
             ctx.ui.notify(f"{rule.text} is allowed for now, but was not saved: {error}", "warning")
 
-    def _shown(self, target: Target) -> str:
-        return str(target.real.relative_to(self._cwd) if target.real.is_relative_to(self._cwd) else target.real)
+    def _report_refusal(self, event: ToolCallEvent, ctx: Context, why: str) -> None:
+        """Tell a user who has no terminal app, and so has not seen the call."""
+        tool = self._pi.tool(event.name)
+        subject = one_line(tool.subject(event.args), 80) if tool else ""
+        call = f"{event.name} ({subject})" if subject else event.name
+        ctx.ui.notify(f"Refused {call}: {why}", "warning")
 
-    def _title(self, call: Call) -> str:
-        if call.kind == "bash":
+    def _title(self, action: Action) -> str:
+        if action.kind == "bash":
             return "Run this command?"
-        if call.kind == "other" or call.target is None:
-            return f"Allow {call.tool}?"
-        verb = "Read" if call.read_only else "Change" if os.path.lexists(call.target.real) else "Create"
-        return f"{verb} {self._shown(call.target)}?"
+        if action.kind == "other" or action.target is None:
+            return f"Allow {action.tool}?"
+        path = self._short_path(action.target)
+        if action.read_only:
+            return f"Read {path}?"
+        if os.path.lexists(action.target.real):
+            return f"Change {path}?"
+        return f"Create {path}?"
 
-    def _subject(self, call: Call) -> str:
-        what = " ".join(call.command.split())[:80] if call.command else call.target and self._shown(call.target)
-        return f"{call.tool} ({what})" if what else call.tool
+    def _preview(self, action: Action) -> str | None:
+        """What the question shows. `None` leaves that to the tool, which has the diff of an edit."""
+        if action.kind == "bash":
+            return action.command
+        if action.kind == "read" and action.target:
+            return f"{action.tool} {self._short_path(action.target)}"
+        return None
+
+    def _short_path(self, target: Target) -> str:
+        if target.real.is_relative_to(self._cwd):
+            return str(target.real.relative_to(self._cwd))
+        return str(target.real)
+
+
+def _how_to_allow(action: Action, need: ApprovalNeed, rule: Rule | None) -> str:
+    """Advice for when there is nobody to ask: the flag or the rule that would let the action go ahead."""
+    if need.broken_settings:
+        return f"{need.why} Fix that first; --permissions does not override it."
+    mode = "edits" if action.kind == "edit" and not need.why else "all"
+    advice = f"To allow it, start Lull with --permissions {mode}"
+    if rule and need.can_save and len(rule.text) < _MAX_SUGGESTED_RULE_LENGTH:
+        advice += f", or add {rule.text} to allow under [extensions.permissions] in the settings"
+    return advice + "."

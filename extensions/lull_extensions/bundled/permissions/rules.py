@@ -2,23 +2,25 @@
 
 import re
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
-from lull import ExtensionAPI, LullError
+from lull import ExtensionAPI, LullError, match_name
 
-from . import MODES, shell
-from .places import PathPattern, Target
+from . import shell
+from .patterns import PathPattern, match_word
+from .places import Target
 
 LISTS = ("allow", "ask", "deny")
 Kind = Literal["read", "edit", "bash", "other"]
-_RULE = re.compile(r"\s*([\w*-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
+_RULE = re.compile(r"\s*(?P<tool>[\w*-]+)\s*(?:\((?P<pattern>.*)\))?\s*", re.DOTALL)
 _KINDS: dict[str, Kind] = {"read": "read", "grep": "read", "edit": "edit", "write": "edit", "bash": "bash"}
 
 
 @dataclass(frozen=True)
-class Call:
+class Action:
+    """What a tool call would do, in the terms that rules use."""
+
     tool: str
     read_only: bool
     kind: Kind = "other"
@@ -26,134 +28,176 @@ class Call:
     command: str | None = None
 
     @classmethod
-    def of(cls, tool: str, args: dict[str, Any], cwd: Path, read_only: bool, is_shell: bool = False) -> "Call":
-        path, command = args.get("path", "." if tool in ("grep", "find", "ls") else None), args.get("command")
-        kind = "bash" if is_shell else _KINDS.get(tool, "other")
-        target = Target.of(cwd, path) if isinstance(path, str) and (kind != "other" or "\0" not in path) else None
-        command = command if isinstance(command, str) else None
+    def of_call(cls, tool: str, args: dict[str, Any], cwd: Path, read_only: bool, is_shell: bool = False) -> "Action":
+        """Read the action from a call's arguments. Raises ToolError if a file tool's path cannot be one."""
+        kind: Kind = "bash" if is_shell else _KINDS.get(tool, "other")
+        default_path = "." if tool in ("grep", "find", "ls") else None
+        path = args.get("path", default_path)
+        target = None
+        # Another tool's `path` need not be a file's.
+        if isinstance(path, str) and (kind != "other" or "\0" not in path):
+            target = Target.resolve(cwd, path)
+        command = args.get("command")
+        if not isinstance(command, str):
+            command = None
+
         # An extension may have replaced a built-in tool with one that takes other arguments.
-        known = command is not None if kind == "bash" else target is not None and read_only == (kind == "read")
-        return cls(tool, read_only, kind if known else "other", target, command)
+        if kind == "bash":
+            fits_its_kind = command is not None
+        else:
+            should_be_read_only = kind == "read"
+            fits_its_kind = target is not None and read_only == should_be_read_only
+        if not fits_its_kind:
+            kind = "other"
+        return cls(tool, read_only, kind, target, command)
 
 
 class Rule:
-    """`tool`, `bash(command)`, `bash(prefix *)`, `read(pattern)` or `edit(pattern)`. Raises ValueError."""
+    """One rule: `tool`, `bash(command)`, `bash(prefix *)`, `read(pattern)` or `edit(pattern)`. Raises ValueError."""
 
     def __init__(self, text: object, root: Path) -> None:
-        if not (isinstance(text, str) and (found := _RULE.fullmatch(text))):
+        match = _RULE.fullmatch(text) if isinstance(text, str) else None
+        if match is None:
             raise ValueError('write it as "tool" or "tool(pattern)"')
-        self.text, self.tool = text.strip(), found[1].casefold()
+        self.text = match[0].strip()
+        self.tool = match["tool"].casefold()
         self.kind = _KINDS.get(self.tool)
         self.path: PathPattern | None = None
         self._command: str | None = None
         self._prefix: list[str] | None = None
-        if found[2] is None or (self.kind == "bash" and found[2].strip() == "*"):
-            return
+        if match["pattern"] is not None:
+            self._read_pattern(match["pattern"].strip(), root)
+
+    def surely_matches(self, action: Action) -> bool:
+        """For allowing: there is no doubt that the action is what the rule means."""
+        if self.path:
+            return action.kind == self.kind and action.target is not None and self.path.surely_matches(action.target)
+        if self._command is None and self._prefix is None:
+            return self._names_tool(action)
+        if action.kind != "bash" or action.command is None:
+            return False
+        if self._prefix is None:
+            return action.command.strip() == self._command
+        words = shell.simple_words(action.command) or []
+        return words[: len(self._prefix)] == self._prefix
+
+    def may_match(self, action: Action) -> bool:
+        """For asking and denying: the action may be what the rule means."""
+        if self.path:
+            # What must not be read must not be edited either, because an edit shows the file.
+            applies = self.kind == "read" or not action.read_only
+            return applies and action.target is not None and self.path.may_match(action.target)
+        if self._command is None and self._prefix is None:
+            return self._names_tool(action)
+        if action.command is None:
+            return False
+        rule_command = self._command or ""
+        rule_words = self._prefix or shell.simple_words(rule_command)
+        if not rule_words:  # the rule is no plain command, so its text is looked for
+            return _single_spaced(rule_command) in _single_spaced(action.command)
+        wanted = " ".join(rule_words).split()  # an invocation's quoted words are split too
+        return any(_has_words(words, wanted) for words in shell.invocations(action.command))
+
+    def is_word_for_word(self, action: Action) -> bool:
+        """Whether the rule spells out the action's whole command."""
+        return self._command is not None and self.surely_matches(action)
+
+    def _read_pattern(self, pattern: str, root: Path) -> None:
         if self.kind is None:
             raise ValueError("only bash, read and edit take a pattern")
-        if not (pattern := found[2].strip()) or "\0" in pattern:
+        if not pattern or "\0" in pattern:
             raise ValueError("its pattern is empty")
         if self.kind != "bash":
             self.path = PathPattern(pattern, root)
         elif pattern.endswith((" *", ":*")):
-            if not (prefix := shell.simple_words(pattern[:-2])):
+            self._prefix = shell.simple_words(pattern[:-2])
+            if not self._prefix:
                 raise ValueError("a prefix must be the first words of one plain command")
-            self._prefix = prefix
-        else:
+        elif pattern != "*":  # bash(*) is the same as bash
             self._command = pattern
 
-    def covers(self, call: Call) -> bool:
-        """For allowing: there is no doubt that the call is what the rule means."""
-        if self.path:
-            return call.kind == self.kind and call.target is not None and self.path.surely_matches(call.target)
-        if self._command is None and self._prefix is None:
-            return self._names(call)
-        if call.kind != "bash" or call.command is None:
-            return False
-        if self._prefix is None:
-            return call.command.strip() == self._command
-        return (shell.simple_words(call.command) or [])[: len(self._prefix)] == self._prefix
+    def _names_tool(self, action: Action) -> bool:
+        if self.tool == self.kind and self.kind == action.kind:
+            return True  # "read" includes grep, and "edit" includes write
+        return match_name(action.tool.casefold(), self.tool)
 
-    def touches(self, call: Call) -> bool:
-        """For asking and denying: the call may be what the rule means."""
-        if self.path:  # what must not be read must not be edited either, as an edit shows the file
-            applies = self.kind == "read" or not call.read_only
-            return applies and call.target is not None and self.path.may_match(call.target)
-        if self._command is None and self._prefix is None:
-            return self._names(call)
-        if call.command is None:
-            return False
-        if not (wanted := self._prefix or shell.simple_words(self._command or "")):
-            return " ".join((self._command or "").split()) in " ".join(call.command.split())
-        wanted = " ".join(wanted).split()
-        return any(_has_words(words, wanted) for words in shell.invocations(call.command))
 
-    def is_word_for_word(self, call: Call) -> bool:
-        return self._command is not None and self.covers(call)
-
-    def _names(self, call: Call) -> bool:
-        whole_kind = self.kind == call.kind and self.tool == self.kind
-        return whole_kind or fnmatchcase(call.tool.casefold(), self.tool)
+def _single_spaced(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _has_words(words: list[str], wanted: list[str]) -> bool:
-    """Other words may stand between, as in `git -C . push`."""
-    rest = iter(words[1:])
-    same = bool(wanted) and fnmatchcase(shell.program(words[0]), shell.program(wanted[0]))
-    return same and all(any(fnmatchcase(word, one) for word in rest) for one in wanted[1:])
+    """Whether it is the wanted program, with the wanted arguments in order and any others between them."""
+    if not wanted or not match_word(shell.program_name(words[0]), shell.program_name(wanted[0])):
+        return False
+    missing = wanted[1:]
+    for word in words[1:]:
+        if missing and match_word(word, missing[0]):
+            del missing[0]
+    return not missing
 
 
 @dataclass
 class Rules:
+    """The rules of the user and of a trusted project, and the mistakes in them."""
+
     lists: dict[str, list[Rule]] = field(default_factory=lambda: {name: [] for name in LISTS})
     problems: list[str] = field(default_factory=list)
     doubt: str | None = None  # a mistake that may have been meant to forbid something
-    doubt_reads: bool = False
+    doubt_covers_reads: bool = False
 
     @classmethod
     def load(cls, pi: ExtensionAPI, root: Path) -> "Rules":
-        """The user's and a trusted project's add up, so that a project cannot drop a rule of the user's."""
-        rules, tools = cls(), [tool.name.casefold() for tool in pi.tools()]
+        """Read both settings files. Their rules add up, so that a project cannot drop a rule of the user's."""
+        rules = cls()
+        tools = [tool.name.casefold() for tool in pi.tools()]
         for level in ("user", "project"):
             try:
                 table = pi.read_settings(level)
             except LullError as error:
-                rules._mistake(f"the {level} settings may hold rules, but cannot be read ({error})", "")
+                rules._add_doubt(f"the {level} settings may hold rules, but cannot be read ({error})", "")
                 continue
             for key, value in table.items():
-                rules._take(f"{key} in the {level} settings", key, value, root, tools)
+                where = f"{key} in the {level} settings"
+                if key in LISTS:
+                    texts = value if isinstance(value, list) else [value]
+                    for text in texts:
+                        rules._add_rule(key, text, where, root, tools)
+                elif key != "mode":
+                    rules._add_doubt(f"{where} is unknown, and may have been meant to forbid something", value)
         return rules
 
-    def _take(self, where: str, key: str, value: object, root: Path, tools: list[str]) -> None:
-        if key == "mode":
-            if value not in list(MODES):
-                self.problems.append(f'{where} must be one of {", ".join(MODES)}, not {value!r}; "ask" stands in.')
-        elif key not in LISTS:
-            self._mistake(f"{where} is unknown; the keys are mode, allow, ask and deny", value)
+    def _add_rule(self, list_name: str, text: object, where: str, root: Path, tools: list[str]) -> None:
+        try:
+            rule = Rule(text, root)
+            _refuse_misspelt_tool(rule.tool, tools)
+        except ValueError as error:
+            problem = f"the rule {text!r} of {where} is not understood: {error}".removesuffix("?")
+            if list_name == "allow":
+                self.problems.append(f"{problem}. It allows nothing.")
+            else:
+                self._add_doubt(problem, text)
         else:
-            for text in value if isinstance(value, list) else [value]:
-                try:
-                    rule = Rule(text, root)
-                    if meant := _misspelt(rule.tool, tools):
-                        raise ValueError(f'there is no such tool; did you mean "{meant}"?')
-                    self.lists[key].append(rule)
-                except ValueError as error:
-                    problem = f"the rule {text!r} of {where} is not understood: {error}"
-                    if key == "allow":
-                        self.problems.append(f"{problem.removesuffix('?')}. It allows nothing.")
-                    else:
-                        self._mistake(problem.removesuffix("?"), text)
+            self.lists[list_name].append(rule)
 
-    def _mistake(self, problem: str, text: object) -> None:
-        reads = bool(re.search("read|grep", str(text), re.IGNORECASE))
-        self.doubt, self.doubt_reads = problem, self.doubt_reads or reads
-        self.problems.append(f"{problem}. Until that is mended, every {'call' if reads else 'change'} asks first.")
+    def _add_doubt(self, problem: str, written: object) -> None:
+        """Make every change ask, and every read too if what was `written` mentions reading."""
+        self.doubt = problem
+        what_asks = "change"
+        if re.search("read|grep", str(written), re.IGNORECASE):
+            self.doubt_covers_reads = True
+            what_asks = "call"
+        self.problems.append(f"{problem}. Until that is fixed, every {what_asks} asks first.")
 
 
-def _misspelt(name: str, tools: list[str]) -> str | None:
-    """Only a near miss of a built-in tool counts, as a server's tools may arrive later."""
+def _refuse_misspelt_tool(name: str, tools: list[str]) -> None:
+    """Only a near miss of a built-in tool counts, because a server's tools may arrive later."""
     if name in tools or "*" in name:
-        return None
+        return
     from difflib import get_close_matches
 
-    return "bash" if name in ("shell", "sh") else next(iter(get_close_matches(name, list(_KINDS), 1, 0.75)), None)
+    meant = get_close_matches(name, list(_KINDS), n=1, cutoff=0.75)
+    if name in ("shell", "sh"):
+        meant = ["bash"]
+    if meant:
+        raise ValueError(f'there is no such tool; did you mean "{meant[0]}"?')

@@ -8,6 +8,9 @@ from collections.abc import Iterator
 _PLAIN = re.compile(r"""(?:'[^']*'|"(?:[^"\\$`]|\\[^\n])*"|\\[^\n]|[^'"\\;&|<>()`$#{}\x00-\x08\x0a-\x1f])*""")
 _SEPARATOR = re.compile(r"[;&|()`\n]")
 _ASSIGNMENT = re.compile(r"\w+=")
+_REDIRECTION = re.compile(r"\s*\d*[<>]")
+_MAX_WORDS = 50  # of one invocation
+_MAX_PATH_LENGTH = 1024
 _WRAPPERS = frozenset(
     {"sudo", "doas", "env", "command", "builtin", "exec", "eval", "time", "timeout", "nice", "nohup", "xargs", "find"}
     | {"sh", "bash", "zsh", "dash", "if", "then", "elif", "else", "while", "until", "do", "{", "!"}
@@ -22,31 +25,56 @@ _EVERYDAY = re.compile(
 def simple_words(command: str) -> list[str] | None:
     """The words of one plain command; None if it has a separator, a pipe, a redirection or a substitution."""
     command = command.strip(" \n")
-    return shlex.split(command) if _PLAIN.fullmatch(command) else None
+    if not _PLAIN.fullmatch(command):
+        return None
+    return shlex.split(command)
 
 
 def invocations(command: str) -> Iterator[list[str]]:
-    """Everything in it that may be a program with its arguments, inside quotes too."""
+    """Everything in the command that may be a program with its arguments, inside quotes too."""
     for part in _SEPARATOR.split(command.replace("\\\n", "")):
-        words = re.sub(r"""["'\\]""", "", re.sub(r"[<>]", " ", part)).split()
-        wrapped = bool(words) and (
-            program(words[0]) in _WRAPPERS or _ASSIGNMENT.match(words[0]) or re.match(r"\s*\d*[<>]", part)
-        )
-        for at in range(len(words) if wrapped else min(len(words), 1)):
-            yield words[at : at + 50]
+        words = _without_quotes(re.sub(r"[<>]", " ", part)).split()
+        if not words:
+            continue
+        first = words[0]
+        if program_name(first) in _WRAPPERS or _ASSIGNMENT.match(first) or _REDIRECTION.match(part):
+            # The program that really runs may be any of the later words.
+            for start in range(len(words)):
+                yield words[start : start + _MAX_WORDS]
+        else:
+            yield words[:_MAX_WORDS]
 
 
-def program(word: str) -> str:
+def program_name(word: str) -> str:
+    """The name of a program without its folder, in lower case."""
     return word.rpartition("/")[2].casefold()
 
 
-def mentions(command: str) -> set[str]:
-    """The words that may name a file."""
+def possible_paths(command: str) -> set[str]:
+    """The words of the command that may name a file."""
     words = simple_words(command) or []
-    pieces = re.split(r"[\s;&|()`<>=]+", re.sub(r"""["'\\]""", "", command))
-    return {word for word in (*words, *pieces) if 0 < len(word) < 1024 and word[0] != "-" and "\0" not in word}
+    words += re.split(r"[\s;&|()`<>=]+", _without_quotes(command))
+    return {word for word in words if _may_be_path(word)}
 
 
 def everyday_prefix(command: str) -> str | None:
-    found = _EVERYDAY.match(command) if simple_words(command) else None
-    return found[0] if found and command[found.end() : found.end() + 1] in ("", " ") else None
+    """The first words of an everyday command, such as `git status`; None for any other command."""
+    if not simple_words(command):
+        return None
+    match = _EVERYDAY.match(command)
+    if match is None:
+        return None
+    rest = command[match.end() :]
+    if rest and not rest.startswith(" "):
+        return None
+    return match[0]
+
+
+def _without_quotes(text: str) -> str:
+    return re.sub(r"""["'\\]""", "", text)
+
+
+def _may_be_path(word: str) -> bool:
+    if not word or len(word) >= _MAX_PATH_LENGTH:
+        return False
+    return not word.startswith("-") and "\0" not in word
