@@ -363,3 +363,21 @@ def test_without_a_ui_it_needs_yes_and_works_after_a_kill(tmp_path):
 
         assert lull(*server.flags, "-c", "-p", "/undo --yes", cwd=tmp_path).returncode == 0
         assert not (tmp_path / "made").exists()
+
+
+async def test_a_diff_is_marked_as_one_and_the_lack_of_one_is_not(agent):
+    await agent.prompt("/diff")
+    await run(agent, "echo new > a")
+    await agent.prompt("/diff")
+
+    assert [event.kind for event in agent.events if event.type == "notification"] == ["text", "diff"]
+
+
+async def test_a_bad_limit_is_named_with_its_line_and_the_default_is_used(start, tmp_path):
+    write(tmp_path / "home/settings.toml", "[extensions.rewind]\nmax_files = 0\n")
+    agent = await start()
+    await run(agent, "touch a")
+    await agent.prompt("/undo")
+
+    assert "settings.toml:2: extensions.rewind.max_files must be at least 1" in agent.notices[0]
+    assert names(agent) == []

@@ -10,77 +10,99 @@ from typing import TypeVar
 from lull import ExtensionAPI, LullError, ToolCallEvent, ToolResultMessage, resolve_path
 
 from .journal import Journal, Span, key_of
-from .store import Limits, Store, Unavailable, clear_unused, folder_for
+from .store import CheckpointsUnavailable, Limits, SnapshotStore, clear_unused, folder_for
 
 T = TypeVar("T")
 DAY = 86_400
-KEEP_DAYS = 30
+KEEP_SNAPSHOTS_SECONDS = 30 * DAY
+# Lines outlive their snapshots, so that /undo can say that a change is too old.
+KEEP_JOURNAL_SECONDS = 365 * DAY
 
 
 class Recorder:
-    def __init__(self, pi: ExtensionAPI) -> None:
-        self._pi = pi
-        root, data_dir = pi.context.work_root, pi.data_dir
-        (folder := folder_for(data_dir, root)).mkdir(exist_ok=True)
-        self.store = Store(folder, root, [*pi.lull_dirs[1:], pi.lull_dirs[0] / "auth.json", data_dir], self._limits())
-        self.journal = Journal(folder / "journal.jsonl")
-        self.off: str | None = None  # why there are no more checkpoints
-        self.open_call: str | None = None
-        self._span: Span | None = None
-        self._path: str | None = None  # that the open call is to write
-        self._shells: deque[Span | None] = deque()
-        self._turn = asyncio.Lock()
-        self._tidied = False
+    """Writes a span to the journal for each tool call and !command that may change the project.
 
-    async def work(self, function: Callable[[], T]) -> T:
-        """Run it in a thread, with the store to itself."""
+    A subagent's calls are recorded against the user's session (`pi.context`), because that is where `/undo` looks.
+    """
+
+    def __init__(self, pi: ExtensionAPI, limits: Limits) -> None:
+        self._pi = pi
+        root = pi.context.work_root
+        folder = folder_for(pi.data_dir, root)
+        folder.mkdir(exist_ok=True)
+        config_dir, lull_data_dir = pi.lull_dirs
+        excluded = [lull_data_dir, config_dir / "auth.json", pi.data_dir]
+        self.store = SnapshotStore(folder, root, excluded, limits)
+        self.journal = Journal(folder / "journal.jsonl")
+        self.why_off: str | None = None  # set once there can be no more checkpoints
+        self.open_call_id: str | None = None
+        self._open_span: Span | None = None
+        self._open_call_path: object = None  # the file that the open call is to write
+        self._open_shells: deque[Span | None] = deque()  # None for one whose checkpoint failed
+        self._lock = asyncio.Lock()
+        self._has_pruned = False
+
+    async def with_store(self, function: Callable[[], T]) -> T:
+        """Run `function` in a thread, while nothing else uses the store or the journal."""
 
         def locked() -> T:
             with self.store.locked():
                 return function()
 
-        async with self._turn:
+        async with self._lock:
             return await asyncio.to_thread(locked)
 
     async def begin_call(self, call: ToolCallEvent) -> None:
+        """Take the snapshot before a tool call. It also ends the span of a call that is still open."""
         session = self._pi.context.session
-        if self.off or session.leaf_id is None:
+        if self.why_off or session.leaf_id is None:
             return
-        entry, session_id = key_of(session.entry(session.leaf_id)), session.id
+        entry_key = key_of(session.entry(session.leaf_id))
+        session_id = session.id
 
         def begin() -> None:
             tree = self.store.snapshot()
-            self._close(tree)
-            self._span = Span("call", entry, tree, session=session_id)
-            self.journal.write(self._span)
+            self._close_span(tree)
+            self._open_span = Span("call", entry_key, tree, session=session_id)
+            self.journal.write(self._open_span)
 
-        self.open_call = call.call_id
-        self._path = call.args.get("path") if call.name in ("edit", "write") else None
+        self.open_call_id = call.call_id
+        self._open_call_path = call.args.get("path") if call.name in ("edit", "write") else None
         await self._record(begin)
 
     async def end_call(self, result: ToolResultMessage | None = None) -> None:
-        wrote = result and not result.is_error and isinstance(self._path, str)
-        path = resolve_path(self._pi.context.cwd, self._path or "") if wrote else None
+        """Take the snapshot after the open call, and note a file that it wrote but that no snapshot holds."""
+        written = None
+        if result and not result.is_error and isinstance(self._open_call_path, str):
+            written = resolve_path(self._pi.context.cwd, self._open_call_path)
 
         def end() -> None:
-            if self._span:
-                tree = self.store.snapshot()
-                if path and tree == self._span.before and not self.store.holds(path):
-                    self._span.missed = str(path)
-                self._close(tree)
+            span = self._open_span
+            if span is None:
+                return
+            tree = self.store.snapshot()
+            if written and tree == span.before and not self.store.holds(written):
+                span.missed = str(written)
+            self._close_span(tree)
 
         await self._record(end)
-        self.open_call = None
+        self.open_call_id = None
 
     async def begin_shell(self) -> None:
+        """Take the snapshot before a !command."""
         tree = await self._record(self.store.snapshot)
-        self._shells.append(Span("shell", "", tree) if tree else None)
+        self._open_shells.append(Span("shell", "", tree) if tree else None)
 
     async def end_shell(self, entry_id: str) -> None:
-        if not (self._shells and (span := self._shells.popleft())):
+        """Take the snapshot after the oldest open !command, whose output is now stored as that entry."""
+        if not self._open_shells:
+            return
+        span = self._open_shells.popleft()
+        if span is None:
             return
         session = self._pi.context.session
-        span.entry, span.session = key_of(session.entry(entry_id)), session.id
+        span.entry = key_of(session.entry(entry_id))
+        span.session = session.id
 
         def end() -> None:
             span.after = self.store.snapshot()
@@ -89,22 +111,24 @@ class Recorder:
 
         await self._record(end)
 
-    def _close(self, tree: str) -> None:
-        if span := self._span:
-            span.after, self._span = tree, None
+    def _close_span(self, tree: str) -> None:
+        span = self._open_span
+        if span is not None:
+            self._open_span = None
+            span.after = tree
             self.journal.write(span)
 
     async def _record(self, function: Callable[[], T]) -> T | None:
-        """A checkpoint that fails never stops the work."""
-        if self.off:
+        """Take a checkpoint. A failure is reported and gives `None`, so that it never stops the work."""
+        if self.why_off:
             return None
         try:
-            result = await self.work(function)
-            if not self._tidied:
-                self._tidied = True
-                await self.work(self._tidy)
-        except Unavailable as error:
-            self.off = str(error)
+            result = await self.with_store(function)
+            if not self._has_pruned:
+                self._has_pruned = True
+                await self.with_store(self._prune)
+        except CheckpointsUnavailable as error:
+            self.why_off = str(error)
             self._pi.context.ui.notify(f"Checkpoints are off, so /undo cannot restore files: {error}.", "warning")
         except LullError as error:
             self._pi.context.ui.notify(f"A checkpoint failed, so /undo may miss a change: {error}", "warning")
@@ -112,27 +136,20 @@ class Recorder:
             return result
         return None
 
-    def _tidy(self) -> None:
-        stamp, now = self.store.folder / "tidied", time.time()
+    def _prune(self) -> None:
+        """Free old snapshots and lines of the journal, at most once a day."""
+        stamp = self.store.folder / "tidied"
+        now = time.time()
         with suppress(FileNotFoundError):
             if stamp.stat().st_mtime > now - DAY:
                 return
-        is_new = not stamp.exists()
+        is_new_store = not stamp.exists()
         stamp.touch()
-        if not is_new:
-            # Lines outlive their snapshots, so that /undo can say that a change is too old.
-            spans = [span for span in self.journal.read() if span.matters and span.time > now - 365 * DAY]
+        if not is_new_store:
+            spans = [span for span in self.journal.read() if span.matters and span.time > now - KEEP_JOURNAL_SECONDS]
             self.journal.replace(spans)
-            recent = (span for span in spans if span.time > now - KEEP_DAYS * DAY)
-            self.store.keep_only(tree for span in recent for tree in (span.before, span.after) if tree)
-        clear_unused(self.store.folder.parent, KEEP_DAYS * DAY)
-
-    def _limits(self) -> Limits:
-        given = {}
-        for key, value in self._pi.settings.items():
-            if key in Limits._fields and type(value) is int and value > 0:
-                given[key] = value
-            else:
-                way = f"it takes {' and '.join(Limits._fields)}, each a whole number above 0"
-                self._pi.context.ui.notify(f"{key} under [extensions.rewind] is ignored: {way}.", "warning")
-        return Limits(**given)
+            recent = [span for span in spans if span.time > now - KEEP_SNAPSHOTS_SECONDS]
+            trees = [span.before for span in recent]
+            trees += [span.after for span in recent if span.after]
+            self.store.keep_only(trees)
+        clear_unused(self.store.folder.parent, KEEP_SNAPSHOTS_SECONDS)
