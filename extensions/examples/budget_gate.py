@@ -14,6 +14,14 @@ class Budget(BaseModel):
     dollars: float = Field(default=1.0, ge=0)
 
 
+def total_cost(ctx: Context) -> float:
+    """What the session has spent. In a subagent, that includes the sessions above it."""
+    cost = ctx.session.totals().cost
+    if ctx.parent is not None:
+        cost += total_cost(ctx.parent)
+    return cost
+
+
 def setup(pi: ExtensionAPI) -> None:
     """Register the budget, the policy that enforces it, and `/budget`."""
     state = pi.register_session_state("budget", Budget, project=lambda budget: {"limit": f"${budget.dollars:.2f}"})
@@ -25,7 +33,7 @@ def setup(pi: ExtensionAPI) -> None:
         tool = pi.tool(event.name)
         if tool is None or "costly" not in tool.tags:
             return
-        spent = ctx.session.totals().cost
+        spent = total_cost(ctx)
         budget = state.get().dollars
         if spent >= budget:
             event.require_approval("Go over the budget?", f"${spent:.2f} of ${budget:.2f} is spent.")

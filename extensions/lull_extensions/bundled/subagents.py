@@ -9,15 +9,19 @@ from lull import (
     Notice,
     Notification,
     Retry,
+    RunResult,
     ToolError,
     ToolExecutionEnd,
     ToolExecutionStart,
     ToolResult,
+    counted,
+    one_line,
 )
 
-AT_ONCE = 4
+MAX_RUNNING = 4
+MAX_ACTIONS_REPORTED = 20
 # A tool with one of these tags acts on the user's own session, or talks to the user.
-WITHHELD = frozenset({"session", "plan", "runtime"})
+WITHHELD_TAGS = frozenset({"session", "plan", "runtime"})
 INSTRUCTIONS = (
     "You are a subagent, and cannot ask questions. Do the task, then end with a report that stands alone: "
     "it is all that the agent who sent you will see. Other agents may be working in the same files."
@@ -30,7 +34,8 @@ SCHEMA = {
 
 
 def setup(pi: ExtensionAPI) -> None:
-    places = asyncio.Semaphore(AT_ONCE)
+    """Register the tool."""
+    slots = asyncio.Semaphore(MAX_RUNNING)
 
     # Read-only in itself, so that the calls of one step run together. Each call of a child is judged on its own.
     @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"])
@@ -38,47 +43,59 @@ def setup(pi: ExtensionAPI) -> None:
         """Give a separate task to a subagent with your tools and a fresh context. Calls run in parallel."""
         if not prompt.strip():
             raise ToolError("the prompt is empty; describe the task")
-        if places.locked():
-            ctx.progress(f"Waiting: {AT_ONCE} subagents are at work.")
-        async with places:
-            return await _run(ctx, prompt, [tool.name for tool in pi.active_tools() if WITHHELD.isdisjoint(tool.tags)])
+        if slots.locked():
+            ctx.progress(f"Waiting: {MAX_RUNNING} subagents are at work.")
+        async with slots:
+            return await _run_subagent(pi, ctx, prompt)
 
 
-async def _run(ctx: Context, prompt: str, tools: list[str]) -> ToolResult:
-    trail: list[str] = []
+async def _run_subagent(pi: ExtensionAPI, ctx: Context, prompt: str) -> ToolResult:
+    """Run the prompt in a child session, show what the child does as progress, and return its report."""
+    tools = [tool.name for tool in pi.active_tools() if WITHHELD_TAGS.isdisjoint(tool.tags)]
+    actions: list[str] = []
 
-    def hear(event: Notice) -> None:
-        if line := _progress(event):
-            trail.append(line := " ".join(line[:160].split()))
+    def show_progress(event: Notice) -> None:
+        description = _describe(pi, event)
+        if description:
+            line = one_line(description, 160)
+            actions.append(line)
             ctx.progress(line)
 
     async with ctx.child_session(instructions=INSTRUCTIONS, tools=tools) as child:
-        child.listen(hear)
+        child.listen(show_progress)
         result = await child.prompt(prompt)
-        steps = child.session.totals().requests
-    summary = f"{steps} step{'s' * (steps != 1)}"
+        steps = counted(child.session.totals().requests, "step")
     if result.outcome == "done" and result.text.strip():
-        return ToolResult(result.text, details={"summary": summary})
-    # It may have changed files before it stopped, and the parent must know.
-    parts = [
-        "The subagent gave no report."
-        if result.outcome == "done"
-        else f"The subagent did not finish: {result.error or result.outcome}",
-        "\n".join(["Its latest actions:", *trail[-20:]]) if trail else "",
-        f"Its last words:\n{result.text}" if result.text.strip() else "",
-    ]
-    return ToolResult("\n\n".join(filter(None, parts)), is_error=True, details={"summary": f"stopped after {summary}"})
+        return ToolResult(result.text, details={"summary": steps})
+    return ToolResult(_failure_report(result, actions), is_error=True, details={"summary": f"stopped after {steps}"})
 
 
-def _progress(event: Notice) -> str | None:
+def _failure_report(result: RunResult, actions: list[str]) -> str:
+    """Say why the subagent stopped and what it did last, because it may have changed files by then."""
+    if result.outcome == "done":
+        parts = ["The subagent gave no report."]
+    else:
+        parts = [f"The subagent did not finish: {result.error or result.outcome}"]
+    if actions:
+        parts.append("\n".join(["Its latest actions:", *actions[-MAX_ACTIONS_REPORTED:]]))
+    if result.text.strip():
+        parts.append(f"Its last words:\n{result.text}")
+    return "\n\n".join(parts)
+
+
+def _describe(pi: ExtensionAPI, event: Notice) -> str | None:
+    """Put a child's event into words for the user. Returns `None` for one that is not worth showing."""
     match event:
         case ToolExecutionStart(name=name, args=args):
-            subject = args.get("command") or args.get("pattern") or args.get("path") or next(iter(args.values()), "")
-            return f"{name} {subject}"
+            tool = pi.tool(name)
+            if tool is None:
+                return name
+            return f"{name} {tool.subject(args)}"
         case ToolExecutionEnd(name=name, result=result) if result.is_error:
-            return f"{name} failed: {result.text.strip().rpartition(chr(10))[2]}"
-        case Retry(error=error, attempt=attempt, max_attempts=most):
-            return f"Retry {attempt} of {most}: {error}"
+            last_line = result.text.strip().split("\n")[-1]
+            return f"{name} failed: {last_line}"
+        case Retry(error=error, attempt=attempt, max_attempts=max_attempts):
+            return f"Retry {attempt} of {max_attempts}: {error}"
         case CompactionStart():
             return "Compacting its context"
         case Notification(text=text):

@@ -71,7 +71,8 @@ async def test_a_flood_is_bounded_and_kept_in_a_file(agent):
     result = await use(agent, "background_output", id=1, wait=60)
 
     *_, last, where, _ = result.text.split("\n")
-    assert len(result.text) < 13_000 and last == "500000"
+    assert len(result.text) < 13_000
+    assert last == "500000"
     with open(where.removeprefix("[Full output: ").removesuffix("]")) as file:
         assert len(file.readlines()) == 500_000
 

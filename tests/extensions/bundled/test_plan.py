@@ -174,3 +174,19 @@ def test_it_can_be_driven_without_the_terminal_app(tmp_path):
         assert STEPS in lull(*server.flags, "-p", "/plan add a file", cwd=tmp_path).stderr
         assert lull(*server.flags, "-c", "-p", "/plan approve", cwd=tmp_path).stdout == "Done.\n"
     assert (tmp_path / "a.txt").exists()
+
+
+async def test_an_answer_from_before_plan_mode_is_no_plan(agent):
+    agent.model.script(say("Just an answer."))
+    await agent.prompt("hello")
+    await agent.prompt("/plan")
+
+    assert "no plan is waiting" in (await agent.prompt("/plan approve")).error
+
+
+async def test_another_extensions_state_does_not_hide_a_plan_given_as_a_plain_answer(agent):
+    agent.model.script(call("todo", items=[{"text": "Look", "status": "pending"}]), say("First a, then b."))
+    await agent.prompt("/plan something")
+    await agent.prompt("/todo clear")
+
+    assert (await agent.prompt("/plan show")).text == "First a, then b."

@@ -2,9 +2,11 @@
 
 import asyncio
 from dataclasses import replace
+from pathlib import Path
 
-from lull import Cost, Usage
+from lull import ApprovalAnswer, Cost, Usage
 from lull.testing import ScriptedDialogs, call, fail, open_agent, say, together
+from support.agents import write
 from support.outside import eventually, is_running
 
 
@@ -113,3 +115,73 @@ async def test_a_failed_child_tells_what_it_had_done_and_the_parent_goes_on():
 
         assert (await agent.prompt("go")).text == "Done."
         assert agent.sent()[-1] == "The subagent did not finish: out of credit\n\nIts latest actions:\nwrite x"
+
+
+async def test_an_answer_for_the_session_that_one_child_got_holds_for_the_next_and_for_the_parent():
+    dialogs = ScriptedDialogs(ApprovalAnswer("Allow for this session: this command"))
+    async with open_agent(discover_extensions=True, permissions="ask", dialogs=dialogs) as agent:
+        append = call("bash", command="echo x >> log")
+        cast(agent, go=[tasks("a"), tasks("b"), append, say("Done.")], a=[append, say("A.")], b=[append, say("B.")])
+        await agent.prompt("go")
+
+        assert len(dialogs.asked) == 1
+        assert (agent.cwd / "log").read_text() == "x\nx\nx\n"
+
+
+async def test_a_child_follows_a_permission_mode_that_was_changed_while_running():
+    async with open_agent(discover_extensions=True, permissions="all") as agent:
+        await agent.prompt("/permissions read-only")
+        cast(agent, go=[tasks("a"), say("Done.")], a=[call("write", path="x", content="1"), say("Refused.")])
+        await agent.prompt("go")
+
+        assert "the session is read-only" in last_request_of(agent, "a").messages[-1].text
+        assert not (agent.cwd / "x").exists()
+
+
+async def test_a_child_in_plan_mode_is_told_so_and_can_look_but_not_change():
+    async with open_agent(discover_extensions=True) as agent:
+        steps = [call("ls"), call("write", path="x", content="1"), say("Refused.")]
+        cast(agent, go=[tasks("a"), say("Done.")], a=steps)
+        await agent.prompt("/plan go")
+
+        child = last_request_of(agent, "a")
+        assert "Plan mode is on" in child.system[-1]
+        assert not child.messages[2].is_error
+        assert "plan mode is on" in child.messages[4].text
+        assert not (agent.cwd / "x").exists()
+
+
+async def test_the_changes_of_children_belong_to_the_prompt_that_started_them():
+    async with open_agent(discover_extensions=True) as agent:
+        writes = {name: [call("write", path=name, content=f"{name}\n"), say("Ok.")] for name in "abc"}
+        cast(agent, go=[tasks("a"), say("One."), tasks("b", "c"), say("Two.")], **writes)
+        await agent.prompt("go")
+        await agent.prompt("again")
+
+        diff = (await agent.prompt("/diff last")).text
+        assert [line for line in diff.split("\n") if line in ("+a", "+b", "+c")] == ["+b", "+c"]
+        await agent.prompt("/undo --yes")
+        assert [path.name for path in agent.cwd.iterdir()] == ["a"]
+        assert agent.errors == []
+
+
+async def test_progress_names_a_call_as_its_tool_does():
+    async with open_agent(discover_extensions=True) as agent:
+        agent.pi.register_tool(lambda: "", name="mine", subject=lambda args: "its own words")
+        cast(agent, go=[tasks("a"), say("Done.")], a=[call("grep", pattern="x", path="."), call("mine"), say("Ok.")])
+        await agent.prompt("go")
+
+        progress = [event.delta for event in agent.events if event.type == "tool_execution_update"]
+        assert progress == ["grep x in .\n", "mine its own words\n"]
+
+
+async def test_the_example_budget_counts_what_the_parent_spent_against_a_child(tmp_path):
+    write(tmp_path / "home/settings.toml", 'trusted_extensions = ["budget_gate"]')
+    example = Path(__file__).parents[3] / "extensions/examples/budget_gate.py"
+    dear = replace(tasks("a"), usage=Usage(cost=Cost(total=2.0)))
+    async with open_agent(example, folder=tmp_path, discover_extensions=True) as agent:
+        cast(agent, go=[dear, say("Done.")], a=[call("write", path="x", content="1"), say("Refused.")])
+        await agent.prompt("go")
+
+        assert "over the budget" in last_request_of(agent, "a").messages[-1].text
+        assert not (agent.cwd / "x").exists()
