@@ -17,11 +17,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from support import servers_rules, servers_streams
 
 APIS = ("openai-chat", "openai-responses", "anthropic", "gemini")
-_ROUTES = dict(zip(("/chat/completions", "/responses", "/messages", ":streamGenerateContent"), APIS, strict=True))
+_ROUTES = {
+    "/chat/completions": "openai-chat",
+    "/responses": "openai-responses",
+    "/messages": "anthropic",
+    ":streamGenerateContent": "gemini",
+}
 
 
 @dataclass
 class Turn:
+    """One scripted answer: a streamed reply, a fault in the middle of one, or a whole body."""
+
     text: str = ""
     calls: list = field(default_factory=list)  # of (name, arguments as a dict or as raw text)
     thinking: str = ""
@@ -51,6 +58,8 @@ def fail(status, message="it failed", *, headers=None, **error):
 
 @dataclass
 class Received:
+    """A request as it reached the server."""
+
     api: str
     path: str
     headers: dict  # names in lower case
@@ -75,12 +84,17 @@ class FakeServer:
     """Answers on every format's path; `api` only chooses `flags`. A scripted turn may be a function of the request."""
 
     def __init__(self, api="openai-chat", *, dialect=None, tls=None):
-        self.api, self.dialect = api, dialect
-        self.requests, self.rejected, self.lookups = [], [], []
+        self.api = api
+        self.dialect = dialect
+        self.requests = []
+        self.rejected = []  # why each request that a real server would refuse was refused
+        self.lookups = []  # requests for anything but a reply
         self.pages = {"/v1/models": {"data": [{"id": "fake", "context_length": 128_000}]}}  # by path, or with query
         self.default = fail(400, "the script has no turn left")
         self.stalled = threading.Event()
-        self._released, self._arrival, self._turns = threading.Event(), threading.Condition(), deque()
+        self._released = threading.Event()
+        self._arrival = threading.Condition()
+        self._turns = deque()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.fake = self
         if tls:
@@ -115,11 +129,14 @@ class FakeServer:
             self.requests.append(request)
             self._arrival.notify_all()
             number = len(self.requests)
-            if problem := servers_rules.problem(request, self.dialect):
+            problem = servers_rules.problem(request, self.dialect)
+            if problem:
                 self.rejected.append(problem)
                 return number, fail(400, problem, type="invalid_request_error")
             turn = self._turns.popleft() if self._turns else self.default
-        return number, turn(request) if callable(turn) else turn
+        if callable(turn):
+            turn = turn(request)
+        return number, turn
 
     def _stall(self):
         self.stalled.set()
@@ -138,7 +155,8 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self):
-        fake, route = self.server.fake, self.path.partition("?")[0]
+        fake = self.server.fake
+        route = self.path.partition("?")[0]
         api = next((api for ending, api in _ROUTES.items() if route.endswith(ending)), None)
         headers = {name.lower(): value for name, value in self.headers.items()}
         raw = self.rfile.read(int(headers.get("content-length", 0)))

@@ -1,8 +1,9 @@
 """Assembles a reply from a stream of server-sent events. Each format supplies the meaning of its events."""
 
+import codecs
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +40,21 @@ class PartialBlock:
     name: str = ""
 
 
+class _EventStreamResponse(httpx.Response):
+    """Presents decoded text to httpx-sse, which reads only a response that is labelled as an event stream.
+
+    Not every server gives that label, and httpx's own layers of decoding would add to the cost of every event.
+    """
+
+    def __init__(self, texts: AsyncIterator[str]) -> None:
+        super().__init__(200, headers={"content-type": "text/event-stream"})
+        self._texts = texts
+
+    def aiter_text(self, chunk_size: int | None = None) -> AsyncIterator[str]:
+        """The text, as it arrives."""
+        return self._texts
+
+
 class StreamParser(ABC):
     """Builds one reply. A format's subclass implements `handle`, and fills blocks with `open_block` and `append`."""
 
@@ -67,13 +83,11 @@ class StreamParser(ABC):
 
     async def read(self, chunks: AsyncIterable[bytes]) -> None:
         """Take in the body of a response, to its end. Raises ProviderError."""
-        async with aclosing(self._watch(chunks)) as body:
-            # httpx-sse reads only a response, and only one that is labelled as an event stream, which not all are.
-            headers = {"content-type": "text/event-stream"}
-            response = httpx.Response(200, headers=headers, content=body, default_encoding="utf-8-sig")
-            async with aclosing(EventSource(response).aiter_sse()) as events:
-                async for event in events:
-                    self._take_event(event)
+        texts = self._decode(chunks)
+        events = EventSource(_EventStreamResponse(texts)).aiter_sse()
+        async with aclosing(texts), aclosing(events):
+            async for event in events:
+                self._take_event(event)
 
     def take_deltas(self) -> list[Delta]:
         """Return what arrived since the last call, as one delta for each block."""
@@ -145,17 +159,18 @@ class StreamParser(ABC):
         if self._reply_chars > limits.REPLY_CHARS:
             raise ProviderError(f"the reply is over {limits.REPLY_CHARS:,} characters; set max_output for this model")
 
-    async def _watch(self, chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
-        """Pass the chunks on, and do what httpx-sse does not: bound an event, and keep an unterminated last one."""
+    async def _decode(self, chunks: AsyncIterable[bytes]) -> AsyncGenerator[str, None]:
+        """Yield the body as text, and do what httpx-sse does not: bound an event, and keep an unterminated last one."""
+        decode = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
         async for chunk in chunks:
             if self._head is not None and len(self._head) < _HEAD_BYTES:
                 self._head += chunk[:_HEAD_BYTES]
             self._event_bytes += len(chunk)
-            yield chunk
+            yield decode(chunk)
             if self._event_bytes > limits.STREAM_EVENT_BYTES:
                 raise ProviderError(f"one event of the reply is over {limits.STREAM_EVENT_BYTES // limits.MB} MB")
         self._body_is_over = True
-        yield b"\n\n"
+        yield "\n\n"
 
     def _take_event(self, event: ServerSentEvent) -> None:
         self._event_bytes = 0

@@ -134,3 +134,12 @@ def test_openrouter_reasoning_fragments_merge_but_encrypted_entries_do_not():
     reply, _ = read("openai-chat", *frames, frame({"usage": {"cost": 0.5}}), b"data: [DONE]\n\n")
     assert json.loads(reply.content[0].signature) == [text | {"text": "ab", "signature": "s"}, sealed, sealed]
     assert reply.usage.cost.total == 0.5
+
+
+@every_api
+def test_a_byte_order_mark_and_comments_are_ignored(api):
+    first, *rest = events(api, Turn("hi"))
+
+    reply, _ = read(api, b"\xef\xbb", b"\xbf" + first, b": keep-alive\n\n", *rest)
+
+    assert reply.text == "hi"
