@@ -19,9 +19,6 @@ from lull_runtime.providers.model_server import SHORTEST_SECRET, ModelServer
 from lull_runtime.providers.presets import ALIASES, PRESETS
 from lull_runtime.system.paths import Paths
 
-__all__ = ["Catalog", "Endpoint", "ProviderInfo"]
-Endpoint = EndpointFlags
-
 _DISCOVERY_SECONDS = 10.0
 _NO_FLAGS = EndpointFlags()
 
@@ -37,7 +34,7 @@ class _Registration:
 class Catalog:
     """The providers and models of one session: built in, from the settings, from the flags, and from extensions."""
 
-    def __init__(self, settings: Settings | SettingsFile, paths: Paths, flags: EndpointFlags = _NO_FLAGS) -> None:
+    def __init__(self, settings: SettingsFile, paths: Paths, flags: EndpointFlags = _NO_FLAGS) -> None:
         self.credentials = Credentials(paths.auth)
         self._settings_file = settings
         self._flags = flags
@@ -50,15 +47,8 @@ class Catalog:
 
     @property
     def settings(self) -> Settings:
-        """The settings as they are now."""
-        if isinstance(self._settings_file, Settings):
-            return self._settings_file
+        """The settings as they are now. The settings file owns them."""
         return self._settings_file.current
-
-    @settings.setter
-    def settings(self, settings: Settings) -> None:
-        if isinstance(self._settings_file, Settings):
-            self._settings_file = settings
 
     @property
     def _endpoints(self) -> Endpoints:

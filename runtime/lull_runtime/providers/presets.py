@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 from lull_runtime.models import Api
-from lull_runtime.providers.families import nearest_level as nearest_level
-from lull_runtime.providers.families import thinking_levels as thinking_levels
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lull_runtime.messages import AssistantMessage, Json, StopReason, Text, Thin
 from lull_runtime.models import BlockKind, Delta, ProviderError
 from lull_runtime.providers import server_errors
 from lull_runtime.providers.request_encoder import OWN_ID_PREFIX, fix_surrogates
-from lull_runtime.system import plain_json
+from lull_runtime.system import plain_json, units
 from lull_runtime.system.ids import short_id
 
 _WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -168,7 +168,7 @@ class StreamParser(ABC):
             self._event_bytes += len(chunk)
             yield decode(chunk)
             if self._event_bytes > limits.STREAM_EVENT_BYTES:
-                raise ProviderError(f"one event of the reply is over {limits.STREAM_EVENT_BYTES // limits.MB} MB")
+                raise ProviderError(f"one event of the reply is over {units.size(limits.STREAM_EVENT_BYTES)}")
         self._body_is_over = True
         yield "\n\n"
 
