@@ -8,7 +8,6 @@ from pathlib import Path
 
 import webencodings
 
-from lull_runtime.system.encodings import detect as detect
 from lull_runtime.system.files import read_regular
 
 

@@ -1,13 +1,12 @@
-"""Reads the files that people write, and writes Lull's own so that a crash leaves them whole."""
+"""Reads and writes whole files, so that neither a pipe can hang Lull nor a crash tear what it saves."""
 
-import codecs
 import os
 import re
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from lull_runtime.errors import StorageError
@@ -15,36 +14,6 @@ from lull_runtime.system.ids import short_id
 
 _SCRATCH = re.compile(r"\.lull-[0-9a-f]{8}\.tmp")
 _SCRATCH_SECONDS = 60
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def wide_encoding(head: bytes) -> str | None:
-    """The encoding that a byte-order mark, or the NULs of UTF-16 without one, give away."""
-    if encoding := next((name for mark, name in _MARKS if head.startswith(mark)), None):
-        return encoding
-    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return None
-
-
-def decode(data: bytes) -> str:
-    """The text as its author saw it, with LF line ends, whichever editor saved it."""
-    try:
-        text = data.decode(wide_encoding(data) or "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode(wide_encoding(data) or "cp1252", "replace")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_text(path: Path) -> str:
-    """Read a settings, instruction or resource file. Raises OSError, for a pipe or device too."""
-    return decode(read_regular(path))
 
 
 def read_regular(path: Path) -> bytes:
@@ -151,17 +120,3 @@ def write_all(descriptor: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(descriptor, rest) :]
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keep other Lull processes from changing `path` between a read and a write."""
-    from filelock import FileLock
-
-    path = Path(os.path.realpath(path))
-    try:
-        make_private_dir(path.parent)
-        with FileLock(path.with_name(f".{path.name}.lock"), timeout=5, mode=0o600):
-            yield
-    except OSError as error:  # filelock's Timeout is one
-        raise StorageError(f"could not save {path}: {error.strerror or 'another process holds its lock'}") from error

@@ -1,8 +1,7 @@
 """Runs code that may hang or ignore cancellation, and refuses waits that could never end."""
 
 import asyncio
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -30,25 +29,6 @@ async def stop(tasks: Iterable[asyncio.Task[Any]], grace: float) -> None:
 def _ignore_result(task: asyncio.Task[Any]) -> None:
     if not task.cancelled():
         task.exception()
-
-
-class Home:
-    """The session's event loop, for callers on other threads."""
-
-    def __init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
-
-    @property
-    def is_here(self) -> bool:
-        return threading.get_ident() == self._thread
-
-    def soon(self, function: Callable[..., object], *args: object) -> None:
-        """At once on the loop's thread; from another, without waiting."""
-        if self.is_here:
-            function(*args)
-        elif not self.loop.is_closed():
-            self.loop.call_soon_threadsafe(function, *args)
 
 
 @dataclass
