@@ -35,7 +35,8 @@ async def test_a_sample_loads_and_lives_through_a_run(source, tmp_path):
     async with open_agent(write(tmp_path / "sample.py", source)) as agent:
         agent.model.script(call("bash", command="true"), say("ok"))
 
-        assert (await agent.prompt("go")).text == "ok" and not agent.errors
+        assert (await agent.prompt("go")).text == "ok"
+        assert not agent.errors
 
 
 @pytest.mark.parametrize(("page", "tested"), [("docs/extensions.md", 0), ("docs/tutorial.md", -2)])

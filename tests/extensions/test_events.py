@@ -62,7 +62,8 @@ async def test_E2_a_handler_changes_the_event_in_place(agent):
 
     await agent.prompt("go")
 
-    assert [path.name for path in agent.cwd.iterdir()] == ["changed.txt"] and agent.requests[1].messages[-1].is_error
+    assert [path.name for path in agent.cwd.iterdir()] == ["changed.txt"]
+    assert agent.requests[1].messages[-1].is_error
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,9 @@ async def test_E2_E3_a_gate_whose_decision_is_unclear_closes(agent, handler, tol
 
     await agent.prompt("go")
 
-    assert told in agent.errors[0] and not (agent.cwd / "x").exists() and "was not run" in agent.sent()[-1]
+    assert told in agent.errors[0]
+    assert not (agent.cwd / "x").exists()
+    assert "was not run" in agent.sent()[-1]
 
 
 async def test_E3_input_and_tool_result_fail_closed_and_the_other_call_finishes(agent):
@@ -97,7 +100,8 @@ async def test_E3_input_and_tool_result_fail_closed_and_the_other_call_finishes(
     await agent.prompt("go")
 
     assert "raw " not in agent.stored() + repr(agent.requests)
-    assert "withheld" in agent.sent()[-2] and (agent.cwd / "x").exists()
+    assert "withheld" in agent.sent()[-2]
+    assert (agent.cwd / "x").exists()
 
 
 @pytest.mark.parametrize(
@@ -127,9 +131,12 @@ async def test_E4_context_changes_hold_for_one_request(agent):
     await agent.prompt("go")
 
     request = agent.requests[1]
-    assert agent.sent() == ["replaced", "", 'There is no tool "write".', "added"] and request.system.count("extra") == 1
-    assert request.tools[0].schema["examples"] == ["x"] and not (agent.cwd / "x").exists()
-    assert "replaced" not in agent.stored() and "added" not in agent.stored()
+    assert agent.sent() == ["replaced", "", 'There is no tool "write".', "added"]
+    assert request.system.count("extra") == 1
+    assert request.tools[0].schema["examples"] == ["x"]
+    assert not (agent.cwd / "x").exists()
+    assert "replaced" not in agent.stored()
+    assert "added" not in agent.stored()
     with pytest.raises(AttributeError):
         request.messages[0].content = "changed"
 
@@ -167,7 +174,8 @@ async def test_before_provider_request_changes_what_is_on_the_wire(server, proje
     async with lull.open_session(base_url=server.url, model="fake", extensions=[setup]) as session:
         await session.prompt("go")
 
-    assert json.loads(server.requests[0].raw)["seed"] == 7 and server.requests[0].headers["x-team"] == "blue"
+    assert json.loads(server.requests[0].raw)["seed"] == 7
+    assert server.requests[0].headers["x-team"] == "blue"
 
 
 async def test_E5_a_subscription_starts_at_the_call_and_goes_on_across_sessions(agent):

@@ -33,7 +33,8 @@ async def test_rollover(start):
     await agent.prompt("queued")
     await agent.prompt("fresh")
 
-    assert "queued" in agent.sent(2)[0] and agent.sent() == ["Notes from the previous session:\nthe notes", "fresh"]
+    assert "queued" in agent.sent(2)[0]
+    assert agent.sent() == ["Notes from the previous session:\nthe notes", "fresh"]
 
 
 async def test_checkout(start):
@@ -54,7 +55,8 @@ async def test_status_note(start):
     await agent.reopen()
     await agent.prompt("two")
 
-    assert agent.sent()[-2:] == ["Uncommitted changes:\n?? new.txt\n", "two"] and len(agent.requests) == 3
+    assert agent.sent()[-2:] == ["Uncommitted changes:\n?? new.txt\n", "two"]
+    assert len(agent.requests) == 3
 
 
 async def test_secret_filter(start):
@@ -64,7 +66,8 @@ async def test_secret_filter(start):
 
     await agent.prompt(f"is {token} in the config?")
 
-    assert "token = [secret]" in agent.sent()[-1] and token not in repr(agent.requests) + on_disk(agent.home).decode()
+    assert "token = [secret]" in agent.sent()[-1]
+    assert token not in repr(agent.requests) + on_disk(agent.home).decode()
 
 
 async def test_notify_settled(start, tmp_path):
@@ -87,7 +90,9 @@ async def test_tool_guard(start):
 
     await agent.prompt("go")
 
-    assert "generated" in agent.sent()[-2] and "said no" in agent.sent()[-1] and dialogs.asked[0].preview == "git push"
+    assert "generated" in agent.sent()[-2]
+    assert "said no" in agent.sent()[-1]
+    assert dialogs.asked[0].preview == "git push"
     assert not list(agent.cwd.iterdir())
 
 
@@ -112,7 +117,8 @@ async def test_budget_gate(start, tmp_path):
     await agent.prompt("/budget 0.5")
     await agent.prompt("go")
 
-    assert [path.name for path in agent.cwd.iterdir()] == ["a"] and "over the budget" in agent.sent()[-1]
+    assert [path.name for path in agent.cwd.iterdir()] == ["a"]
+    assert "over the budget" in agent.sent()[-1]
     assert [item.text for item in agent.session.ui_items()] == ["budget $0.50"]
     assert (await agent.session.list_sessions())[0].state == {"budget_gate": {"budget": {"limit": "$0.50"}}}
 

@@ -66,7 +66,8 @@ async def test_S2_only_the_text_can_change(agent, tamper):
 
     with pytest.raises(lull.AdmissionError):
         await agent.pi.send_message("x", metadata=metadata)
-    assert metadata == {"list": [1]} and agent.stored() == ""
+    assert metadata == {"list": [1]}
+    assert agent.stored() == ""
 
 
 async def test_S1_what_a_child_session_is_told_passes_the_filter_too(agent):
@@ -90,7 +91,8 @@ async def test_S3_the_filter_runs_once_for_an_id(agent):
     results = await asyncio.gather(*(agent.pi.send_message(text, id="x") for text in "abc"))
     await agent.pi.send_message("d", id="x")
 
-    assert seen == ["a"] and [result.enqueued for result in results] == [True, False, False]
+    assert seen == ["a"]
+    assert [result.enqueued for result in results] == [True, False, False]
     assert [message.text for message in agent.pi.pending_messages()] == ["a"]
 
 
@@ -101,7 +103,8 @@ async def test_S4_a_failing_filter_admits_nothing_and_leaves_the_id_free(agent):
         await agent.pi.send_message("raw", id="x", deliver_as="follow_up")
     await agent.idle()
 
-    assert agent.stored() == "" and not agent.requests
+    assert agent.stored() == ""
+    assert not agent.requests
     assert [event.type for event in agent.events] == ["session_start"]
     assert "ZeroDivisionError" in agent.session.extensions()[-1].errors[0]
     assert (await agent.pi.send_message("fine", id="x")).enqueued
@@ -127,7 +130,8 @@ async def test_S5_a_send_from_inside_the_filter_raises_and_leaves_no_trace(agent
     assert (await pi.send_message("outer", id="outer")).enqueued
     await agent.idle()
 
-    assert refused == [by] and "inner" not in agent.stored()
+    assert refused == [by]
+    assert "inner" not in agent.stored()
     assert [message.text for message in pi.pending_messages()] == ["outer", "afterwards"]
 
 
@@ -204,7 +208,8 @@ async def test_S7_it_covers_older_history_and_forks_but_leaves_signed_blocks(age
     await when_idle(agent, lambda ctx: ctx.fork())
     await agent.prompt("again")
 
-    assert agent.sent() == ["***", "***", "again"] and agent.requests[-1].messages[1].content[0] == signed
+    assert agent.sent() == ["***", "***", "again"]
+    assert agent.requests[-1].messages[1].content[0] == signed
     assert agent.stored().count(SECRET) == 1
 
 
@@ -216,7 +221,8 @@ async def test_S7_half_a_secret_is_not_kept_from_an_aborted_reply(agent):
     agent.session.abort()
     await agent.idle()
 
-    assert "it is " in agent.stored() and SECRET[:-1] not in agent.stored()
+    assert "it is " in agent.stored()
+    assert SECRET[:-1] not in agent.stored()
 
 
 async def test_S7_a_failing_redactor_fails_closed(agent):
@@ -235,7 +241,8 @@ async def test_S7_a_failing_redactor_fails_closed(agent):
     assert agent.sent()[-1] == "[withheld: a redactor failed]"
     agent.pi.on("context", lambda event, ctx: event.system.append(SECRET))
 
-    assert (await agent.prompt("again")).outcome == "error" and len(agent.requests) == 2
+    assert (await agent.prompt("again")).outcome == "error"
+    assert len(agent.requests) == 2
     assert SECRET not in repr(agent.requests) + repr(agent.errors) + on_disk(agent.home).decode()
 
 

@@ -13,7 +13,8 @@ async def test_I1_a_callback_is_never_inline_and_needs_no_further_event(agent):
     handle = agent.pi.run_when_idle(lambda ctx: seen.append(ctx.outcome) or "value")
 
     assert (seen, handle.state) == ([], "waiting")
-    assert await handle.result() == "value" and seen == [None]
+    assert await handle.result() == "value"
+    assert seen == [None]
 
 
 async def test_I1_callable_from_setup_tools_handlers_commands_callbacks_and_threads(start):
@@ -55,7 +56,9 @@ async def test_I2_idle_comes_after_retries_compaction_follow_ups_and_continuatio
         await asyncio.sleep(0)
     await handle.result()
 
-    assert seen == [6] and agent.sent()[-1] == "three" and not any(looked_idle)
+    assert seen == [6]
+    assert agent.sent()[-1] == "three"
+    assert not any(looked_idle)
 
 
 async def test_I2_idle_waits_for_a_shell_command_and_for_handlers(agent):
@@ -84,7 +87,8 @@ async def test_I2_notes_parked_input_and_jobs_do_not_hold_idleness_back(agent):
     agent.session.abort()
 
     assert await when_idle(agent, lambda ctx: ctx.is_idle)
-    assert len(agent.requests) == 1 and len(agent.pi.pending_messages()) == 2
+    assert len(agent.requests) == 1
+    assert len(agent.pi.pending_messages()) == 2
 
 
 async def test_I3_first_in_first_out_and_each_ones_work_ends_before_the_next(agent):
@@ -133,11 +137,13 @@ async def test_I4_input_waits_for_the_callback_and_follows_the_user_to_the_new_s
     await gate.reached.wait()
     await agent.session.submit("typed meanwhile")
     await turns()
-    assert len(agent.requests) == 1 and "typed meanwhile" in old.read_text()
+    assert len(agent.requests) == 1
+    assert "typed meanwhile" in old.read_text()
     gate.open()
     await agent.idle()
 
-    assert agent.sent() == ["typed meanwhile"] and len(agent.requests) == 2
+    assert agent.sent() == ["typed meanwhile"]
+    assert len(agent.requests) == 2
     await agent.reopen(session=old)
     assert [message.text for message in agent.session.pending_messages()] == ["stays behind"]
 
@@ -194,7 +200,8 @@ async def test_I5_a_context_outlives_changes_of_session_but_not_its_callback(age
     handle, waiting = agent.pi.run_when_idle(tour), agent.pi.run_when_idle(lambda ctx: ctx.session.id)
     spent, ui = await handle.result()
 
-    assert shown == [True] * 3 and await waiting.result() == first
+    assert shown == [True] * 3
+    assert await waiting.result() == first
     for use in (lambda: spent.session, lambda: spent.outcome, lambda: ui.notify("late")):
         with pytest.raises(lull.StaleContextError):
             use()
@@ -230,8 +237,10 @@ async def test_I6_reload_drops_old_callbacks_visibly_and_keeps_messages(start, t
     reloading, dropped = old.run_when_idle(reload), old.run_when_idle(lambda ctx: None, key="too-late")
     await agent.idle()
 
-    assert (await reloading.result(), dropped.state) == (True, "dropped") and "too-late" in agent.notices[0]
-    assert agent.sent() == ["carry on"] and "fresh" in [tool.name for tool in agent.requests[0].tools]
+    assert (await reloading.result(), dropped.state) == (True, "dropped")
+    assert "too-late" in agent.notices[0]
+    assert agent.sent() == ["carry on"]
+    assert "fresh" in [tool.name for tool in agent.requests[0].tools]
     for use in (old.tools, lambda: old.run_when_idle(print), lambda: contexts[0].cwd):
         with pytest.raises(lull.StaleContextError):
             use()
@@ -245,7 +254,8 @@ async def test_I6_continue_with_tells_the_model_of_load_errors(start):
     agent.model.script(call("reload_runtime", next_step="Try the tool."), say("reloading"), say("I see"))
 
     assert (await agent.prompt("extend yourself")).text == "I see"
-    assert "Try the tool." in agent.sent()[-1] and 'draft.py:2: unknown event "tool_cal"' in agent.sent()[-1]
+    assert "Try the tool." in agent.sent()[-1]
+    assert 'draft.py:2: unknown event "tool_cal"' in agent.sent()[-1]
 
 
 @pytest.mark.parametrize("calls", [("reload_runtime", "roll"), ("roll", "reload_runtime")])
@@ -282,7 +292,8 @@ async def test_I8_a_key_joins_a_waiting_callback_of_the_same_extension(start):
     handles = [pi.run_when_idle(lambda ctx, n=n: ran.append(n), key="k") for n, pi in enumerate(apis)]
     await agent.idle()
 
-    assert handles[0] is handles[1] and ran == [0, 2]
+    assert handles[0] is handles[1]
+    assert ran == [0, 2]
     assert agent.pi.run_when_idle(print, key="k") is not handles[0]
 
 
@@ -290,7 +301,8 @@ async def test_I9_a_failing_callback_is_reported_and_the_next_runs(agent):
     failing = agent.pi.run_when_idle(lambda ctx: 1 / 0)
 
     assert await when_idle(agent, lambda ctx: "ran") == "ran"
-    assert failing.state == "failed" and "ZeroDivisionError" in agent.errors[0]
+    assert failing.state == "failed"
+    assert "ZeroDivisionError" in agent.errors[0]
     with pytest.raises(ZeroDivisionError):
         await failing.result()
 
@@ -318,7 +330,8 @@ async def test_I10_abort_cancels_a_running_callback_and_its_change(agent):
     agent.session.abort()
     await agent.idle()
 
-    assert handle.state == "cancelled" and agent.stored() == before
+    assert handle.state == "cancelled"
+    assert agent.stored() == before
 
 
 async def test_I11_a_handle_tells_its_state_and_can_cancel(agent):
@@ -326,7 +339,8 @@ async def test_I11_a_handle_tells_its_state_and_can_cancel(agent):
     await turns()
     assert (running.state, waiting.state) == ("running", "waiting")
 
-    assert waiting.cancel() and running.cancel()
+    assert waiting.cancel()
+    assert running.cancel()
     await agent.idle()
 
     assert (running.state, waiting.state, running.cancel()) == ("cancelled", "cancelled", False)
@@ -356,7 +370,8 @@ async def test_I11_waiting_for_idleness_from_what_it_waits_for_raises_at_once(ag
     await agent.prompt("go")
     await when_idle(agent, lambda ctx: wait("callback"))
 
-    assert refused == ["posted", "tool", "handler", "callback"] and await spawned[0] == "fine"
+    assert refused == ["posted", "tool", "handler", "callback"]
+    assert await spawned[0] == "fine"
 
 
 async def test_I11_a_tool_cannot_use_the_context_of_the_callback_that_waits_for_it(agent):
@@ -378,16 +393,15 @@ async def test_I13_a_continuation_keeps_the_session_busy_and_an_abort_cancels_it
     await agent.pi.schedule_continuation("much later", delay=3600)
     handle = agent.pi.run_when_idle(lambda ctx: None)
     await turns()
-    assert (
-        handle.state == "waiting"
-        and "a continuation from test in 3600 s" in (await agent.session.submit("/status")).text
-    )
+    assert handle.state == "waiting"
+    assert "a continuation from test in 3600 s" in (await agent.session.submit("/status")).text
 
     agent.session.abort()
     await handle.result()
     await agent.reopen()
 
-    assert not agent.requests and not agent.session.pending_messages()
+    assert not agent.requests
+    assert not agent.session.pending_messages()
     assert (await agent.seen("inbox_removed")).reason == "cancelled"
 
 

@@ -67,7 +67,8 @@ async def test_L2_a_failed_setup_registers_nothing_and_others_load(start, tmp_pa
     await agent.prompt("go")
 
     assert agent.errors == ["broken: broken.py:7: ValueError: no luck"]
-    assert agent.sent() == ["go", "fine"] and not agent.notices
+    assert agent.sent() == ["go", "fine"]
+    assert not agent.notices
     assert [tool.name for tool in agent.requests[0].tools] == ["read", "write", "edit", "bash", "grep", "find", "ls"]
     assert "half" not in [command.name for command in agent.session.commands()]
 
@@ -91,7 +92,8 @@ async def test_L2_without_a_terminal_a_failed_load_is_fatal(start, tmp_path, sou
     with pytest.raises(lull.SetupError) as raised:
         await start(write(tmp_path / "bad.py", source))
 
-    assert told in str(raised.value) and "\n" not in str(raised.value)
+    assert told in str(raised.value)
+    assert "\n" not in str(raised.value)
 
 
 def untyped(x): ...
@@ -142,7 +144,8 @@ async def test_L4_a_change_of_session_does_not_reload(start):
     await agent.prompt("/new")
     await apis[0].send_message("for the new one")
 
-    assert len(apis) == 1 and "for the new one" in agent.stored()
+    assert len(apis) == 1
+    assert "for the new one" in agent.stored()
     assert heard == [
         ("session_start", "startup", first),
         ("session_shutdown", "new", first),
@@ -163,7 +166,8 @@ async def test_L4_no_message_is_admitted_before_every_filter_is_in_place(start):
     agent = await start(early, slow_filter)
     await agent.seen("inbox_enqueued")
 
-    assert "note from a task" in agent.stored() and "secret" not in agent.stored()
+    assert "note from a task" in agent.stored()
+    assert "secret" not in agent.stored()
 
 
 async def test_L5_reload_reads_submodules_afresh_though_size_and_time_are_the_same(start, tmp_path, monkeypatch):
@@ -192,8 +196,10 @@ async def test_L5_the_last_working_version_stays_on(start, tmp_path):
     await agent.prompt("/reload")
     await agent.prompt("go")
 
-    assert "guard/rule.py:1: SyntaxError" in agent.errors[0] and "last working version" in agent.errors[0]
-    assert "guarded" in agent.sent()[-1] and not (agent.cwd / "x").exists()
+    assert "guard/rule.py:1: SyntaxError" in agent.errors[0]
+    assert "last working version" in agent.errors[0]
+    assert "guarded" in agent.sent()[-1]
+    assert not (agent.cwd / "x").exists()
 
 
 async def test_L6_tasks_end_with_their_generation_or_their_session(start):
@@ -202,10 +208,12 @@ async def test_L6_tasks_end_with_their_generation_or_their_session(start):
     later = agent.pi.spawn(forever())
 
     await agent.prompt("/new")
-    assert later.cancelled() and not from_setup[0].done()
+    assert later.cancelled()
+    assert not from_setup[0].done()
 
     await agent.prompt("/reload")
-    assert from_setup[0].cancelled() and not from_setup[1].done()
+    assert from_setup[0].cancelled()
+    assert not from_setup[1].done()
 
 
 @pytest.mark.parametrize("error", [ValueError("boom"), SystemExit(1), KeyboardInterrupt(), GeneratorExit()])
@@ -289,7 +297,8 @@ async def test_L7_abort_cancels_a_command_and_an_input_handler(agent):
     assert (await command).error == "/stuck was cancelled"
     with pytest.raises(lull.AdmissionError, match="stopped"):
         await prompt
-    assert agent.session.status() == [] and agent.stored() == ""
+    assert agent.session.status() == []
+    assert agent.stored() == ""
 
 
 async def test_L7_a_handler_that_blocks_the_loop_is_named(agent):
@@ -329,7 +338,9 @@ async def test_extensions_lists_state_source_and_errors(start, tmp_path):
     await agent.prompt("/extensions enable fine")
     await agent.prompt("two")
 
-    assert "bad: failed, user" in listed and "bad.py:1: ZeroDivisionError" in listed and "fine: disabled" in listed
+    assert "bad: failed, user" in listed
+    assert "bad.py:1: ZeroDivisionError" in listed
+    assert "fine: disabled" in listed
     assert agent.sent() == ["one", "ok", "two", "fine"]
     assert await when_idle(agent, lambda ctx: ctx.outcome) == "done"
 

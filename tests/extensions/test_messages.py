@@ -18,7 +18,8 @@ async def test_next_run_waits_for_the_start_of_a_run(agent):
     agent.model.script(call("ls"), overloaded(), overflow(), say("summary"), say("a"), say("b"))
 
     await agent.prompt("one")
-    assert not any("note" in agent.sent(n) for n in range(5)) and len(agent.requests) == 5
+    assert not any("note" in agent.sent(n) for n in range(5))
+    assert len(agent.requests) == 5
     await agent.prompt("two")
 
     assert agent.sent()[-2:] == ["note", "two"]
@@ -35,7 +36,8 @@ async def test_steering_joins_the_next_step_and_only_a_wake_forces_one(agent):
     agent.model.script(call("ls"), say("a"), say("b"), say("c"))
 
     await agent.prompt("one")
-    assert agent.sent()[-1] == "mid" and len(agent.requests) == 2
+    assert agent.sent()[-1] == "mid"
+    assert len(agent.requests) == 2
     await agent.prompt("two")
 
     assert agent.sent()[-4:] == ["quiet", "two", "b", "loud"]
@@ -106,11 +108,13 @@ async def test_M2_no_extension_outruns_the_step_limit(start, how):
     agent.model.otherwise = say("ok")
 
     result = await agent.prompt("go")
-    assert (result.outcome, len(agent.requests)) == ("step_limit", 3) and "--max-steps 3" in result.error
+    assert (result.outcome, len(agent.requests)) == ("step_limit", 3)
+    assert "--max-steps 3" in result.error
     assert [message.parked for message in pi.pending_messages()] == [True]
 
     await agent.prompt("typed")
-    assert len(agent.requests) == 6 and agent.sent(3)[-2:] == ["more", "typed"]
+    assert len(agent.requests) == 6
+    assert agent.sent(3)[-2:] == ["more", "typed"]
 
 
 async def test_M3_the_first_admission_of_an_id_wins(start):
@@ -130,7 +134,8 @@ async def test_M3_the_first_admission_of_an_id_wins(start):
         ("x", True),
         ("x", False),
     ]
-    assert agent.sent() == ["a", "c", "go"] and agent.stored() == before
+    assert agent.sent() == ["a", "c", "go"]
+    assert agent.stored() == before
     await agent.prompt("/new")
     assert (await agent.pi.send_message("e", id="x")).enqueued
 
@@ -143,7 +148,9 @@ async def test_M4_if_idle_checks_and_admits_as_one_act(agent):
     won, lost = await asyncio.gather(*sends, return_exceptions=True)
     await agent.idle()
 
-    assert won.enqueued and isinstance(lost, lull.SessionBusyError) and "lost" not in agent.stored()
+    assert won.enqueued
+    assert isinstance(lost, lull.SessionBusyError)
+    assert "lost" not in agent.stored()
 
 
 async def test_M4_busy_means_a_run_under_way_or_due(agent):
@@ -175,8 +182,10 @@ async def test_M5_expiry_placement_and_metadata(agent, monkeypatch):
 
     await agent.prompt("go")
 
-    assert agent.sent() == ["before", "go", "after"] and "expired" in agent.notices[0]
-    assert "to the extension" in agent.stored() and "to the extension" not in repr(agent.requests)
+    assert agent.sent() == ["before", "go", "after"]
+    assert "expired" in agent.notices[0]
+    assert "to the extension" in agent.stored()
+    assert "to the extension" not in repr(agent.requests)
 
 
 CYCLE = []
@@ -249,7 +258,8 @@ async def test_M7_messages_of_an_extension_that_has_gone_are_dropped_visibly(sta
         await agent.reopen()
     await agent.prompt("go")
 
-    assert agent.sent() == ["go"] and any("gone was dropped" in text for text in agent.notices)
+    assert agent.sent() == ["go"]
+    assert any("gone was dropped" in text for text in agent.notices)
 
 
 @pytest.mark.parametrize("cause", ["abort", "reopening"])
@@ -266,7 +276,8 @@ async def test_M8_parked_input_starts_nothing_and_goes_with_the_next_run(agent, 
     assert [(m.text, m.parked) for m in agent.session.pending_messages()] == [("mine", True), ("theirs", True)]
     await agent.prompt("next")
 
-    assert agent.sent() == ["go", "mine", "theirs", "next"] and len(agent.requests) == 2
+    assert agent.sent() == ["go", "mine", "theirs", "next"]
+    assert len(agent.requests) == 2
 
 
 async def test_M8_a_send_from_the_end_of_an_aborted_run_does_not_undo_the_abort(agent):
@@ -278,7 +289,8 @@ async def test_M8_a_send_from_the_end_of_an_aborted_run_does_not_undo_the_abort(
     agent.session.abort()
     await agent.idle()
 
-    assert len(agent.requests) == 1 and agent.pi.pending_messages()[0].parked
+    assert len(agent.requests) == 1
+    assert agent.pi.pending_messages()[0].parked
 
 
 async def test_M8_a_command_can_abort_and_start_something_else(agent):
@@ -291,7 +303,8 @@ async def test_M8_a_command_can_abort_and_start_something_else(agent):
     await agent.session.submit("go")
     await agent.model.asked()
 
-    assert (await agent.prompt("/instead this")).text == "ok" and agent.sent() == ["go", "this"]
+    assert (await agent.prompt("/instead this")).text == "ok"
+    assert agent.sent() == ["go", "this"]
 
 
 async def test_a_note_can_be_left_on_the_way_out(agent):

@@ -35,7 +35,8 @@ async def test_T1_the_signature_gives_the_schema_and_the_host_gives_the_context(
     assert (spec.description, spec.schema["required"]) == ("Plan a day.", ["day"])
     assert spec.schema["properties"]["size"] == {"type": "integer", "default": 1, "description": "N"}
     assert list(spec.schema["properties"]) == ["day", "schema", "size"]
-    assert agent.sent()[-1] == "Friday a 3 call_1" and "on disk" in agent.stored()
+    assert agent.sent()[-1] == "Friday a 3 call_1"
+    assert "on disk" in agent.stored()
     assert (await agent.seen("tool_execution_update")).delta == "working\n"
 
 
@@ -49,7 +50,8 @@ async def test_T1_a_plain_function_runs_in_a_thread_and_may_use_the_api(agent):
     agent.model.script(call("where"), say("ok"))
     await agent.prompt("go")
 
-    assert agent.sent()[-1] == "False" and "named from a thread" in agent.stored()
+    assert agent.sent()[-1] == "False"
+    assert "named from a thread" in agent.stored()
     assert types(agent, "tool_execution_update")
 
 
@@ -67,7 +69,8 @@ async def test_T1_bad_arguments_and_exceptions_become_error_results(agent, argum
     await agent.prompt("go")
 
     result = agent.requests[1].messages[-1]
-    assert result.is_error and told in result.text
+    assert result.is_error
+    assert told in result.text
 
 
 async def test_T1_tools_come_and_go_in_mid_run(agent):
@@ -84,7 +87,8 @@ async def test_T1_tools_come_and_go_in_mid_run(agent):
     await agent.prompt("go")
     agent.pi.unregister_tool("ls")
 
-    assert offered(agent)["late"].schema == schema and "swap" not in offered(agent)
+    assert offered(agent)["late"].schema == schema
+    assert "swap" not in offered(agent)
     assert agent.sent()[-3:] == ["{'odd-name': 'x'}", "mine", 'There is no tool "swap".']
     assert next(tool for tool in agent.pi.tools() if tool.name == "ls").extension is None
 
@@ -99,7 +103,8 @@ async def test_T2_a_command_runs_at_once_in_mid_run(agent):
     await agent.model.asked()
 
     assert (await agent.session.submit("/peek  a b")).text == "a b: idle=False"
-    assert agent.notices == ["a b: idle=False"] and "peek" not in agent.stored()
+    assert agent.notices == ["a b: idle=False"]
+    assert "peek" not in agent.stored()
     assert await agent.session.completions("peek", "a") == ["ax"]
 
 
@@ -126,12 +131,14 @@ async def test_T3_a_commands_changes_wait_their_turn(agent):
     agent.pi.run_when_idle(lambda ctx: order.append(ctx.session.branch()[-1].message.text))
     command = asyncio.create_task(agent.session.submit("/fresh"))
     await turns()
-    assert not order and [handle.name for handle in agent.session.waiting_callbacks()] == ["callback", "/fresh"]
+    assert not order
+    assert [handle.name for handle in agent.session.waiting_callbacks()] == ["callback", "/fresh"]
 
     release.set()
     await command
 
-    assert order == ["answer", "changed"] and agent.session.branch() == []
+    assert order == ["answer", "changed"]
+    assert agent.session.branch() == []
 
 
 async def test_T3_a_queued_command_holds_its_turn(agent):
@@ -147,7 +154,8 @@ async def test_T3_a_queued_command_holds_its_turn(agent):
     agent.pi.run_when_idle(lambda ctx: order.append("next"))
     await agent.idle()
 
-    assert order == [True, True, "next"] and handle.state == "done"
+    assert order == [True, True, "next"]
+    assert handle.state == "done"
     with pytest.raises(lull.StaleContextError):
         await kept[0].new_session()
 
@@ -194,7 +202,9 @@ async def test_T5_flags_settings_data_and_exec(start, tmp_path):
 
     assert (pi.flag("depth"), pi.flag("loud"), agent.session.words) == (3, True, ["some", "words"])
     assert (agent.home / "settings.toml").read_text() == '# mine\n[extensions.tuned]\nlevel = 2\nname = "x"\n'
-    assert pi.data_dir.is_dir() and pi.data_dir != agent.pi.data_dir and pi.data_dir.is_relative_to(agent.home)
+    assert pi.data_dir.is_dir()
+    assert pi.data_dir != agent.pi.data_dir
+    assert pi.data_dir.is_relative_to(agent.home)
     assert (done.output, done.exit_code) == ("$HOME; a", 0)
 
 
@@ -206,7 +216,8 @@ async def test_T5_providers_models_and_active_tools(agent):
     agent.pi.set_active_tools(["ls", "read"])
     assert (await agent.prompt("go")).text == "from the other"
 
-    assert [tool.name for tool in other.requests[0].tools] == ["read", "ls"] and other.requests[0].thinking == "high"
+    assert [tool.name for tool in other.requests[0].tools] == ["read", "ls"]
+    assert other.requests[0].thinking == "high"
     assert {"provider": "other", "modelId": "small"}.items() <= rows(agent)[2].items()
     with pytest.raises(lull.NotFoundError, match='did you mean "read"'):
         agent.pi.set_active_tools(["reed"])
@@ -240,7 +251,8 @@ async def test_T5_shortcuts_renderers_and_the_bus_between_extensions(start):
     await agent.pi.events.emit("news", 1)
     await agent.session.run_shortcut("ctrl+alt+x")
 
-    assert heard == [1] and agent.notices == ["pressed"]
+    assert heard == [1]
+    assert agent.notices == ["pressed"]
     assert [agent.session.render(name, "it") for name in ("ls", "read", "read")] == ["drawn it", None, None]
     assert len(agent.errors) == 2
 
@@ -253,8 +265,10 @@ async def test_a_side_request_leaves_the_conversation_alone(agent):
     await agent.pi.context.complete("and now?", history=True)
     await agent.prompt("second")
 
-    assert agent.sent(1) == ["name this"] and not agent.requests[1].tools
-    assert "first answer" in agent.sent(2)[0] and agent.sent(3) == ["first", "first answer", "second"]
+    assert agent.sent(1) == ["name this"]
+    assert not agent.requests[1].tools
+    assert "first answer" in agent.sent(2)[0]
+    assert agent.sent(3) == ["first", "first answer", "second"]
     assert agent.session.totals().requests == 4
 
 
@@ -268,7 +282,8 @@ async def test_dialogs_take_turns_and_each_gets_an_answer_or_a_cancellation(star
     assert dialogs.asked == ["one"]
     asking[0].cancel()
 
-    assert await asking[1] == "b" and first.cancelled()
+    assert await asking[1] == "b"
+    assert first.cancelled()
 
 
 async def test_without_a_ui_dialogs_answer_no_at_once(agent):
@@ -281,7 +296,8 @@ async def test_without_a_ui_dialogs_answer_no_at_once(agent):
         ctx.ui.custom(object()),
     )
 
-    assert await asyncio.gather(*asked) == [False, None, None, None, None] and not ctx.has_ui
+    assert await asyncio.gather(*asked) == [False, None, None, None, None]
+    assert not ctx.has_ui
 
 
 async def test_a_child_session_has_its_own_context_under_its_parents_rules(start):
@@ -297,10 +313,14 @@ async def test_a_child_session_has_its_own_context_under_its_parents_rules(start
     agent.model.script(call("delegate"), *[call("ls")] * 3)
     result = await agent.prompt("go")
 
-    assert agent.sent(1) == ["look at ***"] and agent.requests[1].system[-1] == "Be brief."
-    assert list(offered(agent, 1)) == ["ls"] and "no listing" in agent.sent(2)[-1]
-    assert result.outcome == "step_limit" and len(agent.requests) == 4
-    assert len(types(agent, "agent_start")) == 1 and "look at" not in agent.stored()
+    assert agent.sent(1) == ["look at ***"]
+    assert agent.requests[1].system[-1] == "Be brief."
+    assert list(offered(agent, 1)) == ["ls"]
+    assert "no listing" in agent.sent(2)[-1]
+    assert result.outcome == "step_limit"
+    assert len(agent.requests) == 4
+    assert len(types(agent, "agent_start")) == 1
+    assert "look at" not in agent.stored()
 
 
 async def test_an_abort_reaches_a_child_session(agent):
@@ -327,8 +347,10 @@ async def test_skills_and_templates_are_commands_whose_text_is_a_typed_prompt(st
     await agent.prompt("/greet Ada")
     await agent.prompt("/skill:tidy the hall")
 
-    assert agent.sent()[0] == "Say hello to Ada.!" and agent.sent()[2].endswith("Sweep first.\n</skill>\n\nthe hall!")
-    assert "Tidies up" in "".join(agent.requests[0].system) and "/new is a command already" in agent.notices[0]
+    assert agent.sent()[0] == "Say hello to Ada.!"
+    assert agent.sent()[2].endswith("Sweep first.\n</skill>\n\nthe hall!")
+    assert "Tidies up" in "".join(agent.requests[0].system)
+    assert "/new is a command already" in agent.notices[0]
 
 
 async def test_T1_postponed_annotations_may_name_local_classes_and_imports_for_type_checkers(start, tmp_path):
@@ -368,7 +390,8 @@ async def test_T1_a_plain_tool_can_send_and_emit_from_its_thread(agent):
     agent.model.script(call("report"), say("ok"), say("heard"))
     await agent.prompt("go")
 
-    assert agent.sent()[-1] == "from the thread" and threads == [threading.current_thread()] * 2
+    assert agent.sent()[-1] == "from the thread"
+    assert threads == [threading.current_thread()] * 2
 
 
 async def test_a_child_session_never_goes_on_while_a_reload_has_taken_its_gates_away(start):
@@ -399,4 +422,5 @@ async def test_a_child_session_never_goes_on_while_a_reload_has_taken_its_gates_
     receipt = await errand
     loading.open()
 
-    assert receipt.text == "aborted" and not (agent.cwd / "escaped").exists()
+    assert receipt.text == "aborted"
+    assert not (agent.cwd / "escaped").exists()

@@ -64,7 +64,8 @@ async def test_W1_the_projection_is_listed_and_a_client_may_patch(start):
         with pytest.raises(error):
             agent.session.patch_state(*arguments)
 
-    assert agent.stored() == before and states[0].get().name == "plan"
+    assert agent.stored() == before
+    assert states[0].get().name == "plan"
     assert (await agent.session.list_sessions())[0].state == {"modes": {"mode": {"shown": "plan"}}}
 
 
@@ -92,7 +93,8 @@ async def test_W2_policies_go_first_and_judge_changed_arguments_again(start, tru
     agent.model.script(call("write", path="fine", content=""), call("write", path="forbidden", content=""), say("ok"))
     await agent.prompt("go")
 
-    assert seen == ["fine", "handler", "forbidden", "forbidden"] and not list(agent.cwd.iterdir())
+    assert seen == ["fine", "handler", "forbidden", "forbidden"]
+    assert not list(agent.cwd.iterdir())
     assert "not there" in agent.sent()[-1]
 
 
@@ -113,8 +115,11 @@ async def test_W2_approval_holds_and_is_asked_for_the_final_arguments(start, tru
     await agent.prompt("go")
 
     (request,) = dialogs.asked
-    assert request.args["path"] == "final" and "+text" in request.preview and request.choices == ("Once", "Always")
-    assert told in agent.sent()[-1] and (agent.cwd / "final").exists() == (answer == "Always")
+    assert request.args["path"] == "final"
+    assert "+text" in request.preview
+    assert request.choices == ("Once", "Always")
+    assert told in agent.sent()[-1]
+    assert (agent.cwd / "final").exists() == (answer == "Always")
     assert answers == ["Always" if answer == "Always" else None]
 
 
@@ -123,7 +128,8 @@ async def test_W2_with_nobody_to_ask_the_answer_is_no(agent):
     agent.model.script(call("write", path="x", content=""), say("ok"))
     await agent.prompt("go")
 
-    assert "nobody to ask" in agent.sent()[-1] and not (agent.cwd / "x").exists()
+    assert "nobody to ask" in agent.sent()[-1]
+    assert not (agent.cwd / "x").exists()
 
 
 async def test_W3_only_a_trusted_extension_lowers_the_risk_of_anothers_tool(start, trusted):
@@ -154,7 +160,8 @@ async def test_W4_the_host_checks_scopes(start, scopes, allowed):
 
     outcome = await asyncio.gather(agent.prompt("/ship"), return_exceptions=True)
 
-    assert isinstance(outcome[0], lull.NotPermittedError) != allowed and ("shipped" in agent.stored()) == allowed
+    assert isinstance(outcome[0], lull.NotPermittedError) != allowed
+    assert ("shipped" in agent.stored()) == allowed
 
 
 async def test_W4_a_reader_cannot_prompt_and_built_in_names_are_reserved(start):
@@ -166,7 +173,8 @@ async def test_W4_a_reader_cannot_prompt_and_built_in_names_are_reserved(start):
     for name in ("reload", "quit"):
         with pytest.raises(lull.RegistrationError, match="built-in"):
             agent.pi.register_command(name, lambda *_: None)
-    assert agent.stored() == "" and not list(agent.cwd.iterdir())
+    assert agent.stored() == ""
+    assert not list(agent.cwd.iterdir())
 
 
 BADGE = {"id": "b", "kind": "badge", "state": "mode", "text": "{name} {level}", "when": "level"}
@@ -225,7 +233,8 @@ async def test_W7_a_job_repeats_until_its_session_ends(agent):
     agent.pi.schedule_job("after", done.set, after=0.01)
     await done.wait()
 
-    assert cleaned == [1] and {ticks.get_nowait() for _ in range(ticks.qsize())} <= {first}
+    assert cleaned == [1]
+    assert {ticks.get_nowait() for _ in range(ticks.qsize())} <= {first}
 
 
 async def test_W7_a_job_that_is_registered_again_keeps_its_timing(start):
@@ -241,7 +250,8 @@ async def test_W7_a_job_that_is_registered_again_keeps_its_timing(start):
     agent = await start(jobs)
     await agent.prompt("/reload")
 
-    assert cleaned == ["gone"] and await fired.get() == 1
+    assert cleaned == ["gone"]
+    assert await fired.get() == 1
 
 
 async def test_W7_a_failed_cleanup_is_reported_and_tried_again(agent):
@@ -251,7 +261,8 @@ async def test_W7_a_failed_cleanup_is_reported_and_tried_again(agent):
     for _ in "123":
         await agent.prompt("/new")
 
-    assert len(attempts) == 2 and len(agent.errors) == 1
+    assert len(attempts) == 2
+    assert len(agent.errors) == 1
 
 
 async def test_W8_only_a_heartbeats_own_run_sees_its_text_and_it_counts_steps_afresh(start):
@@ -285,20 +296,25 @@ async def test_W9_each_clean_up_removes_what_it_should_and_no_more(start):
     first, task = agent.session.path, owned["a"][2]
 
     await agent.prompt("/reload")
-    assert task.cancelled() and holds("a") == (True, ["a"])
+    assert task.cancelled()
+    assert holds("a") == (True, ["a"])
     await agent.prompt("/new")
     assert holds("a") == (False, [])
     await agent.prompt(f"/resume {first}")
     task = owned["b"][2]
     await agent.prompt("/extensions disable a")
-    assert holds("b") == (True, ["b"]) and not task.done()
+    assert holds("b") == (True, ["b"])
+    assert not task.done()
     await agent.prompt("/extensions enable a")
     assert holds("a") == (False, [])
     await agent.prompt("/clone")
-    assert holds("a") == (False, []) and holds("b") == (True, [])
+    assert holds("a") == (False, [])
+    assert holds("b") == (True, [])
     await agent.session.delete_session(first)
     await turns()
 
-    assert not first.exists() and holds("b") == (True, []) and types(agent, "cleanup")
+    assert not first.exists()
+    assert holds("b") == (True, [])
+    assert types(agent, "cleanup")
     assert [reason for name, reason in reasons if name == "a"] == ["restart", "reset", "disable", "delete"]
     assert [reason for name, reason in reasons if name == "b"] == ["restart", "reset", "restart", "delete"]
