@@ -89,6 +89,30 @@ def test_the_reference_names_every_public_member(kind):
     assert [name for name in dir(kind) if name[0] != "_" and not re.search(rf"[`. ]{name}\b", reference)] == []
 
 
+async def test_the_embedding_page_lists_exactly_the_public_members_of_a_session(agent):
+    table = (ROOT / "docs/embedding.md").read_text().partition("\n## Session")[2]
+    first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", table))
+
+    listed = set(re.findall(r"`(?:await )?(\w+)", first_cells))
+
+    assert listed == {name for name in dir(agent.session) if not name.startswith("_")}
+
+
+async def test_every_public_member_of_a_session_has_a_docstring(agent):
+    members = [name for name in dir(lull.Session) if not name.startswith("_")]
+    attributes = [name for name in vars(agent.session) if not name.startswith("_")]
+
+    assert [name for name in members if not getattr(lull.Session, name).__doc__] == []
+    assert [name for name in attributes if f" {name}: " not in lull.Session.__doc__] == []
+
+
+def test_the_reference_names_every_function_that_lull_exports():
+    reference = (ROOT / "docs/extensions.md").read_text()
+    functions = [name for name in lull.__all__ if inspect.isfunction(getattr(lull, name))]
+
+    assert [name for name in functions if not re.search(rf"[`. ]{name}\b", reference)] == []
+
+
 def test_links_between_the_pages_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
