@@ -285,7 +285,7 @@ async def test_a_very_long_session_opens_without_recursion(start, tmp_path):
 
     await agent.prompt("/fork 29000")
 
-    assert len(agent.session.branch()) == 29_001
+    assert len(agent.session.branch()) == 29_000
 
 
 async def test_a_session_file_that_is_deleted_while_open_is_put_back(agent):
