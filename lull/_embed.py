@@ -42,7 +42,9 @@ async def open_session(
     on_event: Callable[[Notice], object] | None = None,
 ) -> AsyncIterator[Session]:
     """Open a session, and close it on the way out. The event loop, signals and `sys.stdout` are left alone."""
-    options = Options.from_names(locals())
+    # Dialogs, and someone to tell of a failed load: that is a front end with a person at it.
+    interactive = dialogs is not None and not strict
+    options = Options.from_names(locals())  # the parameters above are named after the options
     opened = await create_session(options, dialogs)
     try:
         if on_event:

@@ -53,8 +53,7 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
         if log.entries and options.interactive:
             await asyncio.to_thread(runtime.session.totals)  # the footer's first figures
         trust = ProjectTrust(settings, cwd, options.trust)
-        # A client that opens the session strictly cannot answer before it has started.
-        if dialogs and not options.strict and trust.needs_decision:
+        if dialogs and options.interactive and trust.needs_decision:
             await trust.ask(dialogs)
         return Session(Lifecycle(runtime, options, settings, trust, dialogs))
     except BaseException:

@@ -8,7 +8,7 @@ import pytest
 import lull
 from lull.testing import call, say
 from lull_extensions.options import Options
-from support.agents import types, when_idle, write
+from support.agents import when_idle, write
 
 
 def texts(agent):
@@ -128,7 +128,7 @@ async def test_a_notification_and_a_commands_answer_can_be_marked_as_a_diff(agen
     await agent.prompt("/changes")
     ui.notify("diff --git is only text here")
 
-    assert [event.kind for event in types(agent, "notification")] == ["diff", "diff", "text"]
+    assert [event.kind for event in agent.events if event.type == "notification"] == ["diff", "diff", "text"]
     with pytest.raises(ValueError, match="kind must be one of text, diff"):
         ui.notify("x", kind="table")
 
@@ -162,7 +162,7 @@ async def test_a_state_knows_the_entries_that_changed_it(agent):
 
 
 async def test_a_process_that_an_extension_left_behind_ends_with_the_session(agent):
-    pid = int((await agent.pi.exec("sleep 40 >/dev/null 2>&1 & echo $!")).text)
+    pid = int((await agent.pi.exec("sleep 40 >/dev/null 2>&1 & echo $!")).output)
     assert is_running(pid)
 
     await agent.session.close()

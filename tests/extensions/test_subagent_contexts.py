@@ -4,7 +4,6 @@ import asyncio
 
 from lull import Context
 from lull.testing import call, say, together
-from support.agents import types
 
 
 def add_delegate(agent):
@@ -103,5 +102,5 @@ async def test_a_guard_in_a_subagent_reaches_the_user_and_its_abort_stops_the_pa
     result = await agent.prompt("go")
 
     assert result.outcome == "aborted"
-    assert "Stopping everything." in [event.text for event in types(agent, "notification")]
+    assert "Stopping everything." in agent.notices
     assert len(agent.requests) == 2
