@@ -9,7 +9,7 @@ from lull_extensions.extension import ExtensionInfo
 from lull_extensions.extension_settings import ExtensionSettings
 from lull_extensions.function_tools import ToolInfo
 from lull_extensions.jobs import Job
-from lull_extensions.loading.results import LoadFailure
+from lull_extensions.load_results import LoadFailure
 from lull_extensions.session import Session
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription

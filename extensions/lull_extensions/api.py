@@ -16,7 +16,7 @@ from lull_extensions.extension_settings import ExtensionSettings
 from lull_extensions.flags import FlagValue
 from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.jobs import Job
-from lull_extensions.loading.results import LoadFailure
+from lull_extensions.load_results import LoadFailure
 from lull_extensions.registration import Registration
 from lull_extensions.subscriptions import EventBus, Subscription
 from lull_extensions.threads import live, on_loop

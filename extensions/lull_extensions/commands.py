@@ -12,8 +12,7 @@ from lull_extensions.binding import Binding
 from lull_extensions.calling import Caller, Interrupted, require_signature
 from lull_extensions.context import CommandContext, Reloader
 from lull_extensions.extension import Extension, Function
-from lull_extensions.scopes import Scopes
-from lull_extensions.scopes import check_scopes as check_scopes
+from lull_extensions.scopes import Scopes, check_scopes
 from lull_extensions.ui import NotifyKind, check_kind
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Send

@@ -154,8 +154,12 @@ class FunctionTool:
         positional = []
         for parameter in self._parameters:
             if _takes_context(parameter):
-                keywords[parameter.name] = Context(self._binding.working_in(use.workspace), self._extension, use)
-            if parameter.kind is parameter.POSITIONAL_ONLY:
+                context = Context(self._binding.working_in(use.workspace), self._extension, use)
+                if parameter.kind is parameter.POSITIONAL_ONLY:  # the model may have an argument of the same name
+                    positional.append(context)
+                else:
+                    keywords[parameter.name] = context
+            elif parameter.kind is parameter.POSITIONAL_ONLY:
                 positional.append(keywords.pop(parameter.name))
         bound = partial(self._function, *positional, **keywords)
         if _is_async(self._function):

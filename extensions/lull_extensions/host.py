@@ -13,7 +13,7 @@ from lull_extensions.context import Reloader
 from lull_extensions.dispatch import Dispatcher
 from lull_extensions.flags import Flags
 from lull_extensions.jobs import Jobs
-from lull_extensions.loading.results import LoadResults
+from lull_extensions.load_results import LoadResults
 from lull_extensions.options import Options
 from lull_extensions.registry import Registry
 from lull_extensions.scopes import Scopes

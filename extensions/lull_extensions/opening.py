@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from lull_extensions.loading.lifecycle import Lifecycle
+from lull_extensions.lifecycle import Lifecycle
 from lull_extensions.options import Options
 from lull_extensions.scopes import check_scopes
 from lull_extensions.session import Session

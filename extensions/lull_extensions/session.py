@@ -12,8 +12,8 @@ from lull_extensions.context import CommandContext
 from lull_extensions.descriptors import UiItem
 from lull_extensions.extension import ExtensionInfo, Function
 from lull_extensions.function_tools import ToolInfo, describe_tools
-from lull_extensions.loading.lifecycle import Lifecycle
-from lull_extensions.loading.results import LoadFailure
+from lull_extensions.lifecycle import Lifecycle
+from lull_extensions.load_results import LoadFailure
 from lull_extensions.loading.sources import POLICY
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from lull_extensions.calling import RunningCode
 from lull_extensions.extension import Extension
-from lull_extensions.loading.lifecycle import Lifecycle
+from lull_extensions.lifecycle import Lifecycle
 from lull_runtime import limits
 from lull_runtime.events import Notification
 

@@ -23,8 +23,8 @@ from lull._acp.stored_sessions import StoredSessions, absolute_folder
 from lull._acp.transport import ResultWithFollowUp, StdioTransport
 from lull._process import event_loop
 from lull._process.console import DONE, FAILED, print_error
-from lull_extensions.commands import check_scopes
 from lull_extensions.options import Options
+from lull_extensions.scopes import check_scopes
 from lull_extensions.state import explain
 from lull_runtime.errors import LullError, NotFoundError, NotPermittedError, SessionBusyError, SetupError, suggest
 from lull_runtime.messages import Json

@@ -11,8 +11,7 @@ from string import Template
 
 from lull._process.console import print_line
 from lull_extensions.commands import RESERVED
-from lull_extensions.loading.lifecycle import reference_path
-from lull_extensions.loading.sources import BUNDLED
+from lull_extensions.loading.sources import BUNDLED, reference_path
 from lull_runtime.errors import SetupError
 
 EXTENSION = Template('''\

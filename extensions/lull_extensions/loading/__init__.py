@@ -1,1 +1,1 @@
-"""Finds extensions, imports them, and loads and unloads them."""
+"""Finds extensions and imports their code."""

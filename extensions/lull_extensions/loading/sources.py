@@ -30,6 +30,12 @@ class Source:
     problem: str | None = None  # why it cannot be loaded
 
 
+def reference_path() -> Path:
+    """The extension reference: beside the code in a wheel, under docs/ in a checkout."""
+    shipped = Path(__file__).parents[1] / "docs" / "extensions.md"
+    return shipped if shipped.exists() else Path(__file__).parents[3] / "docs" / "extensions.md"
+
+
 def installed_dir(paths: Paths) -> Path:
     """Where `lull ext install` puts extensions."""
     return paths.data / "installed"

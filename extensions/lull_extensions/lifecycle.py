@@ -11,11 +11,11 @@ from lull_extensions.api import ExtensionAPI
 from lull_extensions.calling import HANDLER_GRACE, require_signature
 from lull_extensions.extension import Extension
 from lull_extensions.host import Host
+from lull_extensions.load_results import LoadFailure
 from lull_extensions.loading.importer import Snapshot
-from lull_extensions.loading.prompt_commands import set_prompt_commands
-from lull_extensions.loading.results import LoadFailure
-from lull_extensions.loading.sources import POLICY, Source, find_sources
+from lull_extensions.loading.sources import POLICY, Source, find_sources, reference_path
 from lull_extensions.options import Options
+from lull_extensions.prompt_commands import set_prompt_commands
 from lull_extensions.registration import check_descriptor
 from lull_extensions.trust import ProjectTrust
 from lull_extensions.ui import Dialogs
@@ -31,12 +31,6 @@ from lull_runtime.system import tasks
 from lull_runtime.system.pacing import give_way
 
 UNTRUSTED = "This project has its own Lull files, which are not loaded until you trust it: /trust or --trust."
-
-
-def reference_path() -> Path:
-    """The extension reference: beside the code in a wheel, under docs/ in a checkout."""
-    shipped = Path(__file__).parents[1] / "docs" / "extensions.md"
-    return shipped if shipped.exists() else Path(__file__).parents[3] / "docs" / "extensions.md"
 
 
 class Lifecycle:
