@@ -22,10 +22,9 @@ if TYPE_CHECKING:
     from lull_runtime.system.decoding import Decoded
 
 
-def launch(argv: list[str]) -> int:
-    """Run the front end that `argv` asks for, and return the exit status."""
-    flags, rest = arguments.parse(argv)
-    arguments.current_folder()
+def launch(flags: Namespace, rest: list[str]) -> int:
+    """Run the front end that `flags` ask for, and return the exit status. `rest` holds the other arguments."""
+    arguments.current_folder()  # it raises if the folder is gone
     if flags.list_models:
         from lull._cli.list_models import list_models
 

@@ -54,6 +54,10 @@ def _dispatch(argv: list[str]) -> int:
         subcommand = importlib.import_module(f"lull._cli.{argv[0]}")
         return int(subcommand.run(argv[1:]))
 
+    from lull._cli.arguments import parse
+
+    flags, rest = parse(argv)  # --version and --help end here, before asyncio is imported
+
     from lull._cli.launch import launch
 
-    return launch(argv)
+    return launch(flags, rest)

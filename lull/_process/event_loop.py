@@ -32,8 +32,14 @@ def run(main: Coroutine[Any, Any, int]) -> int:
     finally:
         sys.stdout = stdout
         sys.stderr = stderr
-        if commands := sys.modules.get("lull_runtime.system.processes"):
-            commands.end_all()
+        _end_child_processes()
+
+
+def _end_child_processes() -> None:
+    """End the programs that are still running, such as MCP servers. If the module never loaded, there are none."""
+    processes = sys.modules.get("lull_runtime.system.processes")
+    if processes is not None:
+        processes.end_all()
 
 
 def on_stop_signal(stop: Callable[[int], object]) -> None:
