@@ -160,10 +160,10 @@ class ClientSession:
         self.session.notify(f"The client's MCP servers ({', '.join(mcp_servers)}) are not used: {cause}.", "warning")
 
     def _subject_of(self, name: str, args: Json) -> str:
-        for tool in self.session.tools():
-            if tool.name == name:
-                return tool.subject(args)
-        return call_subject(name, args)  # a !command, or a stored call of a tool that is gone
+        tool = self.session.tool(name)
+        if tool is None:  # a !command, or a stored call of a tool that is gone
+            return call_subject(name, args)
+        return tool.subject(args)
 
     def _on_event(self, event: events.Notice) -> None:
         if event.type in self.subscribed_events:
