@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from lull_tui.keys import LISTS as LISTS
 from lull_tui.widgets.rows import GUTTER, Row, fit, width_of
 
 
