@@ -5,6 +5,7 @@ import sys
 import pytest
 from rich.text import Text as RichText
 
+from lull.testing import open_agent
 from lull_runtime import events
 from lull_runtime.messages import (
     AssistantMessage,
@@ -208,3 +209,22 @@ async def test_a_failing_renderer_gives_way_to_the_default_and_says_so(renderer)
 
         assert "│ the result" in shown(view)
         assert "The custom renderer failed" in shown(view)
+
+
+async def test_a_call_is_named_by_its_tools_label_and_subject():
+    def setup(pi):
+        @pi.register_tool(label="Forecast", subject=lambda args: args["city"])
+        def get_forecast(city: str, days: int) -> str:
+            """Look up the weather."""
+            return ""
+
+    async with open_agent(setup) as agent, staged() as (view, _):
+        view.find_tool = agent.session.tool
+        play(view, *used("get_forecast", {"city": "Oslo", "days": 2}, ""), *used("get_forecast", {"days": 2}, ""))
+        play(view, *used("removed_tool", {"city": "Oslo", "days": 2}, ""))
+
+        assert shown(view).split("\n") == [
+            "✓ Forecast Oslo  done · 12 ms",
+            "✓ Forecast days=2  done · 12 ms",
+            '✓ removed_tool city="Oslo" days=2  done · 12 ms',
+        ]

@@ -86,10 +86,12 @@ class ChoiceDialog(Panel[int]):
     def _option_row(self, index: int) -> Row:
         option = self._options[index]
         name = excerpt(option.name)
-        if not option.remark:
-            return [(name, "")]
-        widest = max(len(other.name) for other in self._options)
-        return [(name.ljust(widest), ""), (f"  {option.remark}", "muted")]
+        remark = ""
+        if option.remark:
+            widest = max(len(other.name) for other in self._options)
+            name = name.ljust(widest)
+            remark = f"  {option.remark}"
+        return [(name, ""), (remark, "muted")]
 
     def _body_rows(self, width: int) -> list[Row]:
         text = text_below_title(self._title, self._text, width)
