@@ -121,7 +121,7 @@ async def test_a_theme_is_previewed_put_back_on_escape_and_saved_on_enter(stage)
         await stage.press("escape")
         await stage.until(lambda: stage.app.theme == "lull-dark")
         await pick(stage, "/theme", "high-contrast", "mine", "enter")
-        await stage.until('"colors.acent"')
+        await stage.until("unknown key colors.acent")
         await stage.say("/theme light")
         assert saved(stage) == {"theme": "light"}
     assert stage.build().theme == "lull-light"
@@ -211,6 +211,17 @@ async def test_a_fork_starts_before_the_chosen_prompt_with_it_in_the_editor(stag
         await stage.until(lambda: stage.typed == "second")
         await stage.say("!")
         assert stage.session.id != original
+        assert stage.sent() == ["first", "Done.", "second!"]
+
+
+async def test_a_fork_at_a_prompts_id_is_the_same_as_picking_that_prompt(stage):
+    async with stage.open():
+        await stage.say("first")
+        await stage.say("second")
+        (second,) = [entry for entry in stage.session.branch() if entry.message and entry.message.text == "second"]
+        await stage.say(f"/fork {second.id}")
+        await stage.until(lambda: stage.typed == "second")
+        await stage.say("!")
         assert stage.sent() == ["first", "Done.", "second!"]
 
 

@@ -357,7 +357,7 @@ CASES += [("conversation", "wide"), ("tree", "wide"), ("conversation", "contrast
 
 @pytest.mark.parametrize(("name", "look"), CASES)
 def test_screen(name, look, snap_compare, monkeypatch):
-    monkeypatch.setattr("lull_tui.transcript.calls._duration", lambda seconds: "12 ms")
+    monkeypatch.setattr("lull_tui.transcript.tool_call_item.duration", lambda seconds: "12 ms")
     if look == "no_color":
         monkeypatch.setenv("NO_COLOR", "1")
     (play, extensions, options), (theme, size), stage = SCENES[name], LOOKS[look], Stage()

@@ -10,7 +10,7 @@ from lull_runtime.events import PendingMessage
 from lull_tui.keys import Keymap
 from lull_tui.transcript.markdown_rows import markdown_rows
 from lull_tui.widgets.above_editor import QueuedItem
-from lull_tui.widgets.rows import GUTTER, Row, Span, fit, joined, one_line, rendered, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, Span, excerpt, fit, joined, rendered, wrapped
 
 _DELIVERY_LABELS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
 
@@ -62,7 +62,7 @@ def _widget_rows(extension: str, content: RenderableType, width: int) -> list[Ro
 
 def _card_rows(card: UiItem, keys: Keymap, width: int) -> list[Row]:
     edge: list[Span] = [GUTTER, ("┃  ", "accent")]
-    title = [*edge, (one_line(card.title or card.id), "bold"), (f"  {card.extension}", "muted")]
+    title = [*edge, (excerpt(card.title or card.id), "bold"), (f"  {card.extension}", "muted")]
     body = [[GUTTER, ("┃", "accent"), *row] for row in markdown_rows(card.text.strip(), width - 3)]
     actions = joined([(action.label, "accent")] for action in card.actions)
     hint = keys.hint("card", "to answer" if actions else "to read it all")

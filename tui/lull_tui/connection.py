@@ -53,6 +53,7 @@ class Connection:
 
         register_commands(view, session)
         transcript.renderer = session.render
+        transcript.find_tool = session.tool
         view.notices.redact = session.redact
         view.input_area.on_panels = self._on_dialogs_changed
         completion = view.editor.completion

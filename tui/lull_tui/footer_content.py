@@ -7,7 +7,7 @@ from lull_runtime.providers.families import nearest_level
 from lull_runtime.system import units
 from lull_runtime.system.paths import project_root
 from lull_tui.widgets.footer import FooterInfo
-from lull_tui.widgets.rows import Row, joined, one_line
+from lull_tui.widgets.rows import Row, excerpt, joined
 
 _LONGEST_FOLDER = 28
 _LONGEST_BADGE = 24
@@ -29,14 +29,14 @@ def footer_facts(session: Session, activity: str, way_out: str) -> FooterInfo:
         level=[(level, "muted")],
         figures=_usage_and_cost(session) if model else [],
         badges=joined(badges, (" ", "")),
-        items=[[(one_line(text), "muted")] for text in statuses if text.strip()],
+        items=[[(excerpt(text), "muted")] for text in statuses if text.strip()],
         waiting=activity,
         way_out=way_out,
     )
 
 
 def _badge(text: str) -> Row:
-    return [(f" {one_line(text, _LONGEST_BADGE)} ", "accent reverse bold")]
+    return [(f" {excerpt(text, _LONGEST_BADGE)} ", "accent reverse bold")]
 
 
 def _place(session: Session) -> str:
@@ -49,7 +49,7 @@ def _place(session: Session) -> str:
         place += f" ({branch})"
     if session.name:
         place += f" · {session.name}"
-    return one_line(place)
+    return excerpt(place)
 
 
 def _git_branch(cwd: Path) -> str:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 from textual import events
 
-from lull_tui.keys import MAIN, join_hints
+from lull_tui.keys import MAIN
 from lull_tui.terminal.driver import terminal_of
 from lull_tui.view import View
 from lull_tui.widgets.above_editor import QueuedItem
+from lull_tui.widgets.rows import dotted
 
 if TYPE_CHECKING:
     from lull_tui.connection import Connection
@@ -225,5 +226,5 @@ class KeyActions:
         else:
             cleared = view.editor.take()
             undo = view.keys.hint("undo", "to undo") if cleared else ""
-            view.footer.flash(join_hints(undo, view.keys.hint("clear", "again to quit")))
+            view.footer.flash(dotted(undo, view.keys.hint("clear", "again to quit")))
             self._first_press = "clear"

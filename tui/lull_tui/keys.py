@@ -187,11 +187,6 @@ def show_key(key: str) -> str:
     return "+".join([*sorted(modifiers, key=_MODIFIERS.index), _SHORT_NAMES.get(name, name)])
 
 
-def join_hints(*hints: str) -> str:
-    """Put hints on one line, leaving out the empty ones."""
-    return " · ".join(hint for hint in hints if hint)
-
-
 class Keymap:
     """The key bindings in force: the defaults, and the `[keys]` table of the settings.
 

@@ -6,7 +6,7 @@ from lull_tui.panels.picker import Picker
 from lull_tui.terminal import clipboard
 from lull_tui.terminal.driver import terminal_of
 from lull_tui.view import View
-from lull_tui.widgets.rows import one_line
+from lull_tui.widgets.rows import excerpt
 
 
 async def run(action: str, view: View) -> None:
@@ -57,7 +57,7 @@ async def _cancel_waiting_item(view: View) -> None:
     if not waiting:
         view.footer.flash("Nothing is waiting")
         return
-    texts = [one_line(f"{item.kind} {item.owner} {item.text}") for item in waiting]
+    texts = [excerpt(f"{item.kind} {item.owner} {item.text}") for item in waiting]
     picker = Picker("Waiting", texts, lambda at, width: waiting[at].row(width), actions={"confirm": "to cancel it"})
     picked = await view.ask(picker)
     if picked:

@@ -7,10 +7,10 @@ from lull_extensions.session import Session
 from lull_tui.above_editor_content import extension_rows, waiting_items
 from lull_tui.footer_content import footer_facts
 from lull_tui.jobs import DelayedCall
-from lull_tui.keys import join_hints
 from lull_tui.sender import own_messages
 from lull_tui.terminal.alerts import Alerts
 from lull_tui.view import View
+from lull_tui.widgets.rows import dotted
 
 REPAINT_SECONDS = 0.03  # most states last less than this, and showing them would only flicker
 
@@ -79,7 +79,7 @@ class StatusDisplay:
         view = self._view
         placeholder = ""
         if self._session.is_running:
-            placeholder = join_hints(view.keys.hint("submit", "to steer"), view.keys.hint("follow_up", "to queue"))
+            placeholder = dotted(view.keys.hint("submit", "to steer"), view.keys.hint("follow_up", "to queue"))
         if view.editor.field.placeholder != placeholder:
             view.editor.field.placeholder = placeholder
             view.input_area.redraw()
@@ -89,5 +89,5 @@ class StatusDisplay:
         if self._is_ready():  # until then the outbox is listed there
             view.above_editor.waiting = waiting_items(self._session)
             edit = view.keys.hint("dequeue", "to edit") if own_messages(self._session) else ""
-            view.above_editor.hint = join_hints(edit, view.keys.hint("pending", "to cancel"))
+            view.above_editor.hint = dotted(edit, view.keys.hint("pending", "to cancel"))
         view.above_editor.redraw()

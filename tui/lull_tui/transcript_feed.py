@@ -8,9 +8,9 @@ from lull_extensions.session import Session
 from lull_runtime import events
 from lull_runtime.system.safe_text import clean
 from lull_runtime.system.units import short_path
-from lull_tui.keys import join_hints
 from lull_tui.transcript.widget import Transcript
 from lull_tui.view import View
+from lull_tui.widgets.rows import dotted
 
 
 class TranscriptFeed:
@@ -58,7 +58,7 @@ class TranscriptFeed:
     def _greeting(self) -> Text:
         """Return what an empty session shows: the first keys to know, and the instruction files in force."""
         expand = self._view.keys.hint("toggle_tools", "expands output")
-        lines = ["/ commands · @ files · ! shell", join_hints(expand, "/hotkeys for more")]
+        lines = ["/ commands · @ files · ! shell", dotted(expand, "/hotkeys for more")]
         names = [self._file_name(path) for path in self._session.instruction_files]
         if names:
             lines.append(clean(f"Following {', '.join(names)}"))

@@ -12,7 +12,7 @@ from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
 from lull_tui.transcript.markdown_rows import markdown_rows
 from lull_tui.view import View
-from lull_tui.widgets.rows import Row, one_line
+from lull_tui.widgets.rows import Row, excerpt
 
 _STATE_STYLES = {"loaded": "success", "failed": "error"}
 
@@ -25,7 +25,7 @@ async def manage_extensions(view: View, session: Session, context: CommandContex
 
     def draw_row(index: int, width: int) -> Row:
         extension = extensions[index]
-        last_error = one_line(extension.errors[-1]) if extension.errors else ""
+        last_error = excerpt(extension.errors[-1]) if extension.errors else ""
         return [
             (f"{extension.id:<{id_width}}  ", ""),
             (f"{extension.state:<10}", _STATE_STYLES.get(extension.state, "muted")),

@@ -11,7 +11,7 @@ from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
 from lull_tui.shortcuts import sort_shortcuts
 from lull_tui.view import View
-from lull_tui.widgets.rows import GUTTER, Row, fit, one_line, spread, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, excerpt, fit, spread, wrapped
 
 _HOW_TO_REBIND = 'To change one, put a line such as new_line = "ctrl+j" under [keys] in the settings.'
 _WIDTH_FOR_NAMES = 100  # a narrower window has no room for the actions' names
@@ -69,7 +69,7 @@ def _extension_keys(session: Session, keys: Keymap) -> list[_KeyLine]:
     lines = []
     for key, spelling in sort_shortcuts(session, keys).usable.items():
         command = commands[spelling]
-        lines.append(_KeyLine(show_key(key), one_line(command.description), command.extension or ""))
+        lines.append(_KeyLine(show_key(key), excerpt(command.description), command.extension or ""))
     return lines
 
 

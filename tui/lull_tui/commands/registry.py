@@ -14,13 +14,14 @@ from lull_tui.view import View
 class _AppCommand(NamedTuple):
     """Where a command's function is. It is called as `function(view, session, context)`.
 
-    A command that has a completer in `register_commands` also gets its argument, if one was typed. For any other, an
-    argument goes to the session's own command of that name: `/model` opens the list, and `/model NAME` needs no screen.
+    One that `takes_argument` also gets the argument, if one was typed. For any other, an argument goes to the
+    session's own command of that name: `/model` opens the list, and `/model NAME` needs no screen.
     """
 
     module: str
     function: str
     description: str
+    takes_argument: bool = False
 
 
 _COMMANDS = {
@@ -31,13 +32,13 @@ _COMMANDS = {
     "quit": _AppCommand("basics", "quit_app", "Quit"),
     "model": _AppCommand("models", "choose_model", "Choose a model"),
     "thinking": _AppCommand("models", "choose_thinking", "Choose how much the model thinks"),
-    "login": _AppCommand("login", "login", "Add an API key or a local server"),
-    "logout": _AppCommand("login", "logout", "Remove a stored API key"),
+    "login": _AppCommand("login", "login", "Add an API key or a local server", takes_argument=True),
+    "logout": _AppCommand("login", "logout", "Remove a stored API key", takes_argument=True),
     "settings": _AppCommand("settings", "change_settings", "Change the settings"),
-    "theme": _AppCommand("settings", "choose_theme", "Choose the colours"),
+    "theme": _AppCommand("settings", "choose_theme", "Choose the colours", takes_argument=True),
     "extensions": _AppCommand("extensions", "manage_extensions", "List, enable and disable extensions"),
     "resume": _AppCommand("sessions", "resume", "Open another session"),
-    "fork": _AppCommand("sessions", "fork", "Start a new session from an earlier prompt"),
+    "fork": _AppCommand("sessions", "fork", "Start a new session from an earlier prompt", takes_argument=True),
     "tree": _AppCommand("tree", "navigate_tree", "Go to another point of this session"),
 }
 
@@ -58,7 +59,7 @@ def _register(view: View, session: Session, name: str, built_in: Command | None,
     command = _COMMANDS[name]
 
     async def run(argument: str, context: CommandContext) -> object:
-        if argument and not complete:
+        if argument and not command.takes_argument:
             if built_in is None:
                 raise LullError(f"/{name} takes no arguments")
             return await _run_built_in(built_in, argument, context)

@@ -59,8 +59,18 @@ async def _delete(view: View, session: Session, doomed: SessionInfo) -> None:
         view.footer.flash("Deleted")
 
 
-async def fork(view: View, session: Session, context: CommandContext) -> str | None:
-    """/fork: start a new session from just before an earlier prompt, and put that prompt in the editor."""
+async def fork(view: View, session: Session, context: CommandContext, entry_id: str = "") -> str | None:
+    """/fork: go on in a new session from just before a prompt, which returns to the editor, or after another entry."""
+    entry = session.entry(entry_id) if entry_id else await _pick_prompt(view, session)
+    if entry is None:
+        return None
+    if not await context.fork(entry.id, before=isinstance(entry.message, UserMessage)):
+        return STOPPED
+    put_prompt_in_editor(view, session, entry)
+    return "This is now a fork of the session."
+
+
+async def _pick_prompt(view: View, session: Session) -> Entry | None:
     prompts: list[Entry] = []
     texts: list[str] = []
     for entry in reversed(session.branch()):
@@ -70,13 +80,7 @@ async def fork(view: View, session: Session, context: CommandContext) -> str | N
     empty = "Nothing matches." if prompts else "No prompts yet."
     picker = Picker("Fork before which prompt?", texts, actions={"confirm": "to fork"}, empty=empty, ranked=False)
     picked = await view.ask(picker)
-    if picked is None:
-        return None
-    prompt = prompts[picked.item]
-    if not await context.fork(prompt.id, before=True):
-        return STOPPED
-    put_prompt_in_editor(view, session, prompt)
-    return "This is now a fork of the session."
+    return prompts[picked.item] if picked else None
 
 
 def put_prompt_in_editor(view: View, session: Session, entry: Entry) -> None:

@@ -58,7 +58,9 @@ async def _build_picker(session: Session, tree_filter: str, selected_id: str | N
     else:
         drawing, branch_ids = lay_out()
     leaf = branch[-1].id if branch else None
-    return TreePicker(branch_ids, session.labels, leaf=leaf, drawing=drawing, selected=selected_id)
+    return TreePicker(
+        branch_ids, session.labels, leaf=leaf, drawing=drawing, selected=selected_id, find_tool=session.tool
+    )
 
 
 async def _edit_label(view: View, session: Session, entry: Entry) -> None:

@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 
 from lull_tui.editor.buffer import Buffer
 from lull_tui.widgets.fuzzy_search import FuzzySearch
-from lull_tui.widgets.rows import Row, one_line
+from lull_tui.widgets.rows import Row, excerpt
 from lull_tui.widgets.scrolling_list import ScrollingList
 
 MenuKind = Literal["command", "argument", "file", "path"]
@@ -73,7 +73,7 @@ class Completion:
         summary = self.commands().get(command["name"])
         if summary is None or not summary.argument_hint:
             return ""
-        return one_line(f"/{command['name']} {summary.argument_hint}")
+        return excerpt(f"/{command['name']} {summary.argument_hint}")
 
     def close(self) -> None:
         """Hide the menu."""
@@ -241,8 +241,8 @@ def _command_row(name: str, summary: CommandSummary, name_width: int) -> Row:
     padded = set_cell_size(name, max(name_width, cell_len(name)))
     row = [(f"/{padded}", "")]
     if summary.argument_hint:
-        row.append((f"  {one_line(summary.argument_hint)}", ""))
-    row.append((f"  {one_line(summary.description)}", "muted"))
+        row.append((f"  {excerpt(summary.argument_hint)}", ""))
+    row.append((f"  {excerpt(summary.description)}", "muted"))
     return row
 
 
