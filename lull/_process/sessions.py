@@ -11,6 +11,7 @@ from lull_extensions.options import Options
 from lull_extensions.session import Session
 from lull_extensions.ui import Dialogs
 from lull_runtime.events import Notice
+from lull_runtime.storage.store import side_folder
 from lull_runtime.system import files
 from lull_runtime.system.long_output import prune
 
@@ -44,7 +45,7 @@ def _remove_leftovers(session: Session) -> None:
     """Remove the scratch files of killed processes, and old output of commands."""
     paths = session.paths
     sessions = session.supervisor.sessions_folder
-    files.sweep(paths.config, paths.data, *paths.data.glob("*/"), sessions, sessions / ".side", session.cwd)
+    files.sweep(paths.config, paths.data, *paths.data.glob("*/"), sessions, side_folder(sessions), session.cwd)
     prune(paths.output)
 
 

@@ -22,9 +22,14 @@ SideFileKind = Literal["partial", "summary", "commands"]
 _DAMAGED_LINES_NAMED = 5
 
 
+def side_folder(sessions_folder: Path) -> Path:
+    """The folder that holds the side files of a project's sessions."""
+    return sessions_folder / ".side"
+
+
 def side_file(session: Path, kind: SideFileKind) -> Path:
     """The path of a small file that goes with a session, and that can be deleted without harm."""
-    return session.parent / ".side" / f"{session.stem}.{kind}"
+    return side_folder(session.parent) / f"{session.stem}.{kind}"
 
 
 class Store:
