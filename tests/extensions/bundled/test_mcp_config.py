@@ -85,7 +85,7 @@ async def test_a_bad_startup_wait_is_named_with_its_line_and_the_servers_start(t
 
 
 async def test_values_keep_their_spaces_and_a_disabled_server_may_be_unfinished(tmp_path):
-    server = odd() | {"env": {"PADDED": " x "}, "timeout": "30", "enabled": "True"}
+    server = odd() | {"env": {"PADDED": " x "}, "timeout": "30", "enabled": "True", "headers": []}
     server["args"].append(" y ")
     async with agent_with(tmp_path, {"s": server, "off": {"disabled": True, "args": "?"}}) as agent:
         seen = json.loads((await use(agent, "mcp__s__echo")).text)

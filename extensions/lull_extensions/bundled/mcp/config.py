@@ -49,6 +49,8 @@ def _parse_list(value: object) -> list[str]:
 
 
 def _parse_table(value: object) -> dict[str, str]:
+    if value == []:  # editors keep variables and headers as lists, and write an empty one where there are none
+        return {}
     if not isinstance(value, Mapping):
         raise ValueError('must be an object, as in {"NAME": "value"}')
     table = {}
