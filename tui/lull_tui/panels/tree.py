@@ -75,7 +75,9 @@ def _is_in_view(entry: Entry, view: str) -> bool:
         return entry.type in _OTHER_MESSAGE_TYPES
     if role == "toolResult":
         return view != "no tools"
-    return not entry.is_calls_only  # the rows of its results stand for it
+    if role == "assistant":
+        return not entry.is_calls_only  # the rows of its results stand for it
+    return True
 
 
 def _outline(parents: Sequence[int | None]) -> list[tuple[int, str]]:

@@ -7,7 +7,7 @@ from lull_runtime.messages import Json
 from lull_runtime.tools.subjects import call_subject
 
 if TYPE_CHECKING:
-    from lull_extensions.api import ToolInfo
+    from lull_extensions.function_tools import ToolInfo
 
 FindTool = Callable[[str], "ToolInfo | None"]
 """Returns the session's tool of that name, if it has one."""
