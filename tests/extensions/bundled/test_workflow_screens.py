@@ -74,7 +74,7 @@ SCENES += [diff, undo_question, undone]
 
 @pytest.mark.parametrize("play", SCENES)
 def test_screen(play, snap_compare, monkeypatch):
-    monkeypatch.setattr("lull_tui.transcript.calls._duration", lambda seconds: "12 ms")
+    monkeypatch.setattr("lull_tui.transcript.tool_call_item.duration", lambda seconds: "12 ms")
     stage = Stage()
     stage.write("cart.py", CODE)
 
