@@ -121,7 +121,7 @@ async def test_a_theme_is_previewed_put_back_on_escape_and_saved_on_enter(stage)
         await stage.press("escape")
         await stage.until(lambda: stage.app.theme == "lull-dark")
         await pick(stage, "/theme", "high-contrast", "mine", "enter")
-        await stage.until("unknown key colors.acent")
+        await stage.until("colors.acent;")
         await stage.say("/theme light")
         assert saved(stage) == {"theme": "light"}
     assert stage.build().theme == "lull-light"

@@ -58,11 +58,11 @@ class TerminalDialogs:
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
         """Ask whether a tool call may run. The transcript marks the call as waiting meanwhile."""
-        self._transcript.hold(request.call_id, True)
+        self._transcript.set_needs_approval(request.call_id, True)
         try:
             return await self._ask_for_approval(request)
         finally:
-            self._transcript.hold(request.call_id, False)
+            self._transcript.set_needs_approval(request.call_id, False)
 
     async def custom(self, screen: Any) -> Any:
         """Show an extension's own Textual screen, or an instance of its class. Returns what it is dismissed with."""

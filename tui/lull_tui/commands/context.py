@@ -7,7 +7,7 @@ from lull_extensions.session import Session
 from lull_runtime.models import Request
 from lull_runtime.system import units
 from lull_runtime.tokens import estimate_text
-from lull_tui.panels.context_usage import request_sections, shares, window_rows
+from lull_tui.panels.context_usage import request_sections, token_shares, window_rows
 from lull_tui.panels.pager import Pager
 from lull_tui.view import View
 from lull_tui.widgets.rows import GUTTER, Row, wrapped
@@ -20,7 +20,7 @@ async def show_context(view: View, session: Session, context: CommandContext) ->
     usage = session.context_usage()
     system_tokens = sum(estimate_text(text) for text in next_request.system)
     tool_tokens = sum(estimate_text(f"{tool.name}{tool.description}{tool.schema}") for tool in next_request.tools)
-    sizes = shares(system_tokens, tool_tokens, next_request.messages, usage.tokens, usage.window)
+    sizes = token_shares(system_tokens, tool_tokens, next_request.messages, usage.tokens, usage.window)
 
     title = f"Context · {usage.tokens:,} of {units.tokens(usage.window)} tokens · {next_request.model.id}"
     enter_hint = "for what was last sent" if last_request else "for what would be sent"

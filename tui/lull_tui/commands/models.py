@@ -26,7 +26,7 @@ async def choose_model(view: View, session: Session, context: CommandContext, *,
         # Later arrivals go to the end, so that nothing moves under the selection.
         listed = {model.name for model in models}
         models.extend(model for model in found if model.name not in listed)
-        picker.draws = Picker.columns([(model.name, _describe(model, session.model)) for model in models])
+        picker.draw_row = Picker.columns([(model.name, _describe(model, session.model)) for model in models])
         picker.show([model.name for model in models], picker.listing.at)
 
     async def discover() -> None:

@@ -31,7 +31,7 @@ _PARTS = (
 )
 
 
-def shares(system: int, tools: int, messages: Sequence[Message], used: int, window: int) -> list[int]:
+def token_shares(system: int, tools: int, messages: Sequence[Message], used: int, window: int) -> list[int]:
     """Return the tokens of each part of the window. They are estimates, scaled to add up to the counted `used`."""
     by_role = {"user": 0, "assistant": 0, "toolResult": 0}
     for message in messages:
@@ -44,7 +44,7 @@ def shares(system: int, tools: int, messages: Sequence[Message], used: int, wind
 
 
 def window_rows(sizes: Sequence[int], totals: Totals, width: int) -> list[Row]:
-    """Draw the result of `shares` as a bar with its legend, and the session's totals below."""
+    """Draw the result of `token_shares` as a bar with its legend, and the session's totals below."""
     total = sum(sizes) or 1
     rows: list[Row] = [[], _bar(sizes, min(width - 4, _MAX_BAR_WIDTH)), []]
     for part, size in zip(_PARTS, sizes, strict=True):

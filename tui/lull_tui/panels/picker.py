@@ -50,7 +50,7 @@ class Picker(Panel[Picked]):
         self.empty = empty
         self.field = Field(query, placeholder="Type to search")
         self.listing = ScrollingList()
-        self.draws = row
+        self.draw_row = row
         self._group = group
         self._actions = actions or {}
         self._on_move = on_move
@@ -110,8 +110,8 @@ class Picker(Panel[Picked]):
 
     def row(self, index: int, width: int) -> Row:
         """Draw the row for one text."""
-        if self.draws:
-            return self.draws(index, width)
+        if self.draw_row:
+            return self.draw_row(index, width)
         return [(excerpt(self.texts[index]), "")]
 
     def preview(self, width: int, height: int) -> list[Row]:

@@ -84,9 +84,9 @@ class Transcript(Widget):
         if self._view.history.apply(event):
             self._invalidate(urgent=event.type not in _DELTA_EVENTS)
 
-    def hold(self, call_id: str, held: bool) -> None:
+    def set_needs_approval(self, call_id: str, needed: bool) -> None:
         """Show that a call waits for approval, or no longer does."""
-        self._view.history.set_needs_approval(call_id, held)
+        self._view.history.set_needs_approval(call_id, needed)
         self._invalidate()
 
     def add(self, content: RenderableType, *, markdown: bool = False) -> None:

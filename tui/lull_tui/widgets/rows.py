@@ -23,9 +23,6 @@ def excerpt(text: str, limit: int = 400) -> str:
     return safe_text.one_line(safe_text.clean(text[: limit * 4]), limit)
 
 
-one_line = excerpt
-
-
 def dotted(*parts: str) -> str:
     """Join the parts that are not empty with " · "."""
     return " · ".join(part for part in parts if part)
