@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from lull_extensions.ui import Dialogs
-from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.config.search_paths import project_has_config
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError
 from lull_runtime.system.paths import project_root
 

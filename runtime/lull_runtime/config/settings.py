@@ -20,7 +20,7 @@ class ModelSettings:
     max_output: int | None = _number(None, least=16)
     thinking: bool | None = None
     images: bool | None = None
-    price: Price | None = _number(None, least=0)
+    price: Price | None = field(default=None, metadata={"ge": 0})
 
 
 @dataclass(frozen=True)

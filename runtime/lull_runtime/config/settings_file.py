@@ -57,8 +57,9 @@ class SettingsFile:
             self._layers.append(project)
             _keep_keys_from_project_endpoints(user.table, project.table)
             table = _merge(user.table, project.table)
-        self.current = build(Settings, table)
-        return self.current
+        settings: Settings = build(Settings, table)
+        self.current = settings
+        return settings
 
     def for_extension(self, extension_id: str, schema: type[Schema]) -> tuple[Schema | None, list[str]]:
         """Check an extension's table in each file, and build `schema` from what is valid.
