@@ -1,1 +1,1 @@
-"""Runs a session: the driver, runs and their steps, the inbox, the idle queue and compaction."""
+"""The agent loop. `runtime` wires the parts together, `driver` decides what happens next, and `run` does one run."""

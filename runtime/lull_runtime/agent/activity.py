@@ -81,14 +81,3 @@ class Activity:
         if self.kind == "queued_messages" and self.count == 1:
             return "1 queued message"
         return _SENTENCES[self.kind].format_map(vars(self))
-
-
-def from_sentence(activity: Activity | str) -> Activity:
-    """Accepts the host's sentences until it has moved to activities."""
-    if isinstance(activity, Activity):
-        return activity
-    for kind, sentence in _SENTENCES.items():
-        if sentence == activity:
-            return Activity(kind)
-    name, _, extension = activity.rpartition(" of ")
-    return Activity("extension_code", name, extension)

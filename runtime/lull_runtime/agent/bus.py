@@ -1,22 +1,22 @@
-"""Carries events to front ends, which only listen, and to hooks, which are awaited."""
+"""Carries events to front ends, which only listen, and to the extensions' handlers, which are awaited."""
 
 import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.errors import LullError
-from lull_runtime.events import Event, ExtensionError, Level, Notice, Notification
+from lull_runtime.events import Event, ExtensionError, Level, Notice, Notification, SessionGate
 
 E = TypeVar("E", bound=Event)
 logger = logging.getLogger("lull")
 logger.addHandler(logging.NullHandler())
 
-_reporting: ContextVar[bool] = ContextVar("lull_reporting", default=False)
+_handling_report: ContextVar[bool] = ContextVar("lull_handling_report", default=False)
 
 
 class HookError(LullError):
@@ -24,31 +24,37 @@ class HookError(LullError):
 
 
 class Hooks(Protocol):
-    def handles(self, name: str) -> bool: ...
+    """The extensions' handlers, as the runtime sees them."""
 
-    async def dispatch(self, event: Event) -> None: ...
+    def handles(self, name: str) -> bool:
+        """Whether the event of this name has a handler."""
 
-    def running(self) -> Sequence[Activity | str]:
-        """The handlers that are being awaited, in words."""
+    async def dispatch(self, event: Event) -> None:
+        """Await each handler of the event in turn. Raises `HookError` if the event fails closed."""
+
+    def running(self) -> Sequence[Activity]:
+        """The extension code that is being awaited."""
 
     def interrupt(self) -> None:
-        """Cancel those handlers."""
+        """Cancel that code."""
 
 
 class Bus:
-    def __init__(self, home: SessionLoop, on_quiet: Callable[[], None]) -> None:
+    """Listeners hear notices, watchers hear that state has changed, and hooks handle every kind of event."""
+
+    def __init__(self, loop: SessionLoop, on_backlog_cleared: Callable[[], None]) -> None:
         self.hooks: Hooks | None = None
-        self._home = home
-        self._on_quiet = on_quiet
+        self._loop = loop
+        self._on_backlog_cleared = on_backlog_cleared
+        # Tuples, so that a listener can stop listening while it is being called.
         self._listeners: tuple[Callable[[Notice], object], ...] = ()
         self._watchers: tuple[Callable[[], object], ...] = ()
         self._posted: deque[Notice] = deque()
-        self._pump: asyncio.Task[None] | None = None
+        self._draining: asyncio.Task[None] | None = None
         self._change_due = False
-        # Front ends and our own tasks must not inherit the context of whichever extension caused an event.
-        self.context = copy_context()
 
     def listen(self, listener: Callable[[Notice], object]) -> Callable[[], None]:
+        """Call `listener` with each notice. Returns a function that stops that."""
         self._listeners += (listener,)
 
         def stop() -> None:
@@ -57,6 +63,7 @@ class Bus:
         return stop
 
     def watch(self, watcher: Callable[[], object]) -> Callable[[], None]:
+        """Call `watcher` after `changed`. Returns a function that stops that."""
         self._watchers += (watcher,)
 
         def stop() -> None:
@@ -68,73 +75,92 @@ class Bus:
         """Tell watchers, once per turn of the loop, that some state is worth reading again."""
         if self._watchers and not self._change_due:
             self._change_due = True
-            self._home.loop.call_soon(self._tell_watchers, context=self.context.copy())
+            self._loop.event_loop.call_soon(self._tell_watchers, context=self._loop.clean_context())
 
     def handles(self, event: type[Event]) -> bool:
+        """Whether this kind of event has a handler."""
         return self.hooks is not None and self.hooks.handles(event.type)
 
     async def emit(self, event: E) -> E:
+        """Show the event if it is a notice, and await its handlers. Returns it as they left it."""
         if isinstance(event, Notice):
             self.show(event)
         return await self.dispatch(event)
 
     async def emit_all(self, events: Sequence[Notice]) -> None:
-        """Front ends hear of all of them, even if an abort lands among the handlers."""
+        """Emit several notices. Listeners hear all of them, even if an abort lands among the handlers."""
         for event in events:
             self.show(event)
         self.changed()
         for event in events:
             await self.dispatch(event)
 
+    async def passes(self, gate: SessionGate) -> bool:
+        """Emit a gate. Returns False if a handler cancelled the change or failed."""
+        try:
+            await self.emit(gate)
+        except HookError:
+            return False
+        return not gate._cancels
+
     async def dispatch(self, event: E) -> E:
+        """Await the event's handlers, without showing it to listeners."""
         if self.hooks and self.hooks.handles(event.type):
             await self.hooks.dispatch(event)
         return event
 
     def show(self, event: Notice) -> None:
-        """To front ends only."""
+        """Call the listeners, and no handler."""
         for listener in self._listeners:
             try:
-                self.context.copy().run(listener, event)
+                self._loop.clean_context().run(listener, event)
             except Exception:
                 logger.exception("a listener failed on %s", event.type)
 
     def post(self, event: Notice) -> None:
-        """For code that cannot await, on any thread. Handlers follow in order, and the session waits for them."""
-        if not self._home.is_here:
-            self._home.soon(self.post, event)
+        """Emit a notice without awaiting, from any thread. Handlers follow in order, and the session waits for them."""
+        if not self._loop.is_here:
+            self._loop.soon(self.post, event)
             return
         self.show(event)
-        # A handler of reports that itself reports something would never end.
-        echo = _reporting.get() and isinstance(event, Notification | ExtensionError)
-        if self.handles(type(event)) and not echo:
+        if _handling_report.get() and _is_report(event):
+            return  # a handler of reports that itself reports something would never end
+        if self.handles(type(event)):
             self._posted.append(event)
             if len(self._posted) == 1:
-                self._pump = asyncio.create_task(self._drain(), context=self.context.copy())
+                self._draining = asyncio.create_task(self._drain(), context=self._loop.clean_context())
 
     def notify(self, text: str, level: Level = "info") -> None:
+        """Post a notification in Lull's own name."""
         self.post(Notification(text, level))
 
     @property
     def backlog(self) -> str | None:
+        """The name of the oldest posted event whose handlers have not finished."""
         return self._posted[0].type if self._posted else None
 
     def close(self) -> None:
+        """Detach the handlers. Listeners still hear what follows."""
         self.hooks = None
-        if self._pump:
-            self._pump.cancel()
+        if self._draining:
+            self._draining.cancel()
 
     async def _drain(self) -> None:
         await asyncio.sleep(0)  # with eager tasks too, no handler runs inside the code that posted
         while self._posted:
-            _reporting.set(isinstance(self._posted[0], Notification | ExtensionError))
+            _handling_report.set(_is_report(self._posted[0]))
             await self.dispatch(self._posted[0])
             self._posted.popleft()
             if self._posted:
                 await asyncio.sleep(0)
-        self._on_quiet()
+        self._on_backlog_cleared()
+        self.changed()
 
     def _tell_watchers(self) -> None:
         self._change_due = False
         for watcher in self._watchers:
             watcher()
+
+
+def _is_report(event: Notice) -> bool:
+    return isinstance(event, Notification | ExtensionError)

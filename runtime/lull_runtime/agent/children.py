@@ -10,7 +10,6 @@ from lull_runtime.agent.runtime import Runtime
 from lull_runtime.models import Model
 from lull_runtime.storage.entries import encode_usage
 from lull_runtime.storage.store import Store
-from lull_runtime.tools.toolbox import Toolbox
 
 
 @asynccontextmanager
@@ -37,10 +36,11 @@ async def open_child_runtime(
     def create() -> Runtime:
         store = Store(parent.paths.sessions, parent.cwd, parent.redactor, persist=False)
         budget = Budget(max_steps, parent=parent.budget)
-        return Runtime(parent.cwd, parent.paths, parent.catalog, parent.redactor, store, store.create(), budget)
+        return Runtime(
+            parent.cwd, parent.paths, parent.catalog, parent.redactor, store, store.create(), budget, tools=offered
+        )
 
     child = parent.loop.clean_context().run(create)
-    child.toolbox = Toolbox(offered)
     child.system = [*parent.system, instructions] if instructions else list(parent.system)
     child.selection.set(model, parent.selection.thinking)
     child.set_hooks(hooks(child))

@@ -1,214 +1,278 @@
-"""Decides what the session does next. One task takes each piece of work in turn."""
+"""Decides what the session does next. One task takes each job in turn."""
 
 import asyncio
+import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from lull_runtime.agent.activity import Activity, from_sentence
-from lull_runtime.agent.bus import logger
+from lull_runtime.agent.activity import Activity
+from lull_runtime.agent.admissions import Admissions
+from lull_runtime.agent.budget import Budget
+from lull_runtime.agent.bus import Bus, logger
+from lull_runtime.agent.current_session import CurrentSession
+from lull_runtime.agent.error_reporter import ErrorReporter
 from lull_runtime.agent.idle import IdleHandle, IdleQueue
 from lull_runtime.agent.run import Run
+from lull_runtime.agent.session_loop import SessionLoop
+from lull_runtime.agent.work import Work
 from lull_runtime.errors import LullError, StaleContextError
 from lull_runtime.events import AgentSettled, Heartbeat, Outcome
 from lull_runtime.messages import ShellMessage
-from lull_runtime.storage.inbox import Item
+from lull_runtime.storage.inbox import InboxItem
 from lull_runtime.system import tasks
 from lull_runtime.system.tasks import Aborted
 
-if TYPE_CHECKING:
-    from lull_runtime.agent.runtime import Runtime
-
 T = TypeVar("T")
-Work = tuple[Activity, Callable[[], Awaitable[object]]]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One thing that the driver does from start to end, such as a run or a fork."""
+
+    activity: Activity
+    perform: Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class _RequestedChange:
+    """A job that the running idle callback asked for, and where it waits for the result."""
+
+    job: _Job
+    answer: asyncio.Future[Any]
 
 
 class Driver:
-    """Its task is never cancelled, so what a piece of work does outside `abortable` always completes."""
+    """The only code that starts runs, changes of the session and idle callbacks; `_next_job` gives the order.
 
-    def __init__(self, runtime: "Runtime", heartbeat: float | None) -> None:
-        self._runtime = runtime
+    Its task is never cancelled, so what a job does outside `Work.abortable` always completes.
+    """
+
+    def __init__(
+        self,
+        *,
+        loop: SessionLoop,
+        bus: Bus,
+        work: Work,
+        current: CurrentSession,
+        admissions: Admissions,
+        idle: IdleQueue,
+        budget: Budget,
+        errors: ErrorReporter,
+        new_run: Callable[[InboxItem], Run],
+        heartbeat: float | None,
+    ) -> None:
+        self._loop = loop
+        self._bus = bus
+        self._work = work
+        self._current = current
+        self._admissions = admissions
+        self._idle = idle
+        self._budget = budget
+        self._errors = errors
+        self._new_run = new_run
         self._heartbeat = heartbeat
-        self.idle = IdleQueue(self, runtime.home, self.poke)
+
         self.run: Run | None = None
-        self.outcome: Outcome | None = None
-        self.doing: Activity | None = None
-        self.closing = False
-        self.children: set[Driver] = set()  # of child sessions
-        self.aborted = False  # from an abort until the next piece of work begins
-        self._stopping = False  # the current work: by an abort, or as the callback that asked for it was cancelled
-        self._parent: Driver | None = None
-        self._unsettled = False
-        self._child: asyncio.Task[Any] | None = None
-        self._holds: dict[object, tuple[Activity, asyncio.Task[Any] | None]] = {}
-        # What the running callback asked for: a change of the session, or for its work to be let through.
-        self._changes: deque[tuple[Work, asyncio.Future[Any]]] = deque()
-        self._yielded: list[asyncio.Future[None]] = []
-        self._resting: list[asyncio.Future[None]] = []
-        self._wake = asyncio.Event()
-        self._quiet_since = runtime.home.loop.time()
+        self.outcome: Outcome | None = None  # of the last run
+        self.error: str | None = None  # why the last run failed or was stopped at a limit
+        self.aborted = False  # from an abort until the next job begins
+
         self._task: asyncio.Task[None] | None = None
+        self._parent: Driver | None = None
+        self._children: set[Driver] = set()
+        self._closing = False
+        self._unsettled = False  # a run has started, and agent_settled has not fired since
+        self._last_job_ended = loop.time()
+        self._changes: deque[_RequestedChange] = deque()
+        self._callback_waiters: list[asyncio.Future[None]] = []  # the running callback, in wait_for_idle()
+        self._rest_waiters: list[asyncio.Future[None]] = []  # anyone else in wait_for_idle()
 
     def start(self, parent: "Driver | None" = None) -> None:
+        """Start the task. `parent` passes its aborts on to this driver until it is closed."""
         self._parent = parent
         if parent:
-            parent.children.add(self)
-        self._task = asyncio.create_task(self._drive(), context=self._runtime.bus.context.copy())
+            parent._children.add(self)
+        self._task = asyncio.create_task(self._drive(), context=self._loop.clean_context())
 
-    def poke(self) -> None:
-        self._wake.set()
-        self._runtime.bus.changed()
-
-    def _next_work(self) -> Work | None:
-        runtime, inbox = self._runtime, self._runtime.inbox
-        if expired := [item for item in inbox.items.values() if item.expires <= time.time()]:
-            runtime.admissions.remove(expired, "expired")
-        if runtime.bus.backlog:
-            return None
-        if output := inbox.where(lambda item: isinstance(item.message, ShellMessage)):
-            return Activity("recording_shell"), partial(self._record, output)
-        if self._changes:
-            return None if self._holds else self._take_change()
-        if self.idle.running and not any(not waiter.done() for waiter in self._yielded):
-            return None
-        # Input outranks idle callbacks: a callback may replace the session that the input is for.
-        if start := inbox.next_input(runtime.home.loop.time()):
-            return Activity("starting_run"), partial(self._perform_run, start)
-        if self._holds or self.run_is_due:
-            return None
-        if self._unsettled:
-            return Activity("settling"), self._settle
-        if self.idle.running:
-            _release(self._yielded)
-        elif self.idle.waiting:
-            self.idle.start_next(lambda: not (self.closing or self._own_reasons()))
-        elif self._resting:
-            _release(self._resting)
-        elif self._heartbeat and runtime.home.loop.time() >= self._quiet_since + self._heartbeat:
-            return Activity("heartbeat"), self._beat
-        return None
+    # Choosing the next job
 
     async def _drive(self) -> None:
-        loop = self._runtime.home.loop
-        while not self.closing:
-            self._wake.clear()
-            if work := self._next_work():
-                await self._perform(work)
-                self._quiet_since = loop.time()
-                await asyncio.sleep(0)  # work that never has to wait must not keep Esc from being read
-                continue
-            delay = self._next_deadline(loop.time())
-            timer = None if delay is None else loop.call_later(max(delay, 0.001), self._wake.set)
-            await self._wake.wait()
-            if timer:
-                timer.cancel()
+        while not self._closing:
+            self._work.wake.clear()
+            job = self._next_job()
+            if job:
+                await self._perform(job)
+                self._last_job_ended = self._loop.time()
+                await asyncio.sleep(0)  # jobs that never have to wait must not keep Esc from being read
+            else:
+                await self._sleep()
 
-    def _next_deadline(self, now: float) -> float | None:
-        items = self._runtime.inbox.items.values()
-        delays = [item.expires - time.time() for item in items if item.expires < float("inf")]
-        if not self.idle.running or self._yielded:
-            delays += [item.due - now for item in items if item.starts_run and item.due and not self._ready_but_held()]
+    def _next_job(self) -> _Job | None:
+        """The most urgent job. When none is left or due, it moves the idle queue on."""
+        inbox = self._current.inbox
+        self._admissions.remove_expired()
+        if self._bus.backlog:
+            return None
+        shell_output = inbox.where(_is_shell_output)
+        if shell_output:
+            return _Job(Activity("recording_shell"), partial(self._admissions.deliver, shell_output, happened=True))
+        if self._changes:
+            if self._work.holds:
+                return None
+            change = self._changes.popleft()
+            return _Job(change.job.activity, partial(self._perform_change, change))
+        if self._idle.running and all(waiter.done() for waiter in self._callback_waiters):
+            return None  # nothing starts during a callback, unless it is waiting for just that
+        # Input outranks idle callbacks: a callback may replace the session that the input is for.
+        start = inbox.next_input(self._loop.time())
+        if start:
+            return _Job(Activity("starting_run"), partial(self._perform_run, start))
+        if self._work.holds or self.run_is_due:
+            return None
+        if self._unsettled:
+            return _Job(Activity("settling"), self._settle)
+
+        if self._idle.running:
+            _release(self._callback_waiters)
+        elif self._idle.waiting:
+            self._idle.start_next(lambda: not self._closing and not self.activities())
+        elif self._rest_waiters:
+            _release(self._rest_waiters)
+        elif self._heartbeat and self._loop.time() >= self._last_job_ended + self._heartbeat:
+            return _Job(Activity("heartbeat"), self._beat)
+        return None
+
+    async def _sleep(self) -> None:
+        """Wait to be woken, or for the next deadline."""
+        delay = self._seconds_to_next_deadline()
+        if delay is None:
+            await self._work.wake.wait()
+            return
+        timer = self._loop.event_loop.call_later(max(delay, 0.001), self._work.wake.set)
+        await self._work.wake.wait()
+        timer.cancel()
+
+    def _seconds_to_next_deadline(self) -> float | None:
+        """Until a message expires, a continuation is due or the heartbeat fires."""
+        now = self._loop.time()
+        items = self._current.inbox.items.values()
+        delays = [item.expires - time.time() for item in items if item.expires < math.inf]
+        # An overdue continuation that cannot start would have the timer fire again and again.
+        callback_allows_run = not self._idle.running or self._callback_waiters
+        if callback_allows_run and not self._bus.backlog and not self._changes:
+            delays += [item.due - now for item in items if item.starts_run and item.due]
         if self._heartbeat and self.at_rest:
-            delays.append(self._quiet_since + self._heartbeat - now)
+            delays.append(self._last_job_ended + self._heartbeat - now)
         return min(delays, default=None)
 
-    def _ready_but_held(self) -> bool:
-        return bool(self._runtime.bus.backlog or self._changes)
+    # The jobs
 
-    async def _perform(self, work: Work) -> None:
-        self.aborted = self._stopping = False
-        self.set_doing(work[0])
+    async def _perform(self, job: _Job) -> None:
+        self.aborted = False
+        self._work.begin(job.activity)
         try:
-            await work[1]()
+            await job.perform()
         except Exception as error:
             # Whatever failed would be picked again at once, so nothing more starts until someone asks.
-            self._runtime.inbox.park(lambda item: True)
-            self._runtime.report(error)
+            self._admissions.park_all()
+            self._errors.report(error)
         finally:
-            self.set_doing(None)
+            self._work.set_activity(None)
 
-    async def _perform_run(self, start: Item) -> None:
-        if limit := self._runtime.budget.reached():
-            self._runtime.admissions.park_at_limit(limit)
+    async def _perform_run(self, start: InboxItem) -> None:
+        limit = self._budget.reached()
+        if limit:
+            self._admissions.park_at_limit(limit)
             self.outcome = limit.outcome
+            self.error = limit.why
             return
-        self.run, self._unsettled = Run(self._runtime, start), True
+        run = self._new_run(start)
+        self.run = run
+        self._unsettled = True
         try:
-            await self.run.perform()
+            await run.perform()
         finally:
-            self.outcome, self.run = self.run.outcome, None
-        if self.aborted or self.outcome == "error":
-            self._tell_cancelled(self.idle.after_bad_run(failed=self.outcome == "error"))
-
-    async def _record(self, output: list[Item]) -> None:
-        await self._runtime.admissions.deliver(output, happened=True)
+            self.outcome = run.outcome
+            self.error = run.error
+            self.run = None
+        failed = self.outcome == "error"
+        if self.aborted or failed:
+            self._tell_cancelled(self._idle.after_bad_run(failed=failed))
 
     async def _settle(self) -> None:
         self._unsettled = False
-        self._runtime.log.sync()
-        await self._runtime.bus.emit(AgentSettled(self.outcome or "done"))
+        self._current.log.sync()
+        await self._bus.emit(AgentSettled(self.outcome or "done"))
         if self.aborted or self.outcome in ("aborted", "error"):
-            self._tell_cancelled(self.idle.after_bad_run())
+            self._tell_cancelled(self._idle.after_bad_run())
 
     async def _beat(self) -> None:
-        event = await self._runtime.bus.emit(Heartbeat())
-        if event._added and not self._stopping:
-            await self._runtime.admissions.heartbeat(event._added)
+        event = await self._bus.emit(Heartbeat())
+        if event._added and not self._work.stopping:
+            await self._admissions.heartbeat(event._added)
 
-    def _take_change(self) -> Work:
-        (doing, change), answer = self._changes.popleft()
+    async def _perform_change(self, change: _RequestedChange) -> None:
+        answer = change.answer
+        if answer.done():
+            return  # the callback that asked was cancelled meanwhile
 
-        def on_answer(_: object) -> None:
-            if answer.cancelled():  # with its callback
-                self._abort_work()
+        def stop_if_cancelled(_: object) -> None:
+            if answer.cancelled():
+                self._work.stop()
 
-        async def work() -> None:
+        answer.add_done_callback(stop_if_cancelled)
+        try:
+            result = await change.job.perform()
+            if not answer.done():
+                answer.set_result(result)
+            elif result:
+                self._bus.notify(f"It was too late to stop {change.job.activity.text}; that is done.")
+        except Aborted:
+            pass
+        except Exception as error:
             if answer.done():
-                return
-            answer.add_done_callback(on_answer)
-            try:
-                result = await change()
-                if not answer.done():
-                    answer.set_result(result)
-                elif result:
-                    self._runtime.bus.notify(f"It was too late to stop {doing.text}; that is done.")
-            except Aborted:
-                pass
-            except Exception as error:
-                if answer.done():
-                    raise
-                answer.set_exception(error)
-            finally:
-                answer.remove_done_callback(on_answer)
-                answer.cancel()
+                raise
+            answer.set_exception(error)
+        finally:
+            answer.remove_done_callback(stop_if_cancelled)
+            answer.cancel()
 
-        return doing, work
+    # Waiting for the driver
 
-    async def change(self, turn: IdleHandle, doing: Activity | str, change: Callable[[], Awaitable[T]]) -> T:
+    async def change(self, turn: IdleHandle, activity: Activity, change: Callable[[], Awaitable[T]]) -> T:
         """Have the driver make a change for the callback whose turn it is."""
-        doing = from_sentence(doing)
-        self._require_turn(turn, doing.text)
-        answer: asyncio.Future[T] = self._runtime.home.loop.create_future()
-        self._changes.append(((doing, change), answer))
-        self.poke()
+        self._require_turn(turn, activity.text)
+        answer: asyncio.Future[T] = self._loop.event_loop.create_future()
+        self._changes.append(_RequestedChange(_Job(activity, change), answer))
+        self._work.wake_driver()
         return await answer
 
     async def let_work_through(self, turn: IdleHandle) -> None:
+        """Let runs start during the callback whose turn it is, and return when they have settled."""
         self._require_turn(turn, "wait_for_idle()")
-        await self._wait_in(self._yielded)
+        await self._wait_in(self._callback_waiters)
 
-    async def rest(self) -> None:
+    async def wait_for_rest(self) -> None:
         """Wait until there is no work and no callback left."""
-        tasks.refuse_deadlock(self, "wait_for_idle()")
-        if not self.closing:
-            await self._wait_in(self._resting)
+        tasks.refuse_deadlock(self._work, "wait_for_idle()")
+        if not self._closing:
+            await self._wait_in(self._rest_waiters)
+
+    async def wait_until_quiet(self) -> None:
+        """Wait, inside a job, until no message or event is on its way into this session."""
+        while (self._work.holds or self._bus.backlog) and not self._closing:
+            self._work.wake.clear()
+            await self._work.wake.wait()
 
     async def _wait_in(self, waiters: list[asyncio.Future[None]]) -> None:
-        waiters.append(waiter := self._runtime.home.loop.create_future())
-        self._wake.set()
+        waiter = self._loop.event_loop.create_future()
+        waiters.append(waiter)
+        self._work.wake.set()
         try:
             await waiter
         finally:
@@ -216,124 +280,102 @@ class Driver:
                 waiters.remove(waiter)
 
     def _require_turn(self, turn: IdleHandle, action: str) -> None:
-        if self.idle.running is not turn or self.closing:
+        if self._idle.running is not turn or self._closing:
             raise StaleContextError(f"{turn.label} has returned, so its context is spent; call pi.run_when_idle again")
-        tasks.refuse_deadlock(self, action, turn_may=True)
+        tasks.refuse_deadlock(self._work, action, turn_may=True)
 
-    async def abortable(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run part of the current work as a child task, which an abort cancels. Raises Aborted then."""
-        if self._stopping:
-            work.close()
-            raise Aborted
-        self._child = child = asyncio.create_task(work)
-        if self._stopping:  # while it was starting eagerly
-            child.cancel()
-        try:
-            await asyncio.wait([child])
-        finally:
-            self._child = None
-        if child.cancelled():
-            raise Aborted
-        return child.result()
-
-    def check(self) -> None:
-        """For the moments before an effect, as a cancellation arrives only at the next real wait."""
-        if self._stopping:
-            raise Aborted
-
-    def abort(self) -> None:
-        runtime, self.aborted = self._runtime, True
-        self._abort_work()
-        for child in list(self.children):
-            child.abort()
-        for _, task in list(self._holds.values()):
-            if task:
-                task.cancel()
-        if runtime.bus.hooks:
-            runtime.bus.hooks.interrupt()
-        if runtime.admissions.park_after_abort() and not self.run:
-            self.outcome = "aborted"
-        self._tell_cancelled(self.idle.abort())
-        self.poke()
-
-    def _tell_cancelled(self, handles: list[IdleHandle]) -> None:
-        for handle in handles:
-            self._runtime.bus.notify(f"Cancelled {handle.label}, which was waiting for the run to end.")
-
-    def _abort_work(self) -> None:
-        self._stopping = True
-        if self._child:
-            self._child.cancel()
-
-    @contextmanager
-    def hold(self, why: Activity | str, *, abortable: bool = False) -> Iterator[None]:
-        """Keeps the session from being idle, or being replaced, while work that is not the driver's goes on."""
-        key = object()
-        self._holds[key] = from_sentence(why), asyncio.current_task() if abortable else None
-        self._runtime.bus.changed()
-        try:
-            yield
-        finally:
-            del self._holds[key]
-            self.poke()
-
-    async def quiet(self) -> None:
-        """Wait until nothing is on its way into this session."""
-        while (self._holds or self._runtime.bus.backlog) and not self.closing:
-            self._wake.clear()
-            await self._wake.wait()
-
-    def set_doing(self, doing: Activity | None) -> None:
-        self.doing = doing
-        self._runtime.bus.changed()
+    # Status
 
     @property
     def run_is_due(self) -> bool:
-        return bool(self._runtime.inbox.where(lambda item: item.starts_run))
-
-    def reasons(self) -> list[str]:
-        return [activity.text for activity in self.activities()]
-
-    def activities(self) -> list[Activity]:
-        hooks, own = self._runtime.bus.hooks, self._own_reasons()
-        return [*map(from_sentence, hooks.running() if hooks and (own or not self._runtime.started) else []), *own]
-
-    def _own_reasons(self) -> list[Activity]:
-        runtime, now = self._runtime, self._runtime.home.loop.time()
-        reasons = [self.doing] if self.doing else []
-        reasons += [why for why, _ in self._holds.values()]
-        reasons += [Activity("event_handlers", runtime.bus.backlog)] if runtime.bus.backlog else []
-        due = runtime.inbox.where(lambda item: item.starts_run or isinstance(item.message, ShellMessage))
-        reasons += [Activity("continuation", extension=i.extension, seconds=i.due - now) for i in due if i.due > now]
-        if queued := sum(item.due <= now for item in due):
-            reasons.append(Activity("queued_messages", count=queued))
-        return reasons or ([Activity("settling")] if self._unsettled else [])
+        """Whether a message will start a run, now or after its delay."""
+        return bool(self._current.inbox.where(lambda item: item.starts_run))
 
     @property
     def at_rest(self) -> bool:
-        return not (self.idle.running or self.idle.waiting or self.reasons())
+        """Whether there is no work and no idle callback left."""
+        return not (self._idle.running or self._idle.waiting or self.activities())
+
+    def activities(self) -> list[Activity]:
+        """Why the session is not idle; empty if it is."""
+        activities = []
+        if self._work.activity:
+            activities.append(self._work.activity)
+        activities += [hold.activity for hold in self._work.holds]
+        if self._bus.backlog:
+            activities.append(Activity("event_handlers", self._bus.backlog))
+
+        now = self._loop.time()
+        queued = 0
+        for item in self._current.inbox.where(lambda item: item.starts_run or _is_shell_output(item)):
+            if item.due > now:
+                activities.append(Activity("continuation", extension=item.extension, seconds=item.due - now))
+            else:
+                queued += 1
+        if queued:
+            activities.append(Activity("queued_messages", count=queued))
+
+        if self._unsettled and not activities:
+            activities.append(Activity("settling"))
+        return activities
+
+    # Aborting and closing
+
+    def abort(self) -> None:
+        """Stop the job, child sessions, `!commands`, handlers and the running callback, and park what is queued."""
+        self.aborted = True
+        self._work.stop()
+        self.abort_children()
+        for task in self._work.abortable_holds():
+            task.cancel()
+        if self._bus.hooks:
+            self._bus.hooks.interrupt()
+        run_was_due = self._admissions.park_after_abort()
+        if run_was_due and not self.run:
+            self.outcome = "aborted"
+        self._tell_cancelled(self._idle.abort())
+        self._work.wake_driver()
+
+    def abort_children(self) -> None:
+        """Abort the drivers of child sessions."""
+        for child in list(self._children):
+            child.abort()
 
     async def close(self, grace: float) -> None:
-        self.closing = True
-        self._runtime.inbox.park(lambda item: True)  # an abort would cancel continuations; these stay for next time
-        for handle in self.idle.withdraw(lambda handle: True, "dropped"):
-            self._runtime.bus.notify(f"Dropped {handle.label}: the session was closed before its turn.", "warning")
-        running = [task for _, task in self._holds.values() if task]
-        running += [self.idle.running._task] if self.idle.running and self.idle.running._task else []
+        """Abort everything, and wait for the task to end. What still runs is aborted again each `grace` seconds."""
+        self._closing = True
+        self._admissions.park_all()  # an abort would cancel continuations; parked, they stay for next time
+        for handle in self._idle.withdraw(lambda handle: True, "dropped"):
+            self._bus.notify(f"Dropped {handle.label}: the session was closed before its turn.", "warning")
+        running = self._work.abortable_holds()
+        if self._idle.running_task:
+            running.append(self._idle.running_task)
         self.abort()
-        while self._task and (await asyncio.wait([self._task], timeout=grace))[1]:
-            logger.warning("still %s at exit", self.reasons())
+        while self._task:
+            ended, _ = await asyncio.wait([self._task], timeout=grace)
+            if ended:
+                break
+            logger.warning("still %s at exit", [activity.text for activity in self.activities()])
             self.abort()  # a handler of the run's last events hangs
         await tasks.stop(running, grace)
-        for _, answer in self._changes:
-            if not answer.done():
-                answer.set_exception(LullError("the session was closed"))
-        _release(self._resting)
+        for change in self._changes:
+            if not change.answer.done():
+                change.answer.set_exception(LullError("the session was closed"))
+        _release(self._rest_waiters)
         if self._parent:
-            self._parent.children.discard(self)
+            self._parent._children.discard(self)
+
+    def _tell_cancelled(self, handles: list[IdleHandle]) -> None:
+        for handle in handles:
+            self._bus.notify(f"Cancelled {handle.label}, which was waiting for the run to end.")
+
+
+def _is_shell_output(item: InboxItem) -> bool:
+    return isinstance(item.message, ShellMessage)
 
 
 def _release(waiters: list[asyncio.Future[None]]) -> None:
     while waiters:
-        if not (waiter := waiters.pop(0)).done():
+        waiter = waiters.pop(0)
+        if not waiter.done():
             waiter.set_result(None)

@@ -1,80 +1,116 @@
-"""Which model and thinking level a session uses, and how that is written in it and found again."""
+"""Which model and thinking level a session uses, and how that is stored in it and found again."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from lull_runtime.agent.bus import Bus
+from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.errors import LullError, NoModelError, SetupError
 from lull_runtime.events import ModelSelect
 from lull_runtime.messages import Json
 from lull_runtime.models import THINKING_LEVELS, Model, ThinkingLevel
+from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
 
-if TYPE_CHECKING:
-    from lull_runtime.agent.runtime import Runtime
-
 
 def last_change(log: SessionLog, kind: str = "model_change") -> Json:
-    return next((entry.data for entry in reversed(log.branch) if entry.type == kind), {})
+    """The last entry of this type on the current branch; empty if there is none."""
+    for entry in reversed(log.branch):
+        if entry.type == kind:
+            return entry.data
+    return {}
 
 
-class Selection:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+class ModelSelection:
+    """The session's model and thinking level."""
+
+    def __init__(self, *, bus: Bus, current: CurrentSession, catalog: Catalog, is_started: Callable[[], bool]) -> None:
+        self._bus = bus
+        self._current = current
+        self._catalog = catalog
+        self._is_started = is_started  # the first choice is no change, and fires no event
         self.model: Model | None = None
-        self.thinking: ThinkingLevel = runtime.settings.thinking
-        self.missing = "no model is chosen; pick one with /model or --model"
+        self.thinking: ThinkingLevel = catalog.settings.thinking
+        self.missing = "no model is chosen; pick one with /model or --model"  # why `model` is None
         self.endpoint: Json | None = None  # of --base-url, kept so that `lull -c` needs no flags
-        self._recorded: tuple[list[Entry], str, str] | None = None
+        # What `record` last saw to, which spares a search of the whole branch before each request.
+        self._recorded_branch: list[Entry] | None = None
+        self._recorded_choice: tuple[str, ThinkingLevel] | None = None
+
+    def require_model(self) -> Model:
+        """The model. Raises `NoModelError`, with the way out, if there is none."""
+        if self.model is None:
+            raise NoModelError(self.missing)
+        return self.model
 
     async def start(self, model: str | None, thinking: ThinkingLevel | None, *, asked: bool) -> None:
-        """What the user asked for, else what the session last used, else the default."""
+        """Choose what the user `asked` for, else what the session last used, else the default."""
         await self.restore(model=not asked)
         self.thinking = thinking or self.thinking
         if self.model is None:
             try:
-                self.model = await self._runtime.catalog.resolve(model)
+                self.model = await self._catalog.resolve(model)
             except NoModelError as error:
                 self.missing = str(error)
 
     async def restore(self, *, model: bool = True) -> None:
-        runtime = self._runtime
-        if (level := last_change(runtime.log, "thinking_level_change").get("thinkingLevel")) in THINKING_LEVELS:
+        """Go back to the thinking level that the session last used and, with `model`, to its model."""
+        log = self._current.log
+        level = last_change(log, "thinking_level_change").get("thinkingLevel")
+        if level in THINKING_LEVELS:
             self.thinking = level
-        used = last_change(runtime.log) if model else None
-        name = f"{used.get('provider')}/{used.get('modelId')}" if used else None
-        if name and name != (self.model and self.model.name):
-            try:
-                self.set(await runtime.catalog.resolve(name))
-            except LullError as error:
-                runtime.log.problems.append(f"This session last used {name}, which is not available: {error}")
+        if not model:
+            return
+        used = last_change(log)
+        if not used:
+            return
+        name = f"{used.get('provider')}/{used.get('modelId')}"
+        if self.model and self.model.name == name:
+            return
+        try:
+            self.set(await self._catalog.resolve(name))
+        except LullError as error:
+            log.problems.append(f"This session last used {name}, which is not available: {error}")
 
     def set(self, model: Model | None = None, thinking: ThinkingLevel | None = None) -> None:
+        """Change the model, the thinking level or both, and announce that. The next request stores it."""
         if thinking is not None and thinking not in THINKING_LEVELS:
             raise SetupError(f'unknown thinking level "{thinking}"; choose from {", ".join(THINKING_LEVELS)}')
-        previous, self.model, self.thinking = self.model, model or self.model, thinking or self.thinking
-        if self.model and self._runtime.started:
-            self._runtime.bus.post(ModelSelect(self.model, previous, self.thinking))
-            self._runtime.bus.changed()
+        previous = self.model
+        self.model = model or self.model
+        self.thinking = thinking or self.thinking
+        if self.model and self._is_started():
+            self._bus.post(ModelSelect(self.model, previous, self.thinking))
+            self._bus.changed()
 
     def choose(self, model: Model | None = None, thinking: ThinkingLevel | None = None) -> None:
-        """A choice is stored at once, unless that alone would create the session's file."""
+        """Like `set`, but store the choice at once, unless that alone would create the session's file."""
         self.set(model, thinking)
-        if self.model and (writer := self._runtime.log.writer) and writer.exists:
+        writer = self._current.log.writer
+        if self.model and writer and writer.exists:
             self.record()
 
     def learn_window(self, window: int | None) -> None:
+        """Shrink the model's context window to the size that its server has named in an error."""
         if self.model and window and window < self.model.context_window:
             self.model = replace(self.model, context_window=window)
 
     def record(self) -> None:
-        log, model = self._runtime.log, self._runtime.require_model()
-        if self._recorded and self._recorded[0] is log.branch and self._recorded[1:] == (model.name, self.thinking):
+        """Store the model and the thinking level, where the branch does not name them already."""
+        log = self._current.log
+        model = self.require_model()
+        choice = (model.name, self.thinking)
+        if self._recorded_branch is log.branch and self._recorded_choice == choice:
             return
-        change: Json = {"type": "model_change", "provider": model.provider, "modelId": model.id}
+        model_change: Json = {"type": "model_change", "provider": model.provider, "modelId": model.id}
         if self.endpoint and model.provider == "custom":
-            change["endpoint"] = self.endpoint | {"session": log.id}  # a copy of someone else's has another id
-        for body in (change, {"type": "thinking_level_change", "thinkingLevel": self.thinking}):
-            if not body.items() <= last_change(log, body["type"]).items():
-                log.append(body)
-        self._recorded = log.branch, model.name, self.thinking
+            # The id shows that this machine wrote it: a copy of someone else's session has another.
+            model_change["endpoint"] = self.endpoint | {"session": log.id}
+        thinking_change: Json = {"type": "thinking_level_change", "thinkingLevel": self.thinking}
+        for change in (model_change, thinking_change):
+            stored = last_change(log, change["type"])
+            if any(stored.get(name) != value for name, value in change.items()):
+                log.append(change)
+        self._recorded_branch = log.branch
+        self._recorded_choice = choice

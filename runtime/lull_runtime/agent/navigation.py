@@ -1,105 +1,184 @@
-"""Changes of the session's shape: a new session, another one, a fork, another leaf. Only the driver calls these."""
+"""Moves between sessions and within one: a new session, a stored one, a fork, another leaf."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lull_runtime.agent.activity import Activity
-from lull_runtime.agent.summaries import summarize
+from lull_runtime.agent.admissions import Admissions
+from lull_runtime.agent.bus import Bus
+from lull_runtime.agent.current_session import CurrentSession
+from lull_runtime.agent.error_reporter import ErrorReporter
+from lull_runtime.agent.model_selection import ModelSelection
+from lull_runtime.agent.summaries import Summarizer
+from lull_runtime.agent.work import Work
 from lull_runtime.errors import LullError
 from lull_runtime.events import (
     Cleanup,
     InboxRemoved,
-    Origin,
     SessionBeforeFork,
     SessionBeforeSwitch,
     SessionBeforeTree,
+    SessionGate,
     SessionReason,
     SessionShutdown,
+    SessionStart,
     SessionTree,
 )
-from lull_runtime.messages import SummaryMessage
+from lull_runtime.messages import Message, SummaryMessage
+from lull_runtime.storage import recovery
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.history import paired
+from lull_runtime.storage.inbox import Inbox
 from lull_runtime.storage.log import POSITION, SessionLog, record
-
-if TYPE_CHECKING:
-    from lull_runtime.agent.runtime import Runtime
-
-
-async def new_session(runtime: "Runtime") -> bool:
-    if not await runtime.driver.abortable(runtime.passes(SessionBeforeSwitch("new", None))):
-        return False
-    await _replace(runtime, runtime.store.create(), "new")
-    return True
+from lull_runtime.storage.session_list import save_summary
+from lull_runtime.storage.store import Store
 
 
-async def switch_session(runtime: "Runtime", id_or_path: str | Path) -> bool:
-    if str(id_or_path) == runtime.log.id or (path := runtime.store.find(id_or_path)) == runtime.log.path:
+class Navigator:
+    """Makes each move as a job of the driver's. A move returns False if a handler cancelled it."""
+
+    def __init__(
+        self,
+        *,
+        bus: Bus,
+        work: Work,
+        current: CurrentSession,
+        store: Store,
+        admissions: Admissions,
+        selection: ModelSelection,
+        summarizer: Summarizer,
+        errors: ErrorReporter,
+        before_leaving: Callable[[], Awaitable[None]],
+        after_entering: Callable[[], None],
+    ) -> None:
+        self._bus = bus
+        self._work = work
+        self._current = current
+        self._store = store
+        self._admissions = admissions
+        self._selection = selection
+        self._summarizer = summarizer
+        self._errors = errors
+        self._before_leaving = before_leaving
+        self._after_entering = after_entering
+
+    async def new_session(self) -> bool:
+        """Go on in an empty session."""
+        if not await self._passes(SessionBeforeSwitch("new", None)):
+            return False
+        await self._switch_to(self._store.create(), "new")
         return True
-    if not await runtime.driver.abortable(runtime.passes(SessionBeforeSwitch("resume", str(path)))):
-        return False
-    await _replace(runtime, runtime.store.open(path), "resume")
-    return True
 
+    async def switch_session(self, id_or_path: str | Path) -> bool:
+        """Go on in a stored session. Nothing happens if it is the current one."""
+        if str(id_or_path) == self._current.log.id:
+            return True
+        path = self._store.find(id_or_path)
+        if path == self._current.log.path:
+            return True
+        if not await self._passes(SessionBeforeSwitch("resume", str(path))):
+            return False
+        await self._switch_to(self._store.open(path), "resume")
+        return True
 
-async def fork(runtime: "Runtime", entry_id: str | None) -> bool:
-    """`entry_id` None is the place before the first entry."""
-    source = runtime.log
-    branch = source.path_to(entry_id)
-    if not await runtime.driver.abortable(runtime.passes(SessionBeforeFork(entry_id))):
-        return False
-    log = runtime.store.copy(source, branch, source.path)
-    log.append(record(POSITION))  # a first write, which puts the fork on disk
-    await _replace(runtime, log, "fork")
-    return True
+    async def fork(self, entry_id: str | None, *, before: bool) -> bool:
+        """Go on in a copy of the branch up to and including the entry (default: the leaf), or to just `before` it."""
+        source = self._current.log
+        last_id = entry_id or source.leaf_id
+        if last_id and before:
+            last_id = source.get(last_id).parent_id
+        branch = source.path_to(last_id)
+        if not await self._passes(SessionBeforeFork(last_id)):
+            return False
+        log = self._store.copy(source, branch, source.path)
+        log.append(record(POSITION))  # a first write, which puts the fork on disk
+        await self._switch_to(log, "fork")
+        return True
 
+    async def navigate_tree(self, entry_id: str | None, *, summarize: bool) -> bool:
+        """Make the entry the leaf; `None` is the place before the first. `summarize` sums up the branch left."""
+        log = self._current.log
+        previous_id = log.leaf_id
+        kept_ids = {entry.id for entry in log.path_to(entry_id)}
+        gate = SessionBeforeTree(entry_id, summarize)
+        if not await self._passes(gate):
+            return False
+        left_behind = paired([entry.message for entry in log.branch if entry.id not in kept_ids and entry.message])
+        if gate.summary or (summarize and left_behind):
+            self._work.set_activity(Activity("summarising_branch"))
+            summary = await self._work.abortable(self._summarize_branch(gate, left_behind))
+            body = encode_message(SummaryMessage("branch", summary)) | {"fromId": previous_id}
+        else:
+            body = record(POSITION)
+        log.append(body | {"parentId": entry_id})
+        self._current.workspace.seen.clear()  # on this branch the model may never have read those files
+        await self._bus.emit_all([SessionTree(log.leaf_id, previous_id)])
+        return True
 
-async def navigate_tree(runtime: "Runtime", entry_id: str | None, summarize_branch: bool) -> bool:
-    log, previous = runtime.log, runtime.log.leaf_id
-    kept = {entry.id for entry in log.path_to(entry_id)}
-    gate = SessionBeforeTree(entry_id, summarize_branch)
-    if not await runtime.driver.abortable(runtime.passes(gate)):
-        return False
-    left = paired([entry.message for entry in log.branch if entry.id not in kept and entry.message])
+    async def announce_session(self, reason: SessionReason) -> None:
+        """Repair what a crash left in the current session, fire `session_start`, and show the problems found."""
+        log = self._current.log
+        problems = log.problems
+        log.problems = []
+        if reason in ("startup", "resume"):
+            problems += recovery.recover(log)
+            cwd = self._current.workspace.cwd
+            if log.header.get("cwd") not in (None, str(cwd)):
+                problems.append(f"This session was started in {log.header['cwd']}; it goes on in {cwd}.")
+        event = SessionStart(reason, log.id)
+        self._bus.show(event)  # front ends draw the branch, and the notices below it
+        self._bus.changed()
+        for problem in problems:
+            self._bus.notify(problem, "warning")
+        self._after_entering()
+        await self._bus.dispatch(event)
 
-    async def summary() -> str:
+    def close_log(self, log: SessionLog) -> None:
+        """Close a session's file, and save its summary for the session list."""
+        if log.writer is None:
+            return
+        written = log.writer.exists
         try:
-            text = gate.summary or await summarize(runtime, left, "branch_summary")
-            return await runtime.admissions.filter(text, Origin(gate._author if gate.summary else None, "summary"))
+            log.writer.close()
+        except LullError as error:
+            self._errors.report(error)
+        if written:
+            save_summary(log, log.writer.path)
+
+    async def _passes(self, gate: SessionGate) -> bool:
+        return await self._work.abortable(self._bus.passes(gate))
+
+    async def _summarize_branch(self, gate: SessionBeforeTree, messages: list[Message]) -> str:
+        try:
+            return await self._summarizer.summarize(gate, messages, "branch_summary")
         except LullError as error:
             raise LullError(f"the branch could not be summarised, so nothing changed: {error}") from error
 
-    body = record(POSITION)
-    if gate.summary or (summarize_branch and left):
-        runtime.driver.set_doing(Activity("summarising_branch"))
-        body = encode_message(SummaryMessage("branch", await runtime.driver.abortable(summary()))) | {
-            "fromId": previous
-        }
-    log.append(body | {"parentId": entry_id})
-    runtime.workspace.seen.clear()  # on this branch the model may never have read them
-    await runtime.bus.emit_all([SessionTree(log.leaf_id, previous)])
-    return True
+    async def _switch_to(self, log: SessionLog, reason: SessionReason) -> None:
+        old_log = self._current.log
+        old_inbox = self._current.inbox
+        await self._bus.emit(SessionShutdown(reason, old_log.id))
+        if reason == "new":
+            await self._bus.emit(Cleanup("reset", old_log.id))
+        await self._before_leaving()
+        # Nothing awaits until the prompts have moved, so no message can fall between the two sessions.
+        self._current.switch_to(log)
+        self._move_typed_prompts(old_inbox)
+        self.close_log(old_log)
+        if reason == "resume":
+            await self._selection.restore()
+        await self.announce_session(reason)
+        left = len(old_inbox.where(lambda item: item.wakes))
+        if left:
+            messages = Activity("queued_messages", count=left).text
+            self._bus.notify(f"{messages} stayed in the previous session, {old_log.id[:8]}.")
 
-
-async def _replace(runtime: "Runtime", log: SessionLog, reason: SessionReason) -> None:
-    old, old_inbox = runtime.log, runtime.inbox
-    await runtime.bus.emit(SessionShutdown(reason, old.id))
-    if reason == "new":
-        await runtime.bus.emit(Cleanup("reset", old.id))
-    await runtime.on_leave()
-    await runtime.driver.quiet()
-    # From here to the end of the move nothing awaits, so no message can fall between the two sessions.
-    runtime.current.switch_to(log)
-    try:
-        for item in old_inbox.where(lambda item: item.typed and item.starts_run):
-            moved = old_inbox.move(item, runtime.inbox)
-            runtime.bus.post(InboxRemoved(item.describe(), "moved"))
-            runtime.admissions.announce(moved)
-    except LullError as error:
-        runtime.report(error)
-    runtime.release(old)
-    if reason == "resume":
-        await runtime.selection.restore()
-    await runtime.announce_session(reason)
-    if left := len(old_inbox.where(lambda item: item.wakes)):
-        runtime.bus.notify(f"{left} queued message{'s' * (left > 1)} stayed in the previous session, {old.id[:8]}.")
+    def _move_typed_prompts(self, old_inbox: Inbox) -> None:
+        """What the user typed follows them to the new session. An extension's messages stay where they were sent."""
+        try:
+            for item in old_inbox.where(lambda item: item.typed and item.starts_run):
+                moved = old_inbox.move(item, self._current.inbox)
+                self._bus.post(InboxRemoved(item.describe(), "moved"))
+                self._admissions.announce(moved)
+        except LullError as error:
+            self._errors.report(error)

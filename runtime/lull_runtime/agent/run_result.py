@@ -2,38 +2,43 @@
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from lull_runtime.agent.bus import Bus
+from lull_runtime.agent.driver import Driver
 from lull_runtime.events import AgentEnd, MessageEnd, Notice, Outcome
 from lull_runtime.messages import AssistantMessage
-
-if TYPE_CHECKING:
-    from lull_runtime.agent.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class RunResult:
+    """The last answer and the outcome of all the runs that a prompt set off."""
+
     text: str  # the last answer
     outcome: Outcome  # of the last run
     error: str | None = None
 
 
-async def result_of(runtime: "Runtime", submission: Awaitable[object]) -> RunResult:
+async def result_of(bus: Bus, driver: Driver, submission: Awaitable[object]) -> RunResult:
     """Wait until all that `submission` sets off has come to rest, in whichever session."""
-    text, ran = "", False
+    answer = ""
+    ran = False
 
     def listener(event: Notice) -> None:
-        nonlocal text, ran
-        ran = ran or isinstance(event, AgentEnd)
-        if isinstance(event, MessageEnd) and isinstance(event.message, AssistantMessage) and event.entry_id:
-            text = "" if event.message.stop_reason == "error" else event.message.text
+        nonlocal answer, ran
+        if isinstance(event, AgentEnd):
+            ran = True
+        elif isinstance(event, MessageEnd) and isinstance(event.message, AssistantMessage) and event.entry_id:
+            answer = "" if event.message.stop_reason == "error" else event.message.text
 
-    stop = runtime.bus.listen(listener)
+    stop_listening = bus.listen(listener)
     try:
         await submission
-        was_due = runtime.driver.run_is_due
-        await runtime.driver.rest()
+        was_due = driver.run_is_due
+        await driver.wait_for_rest()
     finally:
-        stop()
-    outcome = (runtime.driver.outcome if ran or was_due else None) or "done"
-    return RunResult(text, outcome, runtime.error if outcome not in ("done", "aborted") else None)
+        stop_listening()
+    if driver.outcome is None or not (ran or was_due):
+        return RunResult(answer, "done")  # any outcome that the driver holds is an earlier prompt's
+    if driver.outcome in ("done", "aborted"):
+        return RunResult(answer, driver.outcome)
+    return RunResult(answer, driver.outcome, driver.error)

@@ -1,57 +1,49 @@
-"""The parts of a running session, and the session that is current."""
+"""Wires the parts of a running session together, and is all that code outside this package uses of them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lull_runtime.agent import compaction, navigation, summaries
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admissions
 from lull_runtime.agent.budget import Budget
-from lull_runtime.agent.bus import Bus, HookError, Hooks, logger
+from lull_runtime.agent.bus import Bus, Hooks
+from lull_runtime.agent.compaction import Compactor
 from lull_runtime.agent.current_session import CurrentSession, SessionView
 from lull_runtime.agent.driver import Driver
-from lull_runtime.agent.idle import IdleHandle
-from lull_runtime.agent.model_calls import side_request
-from lull_runtime.agent.model_selection import Selection
+from lull_runtime.agent.error_reporter import ErrorReporter
+from lull_runtime.agent.idle import IdleHandle, IdleQueue
+from lull_runtime.agent.model_calls import ModelCalls
+from lull_runtime.agent.model_context import ContextUsage as ContextUsage
+from lull_runtime.agent.model_context import ModelContext
+from lull_runtime.agent.model_selection import ModelSelection
+from lull_runtime.agent.navigation import Navigator
 from lull_runtime.agent.run import Run
 from lull_runtime.agent.run_result import RunResult, result_of
 from lull_runtime.agent.session_loop import SessionLoop
-from lull_runtime.agent.user_shell import run_shell
-from lull_runtime.agent.warm_up import groundwork
+from lull_runtime.agent.streaming_reply import ReplyStreamer
+from lull_runtime.agent.summaries import Summarizer, with_conversation
+from lull_runtime.agent.tool_calls import ToolRunner
+from lull_runtime.agent.user_shell import UserShell
+from lull_runtime.agent.warm_up import warm_up
+from lull_runtime.agent.work import Work
 from lull_runtime.config.settings import Settings
-from lull_runtime.errors import LullError, NoModelError
-from lull_runtime.events import Level, Notice, Outcome, SessionGate, SessionReason, SessionStart
+from lull_runtime.events import Level, Notice, Outcome, SessionReason
 from lull_runtime.messages import Json, ShellMessage
 from lull_runtime.models import Model, Request
 from lull_runtime.providers.catalog import Catalog
-from lull_runtime.storage import recovery
-from lull_runtime.storage import session_list as listing
 from lull_runtime.storage.entries import Entry
-from lull_runtime.storage.history import History, estimate_text
-from lull_runtime.storage.inbox import Inbox
+from lull_runtime.storage.inbox import InboxItem
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.store import Store
-from lull_runtime.storage.totals import Totals
 from lull_runtime.system import tasks
 from lull_runtime.system.paths import Paths
 from lull_runtime.tools.builtin import builtin_tools
 from lull_runtime.tools.toolbox import Toolbox
-from lull_runtime.tools.types import Workspace
-
-
-@dataclass(frozen=True)
-class ContextUsage:
-    tokens: int  # the provider's last count, and an estimate of what was added since
-    window: int  # 0 without a model
-
-    @property
-    def percent(self) -> float:
-        return 100 * self.tokens / self.window if self.window else 0.0
+from lull_runtime.tools.types import Tool, Workspace
 
 
 async def _nothing() -> None:
@@ -59,6 +51,12 @@ async def _nothing() -> None:
 
 
 class Runtime:
+    """A running session without its extensions. It holds no logic, and no part of it knows this class.
+
+    Besides its methods, the host uses these parts directly: `session` (a read-only view), `admissions` (messages),
+    `idle` (callbacks), `selection` (the model), `toolbox`, `budget` and `loop`.
+    """
+
     def __init__(
         self,
         cwd: Path,
@@ -69,306 +67,341 @@ class Runtime:
         log: SessionLog,
         budget: Budget,
         heartbeat: float | None = None,
+        tools: Iterable[Tool] | None = None,
     ) -> None:
-        self.cwd, self.paths, self.catalog = cwd, paths, catalog
-        self.redactor, self.store, self.budget = redactor, store, budget
-        self.loop = self.home = SessionLoop()
-        self.bus = Bus(self.home, lambda: self.driver.poke())
-        self.driver: Driver = Driver(self, heartbeat)
-        self.idle = self.driver.idle
-        self._shells: set[asyncio.Task[ShellMessage]] = set()
-        self.admissions = Admissions(self)
-        self.selection = Selection(self)
-        self.toolbox = Toolbox(builtin_tools())
-        self.system: Sequence[str] = ()
-        self.started = False
-        self.error: str | None = None  # why the last run failed or was stopped
+        self.cwd = cwd
+        self.paths = paths
+        self.catalog = catalog
+        self.redactor = redactor
+        self.store = store
+        self.budget = budget
+        self.toolbox = Toolbox(builtin_tools() if tools is None else tools)
+
+        # The host sets these three.
+        self.started = False  # whether the extensions are loaded and the first model is chosen
         self.on_leave: Callable[[], Awaitable[None]] = _nothing  # ends what belongs to the session being left
-        self.on_enter: Callable[[], None] = lambda: None
-        self.current = CurrentSession(log, lambda: Workspace(cwd, paths.output, redactor.lenient))
-        self.session = SessionView(self.current)
+        self.on_enter: Callable[[], None] = lambda: None  # called before the handlers of session_start
+
+        loop = self.loop = SessionLoop()
+        wake = asyncio.Event()
+        bus = self._bus = Bus(loop, on_backlog_cleared=wake.set)
+        work = self._work = Work(bus, wake)
+        errors = self._errors = ErrorReporter(bus, redactor, paths.logs)
+        current = self._current = CurrentSession(log, lambda: Workspace(cwd, paths.output, redactor.lenient))
+        self.session = SessionView(current)
+        self.idle = IdleQueue(loop, work)
+        self.admissions = Admissions(
+            loop=loop, bus=bus, work=work, current=current, budget=budget, is_busy=self._is_busy
+        )
+        self.selection = ModelSelection(bus=bus, current=current, catalog=catalog, is_started=lambda: self.started)
+        self._context = ModelContext(bus=bus, current=current, selection=self.selection, toolbox=self.toolbox)
+        self._shell = UserShell(loop=loop, bus=bus, work=work, current=current, admissions=self.admissions)
+        self._calls = ModelCalls(
+            bus=bus,
+            current=current,
+            catalog=catalog,
+            selection=self.selection,
+            redactor=redactor,
+            budget=budget,
+            errors=errors,
+        )
+        summarizer = Summarizer(
+            calls=self._calls, selection=self.selection, admissions=self.admissions, redactor=redactor
+        )
+        self._compactor = Compactor(
+            bus=bus,
+            work=work,
+            current=current,
+            context=self._context,
+            selection=self.selection,
+            summarizer=summarizer,
+            settings=lambda: catalog.settings,
+        )
+        self._navigator = Navigator(
+            bus=bus,
+            work=work,
+            current=current,
+            store=store,
+            admissions=self.admissions,
+            selection=self.selection,
+            summarizer=summarizer,
+            errors=errors,
+            before_leaving=self._before_leaving,
+            after_entering=lambda: self.on_enter(),
+        )
+        self._driver = Driver(
+            loop=loop,
+            bus=bus,
+            work=work,
+            current=current,
+            admissions=self.admissions,
+            idle=self.idle,
+            budget=budget,
+            errors=errors,
+            new_run=self._new_run,
+            heartbeat=heartbeat,
+        )
+
+    def _new_run(self, start: InboxItem) -> Run:
+        bus = self._bus
+        work = self._work
+        current = self._current
+        return Run(
+            start,
+            # Chosen now: what the handlers of this run's start send for the next run is not for this one.
+            current.inbox.batch_for(start),
+            log=current.log,
+            bus=bus,
+            work=work,
+            admissions=self.admissions,
+            budget=self.budget,
+            selection=self.selection,
+            context=self._context,
+            compactor=self._compactor,
+            replies=ReplyStreamer(
+                bus=bus, work=work, current=current, calls=self._calls, redactor=self.redactor, errors=self._errors
+            ),
+            tools=ToolRunner(bus=bus, work=work, current=current, toolbox=self.toolbox),
+            errors=self._errors,
+        )
+
+    def _is_busy(self) -> bool:
+        return self._driver.run is not None or self._driver.run_is_due
+
+    async def _before_leaving(self) -> None:
+        await self.on_leave()
+        await self._driver.wait_until_quiet()
 
     @property
     def settings(self) -> Settings:
+        """The settings as they are now."""
         return self.catalog.settings
 
     @property
-    def log(self) -> SessionLog:
-        return self.current.log
-
-    @property
-    def inbox(self) -> Inbox:
-        return self.current.inbox
-
-    @property
-    def history(self) -> History:
-        return self.current.history
-
-    @property
     def workspace(self) -> Workspace:
-        return self.current.workspace
-
-    @property
-    def last_request(self) -> Request | None:
-        return self.current.last_request
-
-    def release(self, log: SessionLog) -> None:
-        if log.writer:
-            written = log.writer.exists
-            try:
-                log.writer.close()
-            except LullError as error:
-                self.report(error)
-            if written:
-                listing.save_summary(log, log.writer.path)
-
-    async def announce_session(self, reason: SessionReason) -> None:
-        log = self.log
-        problems, log.problems = log.problems, []
-        if reason in ("startup", "resume"):
-            problems += recovery.recover(log)
-            if log.header.get("cwd") not in (None, str(self.cwd)):
-                problems.append(f"This session was started in {log.header['cwd']}; it goes on in {self.cwd}.")
-        event = SessionStart(reason, log.id)
-        self.bus.show(event)  # front ends draw the branch, and the notices below it
-        self.bus.changed()
-        for problem in problems:
-            self.bus.notify(problem, "warning")
-        self.on_enter()
-        await self.bus.dispatch(event)
-
-    async def passes(self, gate: SessionGate) -> bool:
-        try:
-            await self.bus.emit(gate)
-        except HookError:
-            return False
-        return not gate._cancels
-
-    def require_model(self) -> Model:
-        if self.selection.model is None:
-            raise NoModelError(self.selection.missing)
-        return self.selection.model
-
-    def overhead(self) -> int:
-        """Tokens of the system prompt and the tools."""
-        return sum(map(estimate_text, self.system)) + self.toolbox.tokens()
-
-    def context_tokens(self) -> int:
-        return self.history.tokens(self.overhead())
-
-    def context_usage(self) -> ContextUsage:
-        model = self.selection.model
-        return ContextUsage(self.context_tokens(), model.context_window if model else 0)
-
-    def totals(self) -> Totals:
-        return self.current.totals()
-
-    def describe(self, error: BaseException) -> str:
-        if isinstance(error, LullError):
-            return self.redactor.lenient(str(error))
-        logger.error("unexpected error", exc_info=error)
-        return self.redactor.lenient(f"unexpected {type(error).__name__}: {error} (details are in {self.paths.logs})")
-
-    def report(self, error: BaseException) -> None:
-        self.bus.notify(self.describe(error), "error")
+        """What the tools of the current session share."""
+        return self._current.workspace
 
     # Starting and stopping
 
     def start(self, parent: "Runtime | None" = None) -> None:
         """Start taking work from the inbox and the idle queue. An abort of `parent` aborts this runtime too."""
-        self.driver.start(parent.driver if parent else None)
+        self._driver.start(parent._driver if parent else None)
 
     async def stop(self, grace: float) -> None:
         """Abort all work and store what it had done. Work that ignores this is aborted again each `grace` seconds."""
-        await self.driver.close(grace)
+        await self._driver.close(grace)
 
     async def close(self) -> None:
         """Close the session's file and end its processes. Call it after `stop` and the last event."""
-        self.release(self.log)
-        self.bus.close()
+        self._navigator.close_log(self._current.log)
+        self._bus.close()
 
     def abort(self) -> None:
         """Stop the run, the running callback, handlers and child sessions, and park what is queued."""
-        self.driver.abort()
+        self._driver.abort()
 
     def abort_children(self) -> None:
         """Abort the child sessions, and nothing else."""
-        for child in list(self.driver.children):
-            child.abort()
+        self._driver.abort_children()
 
     # Events
 
     def set_hooks(self, hooks: Hooks) -> None:
         """Attach the extensions' handlers."""
-        self.bus.hooks = hooks
+        self._bus.hooks = hooks
 
     def listen(self, listener: Callable[[Notice], object]) -> Callable[[], None]:
         """Call `listener` with each notice. Returns a function that stops that."""
-        return self.bus.listen(listener)
+        return self._bus.listen(listener)
 
     def watch(self, watcher: Callable[[], object]) -> Callable[[], None]:
         """Call `watcher` after any change of state. Returns a function that stops that."""
-        return self.bus.watch(watcher)
+        return self._bus.watch(watcher)
 
     def changed(self) -> None:
         """Tell the watchers that some state has changed."""
-        self.bus.changed()
+        self._bus.changed()
 
     async def emit(self, event: Notice) -> None:
         """Show a notice to the listeners, and await its handlers."""
-        await self.bus.emit(event)
+        await self._bus.emit(event)
 
     def post(self, event: Notice) -> None:
         """Show a notice to the listeners, and queue it for its handlers. Any thread may call it."""
-        self.bus.post(event)
+        self._bus.post(event)
 
     def show(self, event: Notice) -> None:
         """Show a notice to the listeners only."""
-        self.bus.show(event)
+        self._bus.show(event)
 
     def notify(self, text: str, level: Level = "info") -> None:
         """Tell the user something, in Lull's own name. Any thread may call it."""
-        self.bus.notify(text, level)
+        self._bus.notify(text, level)
+
+    def describe(self, error: BaseException) -> str:
+        """One redacted line for an error. The traceback of an unexpected one goes to the log."""
+        return self._errors.describe(error)
+
+    def report(self, error: BaseException) -> None:
+        """Show that line to the user."""
+        self._errors.report(error)
+
+    async def announce_session(self, reason: SessionReason) -> None:
+        """Fire `session_start`, and show the problems that were found in the session's file."""
+        await self._navigator.announce_session(reason)
 
     # Status and waiting
 
     def activities(self) -> list[Activity]:
         """Why idle callbacks cannot run now, the most specific reason first; empty if they can."""
-        return self.driver.activities()
+        activities = self._driver.activities()
+        hooks = self._bus.hooks
+        # Extension code is named only while the session waits for it: during a job, or while it starts.
+        if hooks and (activities or not self.started):
+            return [*hooks.running(), *activities]
+        return activities
 
     @property
     def at_rest(self) -> bool:
         """Whether there is no work and no idle callback left."""
-        return self.driver.at_rest
+        return not (self.idle.running or self.idle.waiting or self.activities())
 
     @property
     def run(self) -> Run | None:
         """The run that is under way."""
-        return self.driver.run
+        return self._driver.run
 
     @property
     def outcome(self) -> Outcome | None:
         """How the last run ended."""
-        return self.driver.outcome
+        return self._driver.outcome
 
     @property
     def aborted(self) -> bool:
         """True from an abort until the next piece of work begins."""
-        return self.driver.aborted
+        return self._driver.aborted
 
     async def wait_for_idle(self, turn: IdleHandle | None = None) -> None:
         """Wait until the session is at rest or, from the callback whose `turn` it is, until due work has settled."""
         if turn:
-            await self.driver.let_work_through(turn)
+            await self._driver.let_work_through(turn)
         else:
-            await self.driver.rest()
+            await self._driver.wait_for_rest()
 
     async def wait_until_quiet(self) -> None:
         """Wait until no message or event is on its way. Only for code that runs inside a change of the session."""
-        await self.driver.quiet()
+        await self._driver.wait_until_quiet()
 
     async def result_of(self, submission: Awaitable[object]) -> RunResult:
         """Await `submission`, and then all the runs and idle callbacks that it sets off."""
-        return await result_of(self, submission)
+        return await result_of(self._bus, self._driver, submission)
 
     def waited_for(self, what: str, *, is_turn: bool = False) -> AbstractContextManager[None]:
         """Mark code that idleness waits for, so that it gets an error if it waits for idleness itself."""
-        return tasks.waited_for(self.driver, what, is_turn=is_turn)
+        return tasks.waited_for(self._work, what, is_turn=is_turn)
 
     def refuse_deadlock(self, action: str) -> None:
         """Raise `ReentrancyError` if the caller is inside `waited_for`."""
-        tasks.refuse_deadlock(self.driver, action)
+        tasks.refuse_deadlock(self._work, action)
 
     # The stored session
 
     def view(self, check: Callable[[], None]) -> SessionView:
         """A view like `session` that calls `check` before each read."""
-        return SessionView(self.current, check)
+        return SessionView(self._current, check)
 
     def append(self, body: Json, *, happened: bool = False) -> Entry:
         """Store an entry at the leaf. One that records what has `happened` already is never refused."""
-        (entry,) = self.log.append(body, happened=happened)
+        (entry,) = self._current.log.append(body, happened=happened)
         return entry
 
     def state_record(self, extension: str, namespace: str) -> Json | None:
         """The last record of an extension's session state on the current branch."""
-        return self.log.states.get((extension, namespace))
+        return self._current.log.states.get((extension, namespace))
 
     def set_name(self, name: str | None) -> None:
         """Name the session, or remove its name."""
-        self.log.set_name(name)
-        self.bus.changed()
+        self._current.log.set_name(name)
+        self._bus.changed()
 
     def set_label(self, entry_id: str, label: str | None) -> None:
         """Label an entry, or remove its label."""
-        self.log.set_label(entry_id, label)
+        self._current.log.set_label(entry_id, label)
 
     # Changes that the idle callback whose `turn` it is can ask for. Each returns False if a handler cancelled it.
 
     async def new_session(self, turn: IdleHandle) -> bool:
         """Go on in an empty session."""
-        return await self.driver.change(turn, Activity("new_session"), partial(navigation.new_session, self))
+        return await self._driver.change(turn, Activity("new_session"), self._navigator.new_session)
 
     async def switch_session(self, turn: IdleHandle, id_or_path: str | Path) -> bool:
         """Go on in a stored session."""
-        change = partial(navigation.switch_session, self, id_or_path)
-        return await self.driver.change(turn, Activity("switching_session"), change)
+        change = partial(self._navigator.switch_session, id_or_path)
+        return await self._driver.change(turn, Activity("switching_session"), change)
 
     async def fork(self, turn: IdleHandle, entry_id: str | None = None, *, before: bool = False) -> bool:
         """Go on in a copy of the branch up to and including the entry (default: the leaf), or to just `before` it."""
-
-        def change() -> Awaitable[bool]:
-            last = entry_id or self.log.leaf_id
-            return navigation.fork(self, self.log.get(last).parent_id if last and before else last)
-
-        return await self.driver.change(turn, Activity("forking"), change)
+        change = partial(self._navigator.fork, entry_id, before=before)
+        return await self._driver.change(turn, Activity("forking"), change)
 
     async def navigate_tree(self, turn: IdleHandle, entry_id: str | None, *, summarize: bool = False) -> bool:
         """Make the entry the leaf; `None` is the place before the first. `summarize` sums up the branch left."""
-        change = partial(navigation.navigate_tree, self, entry_id, summarize)
-        return await self.driver.change(turn, Activity("navigating"), change)
+        change = partial(self._navigator.navigate_tree, entry_id, summarize=summarize)
+        return await self._driver.change(turn, Activity("navigating"), change)
 
     async def compact(self, turn: IdleHandle, focus: str | None = None) -> bool:
         """Replace older history with a summary."""
 
         def change() -> Awaitable[bool]:
-            return self.driver.abortable(compaction.compact(self, "manual", focus))
+            return self._work.abortable(self._compactor.compact("manual", focus))
 
-        return await self.driver.change(turn, Activity("compacting"), change)
+        return await self._driver.change(turn, Activity("compacting"), change)
 
     async def reload(self, turn: IdleHandle, reload: Callable[[], Awaitable[bool]]) -> bool:
         """Run the host's `reload` while nothing else happens in the session."""
-        return await self.driver.change(turn, Activity("reloading"), reload)
+        return await self._driver.change(turn, Activity("reloading"), reload)
 
     # Requests and commands
 
+    @property
+    def system(self) -> Sequence[str]:
+        """The parts of the system prompt."""
+        return self._context.system
+
+    @system.setter
+    def system(self, parts: Sequence[str]) -> None:
+        self._context.system = parts
+
+    def require_model(self) -> Model:
+        """The model. Raises `NoModelError` if there is none."""
+        return self.selection.require_model()
+
+    def context_usage(self) -> ContextUsage:
+        """How full the model's context window is."""
+        return self._context.usage()
+
     def next_request(self) -> Request:
         """What the next request would hold, redacted, before `context` handlers."""
-        messages = list(self.history.messages)
-        request = Request(self.require_model(), self.system, messages, self.toolbox.specs(), self.selection.thinking)
-        return self.redactor.request(request)
+        return self.redactor.request(self._context.preview())
+
+    @property
+    def last_request(self) -> Request | None:
+        """What the model was last sent in this session by this process, before redaction."""
+        return self._current.last_request
 
     def warm_up(self) -> Iterator[None]:
         """Fill the caches that the next request needs. Yields wherever it may be paused or dropped."""
-        return groundwork(self)
+        return warm_up(self._current, self.selection, self.catalog)
 
     async def complete(self, prompt: str, *, history: bool = False) -> str:
         """Ask the model on the side, without tools. Only the usage is stored."""
         if history:
-            room = self.require_model().context_window * 2 - len(prompt)  # characters
-            messages = self.redactor.messages(self.history.messages)
-            text = summaries.transcript(messages, room)
-            text = text if len(text) <= room else summaries.ends(summaries.transcript(messages), max(room, 1_000))
-            prompt = f"<conversation>\n{text}\n</conversation>\n\n{prompt}"
-        return await side_request(
-            self, "complete", "Do what the request asks, and answer with the result alone.", prompt
-        )
+            messages = list(self.redactor.messages(self._current.history.messages))
+            prompt = with_conversation(prompt, messages, self.require_model().context_window)
+        system = "Do what the request asks, and answer with the result alone."
+        return await self._calls.side_request("complete", system, prompt)
 
     async def run_shell(self, command: str, *, private: bool) -> ShellMessage:
         """Run a `!command` and record it. An abort stops it; cancelling this call does not."""
-        with self.driver.hold(Activity("starting_shell")):
-            task = self.loop.spawn(run_shell(self, command, private=private))
-            self._shells.add(task)
-            task.add_done_callback(self._shells.discard)
-            await asyncio.sleep(0)  # by then it holds the session itself
-        return await asyncio.shield(task)
+        return await self._shell.run(command, private=private)

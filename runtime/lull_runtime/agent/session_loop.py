@@ -14,7 +14,6 @@ class SessionLoop:
 
     def __init__(self) -> None:
         self.event_loop = asyncio.get_running_loop()
-        self.loop = self.event_loop  # the old name, until its users have moved
         self._thread = threading.get_ident()
         self._context = copy_context()
 

@@ -3,13 +3,14 @@
 import asyncio
 import copy
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from lull_runtime.agent.activity import Activity
-from lull_runtime.agent.bus import HookError, logger
+from lull_runtime.agent.bus import Bus, HookError, logger
+from lull_runtime.agent.current_session import CurrentSession
+from lull_runtime.agent.work import Work
 from lull_runtime.errors import LullError, suggest
 from lull_runtime.events import (
     MessageEnd,
@@ -24,22 +25,19 @@ from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall,
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.system import tasks
 from lull_runtime.system.long_output import bound
+from lull_runtime.tools.toolbox import Toolbox
 from lull_runtime.tools.types import Tool, ToolError, ToolResult, ToolUse
 
-if TYPE_CHECKING:
-    from lull_runtime.agent.runtime import Runtime
-
 KEPT_OF_LIVE_OUTPUT = 20_000  # characters, for the result of a call that is aborted
-CLEAN_UP_SECONDS = 3.0
+CLEAN_UP_SECONDS = 3.0  # that an aborted tool has to end
 
 
-async def filter_result(runtime: "Runtime", call_id: str, name: str, args: Json, result: ToolResult) -> ToolResult:
-    if not runtime.bus.handles(ToolResultEvent):
+async def filter_result(bus: Bus, call_id: str, name: str, args: Json, result: ToolResult) -> ToolResult:
+    """Pass a result through the `tool_result` handlers. If one fails, the output is withheld."""
+    if not bus.handles(ToolResultEvent):
         return result
     try:
-        event = await runtime.bus.emit(
-            ToolResultEvent(call_id, name, copy.deepcopy(args), result.text, result.is_error)
-        )
+        event = await bus.emit(ToolResultEvent(call_id, name, copy.deepcopy(args), result.text, result.is_error))
     except HookError as error:
         return ToolResult(f"The output was withheld, because {error}", is_error=True)
     # Details may repeat what the handler took out.
@@ -47,21 +45,39 @@ async def filter_result(runtime: "Runtime", call_id: str, name: str, args: Json,
     return replace(result, text=event.text, is_error=event.is_error, details=details)
 
 
-class Call:
-    def __init__(self, runtime: "Runtime", call: ToolCall, tool: Tool | None, refusal: str | None) -> None:
-        self._runtime = runtime
+class CallExecution:
+    """One tool call on its way through the gates, the tool and the filters into the session."""
+
+    def __init__(
+        self, call: ToolCall, tool: Tool | None, refusal: str | None, *, bus: Bus, work: Work, current: CurrentSession
+    ) -> None:
         self._call = call
+        self._tool = tool
+        self._refusal = refusal  # why it must not run, which becomes its result
+        self._bus = bus
+        self._work = work
+        self._current = current
         self._args = call.arguments
-        self._refusal = refusal
-        self.tool = tool
+        self._live_output = ""
+        # How far it got, in order, for `close`.
         self._announced = False
-        self._started: float | None = None
-        self._live = ""
+        self._started_at: float | None = None
         self._unfiltered: ToolResult | None = None
         self._filtering = False
         self.stored: ToolResultMessage | None = None
 
+    @property
+    def name(self) -> str:
+        """The tool's name, as the model gave it."""
+        return self._call.name
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the tool changes nothing."""
+        return self._tool is not None and self._tool.read_only
+
     async def run(self) -> None:
+        """Run the call and store its result. A failure of the tool becomes an error result."""
         await self._announce()
         try:
             self._unfiltered = await self._execute()
@@ -70,7 +86,7 @@ class Call:
         except tasks.Aborted:
             raise
         except Exception as error:
-            logger.exception("the %s tool failed", self._call.name)
+            logger.exception("the %s tool failed", self.name)
             self._unfiltered = ToolResult(f"{type(error).__name__}: {error}", is_error=True)
         await self._store(await self._filter(self._unfiltered))
 
@@ -83,99 +99,125 @@ class Call:
             result = ToolResult(f"The call ended, but its output was withheld: {why}.", is_error=True)
         elif self._unfiltered:
             result = await self._filter(self._unfiltered)
-        elif self._started is None:
+        elif self._started_at is None:
             result = ToolResult(f"The call was not run: {why}.", is_error=True)
         else:
-            text = f"{self._live.rstrip()}\n\nThe call was stopped before it finished: {why}.".lstrip()
+            text = f"{self._live_output.rstrip()}\n\nThe call was stopped before it finished: {why}.".lstrip()
             result = await self._filter(ToolResult(text, is_error=True, details={"summary": "aborted"}))
         await self._store(result)
 
     async def _announce(self) -> None:
         if not self._announced:
             self._announced = True
-            await self._runtime.bus.emit(ToolExecutionStart(self._call.id, self._call.name, copy.deepcopy(self._args)))
+            await self._bus.emit(ToolExecutionStart(self._call.id, self.name, copy.deepcopy(self._args)))
 
     async def _execute(self) -> ToolResult:
-        runtime, tool = self._runtime, self.tool
+        tool = self._tool
         if self._refusal or tool is None:
             raise ToolError(self._refusal)
         self._args = tool.prepare(copy.deepcopy(self._args))
         try:
-            event = await runtime.bus.emit(ToolCallEvent(self._call.id, tool.name, self._args))
+            gate = await self._bus.emit(ToolCallEvent(self._call.id, tool.name, self._args))
         except HookError as error:
-            runtime.driver.check()
+            self._work.raise_if_stopping()
             raise ToolError(f"The call was not run, because {error}") from error
-        runtime.driver.check()
-        if event._blocks:
-            raise ToolError(f"The call was not run: {' '.join(event._blocks)}")
-        self._args = event.args
-        runtime.log.check()  # a result that could not be stored would be lost
-        self._started = time.monotonic()
-        return await tool.run(self._args, ToolUse(self._call.id, runtime.workspace, self._progress))
+        self._work.raise_if_stopping()
+        if gate._blocks:
+            raise ToolError(f"The call was not run: {' '.join(gate._blocks)}")
+        self._args = gate.args
+        self._current.log.check()  # a result that could not be stored would be lost
+        self._started_at = time.monotonic()
+        return await tool.run(self._args, ToolUse(self._call.id, self._current.workspace, self._progress))
 
     def _progress(self, text: str) -> None:
         if self._unfiltered is None and self.stored is None:
-            self._live = (self._live + text)[-KEPT_OF_LIVE_OUTPUT:]
-            self._runtime.bus.post(ToolExecutionUpdate(self._call.id, text))
+            self._live_output = (self._live_output + text)[-KEPT_OF_LIVE_OUTPUT:]
+            self._bus.post(ToolExecutionUpdate(self._call.id, text))
 
     async def _filter(self, result: ToolResult) -> ToolResult:
         self._filtering = True
-        return await filter_result(self._runtime, self._call.id, self._call.name, self._args, result)
+        return await filter_result(self._bus, self._call.id, self.name, self._args, result)
 
     async def _store(self, result: ToolResult) -> None:
-        if self.stored:  # it outlasted its abort
+        if self.stored:  # the tool outlasted its abort, and `close` has given the call a result
             return
-        runtime, call = self._runtime, self._call
-        content: tuple[Text | Image, ...] = (
-            Text(bound(result.text, runtime.workspace) or "(no output)"),
-            *result.images,
-        )
-        duration = None if self._started is None else time.monotonic() - self._started
-        message = ToolResultMessage(call.id, call.name, content, result.is_error, result.details, duration)
-        (entry,) = runtime.log.append(encode_message(message), happened=True)
-        assert isinstance(entry.message, ToolResultMessage)
-        self.stored = stored = entry.message
-        events = ToolExecutionEnd(call.id, call.name, stored), MessageStart(stored), MessageEnd(stored, entry.id)
-        await runtime.bus.emit_all(events)
+        text = bound(result.text, self._current.workspace) or "(no output)"
+        content: tuple[Text | Image, ...] = (Text(text), *result.images)
+        duration = None if self._started_at is None else time.monotonic() - self._started_at
+        message = ToolResultMessage(self._call.id, self.name, content, result.is_error, result.details, duration)
+        (entry,) = self._current.log.append(encode_message(message), happened=True)
+        stored = entry.message
+        assert isinstance(stored, ToolResultMessage)
+        self.stored = stored
+        ended = ToolExecutionEnd(self._call.id, self.name, stored)
+        await self._bus.emit_all([ended, MessageStart(stored), MessageEnd(stored, entry.id)])
 
 
-class Batch:
-    """Neighbouring read-only calls run together; any other runs alone, in the order given."""
+class CallBatch:
+    """The calls of one reply. Neighbouring read-only calls run together; any other runs alone, in the order given."""
 
-    def __init__(self, runtime: "Runtime", reply: AssistantMessage, offered: Collection[str]) -> None:
-        self._runtime = runtime
-        self._calls = []
-        for call in reply.calls:
-            tool = runtime.toolbox.all.get(call.name) if call.name in offered else None
-            refusal: str | None
-            if reply.stop_reason == "length":
-                refusal = "The call was not run: the reply reached its length limit. Try again in smaller pieces."
-            elif call.malformed:
-                refusal = f"The call was not run: {call.malformed}"
-            else:
-                refusal = None if tool else f'There is no tool "{call.name}"{suggest(call.name, offered) or "."}'
-            self._calls.append(Call(runtime, call, tool, refusal))
+    def __init__(self, calls: Sequence[CallExecution], work: Work) -> None:
+        self._calls = calls
+        self._work = work
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
     def results(self) -> tuple[ToolResultMessage, ...]:
+        """The results stored so far, in the order of the calls."""
         return tuple(call.stored for call in self._calls if call.stored)
 
     async def run(self) -> None:
-        for read_only, neighbours in groupby(self._calls, lambda call: bool(call.tool and call.tool.read_only)):
-            for together in [list(neighbours)] if read_only else [[call] for call in neighbours]:
-                await self._run_together(together)
-
-    async def _run_together(self, calls: Sequence[Call]) -> None:
-        self._runtime.driver.check()
-        self._runtime.driver.set_doing(Activity("tools", ", ".join(dict.fromkeys(call._call.name for call in calls))))
-        self._tasks = [asyncio.create_task(call.run()) for call in calls]
-        await asyncio.wait(self._tasks)
-        errors = [tasks.Aborted() if task.cancelled() else task.exception() for task in self._tasks]
-        if error := next(filter(None, errors), None):
-            raise error
+        """Run all the calls."""
+        for group in self._groups():
+            await self._run_together(group)
 
     async def close(self, why: str) -> None:
+        """Stop the running calls, and give each call without a result one that says `why`."""
         await tasks.stop(self._tasks, CLEAN_UP_SECONDS)
         for call in self._calls:
             await call.close(why)
+
+    def _groups(self) -> Iterator[list[CallExecution]]:
+        for read_only, neighbours in groupby(self._calls, lambda call: call.read_only):
+            if read_only:
+                yield list(neighbours)
+            else:
+                for call in neighbours:
+                    yield [call]
+
+    async def _run_together(self, calls: Sequence[CallExecution]) -> None:
+        self._work.raise_if_stopping()
+        distinct_names = dict.fromkeys(call.name for call in calls)
+        self._work.set_activity(Activity("tools", ", ".join(distinct_names)))
+        self._tasks = [asyncio.create_task(call.run()) for call in calls]
+        await asyncio.wait(self._tasks)
+        # All are fetched before one is raised, or asyncio would report the others as never retrieved.
+        errors = [tasks.Aborted() if task.cancelled() else task.exception() for task in self._tasks]
+        for error in errors:
+            if error:
+                raise error
+
+
+class ToolRunner:
+    """Matches the calls of a reply with the session's tools."""
+
+    def __init__(self, *, bus: Bus, work: Work, current: CurrentSession, toolbox: Toolbox) -> None:
+        self._bus = bus
+        self._work = work
+        self._current = current
+        self._toolbox = toolbox
+
+    def batch(self, reply: AssistantMessage, offered: Collection[str]) -> CallBatch:
+        """The reply's calls, ready to run. Only the tools that its request `offered` can be called."""
+        executions = []
+        for call in reply.calls:
+            tool = self._toolbox.all.get(call.name) if call.name in offered else None
+            refusal = None
+            if reply.stop_reason == "length":
+                refusal = "The call was not run: the reply reached its length limit. Try again in smaller pieces."
+            elif call.malformed:
+                refusal = f"The call was not run: {call.malformed}"
+            elif tool is None:
+                refusal = f'There is no tool "{call.name}"' + (suggest(call.name, offered) or ".")
+            executions.append(CallExecution(call, tool, refusal, bus=self._bus, work=self._work, current=self._current))
+        return CallBatch(executions, self._work)

@@ -3,53 +3,80 @@
 import asyncio
 import os
 import time
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from lull_runtime.agent.activity import Activity
+from lull_runtime.agent.admissions import Admissions
+from lull_runtime.agent.bus import Bus
+from lull_runtime.agent.current_session import CurrentSession
+from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.agent.tool_calls import KEPT_OF_LIVE_OUTPUT, filter_result
+from lull_runtime.agent.work import Work
 from lull_runtime.errors import LullError
 from lull_runtime.events import ToolExecutionEnd, ToolExecutionStart, ToolExecutionUpdate
-from lull_runtime.messages import ShellMessage, Text, ToolResultMessage
+from lull_runtime.messages import ShellMessage, Text, ToolResultMessage, now_ms
 from lull_runtime.storage import recovery
 from lull_runtime.system.processes import run_command
 from lull_runtime.tools.types import ToolResult
 
-if TYPE_CHECKING:
-    from lull_runtime.agent.runtime import Runtime
+TOOL_NAME = "!"  # in events, a `!command` looks like a call of a tool of this name
+COULD_NOT_START = 127  # the exit status that shells use for that
 
 
-async def run_shell(runtime: "Runtime", command: str, *, private: bool) -> ShellMessage:
-    """Await it in a task of its own: an abort cancels that task, and the output so far is recorded."""
-    with recovery.running(runtime.log, runtime.redactor.lenient(command)[:200]):
-        return await _run(runtime, command, private)
+class UserShell:
+    """Runs `!commands` beside whatever the driver is doing. The session is not idle until they are recorded."""
 
+    def __init__(
+        self, *, loop: SessionLoop, bus: Bus, work: Work, current: CurrentSession, admissions: Admissions
+    ) -> None:
+        self._loop = loop
+        self._bus = bus
+        self._work = work
+        self._current = current
+        self._admissions = admissions
+        self._tasks: set[asyncio.Task[ShellMessage]] = set()  # asyncio holds tasks only weakly
 
-async def _run(runtime: "Runtime", command: str, private: bool) -> ShellMessage:
-    call_id, args, live, started = f"shell-{os.urandom(4).hex()}", {"command": command}, "", time.monotonic()
+    async def run(self, command: str, *, private: bool) -> ShellMessage:
+        """Run and record the command. An abort stops it, and its output so far is kept; cancelling this does not."""
+        with self._work.hold(Activity("starting_shell")):
+            task = self._loop.spawn(self._run_and_record(command, private))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            await asyncio.sleep(0)  # by then the task holds the session itself
+        return await asyncio.shield(task)
 
-    def on_output(text: str) -> None:
-        nonlocal live
-        live = (live + text)[-KEPT_OF_LIVE_OUTPUT:]
-        runtime.bus.post(ToolExecutionUpdate(call_id, text))
+    async def _run_and_record(self, command: str, private: bool) -> ShellMessage:
+        call_id = f"shell-{os.urandom(4).hex()}"
+        started_at = time.monotonic()
+        with recovery.running(self._current.log, self._current.workspace.redact(command)[:200]):
+            unfiltered = await self._execute(call_id, command)
+            with self._work.hold(Activity("recording_shell")):
+                result = ToolResult(unfiltered.content, is_error=unfiltered.exit_code != 0)
+                result = await filter_result(self._bus, call_id, TOOL_NAME, {"command": command}, result)
+                message = replace(unfiltered, content=result.text, private=private, timestamp=now_ms())
+                details = {"summary": "stopped" if message.cancelled else f"exit {message.exit_code}"}
+                duration = time.monotonic() - started_at
+                shown = ToolResultMessage(call_id, TOOL_NAME, (Text(result.text),), result.is_error, details, duration)
+                self._bus.post(ToolExecutionEnd(call_id, TOOL_NAME, shown))
+                self._admissions.shell_output(message)
+        return message
 
-    status, saved_at, cancelled = None, None, False
-    try:
-        with runtime.driver.hold(Activity("shell", command[:60]), abortable=True):
-            await runtime.bus.emit(ToolExecutionStart(call_id, "!", args))  # a handler may have to look first
-            done = await run_command(command, runtime.workspace, on_output=on_output)
-        live, status = done.output, done.exit_code
-        saved_at = str(done.full_output_path) if done.full_output_path else None
-    except asyncio.CancelledError:
-        cancelled = True
-    except (LullError, OSError) as error:
-        live, status = str(error), 127
-    with runtime.driver.hold(Activity("recording_shell")):
-        result = await filter_result(runtime, call_id, "!", args, ToolResult(live, is_error=status != 0))
-        message = ShellMessage(command, result.text, status, cancelled, saved_at, private)
-        details = {"summary": "stopped" if cancelled else f"exit {status}"}
-        ended = ToolResultMessage(
-            call_id, "!", (Text(result.text),), result.is_error, details, time.monotonic() - started
-        )
-        runtime.bus.post(ToolExecutionEnd(call_id, "!", ended))
-        runtime.admissions.shell_output(message)
-    return message
+    async def _execute(self, call_id: str, command: str) -> ShellMessage:
+        live_output = ""
+
+        def on_output(text: str) -> None:
+            nonlocal live_output
+            live_output = (live_output + text)[-KEPT_OF_LIVE_OUTPUT:]
+            self._bus.post(ToolExecutionUpdate(call_id, text))
+
+        try:
+            with self._work.hold(Activity("shell", command[:60]), abortable=True):
+                # Awaited, as a handler may have to see the files before the command changes them.
+                await self._bus.emit(ToolExecutionStart(call_id, TOOL_NAME, {"command": command}))
+                done = await run_command(command, self._current.workspace, on_output=on_output)
+        except asyncio.CancelledError:
+            return ShellMessage(command, live_output, cancelled=True)
+        except (LullError, OSError) as error:
+            return ShellMessage(command, str(error), COULD_NOT_START)
+        full_output_path = str(done.full_output_path) if done.full_output_path else None
+        return ShellMessage(command, done.output, done.exit_code, full_output_path=full_output_path)

@@ -2,30 +2,31 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from lull_runtime.agent.current_session import CurrentSession
+from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.errors import LullError
 from lull_runtime.models import Request
-
-if TYPE_CHECKING:
-    from lull_runtime.agent.runtime import Runtime
+from lull_runtime.providers.catalog import Catalog
 
 _BATCH = 32  # messages
 
 
-def groundwork(runtime: "Runtime") -> Iterator[None]:
-    """Yields wherever it may be paused or dropped: each step only fills a cache that the request would fill."""
-    log, history = runtime.log, runtime.history
+def warm_up(current: CurrentSession, selection: ModelSelection, catalog: Catalog) -> Iterator[None]:
+    """Fill the caches that the next request would fill. Yields wherever it may be paused or dropped."""
+    log = current.log
+    history = current.history
     while log.writer and not log.writer.exists and log.prepare_opening():
         yield
     while history.prepare(_BATCH):
         yield
-    if (model := runtime.selection.model) is None:
+    model = selection.model
+    if model is None:
         return
     messages = history.messages
     with suppress(LullError):  # the request itself will report it
         for start in range(0, len(messages), _BATCH):
             # Not redacted yet, for a rule may still learn of a secret. A message that one changes is encoded anew.
             batch = messages[start : start + _BATCH]
-            runtime.catalog.prepare(Request(model, (), batch, (), runtime.selection.thinking))
+            catalog.prepare(Request(model, (), batch, (), selection.thinking))
             yield

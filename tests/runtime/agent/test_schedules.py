@@ -290,7 +290,7 @@ def test_every_schedule_keeps_the_promises():
 
 def test_the_schedules_notice_a_driver_that_overlooks_continuations(monkeypatch):
     def only_what_can_start_now(driver):
-        return driver._runtime.inbox.next_input(driver._runtime.home.loop.time()) is not None
+        return driver._current.inbox.next_input(driver._loop.time()) is not None
 
     monkeypatch.setattr(Driver, "run_is_due", property(only_what_can_start_now))
     options = settings(max_examples=300, stateful_step_count=30, phases=[Phase.generate], report_multiple_bugs=False)
