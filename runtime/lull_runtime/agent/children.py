@@ -43,11 +43,13 @@ async def open_child_runtime(
     child = parent.loop.clean_context().run(create)
     child.system = [*parent.system, instructions] if instructions else list(parent.system)
     child.selection.set(model, parent.selection.thinking)
+    child.commands.wrapper = parent.commands.wrapper
     child.set_hooks(hooks(child))
     child.loop.clean_context().run(child.start, parent)
 
     async def close() -> None:
         await child.stop(grace)
+        await child.close()
         spent = child.session.totals()
         if spent.requests and parent.session.id == parent_id:
             body = {"type": "usage", "kind": "child_session", "provider": model.provider, "model": model.id}

@@ -21,7 +21,7 @@ from lull_runtime.events import (
 )
 from lull_runtime.messages import Message, SummaryMessage, ToolResultMessage, UserMessage
 from lull_runtime.storage.entries import encode_message
-from lull_runtime.storage.history import estimate
+from lull_runtime.tokens import estimate
 
 
 class Compactor:

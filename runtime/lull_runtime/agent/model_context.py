@@ -9,8 +9,9 @@ from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.events import ContextEvent
 from lull_runtime.messages import Message
 from lull_runtime.models import Request, ToolSpec
-from lull_runtime.storage.history import estimate_text, paired
+from lull_runtime.storage.history import paired
 from lull_runtime.system.plain_json import checked_copy
+from lull_runtime.tokens import estimate_text
 from lull_runtime.tools.toolbox import Toolbox
 
 

@@ -1,6 +1,5 @@
 """One run: delivers its input, then takes steps until the model has nothing more to do."""
 
-import os
 from collections.abc import Sequence
 
 from lull_runtime.agent.activity import Activity
@@ -21,6 +20,7 @@ from lull_runtime.messages import AssistantMessage, CustomMessage, Json, Message
 from lull_runtime.models import ProviderError, Request
 from lull_runtime.storage.inbox import InboxItem
 from lull_runtime.storage.log import SessionLog
+from lull_runtime.system.ids import short_id
 from lull_runtime.system.tasks import Aborted
 
 
@@ -58,7 +58,7 @@ class Run:
         self._tools = tools
         self._errors = errors
 
-        self.id = os.urandom(4).hex()
+        self.id = short_id()
         self.step = 0
         self.data: dict[str, dict[object, object]] = {}  # `ctx.run.data`, by extension
         self.outcome: Outcome = "error"

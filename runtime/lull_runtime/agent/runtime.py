@@ -40,6 +40,7 @@ from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.store import Store
 from lull_runtime.system import tasks
+from lull_runtime.system.command_runner import CommandRunner
 from lull_runtime.system.paths import Paths
 from lull_runtime.tools.builtin import builtin_tools
 from lull_runtime.tools.toolbox import Toolbox
@@ -54,7 +55,7 @@ class Runtime:
     """A running session without its extensions. It holds no logic, and no part of it knows this class.
 
     Besides its methods, the host uses these parts directly: `session` (a read-only view), `admissions` (messages),
-    `idle` (callbacks), `selection` (the model), `toolbox`, `budget` and `loop`.
+    `idle` (callbacks), `selection` (the model), `toolbox`, `commands`, `budget` and `loop`.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Runtime:
         self.redactor = redactor
         self.store = store
         self.budget = budget
+        self.commands = CommandRunner(cwd, paths.output, redactor.lenient)
         self.toolbox = Toolbox(builtin_tools() if tools is None else tools)
 
         # The host sets these three.
@@ -87,7 +89,9 @@ class Runtime:
         bus = self._bus = Bus(loop, on_backlog_cleared=wake.set)
         work = self._work = Work(bus, wake)
         errors = self._errors = ErrorReporter(bus, redactor, paths.logs)
-        current = self._current = CurrentSession(log, lambda: Workspace(cwd, paths.output, redactor.lenient))
+        current = self.current = CurrentSession(
+            log, lambda: Workspace(cwd, paths.output, redactor.lenient, self.commands)
+        )
         self.session = SessionView(current)
         self.idle = IdleQueue(loop, work)
         self.admissions = Admissions(
@@ -145,7 +149,7 @@ class Runtime:
     def _new_run(self, start: InboxItem) -> Run:
         bus = self._bus
         work = self._work
-        current = self._current
+        current = self.current
         return Run(
             start,
             # Chosen now: what the handlers of this run's start send for the next run is not for this one.
@@ -180,7 +184,7 @@ class Runtime:
     @property
     def workspace(self) -> Workspace:
         """What the tools of the current session share."""
-        return self._current.workspace
+        return self.current.workspace
 
     # Starting and stopping
 
@@ -194,8 +198,9 @@ class Runtime:
 
     async def close(self) -> None:
         """Close the session's file and end its processes. Call it after `stop` and the last event."""
-        self._navigator.close_log(self._current.log)
+        self._navigator.close_log(self.current.log)
         self._bus.close()
+        await self.commands.close()
 
     def abort(self) -> None:
         """Stop the run, the running callback, handlers and child sessions, and park what is queued."""
@@ -309,25 +314,25 @@ class Runtime:
 
     def view(self, check: Callable[[], None]) -> SessionView:
         """A view like `session` that calls `check` before each read."""
-        return SessionView(self._current, check)
+        return SessionView(self.current, check)
 
     def append(self, body: Json, *, happened: bool = False) -> Entry:
         """Store an entry at the leaf. One that records what has `happened` already is never refused."""
-        (entry,) = self._current.log.append(body, happened=happened)
+        (entry,) = self.current.log.append(body, happened=happened)
         return entry
 
     def state_record(self, extension: str, namespace: str) -> Json | None:
         """The last record of an extension's session state on the current branch."""
-        return self._current.log.states.get((extension, namespace))
+        return self.current.log.states.get((extension, namespace))
 
     def set_name(self, name: str | None) -> None:
         """Name the session, or remove its name."""
-        self._current.log.set_name(name)
+        self.current.log.set_name(name)
         self._bus.changed()
 
     def set_label(self, entry_id: str, label: str | None) -> None:
         """Label an entry, or remove its label."""
-        self._current.log.set_label(entry_id, label)
+        self.current.log.set_label(entry_id, label)
 
     # Changes that the idle callback whose `turn` it is can ask for. Each returns False if a handler cancelled it.
 
@@ -388,16 +393,16 @@ class Runtime:
     @property
     def last_request(self) -> Request | None:
         """What the model was last sent in this session by this process, before redaction."""
-        return self._current.last_request
+        return self.current.last_request
 
     def warm_up(self) -> Iterator[None]:
         """Fill the caches that the next request needs. Yields wherever it may be paused or dropped."""
-        return warm_up(self._current, self.selection, self.catalog)
+        return warm_up(self.current, self.selection, self.catalog)
 
     async def complete(self, prompt: str, *, history: bool = False) -> str:
         """Ask the model on the side, without tools. Only the usage is stored."""
         if history:
-            messages = list(self.redactor.messages(self._current.history.messages))
+            messages = list(self.redactor.messages(self.current.history.messages))
             prompt = with_conversation(prompt, messages, self.require_model().context_window)
         system = "Do what the request asks, and answer with the result alone."
         return await self._calls.side_request("complete", system, prompt)

@@ -11,7 +11,7 @@ from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.bus import Bus, HookError, logger
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.work import Work
-from lull_runtime.errors import LullError, suggest
+from lull_runtime.errors import LullError, ToolError, suggest
 from lull_runtime.events import (
     MessageEnd,
     MessageStart,
@@ -24,9 +24,8 @@ from lull_runtime.events import (
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.system import tasks
-from lull_runtime.system.long_output import bound
 from lull_runtime.tools.toolbox import Toolbox
-from lull_runtime.tools.types import Tool, ToolError, ToolResult, ToolUse
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
 KEPT_OF_LIVE_OUTPUT = 20_000  # characters, for the result of a call that is aborted
 CLEAN_UP_SECONDS = 3.0  # that an aborted tool has to end
@@ -141,7 +140,7 @@ class CallExecution:
     async def _store(self, result: ToolResult) -> None:
         if self.stored:  # the tool outlasted its abort, and `close` has given the call a result
             return
-        text = bound(result.text, self._current.workspace) or "(no output)"
+        text = self._current.workspace.bound(result.text) or "(no output)"
         content: tuple[Text | Image, ...] = (Text(text), *result.images)
         duration = None if self._started_at is None else time.monotonic() - self._started_at
         message = ToolResultMessage(self._call.id, self.name, content, result.is_error, result.details, duration)

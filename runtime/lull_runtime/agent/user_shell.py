@@ -1,7 +1,6 @@
 """Runs a command that the user typed after `!`, and records it in the conversation."""
 
 import asyncio
-import os
 import time
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from lull_runtime.errors import LullError
 from lull_runtime.events import ToolExecutionEnd, ToolExecutionStart, ToolExecutionUpdate
 from lull_runtime.messages import ShellMessage, Text, ToolResultMessage, now_ms
 from lull_runtime.storage import recovery
-from lull_runtime.system.processes import run_command
+from lull_runtime.system.ids import short_id
 from lull_runtime.tools.types import ToolResult
 
 TOOL_NAME = "!"  # in events, a `!command` looks like a call of a tool of this name
@@ -46,7 +45,7 @@ class UserShell:
         return await asyncio.shield(task)
 
     async def _run_and_record(self, command: str, private: bool) -> ShellMessage:
-        call_id = f"shell-{os.urandom(4).hex()}"
+        call_id = f"shell-{short_id()}"
         started_at = time.monotonic()
         with recovery.running(self._current.log, self._current.workspace.redact(command)[:200]):
             unfiltered = await self._execute(call_id, command)
@@ -73,7 +72,9 @@ class UserShell:
             with self._work.hold(Activity("shell", command[:60]), abortable=True):
                 # Awaited, as a handler may have to see the files before the command changes them.
                 await self._bus.emit(ToolExecutionStart(call_id, TOOL_NAME, {"command": command}))
-                done = await run_command(command, self._current.workspace, on_output=on_output)
+                done = await self._current.workspace.runner.run(
+                    command, origin="user", call_id=call_id, on_output=on_output
+                )
         except asyncio.CancelledError:
             return ShellMessage(command, live_output, cancelled=True)
         except (LullError, OSError) as error:
