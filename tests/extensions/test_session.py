@@ -159,3 +159,17 @@ async def test_a_state_knows_the_entries_that_changed_it(agent):
     agent.pi.append_entry("note")
 
     assert [mine.changed_in(entry) for entry in agent.session.branch()[-3:]] == [True, False, False]
+
+
+async def test_a_process_that_an_extension_left_behind_ends_with_the_session(agent):
+    pid = int((await agent.pi.exec("sleep 40 >/dev/null 2>&1 & echo $!")).output)
+    assert is_running(pid)
+
+    await agent.session.close()
+
+    assert not is_running(pid)
+
+
+def is_running(pid):
+    state = lull.run_program(["ps", "-o", "stat=", "-p", str(pid)]).stdout.strip()
+    return bool(state) and not state.startswith(b"Z")
