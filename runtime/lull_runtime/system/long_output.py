@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from lull_runtime import limits
 from lull_runtime.system import units
@@ -128,8 +127,3 @@ def prune(output_dir: Path) -> None:
 
 def _utf8(text: str) -> bytes:
     return text.encode(errors="replace")
-
-
-def bound(text: str, workspace: Any) -> str:
-    """The old name of `Workspace.bound`."""
-    return shorten(text, workspace.output_dir, workspace.redact)

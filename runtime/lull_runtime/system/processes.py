@@ -17,9 +17,8 @@ from typing import Any
 
 from lull_runtime.errors import ToolError
 from lull_runtime.system import kill_watcher
-from lull_runtime.system.command_output import CommandOutput as CommandOutput
 from lull_runtime.system.environment import command_environment
-from lull_runtime.system.supervisor import Supervisor, helpers, shell_path
+from lull_runtime.system.supervisor import Supervisor, helpers
 
 _READ_BYTES = 256 * 1024
 _DRAIN_SECONDS = 0.1
@@ -256,12 +255,3 @@ def _start(
         with suppress(OSError):  # a larger pipe takes a flood in fewer turns of the loop
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _READ_BYTES)
     return child, pipe
-
-
-# Old names, until their users have moved to `command_runner.py` and `supervisor.py`.
-async def run_command(command: Any, workspace: Any, **options: Any) -> CommandOutput:
-    done: CommandOutput = await workspace.runner.run(command, **options)
-    return done
-
-
-_shell = shell_path
