@@ -1,3 +1,0 @@
-"""Until the terminal app has its own."""
-
-STOPPED = "An extension stopped that."
