@@ -20,8 +20,7 @@ from lull_runtime.messages import (
 )
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
-from lull_runtime.tokens import estimate as estimate
-from lull_runtime.tokens import estimate_text as estimate_text
+from lull_runtime.tokens import estimate
 
 OUTCOME_UNKNOWN = (
     "This call was cut off and its outcome is unknown: it may or may not have run. Check before repeating it."

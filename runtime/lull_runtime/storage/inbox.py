@@ -99,9 +99,6 @@ class InboxItem:
         )
 
 
-Item = InboxItem
-
-
 class Inbox:
     """The waiting messages of a session. Every change is a record in the log.
 
