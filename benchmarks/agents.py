@@ -17,28 +17,37 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 def peer(relative: str) -> str:
+    """The path of a file in the folder that holds the other agents."""
     return str(Path(os.environ.get("PEERS", "peers"), relative).absolute())
 
 
 def write(path: Path, content: object) -> None:
+    """Write text as it is, and anything else as JSON."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
 class Agent(ABC):
+    """An agent under test, with its own home, project and temporary folder."""
+
     def __init__(self, scratch: Path, url: str) -> None:
         self.url = url
         self.scratch = scratch
         self.state = scratch / "state"  # restored before every sample
-        self.home, self.project, self.tmp = self.state / "home", self.state / "project", self.state / "tmp"
+        self.home = self.state / "home"
+        self.project = self.state / "project"
+        self.tmp = self.state / "tmp"
 
     @abstractmethod
-    def interactive(self) -> list[str]: ...
+    def interactive(self) -> list[str]:
+        """The command that starts the terminal app."""
 
     @abstractmethod
-    def configure(self) -> None: ...
+    def configure(self) -> None:
+        """Write what the agent needs into its empty home."""
 
     def env(self) -> dict[str, str]:
+        """The agent's whole environment."""
         return {
             "PATH": SYSTEM_PATH,
             "HOME": str(self.home),
@@ -53,20 +62,26 @@ class Agent(ABC):
         }
 
     def one_shot(self, prompt: str) -> list[str]:
+        """The command that answers one prompt and exits."""
         return [*self.interactive(), "-p", prompt]
 
     def resume(self, messages: int, marked: bool = False) -> list[str]:
+        """Write a session of this many messages, and return the command that opens it."""
         session = fixtures.write_pi_session(self.home / "session.jsonl", self.project, messages, marked)
         return [*self.interactive(), "--session", str(session)]
 
     def read(self, path: Path) -> ToolCall:
+        """A call of the agent's tool for reading a file."""
         return ToolCall("read", {"path": str(path)})
 
     def bash(self, command: str) -> ToolCall:
+        """A call of the agent's shell tool."""
         return ToolCall("bash", {"command": command})
 
 
 class Pi(Agent):
+    """pi, from the PEERS folder."""
+
     def interactive(self) -> list[str]:
         return [peer("js/node_modules/.bin/pi"), "--model", "mock/mock"]
 
@@ -80,6 +95,8 @@ class Pi(Agent):
 
 
 class Lull(Agent):
+    """Lull, as LULL or the PATH names it."""
+
     def interactive(self) -> list[str]:
         name = os.environ.get("LULL", "lull")
         model = ["--base-url", self.url, "--api", "openai-chat", "--model", "mock"]

@@ -20,12 +20,14 @@ Json = dict[str, object]
 
 
 def sentence(rng: random.Random) -> str:
+    """One sentence, sometimes with inline Markdown."""
     words = rng.choices(WORDS, k=rng.randint(8, 14))
     words[3] = rng.choice(["`{}`", "**{}**", "{}", "{}"]).format(words[3])
     return " ".join(words).capitalize() + "."
 
 
 def source(rng: random.Random, functions: int) -> str:
+    """Python source with this many functions."""
     template = 'def {}_{}(items: list[int]) -> int:\n    total = sum(items)  # {} {}\n    return total + len("{}")\n'
     return "\n".join(template.format(*rng.choices(WORDS, k=5)) for _ in range(functions))
 
@@ -39,32 +41,39 @@ def section(rng: random.Random) -> str:
 
 
 def markdown(size: int) -> str:
-    rng, text = random.Random(1), ""
+    """A Markdown reply of at least `size` characters."""
+    rng = random.Random(1)
+    text = ""
     while len(text) < size:
         text += section(rng)
     return text
 
 
 def code(size: int) -> str:
+    """Python source of at most `size` characters, in whole lines."""
     return source(random.Random(1), size // 90)[:size].rpartition("\n")[0] + "\n"
 
 
 def fence(size: int) -> str:
+    """That source in one code fence."""
     return f"```python\n{code(size)}```"
 
 
 def table(rows: int) -> str:
+    """A Markdown table."""
     rng = random.Random(1)
     body = "".join(f"| {row} | `{rng.choice(WORDS)}` | {sentence(rng)} |\n" for row in range(rows))
     return f"| Row | Name | Remark |\n| ---: | --- | --- |\n{body}"
 
 
 def items(count: int) -> str:
+    """A numbered Markdown list."""
     rng = random.Random(1)
     return "".join(f"{number + 1}. {sentence(rng)}\n" for number in range(count))
 
 
 def paragraph(size: int) -> str:
+    """One paragraph of about `size` characters."""
     rng = random.Random(1)
     return " ".join(sentence(rng) for _ in range(size // 50))[:size]
 
@@ -80,6 +89,7 @@ def cjk(size: int) -> str:
 
 
 def turn_label(turn: int) -> str:
+    """The words by which a turn's question can be found in a request."""
     return f"Question {turn:05}"
 
 
@@ -117,12 +127,14 @@ def chain(messages: Iterable[Json]) -> Iterator[Json]:
 
 
 def write_jsonl(path: Path, rows: Iterable[Json]) -> Path:
+    """Write one JSON object a line."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
 
 
 def write_pi_session(path: Path, cwd: Path, count: int, marked: bool = False) -> Path:
+    """Write a session of `count` messages that both agents can open."""
     header: Json = {"type": "session", "version": 3, "id": "0193a6c0-0000-7000-8000-000000000001"}
     header |= {"timestamp": EPOCH_ISO, "cwd": str(cwd)}
     return write_jsonl(path, [header, *chain(history(count, marked))])

@@ -28,6 +28,8 @@ from terminal import Failure
 
 
 def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
+    """An argparse type for a comma-separated list of known names."""
+
     def parse(text: str) -> list[str]:
         if unknown := [name for name in text.split(",") if name not in known]:
             raise argparse.ArgumentTypeError(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
@@ -67,7 +69,8 @@ def take(sample: Sample, scenario: Scenario, rig: Rig, screens: Path | None, gra
     except Failure as failure:
         sample.failure = str(failure)
     finally:
-        sample.harness_cpu, sample.load = time.process_time() - cpu, os.getloadavg()[0]
+        sample.harness_cpu = time.process_time() - cpu
+        sample.load = os.getloadavg()[0]
         procs.stop_all(grace)
         if rig.terminal:
             rig.terminal.close()
@@ -93,6 +96,7 @@ def prepare(name: str, agent: Agent, mock: Mock, args: argparse.Namespace) -> No
 
 
 def cases(agent: str, name: str) -> Iterator[tuple[Sample, Scenario]]:
+    """The samples to take for one scenario. Scaling scenarios have two, and are for Lull alone."""
     if name in SCENARIOS:
         yield Sample(agent, name), SCENARIOS[name]
     elif agent == "lull":
@@ -102,11 +106,13 @@ def cases(agent: str, name: str) -> Iterator[tuple[Sample, Scenario]]:
 
 
 def restore(agent: Agent) -> None:
+    """Put back the state that `prepare` kept."""
     shutil.rmtree(agent.state)
     subprocess.run(["cp", "-a", agent.scratch / "warm", agent.state], check=True)
 
 
 def main() -> None:
+    """Take every sample, and exit with the report's status."""
     args = parse_args()
     isolate()
     sys.setswitchinterval(0.0005)  # keep the mock's thread from delaying the terminal's timestamps

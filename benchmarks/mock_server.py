@@ -18,12 +18,16 @@ Event = dict[str, object]
 
 @dataclass(frozen=True)
 class Text:
+    """A scripted reply in words."""
+
     text: str
     rate: float | None = None  # deltas per second; None sends as fast as the socket takes them
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A scripted reply that calls one tool."""
+
     name: str
     arguments: Mapping[str, object]
     rate: float | None = None  # None sends the arguments in one piece
@@ -34,6 +38,8 @@ Reply = Text | ToolCall
 
 @dataclass
 class Exchange:
+    """One request, and the times of its arrival and its reply."""
+
     body: bytes
     arrived: float  # the whole request body had been read
     began: bool = False  # the reply is encoded and on its way
@@ -48,6 +54,7 @@ class Script:
     exchanges: list[Exchange] = field(default_factory=list)
 
     def answer(self, exchange: Exchange) -> Reply:
+        """Record the request, and choose its reply."""
         if not OFFERS_TOOLS.search(exchange.body):
             return Text("ok")
         turn = len(self.exchanges)
@@ -56,10 +63,12 @@ class Script:
 
 
 def deltas(text: str) -> list[str]:
+    """Cut text into the pieces in which it streams."""
     return [text[i : i + DELTA_CHARS] for i in range(0, len(text), DELTA_CHARS)]
 
 
 def chat_events(reply: Reply) -> Iterator[Event]:
+    """A reply as Chat Completions stream events."""
     head: Event = {"id": uuid4().hex[:8], "object": "chat.completion.chunk", "created": 1, "model": "mock"}
 
     def chunk(delta: Event, finish: str | None = None) -> Event:
@@ -78,6 +87,8 @@ def chat_events(reply: Reply) -> Iterator[Event]:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers one connection from the server's script."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: "Mock"
@@ -121,6 +132,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Mock(ThreadingHTTPServer):
+    """The server, which runs in a thread from the moment it is made."""
+
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.script = Script()

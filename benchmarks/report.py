@@ -31,6 +31,8 @@ NOISE = 1.25  # by how much a cost may seem to outgrow its size
 
 @dataclass
 class Sample:
+    """The measurements of one agent in one run of one scenario."""
+
     agent: str
     scenario: str
     metrics: dict[str, float] = field(default_factory=dict)
@@ -41,37 +43,46 @@ class Sample:
 
 
 def number(value: float | None) -> str:
+    """A figure as the tables show it."""
     if value is None:
         return "–"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def median(samples: list[Sample], metric: str) -> float | None:
+    """The median of a metric over the samples that did not fail."""
     values = [sample.metrics[metric] for sample in samples if metric in sample.metrics and not sample.failure]
     return statistics.median(values) if values else None
 
 
 def metrics(samples: list[Sample]) -> list[str]:
+    """The names of the metrics, in the order in which they were taken."""
     return list(dict.fromkeys(metric for sample in samples for metric in sample.metrics))
 
 
 def by_scenario(samples: list[Sample]) -> dict[str, list[Sample]]:
+    """Group samples by scenario."""
     return {name: [s for s in samples if s.scenario == name] for name in dict.fromkeys(s.scenario for s in samples)}
 
 
 def judged(value: float | None, most: float | None, unit: str) -> list[str]:
-    """The target's cell and the verdict's."""
+    """Two cells: the target, and whether `value` meets it."""
     if most is None:
         return ["", ""]
-    return [f"{number(most)}{unit}", "–" if value is None else "yes" if value <= most else "NO"]
+    target = f"{number(most)}{unit}"
+    if value is None:
+        return [target, "–"]
+    return [target, "yes" if value <= most else "NO"]
 
 
 def comparison(samples: list[Sample]) -> list[list[str]]:
+    """The table that sets Lull beside pi."""
     rows = [["Scenario", "Metric", "Lull", "pi", "Ratio", "At most", "Holds"]]
     for scenario, taken in by_scenario(samples).items():
         for metric in metrics(taken):
             lull, pi = (median([s for s in taken if s.agent == agent], metric) for agent in ("lull", "pi"))
-            ratio, key = lull / pi if lull is not None and pi else None, (scenario, metric)
+            ratio = lull / pi if lull is not None and pi else None
+            key = (scenario, metric)
             verdict = judged(lull, CEILINGS[key], "") if key in CEILINGS else judged(ratio, RATIOS.get(key), " x")
             rows.append(
                 [scenario, metric, number(lull), number(pi), "–" if ratio is None else f"{ratio:.2f}", *verdict]
@@ -80,9 +91,11 @@ def comparison(samples: list[Sample]) -> list[list[str]]:
 
 
 def growth(samples: list[Sample]) -> list[list[str]]:
+    """The table of how each cost grows from the small size to the large one."""
     rows = [["Scenario", "Metric", "Small", "Large", "Growth", "At most", "Holds"]]
     for scenario, taken in by_scenario(samples).items():
-        least, most = min(s.size or 1 for s in taken), max(s.size or 1 for s in taken)
+        least = min(s.size or 1 for s in taken)
+        most = max(s.size or 1 for s in taken)
         rows.append([scenario, "size", number(least), number(most), f"{most / least:.1f}", "", ""])
         for metric in metrics(taken):
             small, large = (median([s for s in taken if s.size == size], metric) for size in (least, most))
@@ -96,6 +109,7 @@ def growth(samples: list[Sample]) -> list[list[str]]:
 
 
 def markdown(rows: list[list[str]]) -> str:
+    """Rows as a Markdown table whose first row is the heading."""
     rows = [rows[0], ["---", "---", *["---:"] * (len(rows[0]) - 2)], *rows[1:]]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 

@@ -14,7 +14,11 @@ from terminal import HISTORY_END, HISTORY_START, NEEDLE, REPLY_END, Failure, Ter
 
 RATE = 20_000  # deltas a second: fast, yet the text is drawn many times as it grows
 TYPING_SECONDS = 1.5
-CLEAR_LINE, TO_TOP, TO_BOTTOM, SEARCH, CLOSE = "\x15", "\x1b[1;5H", "\x1b[1;5F", "\x13", "\x03"
+CLEAR_LINE = "\x15"
+TO_TOP = "\x1b[1;5H"
+TO_BOTTOM = "\x1b[1;5F"
+SEARCH = "\x13"
+CLOSE = "\x03"
 
 EXTENSION = '''
 def setup(pi):
@@ -30,7 +34,7 @@ def setup(pi):
 
 
 def echo(terminal: Terminal, during: str = "") -> Metrics:
-    """Of the keys typed since the last call."""
+    """Measure the echo of the keys typed since the last call."""
     latencies = sorted(terminal.key_latencies())
     terminal.forget_keys()
     yield f"{during}key echo p99, ms", latencies[math.ceil(len(latencies) * 0.99) - 1] * 1000
@@ -43,6 +47,7 @@ def type_past(terminal: Terminal, mark: str) -> float:
 
 
 def replies(rig: Rig, *script: Reply) -> Metrics:
+    """Measure CPU and key echo while the scripted replies stream."""
     requests = rig.mock.play(*script)
     terminal = rig.ready()
     submit(terminal, requests)
@@ -55,10 +60,12 @@ def replies(rig: Rig, *script: Reply) -> Metrics:
 
 
 def shape(make: Callable[[int], str], rig: Rig, size: int) -> Metrics:
+    """Stream one large Markdown construct."""
     return replies(rig, Text(f"{make(size)}\n\n{DONE}", RATE))
 
 
 def argument(rig: Rig, size: int) -> Metrics:
+    """Stream a call that writes a large file."""
     content = fixtures.code(size)
     yield from replies(rig, ToolCall("write", {"path": "large.py", "content": content}, RATE), Text(DONE))
     if (rig.agent.project / "large.py").read_text() != content:
@@ -66,6 +73,7 @@ def argument(rig: Rig, size: int) -> Metrics:
 
 
 def messages(rig: Rig, size: int) -> Metrics:
+    """Resume a long session, then scroll, search, open the tree and send a prompt."""
     requests = rig.mock.play(Text(DONE))
     terminal = rig.launch(rig.agent.resume(size, marked=True))
     echoed = terminal.first_echo()
@@ -96,7 +104,7 @@ def messages(rig: Rig, size: int) -> Metrics:
 
 
 def picker(terminal: Terminal, command: str, title: str, name: str) -> Metrics:
-    """Open it, type in its search field, and close it."""
+    """Open a picker, type in its search field, and close it."""
     terminal.send(CLEAR_LINE + command)
     procs.settle()
     terminal.watch(title)
@@ -108,6 +116,7 @@ def picker(terminal: Terminal, command: str, title: str, name: str) -> Metrics:
 
 
 def sessions(rig: Rig, size: int) -> Metrics:
+    """Open the session picker over many sessions, twice."""
     (folder,) = (rig.agent.home / "lull/sessions").iterdir()  # made by the warm-up
     for number in range(size):
         fixtures.write_pi_session(folder / f"{number}.jsonl", rig.agent.project, 20)
@@ -117,6 +126,7 @@ def sessions(rig: Rig, size: int) -> Metrics:
 
 
 def extensions(rig: Rig, size: int) -> Metrics:
+    """Start with many extensions, and call their tools."""
     folder = rig.agent.home / "lull/extensions"
     folder.mkdir(exist_ok=True)
     for number in range(size):

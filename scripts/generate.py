@@ -28,6 +28,8 @@ Decorator = Callable[[E], E]
 
 
 class TypedOn:
+    """Gives `pi.on` an overload for each event, so that type checkers know what a handler receives."""
+
     def _on(self, name: str, handler: Any, /) -> Any:
         raise NotImplementedError
 
@@ -44,6 +46,7 @@ class TypedOn:
 
 
 def overloads() -> str:
+    """The source of event_types.py."""
     lines = []
     for name, event in EVENTS.items():
         handler = f"{'Hears' if event.category == 'notice' else 'Decides'}[e.{event.__name__}]"
@@ -54,6 +57,7 @@ def overloads() -> str:
 
 
 def row(name: str, event: type[Event]) -> str:
+    """One event's row in the table."""
     fields = [field.name for field in dataclasses.fields(event) if not field.name.startswith("_")]  # type: ignore[arg-type]
     members = [f"**`{field}`**" if field in event.writable else f"`{field}`" for field in fields]
     members += [f"`{method}()`" for method, _ in inspect.getmembers(event, inspect.isfunction) if method[0] != "_"]
@@ -62,12 +66,14 @@ def row(name: str, event: type[Event]) -> str:
 
 
 def reference(text: str) -> str:
+    """The page `text` with a fresh table of events."""
     rows = ["| Event | Class | Kind | Fields and methods | Meaning |", "|---|---|---|---|---|"]
     table = "\n".join(rows + [row(name, event) for name, event in EVENTS.items()])
     return re.sub(r"(<!-- events -->\n).*?(<!-- /events -->)", lambda m: f"{m[1]}{table}\n{m[2]}", text, flags=re.S)
 
 
 def main() -> int:
+    """Write or check the files, and return the exit status."""
     page = ROOT / "docs/extensions.md"
     wanted = {ROOT / "extensions/lull_extensions/event_types.py": overloads(), page: reference(page.read_text())}
     stale = [path for path, text in wanted.items() if not path.exists() or path.read_text() != text]

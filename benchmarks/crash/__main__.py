@@ -27,6 +27,7 @@ FAULTS = (
 
 
 def run_chain(lull, seed, index, points, disk):
+    """Run one chain of kills in a fresh project. Returns its faults, counts and ages."""
     folder = Path(tempfile.mkdtemp(prefix="lull-crash-")).resolve()
     disk = disk and Path(tempfile.mkdtemp(dir=disk)).resolve()
     with FakeServer(APIS[index % len(APIS)]) as server:
@@ -42,6 +43,7 @@ def run_chain(lull, seed, index, points, disk):
 
 
 def main():
+    """Run all chains, print the report, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1, help="fixes the moments, signals and keys, not the scheduling")
@@ -52,7 +54,10 @@ def main():
     options = parser.parse_args()
     if options.disk and (options.jobs > 1 or shutil.disk_usage(options.disk).total > 100_000_000):
         parser.error("--disk takes one job, and a file system of its own of at most 100 MB")
-    began, faults, counts, ages = time.monotonic(), Counter(), Counter(), defaultdict(list)
+    began = time.monotonic()
+    faults = Counter()
+    counts = Counter()
+    ages = defaultdict(list)
     # Forked, as a fresh interpreter cannot import the __main__ of a folder.
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         sizes = [min(POINTS_PER_PROJECT, left) for left in range(options.points, 0, -POINTS_PER_PROJECT)]

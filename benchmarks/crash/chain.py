@@ -22,21 +22,30 @@ from model import FILES, FILLER, MARK, Model, marks
 from support.servers_rules import problem
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
-ENTER, ALT_ENTER, ESCAPE = "\r", "\x1b[13;3u", "\x1b[27u"
+ENTER = "\r"
+ALT_ENTER = "\x1b[13;3u"
+ESCAPE = "\x1b[27u"
 READY = b"% of "  # the footer's figure for the context, which it shows once the session is open
 
 
 class Chain:
+    """A series of kills in one project, and the faults found after it."""
+
     def __init__(self, lull, server, folder, seed, disk=None):
         """With `disk`, Lull's files and the project are there, and it fills up some time before each kill."""
         self.faults = defaultdict(list)
         self.counts = Counter()
         self.ages = defaultdict(list)  # seconds
-        self._random, self._numbers = Random(seed), itertools.count(1)
-        self._server, self._model = server, Model(Random(f"model {seed}"), self._numbers)
+        self._random = Random(seed)
+        self._numbers = itertools.count(1)
+        self._server = server
+        self._model = Model(Random(f"model {seed}"), self._numbers)
         server.default = self._model
-        self._filler, self._journal, folder = disk and disk / "filler", folder / "journal", disk or folder
-        self._project, self._home = folder / "project", folder / "home"
+        self._filler = disk / "filler" if disk else None
+        self._journal = folder / "journal"
+        folder = disk or folder
+        self._project = folder / "project"
+        self._home = folder / "home"
         self._project.mkdir(parents=True)
         self._journal.touch()
         for name in FILES:
@@ -53,6 +62,7 @@ class Chain:
         self._start_seconds = 0.5
 
     def run(self, points):
+        """Kill Lull `points` times, then compare what is left with what must be."""
         for _ in range(points):
             self._kill_one()
         self._model.busy = False
@@ -61,11 +71,14 @@ class Chain:
         self._inspect_the_machine()
 
     def _kill_one(self):
+        """Start Lull, keep it busy in a random way, and end it with a random signal."""
         random = self._random
         kind = random.choices(["tool work", "short runs", "long reply", "start", "print"], [40, 30, 12, 9, 9])[0]
-        number, share = random.choice(SIGNALS), random.random()
+        number = random.choice(SIGNALS)
+        share = random.random()
         self.counts.update(["points", number.name, f"in {kind}"])
-        self._model.slow, self._model.last = kind == "long reply", None
+        self._model.slow = kind == "long reply"
+        self._model.last = None
         self._model.brief = kind == "short runs"
         requests = len(self._server.requests)
         life = Life([*self._argv, "-c", *(["-p", self._word()] * (kind == "print"))], self._project, self._env)
@@ -73,7 +86,8 @@ class Chain:
             life.watch(share * self._start_seconds)
         elif kind == "print":
             self._streaming = {}  # it would no longer be the last thing on the screen
-            life.until(lambda: len(self._server.requests) > requests) or self._fault("unopenable", life)
+            if not life.until(lambda: len(self._server.requests) > requests):
+                self._fault("unopenable", life)
             self._fill_the_disk()
             life.watch(share / 3)
         elif self._open(life):
@@ -84,7 +98,11 @@ class Chain:
         killed = time.monotonic()
         if not life.end(number):
             self._fault("hung", life)
-        statuses = (-number, 128 + number, *[0] * (kind == "print"), *[1] * (kind == "print" and bool(self._filler)))
+        statuses = [-number, 128 + number]
+        if kind == "print":
+            statuses.append(0)  # it may have finished first
+            if self._filler:
+                statuses.append(1)  # or failed on the full disk
         if life.process.returncode not in statuses or re.search("Traceback|unexpected ", life.text):
             self._fault("crashed", life)
         self._note_screen(life, killed)
@@ -92,7 +110,8 @@ class Chain:
             self.counts["full disks that the screen told of"] += "No space left" in life.text
             self._filler.unlink(missing_ok=True)
         for name in FILES:
-            self._settle(lambda name=name: self._is_whole(name)) or self.faults["torn files"].append(name)
+            if not self._settle(lambda name=name: self._is_whole(name)):
+                self.faults["torn files"].append(name)
 
     def _fill_the_disk(self):
         if self._filler:
@@ -103,7 +122,8 @@ class Chain:
         return self._filler
 
     def _open(self, life):
-        began, requests = time.monotonic(), len(self._server.requests)
+        began = time.monotonic()
+        requests = len(self._server.requests)
         if not life.until(lambda: READY in life.output):
             return self._fault("unopenable", life)
         self._start_seconds = time.monotonic() - began
@@ -126,7 +146,8 @@ class Chain:
         return {request.port for request in self._server.requests[:requests]}
 
     def _type(self, life, seconds):
-        random, deadline = Random(self._random.random()), time.monotonic() + seconds
+        random = Random(self._random.random())
+        deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             life.watch(min(left, random.expovariate(1 / 0.07)))
             if self._model.slow:
@@ -158,14 +179,17 @@ class Chain:
         for path in self._project.parent.rglob("*.tmp"):  # Lull leaves fresh ones, which may be another process's
             os.utime(path, (0, time.time() - 120))
             self.counts["scratch files left by a kill"] += 1
-        life, last = Life([*self._argv, "-c"], self._project, self._env), self._word()
+        life = Life([*self._argv, "-c"], self._project, self._env)
+        last = self._word()
         if self._open(life):
             life.send(f" {last}{ENTER}")
-            life.until(lambda: last.upper() in life.shown) or self._fault("unopenable", life)
+            if not life.until(lambda: last.upper() in life.shown):
+                self._fault("unopenable", life)
         life.end(signal.SIGTERM)
 
     def _ask_every_session(self):
-        found, server = Counter(), self._server
+        found = Counter()
+        server = self._server
         for session in json.loads(self._command(self._lull, "sessions", "--json") or "[]"):
             self.counts["sessions"] += 1
             if self._command(*self._argv, "--session", session["path"], "-p", "What is left?"):
@@ -180,6 +204,7 @@ class Chain:
         return "" if done.returncode else done.stdout
 
     def _judge(self, found):
+        """Record what was lost, duplicated or run again, given the marks `found` in the sessions."""
         journal = self._read_journal()
         requests = [one for one in self._server.requests if len(one.raw) == int(one.headers.get("content-length", -1))]
         ran = Counter(journal["ran"] + [m for name in FILES for m in MARK.findall((self._project / name).read_text())])

@@ -22,6 +22,8 @@ def _own_the_terminal():
 
 
 class Life:
+    """A running Lull, from its start to its end."""
+
     def __init__(self, argv, cwd, env):
         self._fd, child = os.openpty()
         fcntl.ioctl(self._fd, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 120, 0, 0))
@@ -41,19 +43,22 @@ class Life:
 
     @property
     def text(self):
+        """All its output, without escape sequences."""
         return _ESCAPE.sub(b" ", self.output).decode(errors="replace")
 
     def send(self, keys):
+        """Type `keys`."""
         with suppress(OSError):  # it has died, which its exit status tells
             os.write(self._fd, keys.encode())
 
     def watch(self, seconds):
+        """Read its output for this long."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             self._read(left)
 
     def until(self, condition):
-        """False if the process ended, or hung, first."""
+        """Read its output until `condition()` holds. Returns False if the process ended, or hung, first."""
         deadline = time.monotonic() + PATIENCE
         while not condition():
             if self.process.poll() is not None or time.monotonic() > deadline:
@@ -62,7 +67,7 @@ class Life:
         return True
 
     def end(self, number):
-        """Whether the signal ended it. What it had already written to the screen still counts as shown."""
+        """Send it a signal, and return whether that ended it. What it had written by then counts as shown."""
         self.process.send_signal(number)
         self.until(lambda: False)
         ended = self.process.poll() is not None

@@ -11,19 +11,24 @@ FILLER = "a line that no edit touches\n" * 4_000
 
 
 def marks(request):
+    """The marks in a request, in order."""
     return MARK.findall(request.raw.decode().replace("\\n", " "))
 
 
 class Model:
+    """Answers each request at random, with marked words or marked calls."""
+
     def __init__(self, random, numbers):
-        self._random, self._numbers = random, numbers
+        self._random = random
+        self._numbers = numbers
         self.busy = True
         self.slow = False  # replies outlast the process
         self.brief = False  # runs end soon, so that the session is often idle
         self.last = None  # the number of the last reply in words
 
     def __call__(self, request):
-        random, number = self._random, next(self._numbers)
+        random = self._random
+        number = next(self._numbers)
         if not request.json.get("tools"):
             return say(" ".join(["Notes:", *marks(request)]), piece=200, delay=0.02 * self.busy)
         if not self.busy:
@@ -38,7 +43,8 @@ class Model:
         return Turn(calls=[self._call() for _ in range(random.randint(1, 3))], piece=100, usage=usage)
 
     def _call(self):
-        random, mark = self._random, f"C{next(self._numbers)}Z"
+        random = self._random
+        mark = f"C{next(self._numbers)}Z"
         if random.random() < 0.5:
             return "edit", {"path": random.choice(FILES), "edits": [{"oldText": "END", "newText": f"{mark} END"}]}
         stubborn = "trap '' TERM HUP; " * (random.random() < 0.1)

@@ -33,6 +33,8 @@ FAULTS = {
 
 
 class Model:
+    """Answers each request at random, with a call, some words or a fault."""
+
     def __init__(self, seed):
         self._random = Random(seed)
         self.counts = Counter()
@@ -63,6 +65,7 @@ class Model:
 
 
 def soak(options, folder):
+    """Run Lull for the given steps. Returns the counts, the samples and the errors."""
     for name in "home", "project":
         (folder / name).mkdir()
     (folder / "home" / "settings.toml").write_text(SETTINGS)
@@ -73,7 +76,8 @@ def soak(options, folder):
     with FakeServer(options.api) as server:
         server.default = model = Model(options.seed)
         flags = [*server.flags, "--permissions", "all", "-e", str(HERE / "pacer.py"), *options.flags]
-        life, steps = Life([options.lull, *flags, "Start."], folder / "project", env), 0
+        life = Life([options.lull, *flags, "Start."], folder / "project", env)
+        steps = 0
         while steps < options.steps or journal.read_text().count('"sample"') < 4:
             life.watch(0.2)
             if not life.until(lambda steps=steps: journal.read_text().count('"step"') > steps):
@@ -90,13 +94,15 @@ def soak(options, folder):
 
 
 def main():
+    """Run the soak, print the report, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=5_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--api", choices=APIS, default=APIS[0])
     parser.add_argument("--lull", default=str(Path(sys.executable).with_name("lull")))
     parser.add_argument("flags", nargs="*", help="for Lull, after --")
-    options, began = parser.parse_args(), time.monotonic()
+    options = parser.parse_args()
+    began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="lull-soak-") as folder:
         counts, samples, errors = soak(options, Path(folder).resolve())
     quarter = max(len(samples) // 4, 2)

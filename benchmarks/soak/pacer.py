@@ -10,6 +10,7 @@ CHANGES = ("reload", "compact", "new session", "fork", "go back", "new session",
 
 
 def sample():
+    """Count what this process holds now."""
     ps = subprocess.Popen(["ps", "-axo", "pid=,ppid=,rss="], stdout=subprocess.PIPE, text=True)
     rows = [tuple(map(int, line.split())) for line in ps.communicate()[0].splitlines()]
     return {

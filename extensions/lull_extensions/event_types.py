@@ -13,6 +13,8 @@ Decorator = Callable[[E], E]
 
 
 class TypedOn:
+    """Gives `pi.on` an overload for each event, so that type checkers know what a handler receives."""
+
     def _on(self, name: str, handler: Any, /) -> Any:
         raise NotImplementedError
 

@@ -21,6 +21,8 @@ EVENTS: dict[str, type["Event"]] = {}
 
 
 class Event:
+    """The base of all events. A subclass with a `name` is registered, and is read-only save for `writable`."""
+
     type: ClassVar[str]
     category: ClassVar[Literal["notice", "change", "gate"]]
     writable: ClassVar[Mapping[str, Any]] = {}  # the fields that a handler may set, with the class of each
@@ -29,7 +31,9 @@ class Event:
     def __init_subclass__(cls, name: str | None = None, closed: bool = False, **writable: Any) -> None:
         dataclass(cls, eq=False, repr=False)
         if name:
-            cls.type, cls.writable, cls.fails_closed = name, writable, closed or cls.category == "gate"
+            cls.type = name
+            cls.writable = writable
+            cls.fails_closed = closed or cls.category == "gate"
             EVENTS[name] = cls
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -49,33 +53,37 @@ class Event:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Notice(Event):
-    """Tells what happened."""
+    """An event that tells what happened."""
 
     category = "notice"
 
 
 @dataclass_transform(field_specifiers=(field,))
 class Change(Event):
-    """Handlers may change it in place."""
+    """An event that handlers may change in place."""
 
     category = "change"
 
 
 @dataclass_transform(field_specifiers=(field,))
 class Gate(Event):
-    """Handlers may stop what is about to happen."""
+    """An event whose handlers may stop what is about to happen."""
 
     category = "gate"
 
 
 @dataclass(frozen=True)
 class Origin:
+    """Who put a text into the conversation, and by which route."""
+
     extension: str | None  # None for the host
     route: Route
 
 
 @dataclass(frozen=True)
 class PendingMessage:
+    """A message that waits in the inbox."""
+
     id: str
     text: str
     deliver_as: DeliverAs
@@ -102,6 +110,8 @@ class Approval:
 
 @dataclass
 class Addition:
+    """Text that a handler added to a run."""
+
     placement: Literal["before", "after"]
     text: str
     extension: str | None = None  # filled in by the host
@@ -293,7 +303,7 @@ class Synthetic(Change, name="synthetic", closed=True, text=str):
     metadata: Final[Any]
 
 
-def _text(text: str) -> str:
+def _require_text(text: str) -> str:
     if not isinstance(text, str) or not text.strip():
         raise ValueError(f"expected some text, not {text!r}")
     return text
@@ -307,11 +317,11 @@ class BeforeAgentStart(Change, name="before_agent_start"):
 
     def prepend(self, text: str) -> None:
         """Put `text` before this run's messages."""
-        self._added.append(Addition("before", _text(text)))
+        self._added.append(Addition("before", _require_text(text)))
 
     def append(self, text: str) -> None:
         """Put `text` after this run's messages."""
-        self._added.append(Addition("after", _text(text)))
+        self._added.append(Addition("after", _require_text(text)))
 
 
 class Heartbeat(Change, name="heartbeat"):
@@ -321,7 +331,7 @@ class Heartbeat(Change, name="heartbeat"):
 
     def append(self, text: str) -> None:
         """Start a run with `text`."""
-        self._added.append(Addition("after", _text(text)))
+        self._added.append(Addition("after", _require_text(text)))
 
 
 class ContextEvent(Change, name="context", system=list, messages=list, tools=dict):
@@ -365,7 +375,7 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
 
     def block(self, reason: str) -> None:
         """Refuse the call; the model is told `reason`."""
-        self._blocks.append(_text(reason))
+        self._blocks.append(_require_text(reason))
 
     def require_approval(
         self,
@@ -380,11 +390,15 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
         """Ask the user first. Each of `choices` is a yes; `on_answer` gets the choice, or `None` for no."""
         if isinstance(choices, str) or not choices:
             raise ValueError("choices must be a list with at least one way to say yes")
-        approval = Approval(_text(title), description, preview, tuple(map(_text, choices)), on_answer, unanswered)
+        approval = Approval(
+            _require_text(title), description, preview, tuple(map(_require_text, choices)), on_answer, unanswered
+        )
         self._approvals.append(approval)
 
 
 class SessionGate(Gate):
+    """A gate before a change of the session."""
+
     _cancels: list[bool] = field(default_factory=list, init=False)
     _authors: list[str] = field(default_factory=list, init=False)  # the extensions that set `summary`
 

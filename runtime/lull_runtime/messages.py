@@ -11,23 +11,30 @@ Route = Literal["message", "user_message", "continuation", "command", "run_conte
 
 
 def now_ms() -> int:
+    """The time in milliseconds since 1970, as messages store it."""
     return int(time.time() * 1000)
 
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """A block of visible text."""
+
     text: str
     signature: str | None = None  # opaque; replayed only to the model that wrote it
 
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """An image in a prompt or a tool's result."""
+
     data: str = field(repr=False)  # base64
     mime_type: str
 
 
 @dataclass(frozen=True, slots=True)
 class Thinking:
+    """A block of the model's reasoning."""
+
     text: str
     signature: str | None = None
     redacted: bool = False  # the provider hid the text; `signature` holds its encrypted form
@@ -35,6 +42,8 @@ class Thinking:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """The model's request to run a tool."""
+
     id: str
     name: str
     arguments: Json
@@ -44,7 +53,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """In US dollars."""
+    """The price of a request, in US dollars."""
 
     input: float = 0.0
     output: float = 0.0
@@ -65,14 +74,18 @@ class Usage:
 
     @property
     def total(self) -> int:
+        """All tokens of the request, cached ones included."""
         return self.input + self.output + self.cache_read + self.cache_write
 
 
 class _Content:
+    """What every kind of message derives from its `content`."""
+
     content: Any
 
     @property
     def blocks(self) -> Sequence[Any]:
+        """The content as blocks, also when it is a plain string."""
         return (Text(self.content),) if isinstance(self.content, str) else tuple(self.content)
 
     @property
@@ -82,6 +95,7 @@ class _Content:
 
     @property
     def images(self) -> tuple[Image, ...]:
+        """The images among the blocks."""
         return tuple(block for block in self.blocks if isinstance(block, Image))
 
     @property
@@ -96,6 +110,8 @@ class _Content:
 
 @dataclass(frozen=True)
 class UserMessage(_Content):
+    """A prompt."""
+
     content: str | tuple[Text | Image, ...]
     timestamp: int = field(default_factory=now_ms, compare=False)
     role = "user"
@@ -103,6 +119,8 @@ class UserMessage(_Content):
 
 @dataclass(frozen=True)
 class AssistantMessage(_Content):
+    """A reply of the model, with its usage and why it ended."""
+
     content: tuple[Text | Thinking | ToolCall, ...]
     api: str = ""
     provider: str = ""
@@ -115,11 +133,14 @@ class AssistantMessage(_Content):
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
+        """The tool calls among the blocks."""
         return tuple(block for block in self.content if isinstance(block, ToolCall))
 
 
 @dataclass(frozen=True)
 class ToolResultMessage(_Content):
+    """The result of one tool call."""
+
     call_id: str
     name: str
     content: tuple[Text | Image, ...]

@@ -54,7 +54,8 @@ async def test_a_result_is_on_disk_each_time_that_the_disk_fills(agent, tmp_path
 
         result = await agent.prompt("go")
 
-        assert "No space left" in result.error and agent.stored().count("x" * 20_000) == times
+        assert "No space left" in result.error
+        assert agent.stored().count("x" * 20_000) == times
         (tmp_path / "filler").unlink()
 
 
@@ -67,7 +68,8 @@ async def test_settings_and_keys_stay_as_they_were(agent, tmp_path):
             with pytest.raises(LullError, match="No space left"):
                 save()
 
-    assert settings.read_text() == 'theme = "light"\n' and keys.stored() == {"openai": "first"}
+    assert settings.read_text() == 'theme = "light"\n'
+    assert keys.stored() == {"openai": "first"}
     assert not list(agent.home.glob("*.tmp"))
 
 
@@ -81,12 +83,14 @@ async def test_edits_output_and_checkpoints_fail_aloud_and_leave_files_whole(sta
     with full(tmp_path):
         await agent.prompt("go")
 
-    assert ["No space left" in text for text in agent.sent()[2::2]] == [True] * 3 and "50000" in agent.sent()[-1]
+    assert ["No space left" in text for text in agent.sent()[2::2]] == [True] * 3
+    assert "50000" in agent.sent()[-1]
     assert {file.name: file.read_text() for file in agent.cwd.iterdir()} == {file.name: "old\n" for file in files}
     assert any("checkpoint" in notice.lower() for notice in agent.notices)
     await agent.prompt("again")
     await agent.prompt("/undo --yes")
-    assert files[0].read_text() == "old\n" and not agent.errors
+    assert files[0].read_text() == "old\n"
+    assert not agent.errors
 
 
 async def test_an_undo_without_room_leaves_the_file_whole(start, tmp_path):
@@ -99,7 +103,8 @@ async def test_an_undo_without_room_leaves_the_file_whole(start, tmp_path):
     with full(tmp_path):
         result = await agent.prompt("/undo --yes")
 
-    assert file.read_text() == "new\n" and "No space left" in f"{result} {agent.notices}"
+    assert file.read_text() == "new\n"
+    assert "No space left" in f"{result} {agent.notices}"
 
 
 async def test_a_draft_is_kept_up_to_date_while_it_fits_and_the_user_is_told_when_not(tmp_path, monkeypatch):

@@ -48,7 +48,8 @@ def test_a_soak_leaves_no_tasks_children_or_open_files(tmp_path):
     report, _ = measure("soak", "--steps", 60, tmp_path=tmp_path)
 
     assert (report["grew"], report["errors"]) == ([], [])
-    assert report["covered"]["faults"] > 0 and report["covered"]["reload"] > 0
+    assert report["covered"]["faults"] > 0
+    assert report["covered"]["reload"] > 0
 
 
 @pytest.mark.parametrize(
@@ -79,9 +80,12 @@ def test_the_user_is_told_of_a_shell_command_and_a_run_that_were_cut_off(server,
     killed = lull("-c", "-p", "!echo ran >> runs; kill -9 $PPID")
     told, again = lull("-c", "-p", "/session"), lull("-c", "-p", "/session")
 
-    assert killed.returncode == -9 and "The last run stopped after a tool call" in killed.stderr
-    assert "stopped during !echo ran" in told.stderr and "!echo" not in again.stderr
-    assert (project / "runs").read_text() == "ran\n" and len(server.requests) == 1
+    assert killed.returncode == -9
+    assert "The last run stopped after a tool call" in killed.stderr
+    assert "stopped during !echo ran" in told.stderr
+    assert "!echo" not in again.stderr
+    assert (project / "runs").read_text() == "ran\n"
+    assert len(server.requests) == 1
 
 
 def test_a_cut_off_shell_command_is_told_of_even_as_a_sessions_first_act(project):
@@ -115,4 +119,5 @@ def test_a_second_app_on_the_same_session_goes_on_in_a_fork(app, server):
     second.until(lambda: second.text.count("All done.") == 2)
 
     assert [message["content"] for message in server.requests[1].history[1:]] == ["one", "All done.", "two"]
-    assert path.read_bytes() == before and first.process.poll() is None
+    assert path.read_bytes() == before
+    assert first.process.poll() is None

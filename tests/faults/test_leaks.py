@@ -67,7 +67,8 @@ def test_escapes_and_markup_never_reach_the_terminal(app, server, project):
     for output in printed.output, terminal.output, listed.encode():
         assert b"[/src/x]" in output
         assert not any(code.encode() in output for code in ("\x1b]2;retitled", "\x1b[9;9H\x9b", "\x9b"))
-    assert named.returncode == 0 and "<script>" not in lull("export", "--format", "html").stdout
+    assert named.returncode == 0
+    assert "<script>" not in lull("export", "--format", "html").stdout
 
 
 def test_odd_file_names_never_become_commands_or_flags(server, project):
@@ -80,4 +81,5 @@ def test_odd_file_names_never_become_commands_or_flags(server, project):
 
     assert sorted(path.name for path in project.iterdir()) == sorted(names)
     assert all(":1: -v" in result and result.count("-v") == 1 for result in server.requests[1].results[len(names) :])
-    assert lull("-c", "-p", "/undo --yes").returncode == 0 and list(project.iterdir()) == []
+    assert lull("-c", "-p", "/undo --yes").returncode == 0
+    assert list(project.iterdir()) == []

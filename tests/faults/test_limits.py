@@ -33,7 +33,9 @@ def test_endless_piped_input_is_refused(server, project):
     with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as endless:
         done = subprocess.run([LULL, *server.flags, "-p"], stdin=endless.stdout, capture_output=True, preexec_fn=cap)
 
-    assert done.returncode == 2 and b"over 10 MB" in done.stderr and not server.requests
+    assert done.returncode == 2
+    assert b"over 10 MB" in done.stderr
+    assert not server.requests
 
 
 @pytest.mark.parametrize(("head", "refusal"), [(b"text " * 9999, "than 10 MB"), (b"\x89PNG\r\n\x1a\n", "than 20 MB")])
@@ -44,7 +46,9 @@ def test_a_huge_file_or_image_is_refused(capped, server, project, head, refusal)
 
     done = capped("look", "@huge")
 
-    assert done.returncode == 2 and refusal in done.stderr and not server.requests
+    assert done.returncode == 2
+    assert refusal in done.stderr
+    assert not server.requests
 
 
 def test_a_huge_paste_is_refused_and_the_draft_stays(app, server):
@@ -56,7 +60,8 @@ def test_a_huge_paste_is_refused_and_the_draft_stays(app, server):
     terminal.send("\x1b[201~\r")
     terminal.until("All done.")
 
-    assert b"at most 10,000,000 characters" in terminal.output and server.requests[0].history[-1]["content"] == "kept"
+    assert b"at most 10,000,000 characters" in terminal.output
+    assert server.requests[0].history[-1]["content"] == "kept"
 
 
 def test_a_huge_stream_event_fails_the_run_at_once(capped, server):
@@ -64,7 +69,9 @@ def test_a_huge_stream_event_fails_the_run_at_once(capped, server):
 
     done = capped("go")
 
-    assert done.returncode == 1 and "is over 32 MB" in done.stderr and len(server.requests) == 1
+    assert done.returncode == 1
+    assert "is over 32 MB" in done.stderr
+    assert len(server.requests) == 1
 
 
 def test_huge_output_and_deep_arguments_cost_only_their_calls(capped, server):
@@ -74,7 +81,9 @@ def test_huge_output_and_deep_arguments_cost_only_their_calls(capped, server):
     done = capped("go")
 
     *refusals, output = server.requests[-1].results
-    assert done.stdout == "ok\n" and len(output) <= limits.TOOL_OUTPUT_BYTES and "100 MB" in output
+    assert done.stdout == "ok\n"
+    assert len(output) <= limits.TOOL_OUTPUT_BYTES
+    assert "100 MB" in output
     assert ["not run" in text and "deep" in text for text in refusals] == [True] * 3
 
 
@@ -91,7 +100,8 @@ def test_a_huge_or_deep_line_of_a_session_costs_that_line(capped, server, projec
 
     done = capped("--session", "s.jsonl", "go")
 
-    assert done.stdout == "ok\n" and "skipped damaged lines 2, " in done.stderr
+    assert done.stdout == "ok\n"
+    assert "skipped damaged lines 2, " in done.stderr
     assert server.requests[1].history == server.requests[0].history
 
 

@@ -28,7 +28,8 @@ def test_a_stream_may_last_longer_than_any_timeout(server, project):
     write(Paths.locate().settings, "[timeouts]\nconnect = 1\nheaders = 1\nidle = 1\n")
     server.script(say("slow " * 30, piece=5, delay=0.05))
 
-    assert lull(*server.flags, "-p", "go").stdout.split() == ["slow"] * 30 and len(server.requests) == 1
+    assert lull(*server.flags, "-p", "go").stdout.split() == ["slow"] * 30
+    assert len(server.requests) == 1
 
 
 def test_a_huge_argument_in_small_pieces_arrives_whole(server, project):
@@ -47,7 +48,8 @@ def test_a_torn_last_line_is_told_and_the_next_entry_starts_on_its_own(session, 
     done = lull("-c", "-p", "two")
     lull("-c", "-p", "three")
 
-    assert "skipped damaged line" in done.stderr and not server.rejected
+    assert "skipped damaged line" in done.stderr
+    assert not server.rejected
     assert [message["content"] for message in server.requests[-1].history[-3:]] == ["two", "Next.", "three"]
 
 
@@ -55,7 +57,8 @@ def test_the_results_of_a_reply_that_failed_go_with_it(session, server):
     session.write_text(session.read_text().replace('"toolUse"', '"error"'))
 
     assert lull("-c", "-p", "two").stdout == "Next.\n"
-    assert server.requests[-1].results == [] and not server.rejected
+    assert server.requests[-1].results == []
+    assert not server.rejected
 
 
 def test_a_session_whose_folder_is_gone_asks_where_to_go_on(session, app, project):

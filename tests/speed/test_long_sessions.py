@@ -65,14 +65,17 @@ def stored():
 async def test_after_warming_up_no_request_goes_over_the_old_messages_again(resume, server, work):
     session = await resume()
     await session.warm_up()
-    assert min(work.values()) >= 2000 and len(work) == 3
-    assert not stored() and not server.requests
+    assert min(work.values()) >= 2000
+    assert len(work) == 3
+    assert not stored()
+    assert not server.requests
 
     work.clear()
     server.script(call("ls"), call("ls", path="."))
     await session.prompt("go on")
 
-    assert len(server.requests) == 3 and b"message 1999" in server.requests[-1].raw
+    assert len(server.requests) == 3
+    assert b"message 1999" in server.requests[-1].raw
     assert max(work.values()) < 50
     assert stored().count('"text":"message ') == 2000
 
@@ -110,4 +113,5 @@ async def test_a_secret_that_a_redactor_learns_after_warming_up_reaches_neither_
     await session.prompt("go on")
 
     for text in stored(), server.requests[0].raw.decode():
-        assert "and [secret]" in text and "a password" not in text
+        assert "and [secret]" in text
+        assert "a password" not in text

@@ -35,8 +35,10 @@ async def test_the_threshold_is_checked_before_each_request_without_any_usage(ag
     for number in range(12):
         assert (await agent.prompt(f"prompt {number} " + "word " * 800)).outcome == "done"
 
-    assert set(reasons(agent)) == {"threshold"} and max(map(size, agent.requests)) <= WINDOW
-    assert "summary" in agent.sent()[0] and agent.sent()[-1].startswith("prompt 11")
+    assert set(reasons(agent)) == {"threshold"}
+    assert max(map(size, agent.requests)) <= WINDOW
+    assert "summary" in agent.sent()[0]
+    assert agent.sent()[-1].startswith("prompt 11")
 
 
 async def test_one_large_result_is_compacted_in_mid_run_and_the_run_goes_on(agent):
@@ -44,7 +46,8 @@ async def test_one_large_result_is_compacted_in_mid_run_and_the_run_goes_on(agen
     agent.model.script(call("big"))
 
     assert (await agent.prompt("go")).text == "ok"
-    assert reasons(agent) == ["threshold"] and max(map(size, agent.requests)) <= WINDOW
+    assert reasons(agent) == ["threshold"]
+    assert max(map(size, agent.requests)) <= WINDOW
 
 
 async def test_a_count_from_before_the_compaction_is_not_used_again(agent):
@@ -52,7 +55,8 @@ async def test_a_count_from_before_the_compaction_is_not_used_again(agent):
     for text in ("word " * 500, "two", "three"):
         await agent.prompt(text)
 
-    assert reasons(agent) == ["threshold"] and agent.session.context_usage().percent < 50
+    assert reasons(agent) == ["threshold"]
+    assert agent.session.context_usage().percent < 50
 
 
 async def test_a_history_far_over_the_window_is_summarised_in_pieces(agent):
@@ -61,7 +65,9 @@ async def test_a_history_far_over_the_window_is_summarised_in_pieces(agent):
     assert (await agent.prompt(text)).text == "ok"
 
     pieces = [request.messages[0].text for request in agent.requests if not request.tools]
-    assert len(pieces) > 5 and "fact11999" in pieces[-1] and f"summary {len(pieces) - 1}" in pieces[-1]
+    assert len(pieces) > 5
+    assert "fact11999" in pieces[-1]
+    assert f"summary {len(pieces) - 1}" in pieces[-1]
 
 
 async def test_an_overflow_is_compacted_even_when_the_real_window_is_smaller_than_stated(agent):
@@ -69,14 +75,16 @@ async def test_an_overflow_is_compacted_even_when_the_real_window_is_smaller_tha
     agent.real_window = 1_500
 
     assert (await agent.prompt("next")).text == "ok"
-    assert reasons(agent) == ["overflow"] and agent.sent()[-1] == "next"
+    assert reasons(agent) == ["overflow"]
+    assert agent.sent()[-1] == "next"
 
 
 async def test_an_overflow_gets_one_recovery(agent):
     agent.model.script(say("ok"), overflow(), say("summary"), overflow())
     await agent.prompt("one")
 
-    assert (await agent.prompt("two")).error == "the prompt is too long" and len(agent.requests) == 4
+    assert (await agent.prompt("two")).error == "the prompt is too long"
+    assert len(agent.requests) == 4
 
 
 @pytest.mark.parametrize("summary", [say(" "), say("cut of", stop_reason="length"), fail(), Turn()])
@@ -100,8 +108,10 @@ async def test_what_one_compaction_kept_feeds_the_next_and_a_fork_keeps_the_boun
     await agent.reopen()
     await agent.prompt("last")
 
-    assert all(part in second for part in ("summary 1", "kept", "the tests")) and "early" not in second
-    assert "summary 2" in agent.sent()[0] and agent.sent()[1:] == ["ok", "last"]
+    assert all(part in second for part in ("summary 1", "kept", "the tests"))
+    assert "early" not in second
+    assert "summary 2" in agent.sent()[0]
+    assert agent.sent()[1:] == ["ok", "last"]
 
 
 async def test_input_during_a_compaction_is_delivered_once_and_two_never_overlap(agent):
@@ -118,7 +128,8 @@ async def test_input_during_a_compaction_is_delivered_once_and_two_never_overlap
     await asyncio.gather(*commands)
 
     assert [bool(request.tools) for request in agent.requests] == [True, False, True, False]
-    assert agent.sent(2).count("typed meanwhile") == 1 and "slow summary" in agent.sent(2)[0]
+    assert agent.sent(2).count("typed meanwhile") == 1
+    assert "slow summary" in agent.sent(2)[0]
 
 
 async def test_an_abort_during_an_automatic_compaction_changes_nothing(agent):
@@ -142,4 +153,6 @@ async def test_a_handler_can_supply_the_summary(agent):
     assert await when_idle(agent, lambda ctx: ctx.compact())
     await agent.prompt("two")
 
-    assert "2 gone" in agent.sent()[0] and len(agent.requests) == 2 and origins == ["test"]
+    assert "2 gone" in agent.sent()[0]
+    assert len(agent.requests) == 2
+    assert origins == ["test"]

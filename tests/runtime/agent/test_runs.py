@@ -26,7 +26,8 @@ async def test_read_only_calls_run_together_and_changes_in_order(agent):
     agent.model.script(together(*(call(name, label=label) for name, label in names)), say("ok"))
     await agent.prompt("go")
 
-    assert "".join(log) == "a(b(b)a)c(c)d(d)e(e)" and agent.sent()[-5:] == list("abcde")
+    assert "".join(log) == "a(b(b)a)c(c)d(d)e(e)"
+    assert agent.sent()[-5:] == list("abcde")
 
 
 async def test_an_abort_in_mid_batch_gives_every_call_one_result_on_disk(agent):
@@ -45,15 +46,19 @@ async def test_an_abort_in_mid_batch_gives_every_call_one_result_on_disk(agent):
     await agent.prompt("and now?")
 
     _, stopped, unreached = agent.sent()[2:5]
-    assert "partial" in stopped and "stopped before it finished" in stopped and "was not run" in unreached
-    assert agent.stored().count('"role":"toolResult"') == 3 and not list(agent.cwd.iterdir())
+    assert "partial" in stopped
+    assert "stopped before it finished" in stopped
+    assert "was not run" in unreached
+    assert agent.stored().count('"role":"toolResult"') == 3
+    assert not list(agent.cwd.iterdir())
 
 
 async def test_an_abort_from_a_gate_stops_the_call(agent):
     agent.pi.on("tool_call", lambda event, ctx: ctx.abort())
     agent.model.script(call("write", path="never", content=""))
 
-    assert (await agent.prompt("go")).outcome == "aborted" and not list(agent.cwd.iterdir())
+    assert (await agent.prompt("go")).outcome == "aborted"
+    assert not list(agent.cwd.iterdir())
 
 
 async def test_steering_typed_during_a_call_joins_the_next_step(agent):
@@ -68,7 +73,8 @@ async def test_steering_typed_during_a_call_joins_the_next_step(agent):
     gate.open()
     await agent.idle()
 
-    assert agent.sent(1)[-2:] == ["waited", "instead"] and agent.sent(2)[-2:] == ["a", "later"]
+    assert agent.sent(1)[-2:] == ["waited", "instead"]
+    assert agent.sent(2)[-2:] == ["a", "later"]
 
 
 async def test_a_retry_is_visible_and_does_not_repeat_the_text(agent):
@@ -77,7 +83,8 @@ async def test_a_retry_is_visible_and_does_not_repeat_the_text(agent):
     await agent.prompt("go")
     await agent.prompt("next")
 
-    assert agent.sent() == ["go", "whole", "next"] and "half an" not in agent.stored()
+    assert agent.sent() == ["go", "whole", "next"]
+    assert "half an" not in agent.stored()
     assert (await agent.seen("retry")).error == "the server is overloaded"
 
 
@@ -90,7 +97,8 @@ async def test_a_retry_waits_as_long_as_it_is_told_and_can_be_aborted(agent):
     agent.session.abort()
     await agent.idle()
 
-    assert agent.session.outcome == "aborted" and len(agent.requests) == 1
+    assert agent.session.outcome == "aborted"
+    assert len(agent.requests) == 1
 
 
 @pytest.mark.parametrize(
@@ -103,8 +111,11 @@ async def test_what_waiting_cannot_mend_ends_the_run_and_is_never_replayed(agent
     result = await agent.prompt("go")
     await agent.prompt("again")
 
-    assert result.outcome == "error" and told in result.error and told in agent.stored()
-    assert agent.sent() == ["go", "again"] and len(agent.requests) == requests + 1
+    assert result.outcome == "error"
+    assert told in result.error
+    assert told in agent.stored()
+    assert agent.sent() == ["go", "again"]
+    assert len(agent.requests) == requests + 1
 
 
 @pytest.mark.parametrize(
@@ -118,7 +129,8 @@ async def test_a_call_that_was_cut_off_is_answered_and_never_run(agent, turn):
     agent.model.script(turn, say("ok"))
     await agent.prompt("go")
 
-    assert "was not run" in agent.sent()[-1] and not list(agent.cwd.iterdir())
+    assert "was not run" in agent.sent()[-1]
+    assert not list(agent.cwd.iterdir())
 
 
 async def test_a_loop_is_warned_and_then_stopped(agent):
@@ -126,7 +138,9 @@ async def test_a_loop_is_warned_and_then_stopped(agent):
 
     result = await agent.prompt("go")
 
-    assert "same result 10 times" in agent.sent(10)[-1] and len(agent.requests) == 20 and "20 times" in result.error
+    assert "same result 10 times" in agent.sent(10)[-1]
+    assert len(agent.requests) == 20
+    assert "20 times" in result.error
 
 
 async def test_max_cost_stops_before_the_next_request(start):
@@ -134,7 +148,8 @@ async def test_max_cost_stops_before_the_next_request(start):
     agent.model.otherwise = Turn(call("ls").blocks, usage=Usage(10, 10, cost=Cost(total=0.4)))
 
     assert (await agent.prompt("go")).outcome == "cost_limit"
-    assert (await agent.prompt("more")).outcome == "cost_limit" and len(agent.requests) == 3
+    assert (await agent.prompt("more")).outcome == "cost_limit"
+    assert len(agent.requests) == 3
 
 
 async def test_an_unknown_price_shows_as_unknown_and_cannot_pass_a_cost_limit(start):
@@ -143,14 +158,16 @@ async def test_an_unknown_price_shows_as_unknown_and_cannot_pass_a_cost_limit(st
 
     assert "price of scripted/model is unknown" in (await agent.prompt("go")).error
     await agent.reopen()
-    assert "Cost      unknown" in (await agent.prompt("/session")).text and len(agent.requests) == 1
+    assert "Cost      unknown" in (await agent.prompt("/session")).text
+    assert len(agent.requests) == 1
 
 
 async def test_a_cost_limit_that_cannot_be_kept_is_mentioned_after_a_single_step_too(start):
     agent = await start(max_cost=1)
     agent.model.script(say("ok", usage=Usage(10, 10)))
 
-    assert (await agent.prompt("go")).outcome == "done" and "--max-cost cannot be kept" in agent.notices[0]
+    assert (await agent.prompt("go")).outcome == "done"
+    assert "--max-cost cannot be kept" in agent.notices[0]
 
 
 async def test_every_run_has_the_same_prefix_with_the_instructions_from_the_root_down(start, tmp_path):
@@ -178,7 +195,9 @@ async def test_a_shell_command_is_shown_to_the_model_unless_it_is_private(agent)
     await agent.prompt("!!echo untold")
     await agent.prompt("go")
 
-    assert len(agent.sent()) == 2 and "status 3" in agent.sent()[0] and "untold" in agent.stored()
+    assert len(agent.sent()) == 2
+    assert "status 3" in agent.sent()[0]
+    assert "untold" in agent.stored()
 
 
 async def test_an_aborted_shell_command_keeps_its_output(agent):

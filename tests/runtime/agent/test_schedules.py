@@ -260,7 +260,9 @@ class Schedules(RuleBasedStateMachine):
 
     def check_the_end(self):
         self.do(asyncio.wait_for(self.agent.session.wait_for_idle(), 3600))
-        assert self.agent.session.status() == [] and not self.due and not self.open_runs
+        assert self.agent.session.status() == []
+        assert not self.due
+        assert not self.open_runs
         assert all(handle.state not in ("waiting", "running") for handle, _ in self.handles)
         assert {n for n, (handle, _) in enumerate(self.handles) if handle.state == "done"} <= set(self.ran)
         assert len(set(self.ran)) == len(self.ran)
