@@ -259,6 +259,11 @@ class ExtensionAPI(Registration):
         """The tools that the model is offered."""
         return [tool for tool in self.tools() if tool.active]
 
+    @property
+    def tool_patterns(self) -> tuple[str, ...]:
+        """The names and patterns that the user gave to `--tools`; empty without that flag."""
+        return tuple(self._host.options.tools or ())
+
     @live
     def set_active_tools(self, names: Iterable[str] | None) -> None:
         """Of the present tools, offer only these from the next step on; `None` offers all again."""

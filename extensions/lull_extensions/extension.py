@@ -11,6 +11,7 @@ from lull_extensions.descriptors import Descriptor
 from lull_extensions.loading.importer import Importer, Snapshot
 from lull_extensions.loading.sources import Source
 from lull_runtime.errors import LullError, NotPermittedError, ReentrancyError, StaleContextError
+from lull_runtime.tools.toolbox import CallResolver
 from lull_runtime.tools.types import Risk, Tool
 
 Function = Callable[..., Any]
@@ -56,6 +57,7 @@ class Extension:
         self.unapplied: list[str] = []  # decorators that were made and never given a function
         self.handlers: dict[str, list[Function]] = {}
         self.policies: list[Function] = []
+        self.resolvers: list[CallResolver] = []
         self.redactors: list[Callable[[str], str]] = []
         self.tools: dict[str, Tool] = {}
         self.tool_metadata: dict[str, ToolMetadata] = {}

@@ -39,6 +39,7 @@ class ToolInfo:
     extension: str | None  # None for a built-in tool
     active: bool
     label: str = ""  # what front ends call it: its name, unless it was given a label
+    behind: str | None = None  # the tool that stands for it in requests
     _subject: Subject | None = field(default=None, init=False, repr=False, compare=False)
 
     def subject(self, args: Json) -> str:
@@ -63,6 +64,7 @@ def _describe(tool: Tool, active: bool) -> ToolInfo:
         extension=tool.extension,
         active=active,
         label=tool.title,
+        behind=tool.behind,
     )
     object.__setattr__(info, "_subject", tool.subject)  # the public constructor takes plain data only
     return info

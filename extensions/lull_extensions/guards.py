@@ -2,13 +2,16 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import replace
 
 from lull_extensions.calling import Caller
 from lull_extensions.extension import Extension
 from lull_runtime.errors import LullError
-from lull_runtime.messages import AssistantMessage
+from lull_runtime.messages import AssistantMessage, ToolCall
 from lull_runtime.models import Delta, Provider, ProviderError, Request
 from lull_runtime.storage.redaction import RedactionError
+from lull_runtime.system.plain_json import checked_copy
+from lull_runtime.tools.toolbox import CallResolver
 
 
 class GuardedProvider:
@@ -54,3 +57,22 @@ def guarded_redactor(caller: Caller, extension: Extension, redactor: Callable[[s
         return result
 
     return rule
+
+
+def guarded_resolver(caller: Caller, extension: Extension, resolver: CallResolver) -> CallResolver:
+    """Wrap a call resolver so that its failure is reported, and leaves the call as it is."""
+
+    def resolve(call: ToolCall) -> ToolCall | None:
+        try:
+            given = replace(call, arguments=checked_copy(call.arguments))
+            meant: object = caller.now(extension, "a call resolver", resolver, given)
+            if meant is None:
+                return None
+            if not (isinstance(meant, ToolCall) and isinstance(meant.name, str) and isinstance(meant.arguments, dict)):
+                raise TypeError("it must return None, or a lull.ToolCall with a name and a dict of arguments")
+            return replace(meant, arguments=checked_copy(meant.arguments))
+        except Exception as error:
+            caller.report_once(extension, "a call resolver", extension.locate(error))
+            return None
+
+    return resolve

@@ -14,7 +14,7 @@ from lull_extensions.event_types import TypedOn
 from lull_extensions.extension import Extension, Function, ToolMetadata
 from lull_extensions.flags import Flag, FlagValue
 from lull_extensions.function_tools import FunctionTool, check_metadata
-from lull_extensions.guards import GuardedProvider, guarded_redactor
+from lull_extensions.guards import GuardedProvider, guarded_redactor, guarded_resolver
 from lull_extensions.host import Host
 from lull_extensions.registry import is_lower
 from lull_extensions.scopes import check_scopes
@@ -26,6 +26,7 @@ from lull_runtime.events import ToolCallEvent
 from lull_runtime.messages import Json
 from lull_runtime.models import Model, Provider
 from lull_runtime.tools.subjects import Subject
+from lull_runtime.tools.toolbox import CallResolver
 from lull_runtime.tools.types import Risk
 
 CommandAnswer = str | CommandResult | None
@@ -86,6 +87,7 @@ class Registration(ExtensionHandle, TypedOn):
         read_only: bool = False,
         label: str = "",
         subject: Subject | None = None,
+        behind: str | None = None,
     ) -> F: ...
 
     @overload
@@ -101,6 +103,7 @@ class Registration(ExtensionHandle, TypedOn):
         read_only: bool = False,
         label: str = "",
         subject: Subject | None = None,
+        behind: str | None = None,
     ) -> Callable[[F], F]: ...
 
     def register_tool(self, fn: Function | None = None, **options: Any) -> Function:
@@ -123,12 +126,17 @@ class Registration(ExtensionHandle, TypedOn):
         read_only: bool = False,
         label: str = "",
         subject: Subject | None = None,
+        behind: str | None = None,
     ) -> Function:
         tags = check_metadata(risk, tags)
         if not isinstance(label, str):
             raise RegistrationError(f"the label of a tool must be a string, not {label!r}")
         function_tool = FunctionTool(self._host.binding, self._host.caller, self._extension, fn, name, schema)
         tool = changed(function_tool.as_tool(description), risk=risk, tags=tags, read_only=bool(read_only), label=label)
+        if behind is not None:
+            if not isinstance(behind, str) or behind == tool.name:
+                raise RegistrationError(f"behind= takes the name of another tool, not {behind!r}")
+            tool = changed(tool, behind=behind)
         if subject is not None:
             require_signature(subject, f'the subject of the tool "{tool.name}"', "args", sync=True)
             tool = changed(tool, subject=function_tool.guard_subject(subject))
@@ -164,6 +172,14 @@ class Registration(ExtensionHandle, TypedOn):
         earlier = extension.tool_metadata.get(name, ToolMetadata())
         extension.tool_metadata[name] = ToolMetadata(risk or earlier.risk, (*earlier.tags, *tags))
         self._registry.merge_tools()
+
+    @live
+    def register_call_resolver(self, fn: CallResolver) -> CallResolver:
+        """Let `fn(call)` return the `ToolCall` that a model's call stands for, before anything judges or shows it."""
+        require_signature(fn, "a call resolver", "call", sync=True)
+        self._extension.resolvers.append(guarded_resolver(self._host.caller, self._extension, fn))
+        self._registry.merge_tools()
+        return fn
 
     @live
     def register_tool_policy(self, handler: Callable[[ToolCallEvent, Context], object]) -> None:

@@ -78,6 +78,7 @@ class Registry:
                 if name in tools:
                     tools[name] = _with_metadata(tools[name], metadata, extension)
         self._runtime.toolbox.all = tools
+        self._runtime.toolbox.resolvers = [resolver for extension in self.all for resolver in extension.resolvers]
         self._runtime.changed()
 
     def merge_redactors(self) -> None:

@@ -49,6 +49,7 @@ class ToolCall:
     arguments: Json
     signature: str | None = None
     malformed: str | None = None  # why the arguments could not be read; such a call is never run
+    written: "ToolCall | None" = None  # the call as the model wrote it, if a resolver turned that into this one
 
 
 @dataclass(frozen=True, slots=True)

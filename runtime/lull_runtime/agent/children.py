@@ -31,7 +31,7 @@ async def open_child_runtime(
     offered = parent.toolbox.active
     if tools is not None:
         names = parent.toolbox.require(tools)
-        offered = [tool for tool in offered if tool.name in names]
+        offered = [tool for tool in offered if tool.name in names or tool.behind in names]
 
     def create() -> Runtime:
         store = Store(parent.paths.sessions, parent.cwd, parent.redactor, persist=False)
@@ -42,6 +42,7 @@ async def open_child_runtime(
 
     child = parent.loop.clean_context().run(create)
     child.system = [*parent.system, instructions] if instructions else list(parent.system)
+    child.toolbox.resolvers = parent.toolbox.resolvers
     child.selection.set(model, parent.selection.thinking)
     child.commands.wrapper = parent.commands.wrapper
     child.set_hooks(hooks(child))

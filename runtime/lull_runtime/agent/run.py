@@ -149,7 +149,8 @@ class Run:
             request = await self._prepare_request()
             reply = await self._replies.stream(request)
         self._budget.take_step()
-        # The calls run as the model wrote them; what is stored may be redacted.
+        reply = self._tools.resolve(reply)
+        # The calls run with the model's own values; what is stored may be redacted.
         batch = self._tools.batch(reply, {tool.name for tool in request.tools})
         self._batch = batch
         await self._store_reply(reply)

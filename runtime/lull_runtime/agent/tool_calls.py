@@ -67,7 +67,7 @@ class CallExecution:
 
     @property
     def name(self) -> str:
-        """The tool's name, as the model gave it."""
+        """The name of the tool that is called."""
         return self._call.name
 
     @property
@@ -206,8 +206,26 @@ class ToolRunner:
         self._current = current
         self._toolbox = toolbox
 
+    def resolve(self, reply: AssistantMessage) -> AssistantMessage:
+        """The reply, with each call that stands for another replaced by that one."""
+        content = tuple(self._resolve(block) if isinstance(block, ToolCall) else block for block in reply.content)
+        if content == reply.content:
+            return reply
+        return replace(reply, content=content)
+
+    def _resolve(self, written: ToolCall) -> ToolCall:
+        if written.malformed:
+            return written
+        call = written
+        for resolver in self._toolbox.resolvers:
+            meant = resolver(call)
+            if meant is not None:
+                call = replace(written, name=meant.name, arguments=meant.arguments, written=written)
+        return call
+
     def batch(self, reply: AssistantMessage, offered: Collection[str]) -> CallBatch:
         """The reply's calls, ready to run. Only the tools that its request `offered` can be called."""
+        offered = self._toolbox.callable_with(offered)
         executions = []
         for call in reply.calls:
             tool = self._toolbox.all.get(call.name) if call.name in offered else None

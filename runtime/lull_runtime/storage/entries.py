@@ -237,6 +237,8 @@ def _encode_block(block: Text | Image | Thinking | ToolCall) -> Json:
             stored["redacted"] = True
         return stored
     call = {"type": "toolCall", "id": block.id, "name": block.name, "arguments": block.arguments}
+    if block.written:
+        call["written"] = {"name": block.written.name, "arguments": block.written.arguments}
     return call | _without_none(thoughtSignature=block.signature, malformed=block.malformed)
 
 
@@ -335,11 +337,19 @@ def _decode_block(stored: Json) -> Text | Image | Thinking | ToolCall | None:
         case "thinking":
             return Thinking(_string(stored["thinking"]), stored.get("thinkingSignature"), bool(stored.get("redacted")))
         case "toolCall":
-            return ToolCall(
-                _string(stored["id"]),
-                _string(stored["name"]),
-                frozen(dict(stored["arguments"] or {})),
-                stored.get("thoughtSignature"),
-                stored.get("malformed"),
-            )
+            return _decode_call(stored)
     return None
+
+
+def _decode_call(stored: Json) -> ToolCall:
+    written = None
+    if stored.get("written"):
+        written = _decode_call(stored | stored["written"] | {"written": None})
+    return ToolCall(
+        _string(stored["id"]),
+        _string(stored["name"]),
+        frozen(dict(stored["arguments"] or {})),
+        stored.get("thoughtSignature"),
+        stored.get("malformed"),
+        written,
+    )

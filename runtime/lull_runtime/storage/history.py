@@ -37,7 +37,7 @@ def for_model(message: AnyMessage | None) -> Message | None:
     if isinstance(message, AssistantMessage):
         if not message.content or message.stop_reason in ("error", "aborted"):
             return None
-        return message
+        return _as_written(message)
     if isinstance(message, CustomMessage):
         if message.route == "heartbeat":  # only the run that it starts sees its text
             return UserMessage("(A periodic check.)", timestamp=0)
@@ -52,6 +52,17 @@ def for_model(message: AnyMessage | None) -> Message | None:
         output = message.content or "(no output)"
         return UserMessage(f"I ran this command, which {ending}:\n$ {message.command}\n{output}", timestamp=0)
     return message
+
+
+def _as_written(reply: AssistantMessage) -> AssistantMessage:
+    """Undo the resolving of its calls. A provider signs what the model wrote, and the model copies its own past."""
+    if not any(call.written for call in reply.calls):
+        return reply
+    content = list(reply.content)
+    for index, block in enumerate(content):
+        if isinstance(block, ToolCall) and block.written:
+            content[index] = block.written
+    return replace(reply, content=tuple(content))
 
 
 def unknown_result(call: ToolCall) -> ToolResultMessage:
@@ -84,6 +95,8 @@ class PairedMessages:
     def _answer(self, result: ToolResultMessage, source: str) -> None:
         for index, call in self._unanswered.items():
             if call.id == result.call_id:
+                if result.name != call.name:  # the call was resolved, and Gemini pairs them by name
+                    result = replace(result, name=call.name)
                 self.messages[index] = result
                 self.sources[index] = source
                 del self._unanswered[index]

@@ -1,15 +1,18 @@
 """The tools that exist, and which of them the model is offered."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from lull_runtime.errors import NotFoundError, suggest
+from lull_runtime.messages import ToolCall
 from lull_runtime.models import ToolSpec
 from lull_runtime.system.globs import match_name
 from lull_runtime.tokens import estimate_text
 from lull_runtime.tools.types import Tool
 
 _TOKENS_AROUND_A_TOOL = 10
+
+CallResolver = Callable[[ToolCall], ToolCall | None]  # returns the call that is meant, or None to leave it as it is
 
 
 class Toolbox:
@@ -18,6 +21,7 @@ class Toolbox:
     def __init__(self, tools: Iterable[Tool]) -> None:
         self.all = {tool.name: tool for tool in tools}
         self.inactive: frozenset[str] = frozenset()
+        self.resolvers: list[CallResolver] = []
         self._allowed: list[str] | None = None
         self._described: list[Tool] = []  # the tools that `_specs` and `_tokens` were made for
         self._specs: list[ToolSpec] = []
@@ -40,28 +44,41 @@ class Toolbox:
 
     @property
     def active(self) -> list[Tool]:
-        """The tools that the model is offered."""
-        return [tool for name, tool in self.all.items() if self._is_allowed(name) and name not in self.inactive]
+        """The tools that the model can call."""
+        return [tool for tool in self.all.values() if self._is_allowed(tool) and tool.name not in self.inactive]
+
+    @property
+    def described(self) -> list[Tool]:
+        """The active tools that a request describes: all but those behind another active tool."""
+        active = self.active
+        names = {tool.name for tool in active}
+        return [tool for tool in active if tool.behind not in names]
+
+    def callable_with(self, offered: Collection[str]) -> set[str]:
+        """The names that a reply may call: those that its request `offered`, and the active tools behind them."""
+        return {*offered, *(tool.name for tool in self.active if tool.behind in offered)}
 
     def specs(self) -> list[ToolSpec]:
-        """Return the active tools as a request describes them."""
+        """Return the described tools in a request's form."""
         self._describe()
         return list(self._specs)
 
     def tokens(self) -> int:
-        """Estimate how many tokens of a request the active tools take."""
+        """Estimate how many tokens of a request the described tools take."""
         self._describe()
         return self._tokens
 
-    def _is_allowed(self, name: str) -> bool:
-        return self._allowed is None or any(match_name(name, pattern) for pattern in self._allowed)
+    def _is_allowed(self, tool: Tool) -> bool:
+        if self._allowed is None or tool.behind in self._allowed:
+            return True
+        return any(match_name(tool.name, pattern) for pattern in self._allowed)
 
     def _describe(self) -> None:
-        active = self.active
-        if active == self._described:
+        tools = self.described
+        if tools == self._described:
             return
-        self._described = active
-        self._specs = [ToolSpec(tool.name, tool.description, tool.schema) for tool in active]
+        self._described = tools
+        self._specs = [ToolSpec(tool.name, tool.description, tool.schema) for tool in tools]
         self._tokens = sum(
-            estimate_text(tool.description + json.dumps(tool.schema)) + _TOKENS_AROUND_A_TOOL for tool in active
+            estimate_text(tool.description + json.dumps(tool.schema)) + _TOKENS_AROUND_A_TOOL for tool in tools
         )

@@ -70,6 +70,7 @@ class Tool:
     extension: str | None = None
     label: str = ""  # what front ends call the tool, if not its name
     subject: Subject | None = None  # says what a call is about; see `subjects.py`
+    behind: str | None = None  # while the tool of this name is offered, this one can be called but is not described
 
     @property
     def title(self) -> str:
