@@ -99,6 +99,7 @@ from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.storage.totals import Totals
 from lull_runtime.system.command_runner import CommandOutput
+from lull_runtime.system.confinement import Confinement, SandboxPath, SandboxStatus
 from lull_runtime.system.encodings import read_text
 from lull_runtime.system.globs import escape_glob, match_name, path_matcher
 from lull_runtime.system.ids import short_id
@@ -139,6 +140,7 @@ __all__ = [
     "CommandOutput",
     "CommandResult",
     "CompactionStart",
+    "Confinement",
     "Context",
     "ContextEvent",
     "ContextUsage",
@@ -190,6 +192,8 @@ __all__ = [
     "Retry",
     "RunInfo",
     "RunResult",
+    "SandboxPath",
+    "SandboxStatus",
     "Session",
     "SessionBeforeCompact",
     "SessionBeforeFork",
