@@ -39,6 +39,13 @@ class Credentials:
         """The keys, by provider."""
         return dict(self._current())
 
+    def secrets(self) -> list[str]:
+        """Every secret that was seen here. Never raises."""
+        try:
+            return list(self._current().values())
+        except SetupError:
+            return []
+
     def set(self, provider: str, key: str) -> None:
         """Store the provider's key in place of any earlier one."""
         key = clean_key(key, "the key")

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from lull_runtime.config.credentials import Credentials, clean_key
@@ -10,7 +10,7 @@ from lull_runtime.config.settings import ProviderSettings, Settings
 from lull_runtime.errors import SetupError
 from lull_runtime.models import Api
 from lull_runtime.providers.model_server import SHORTEST_SECRET, ModelServer, checked_url, header_secrets
-from lull_runtime.providers.presets import PRESETS
+from lull_runtime.providers.presets import PRESETS, Preset
 
 CUSTOM = "custom"  # the provider that --base-url makes
 CUSTOM_KEY_VARIABLE = "LULL_API_KEY"
@@ -38,6 +38,7 @@ class ProviderInfo:
     base_url: str | None
     default_model: str | None
     needs_key: bool
+    opt_in: bool = False  # it counts as usable only once the user has chosen it
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class Endpoints:
     settings: Settings
     flags: EndpointFlags
     credentials: Credentials
+    added: dict[str, Preset] = field(default_factory=dict)  # by extensions; the catalog keeps it between views
+
+    def preset(self, name: str) -> Preset | None:
+        """What Lull or an extension knows of the provider. None for one that only the user describes."""
+        return self.added.get(name) or PRESETS.get(name)
+
+    def is_taken(self, name: str) -> bool:
+        """Whether an extension may not give this name to a provider."""
+        return name in self.names()
 
     def names(self) -> list[str]:
         """The providers' names, in the order in which a default is looked for."""
@@ -91,6 +101,7 @@ class Endpoints:
             base_url=base_url,
             default_model=model_ids[0] if model_ids else None,
             needs_key=self._needs_key(name),
+            opt_in=preset is not None and preset.local,
         )
 
     def server(self, name: str) -> ModelServer:

@@ -2,15 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 from urllib.parse import urlsplit, urlunsplit
 
 from lull_runtime.errors import SetupError
 from lull_runtime.models import Api
+from lull_runtime.providers.request_rules import RequestRules
 from lull_runtime.system.safe_text import one_line
 
 SHORTEST_SECRET = 8  # shorter ones are stand-ins such as "none", and hiding them would garble ordinary text
 _MESSAGE_CHARS = 600
+
+
+class ChangingKey(Protocol):
+    """A key that has to be fetched and can expire: the token of a sign-in, or what a command prints."""
+
+    async def fetch(self, refused: str | None) -> str:
+        """Return the key to use now. `refused` is one that the server has just turned down. Raises ProviderError."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,24 @@ class ModelServer:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     official: bool = False  # a hosted preset at its own address
     key_hint: str = "check the key"  # the advice to give if the server refuses the key
+    rules: RequestRules = field(default_factory=RequestRules)
+    lists_models: bool = True  # False: it has no list of models to ask for
+    changing_key: ChangingKey | None = field(default=None, repr=False, compare=False)
+
+    async def authorized(self) -> "ModelServer":
+        """Return this server with a key that is good now. Raises ProviderError."""
+        if self.changing_key is None:
+            return self
+        return replace(self, key=await self.changing_key.fetch(None))
+
+    async def reauthorized(self) -> "ModelServer | None":
+        """After a 401, return this server with a new key, or None if there is no other to try."""
+        if self.changing_key is None:
+            return None
+        key = await self.changing_key.fetch(self.key)
+        if key == self.key:
+            return None
+        return replace(self, key=key)
 
     @property
     def address(self) -> str:

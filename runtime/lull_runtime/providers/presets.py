@@ -1,8 +1,9 @@
 """The providers that Lull knows by name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lull_runtime.models import Api
+from lull_runtime.providers.request_rules import RequestRules
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Preset:
     base_url: str
     key_variables: tuple[str, ...] = ()  # none for a local server
     models: tuple[str, ...] = ()  # the first is the default
+    rules: RequestRules = field(default_factory=RequestRules)
 
     @property
     def local(self) -> bool:
