@@ -124,7 +124,10 @@ def _redact_node(node: Any, redact: Rule) -> Any:
     if kind == "image" or is_signed:  # any change would make the provider refuse it
         return node
     if kind == "toolCall":
-        return _redact_fields(node, ("arguments", "malformed"), redact)
+        call = _redact_fields(node, ("arguments", "malformed"), redact)
+        if isinstance(call.get("written"), dict):
+            call["written"] = _redact_fields(call["written"], ("arguments",), redact)
+        return call
     if kind == "custom" and str(node.get("customType")).startswith("lull.") and isinstance(node.get("data"), dict):
         # In Lull's own records, only these fields carry other people's text.
         data = _redact_fields(node["data"], ("id", "value", "projection"), redact)
