@@ -35,7 +35,7 @@ class ClientDialogs:
 
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
         """Ask whether a tool call may go ahead, showing its command or its diff."""
-        call = self._calls.started(request.call_id, request.tool, request.args)
+        call = self._calls.started(self._updates.shown_id(request.call_id), request.tool, request.args)
         paragraphs = [text for text in (request.title, request.description) if text]
         call["content"] = [call_content("\n\n".join(paragraphs))]
         if request.preview:
@@ -48,7 +48,7 @@ class ClientDialogs:
             return await self._ask_as_own_call(call, request.choices, offers_always=True)
         answer = await self._request_permission(call, request.choices, offers_always=True)
         if answer.choice:
-            self._updates.send("tool_call_update", toolCallId=request.call_id, status="in_progress")
+            self._updates.send("tool_call_update", toolCallId=call["toolCallId"], status="in_progress")
         return answer
 
     async def confirm(self, title: str, message: str) -> bool:

@@ -1,6 +1,7 @@
 """Turns a session's events, and its stored history, into `session/update` notifications."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -53,6 +54,13 @@ class UpdateSender:
         self._reply_id = ""
         self._streamed_kinds: set[str] = set()  # the kinds of delta that the current reply has had
         self._running: dict[str, _RunningCall] = {}
+        self._uses: Counter[str] = Counter()  # how many calls have had each id
+
+    def shown_id(self, call_id: str) -> str:
+        """The client's id for the latest call with this id. Some servers repeat ids, and a client would merge those."""
+        if self._uses[call_id] > 1:
+            return f"{call_id}~{self._uses[call_id]}"
+        return call_id
 
     def is_running(self, call_id: str, name: str) -> bool:
         """Whether the client shows this very call as in progress."""
@@ -116,6 +124,7 @@ class UpdateSender:
     def send_history(self, entries: Iterable[Entry]) -> None:
         """Send stored messages. A stored call that never got a result is shown as failed."""
         really_running = set(self._running)
+        self._uses.clear()
         for entry in entries:
             if entry.message:
                 self._send_message(entry.message)
@@ -159,7 +168,8 @@ class UpdateSender:
     def _start_call(self, call_id: str, name: str, args: Json) -> None:
         self._forget_call(call_id)  # a replay of the history can announce a running call again
         self._running[call_id] = _RunningCall(name, args)
-        self.send("tool_call", **self._calls.started(call_id, name, args), status="in_progress")
+        self._uses[call_id] += 1
+        self.send("tool_call", **self._calls.started(self.shown_id(call_id), name, args), status="in_progress")
 
     def _add_output(self, call_id: str, output: str) -> None:
         call = self._running.get(call_id)
@@ -172,12 +182,13 @@ class UpdateSender:
     def _send_output(self, call_id: str) -> None:
         call = self._running[call_id]
         call.timer = None
-        self.send("tool_call_update", toolCallId=call_id, content=[call_content(fenced(call.output))])
+        self.send("tool_call_update", toolCallId=self.shown_id(call_id), content=[call_content(fenced(call.output))])
 
     def _finish_call(self, result: ToolResultMessage) -> None:
         call = self._forget_call(result.call_id)
         if call:
-            self.send("tool_call_update", **self._calls.finished(result, call.args))
+            update = self._calls.finished(result, call.args) | {"toolCallId": self.shown_id(result.call_id)}
+            self.send("tool_call_update", **update)
 
     def _forget_call(self, call_id: str) -> _RunningCall | None:
         call = self._running.pop(call_id, None)
