@@ -4,6 +4,7 @@ import base64
 import io
 import re
 import warnings
+import zlib
 from typing import TYPE_CHECKING
 
 from lull_runtime import limits
@@ -51,6 +52,8 @@ def load_image(data: bytes) -> Image:
     mime_type = sniff(data)
     if mime_type is None:
         raise LullError("not a PNG, JPEG, GIF, WebP or BMP image; convert it to one of those")
+    if mime_type == "image/png":
+        data = _without_damaged_extras(data)
     import PIL.Image
 
     try:
@@ -89,6 +92,23 @@ def problem(image: Image) -> str | None:
     if max(width, height) > _MAX_SIDE:
         return f"it is {width}x{height} pixels; each side must be 1 to {_MAX_SIDE}"
     return None
+
+
+def _without_damaged_extras(png: bytes) -> bytes:
+    """Drop each optional chunk whose checksum is wrong. Viewers skip those, but Pillow refuses the whole image."""
+    start = 8  # after the signature
+    kept = [png[:start]]
+    while start < len(png):
+        # A chunk is four bytes each of length and type, its data, and four bytes of checksum.
+        end = start + 12 + int.from_bytes(png[start : start + 4])
+        chunk = png[start:end]
+        is_optional = chunk[4:5].islower()
+        if not is_optional or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        start = end
+        if not chunk[4:8].isalpha():  # these are no chunks any more
+            break
+    return b"".join(kept) + png[start:]
 
 
 def _open(data: bytes, mime_type: str) -> "PIL.Image.Image":
