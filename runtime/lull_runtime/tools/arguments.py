@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from lull_runtime.errors import ToolError, suggest
 from lull_runtime.messages import Json
+from lull_runtime.system.json_schemas import COMBINATORS, alternatives, follow, with_real_names
 
 
 class _JsonType(NamedTuple):
@@ -28,7 +29,8 @@ _OPEN = ("patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if", "dependen
 
 def conform(schema: Json, args: Json) -> Json:
     """Return a copy of `args` that fits, or raise ToolError. What this does not know of JSON Schema goes unchecked."""
-    conformed: Json = _conform({**schema, "type": "object"}, args, "")
+    conformed: Json = _conform({**schema, "type": "object"}, with_real_names(schema, args), "")
+    conformed = _decode_nested([schema], conformed, schema)
     return conformed
 
 
@@ -48,6 +50,62 @@ def _conform(schema: object, value: Any, where: str) -> Any:
     if isinstance(value, dict):
         return _members(schema, value, where)
     return value
+
+
+def _decode_nested(schemas: list[Any], value: Any, root: Json) -> Any:
+    """Decode JSON inside a string wherever none of the schemas, behind `$ref` and `anyOf` too, takes a string."""
+    forms = _forms(schemas, root)
+    if isinstance(value, str):
+        value = _decoded_for(forms, value)
+    if isinstance(value, list):
+        items = [form.get("items") for form in forms if "prefixItems" not in form]
+        return [_decode_nested(items, item, root) for item in value]
+    if isinstance(value, dict):
+        return {name: _decode_nested(_of_member(forms, name), member, root) for name, member in value.items()}
+    return value
+
+
+def _forms(schemas: list[Any], root: Json) -> list[Json]:
+    """The schemas, and all the alternatives that they list."""
+    forms: list[Json] = []
+    waiting = [schema for schema in schemas if isinstance(schema, dict)]
+    while waiting:
+        form = follow(waiting.pop(), root)
+        if form not in forms:
+            forms.append(form)
+            for combinator in COMBINATORS:
+                waiting += alternatives(form, combinator)
+    return forms
+
+
+def _of_member(forms: list[Json], name: str) -> list[Any]:
+    """The schemas that an object's member has in any of the object's forms."""
+    found = []
+    for form in forms:
+        properties = form.get("properties")
+        if isinstance(properties, dict) and name in properties:
+            found.append(properties[name])
+        elif "patternProperties" not in form:
+            found.append(form.get("additionalProperties"))
+    return found
+
+
+def _decoded_for(forms: list[Json], text: str) -> Any:
+    """The value that the text spells, if it fits one of the forms and the text itself fits none."""
+    accepted: list[type] = []
+    for form in forms:
+        kinds = [kind for kind in _declared_types(form) if isinstance(kind, str) and kind in _TYPES]
+        if not kinds and not any(combinator in form for combinator in COMBINATORS):
+            return text  # this form takes any type
+        for kind in kinds:
+            accepted += _TYPES[kind].classes
+    if not accepted or str in accepted:
+        return text
+    meant = _parsed(text, may_be_boolean=bool in accepted)
+    is_infinite = isinstance(meant, float) and not math.isfinite(meant)
+    if type(meant) in accepted and not is_infinite:
+        return meant
+    return text
 
 
 def _declared_types(schema: Json) -> list[Any]:
