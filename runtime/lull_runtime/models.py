@@ -1,7 +1,7 @@
 """The types that the runtime and every model API share: a model, a request, a delta and an error."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol, get_args
 
 from lull_runtime.errors import LullError
@@ -65,6 +65,8 @@ class Request:
     max_output: int | None = None  # an upper bound below the model's own
     # May change the payload and the headers (which hold no key yet) in place. When None, no payload need be built.
     before_send: Callable[[Json, dict[str, str]], Awaitable[None]] | None = None
+    extra_body: Json = field(default_factory=dict)  # the user's own fields, from the model's settings
+    compacted_at: int = 0  # when the history was last compacted; earlier replies were written to another history
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,11 +89,13 @@ class ProviderError(LullError):
         *,
         retry_after: float | None = None,
         context_window: int | None = None,  # the real window, if the server named it
+        status: int | None = None,  # of HTTP
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
         self.context_window = context_window
+        self.status = status
 
 
 class Provider(Protocol):

@@ -14,13 +14,15 @@ def _number(default: float | None, *, least: float) -> Any:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """`[providers.NAME.models.ID]`: facts on one model. None leaves a fact to Lull's own knowledge."""
+    """`[providers.NAME.models.ID]`: facts on one model, and how to use it. None leaves a fact to Lull's own knowledge."""
 
     context_window: int | None = _number(None, least=1000)
     max_output: int | None = _number(None, least=16)
     thinking: bool | None = None
     images: bool | None = None
     price: Price | None = field(default=None, metadata={"ge": 0})
+    body: dict[str, Any] = field(default_factory=dict)  # added to each request, such as a temperature
+    fallback: str | None = None  # the model that stands in while this one is overloaded or out of quota
 
 
 @dataclass(frozen=True)

@@ -254,7 +254,7 @@ class Catalog:
         configured = self._endpoints.configured(name).models.get(model_id)
         if configured is None:
             return model
-        overrides = {field: value for field, value in vars(configured).items() if value is not None}
+        overrides = {k: v for k, v in vars(configured).items() if v is not None and k not in ("body", "fallback")}
         return replace(model, **overrides)
 
     def _with_window_flag(self, model: Model) -> Model:

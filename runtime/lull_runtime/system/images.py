@@ -111,6 +111,14 @@ def _without_damaged_extras(png: bytes) -> bytes:
     return b"".join(kept) + png[start:]
 
 
+def as_png_or_jpeg(image: Image) -> Image | None:
+    """Return the image in a format that every server with vision takes, or None if it cannot be read."""
+    try:
+        return _redraw(_open(base64.b64decode(image.data), image.mime_type), lossless=True)
+    except Exception:  # Pillow's decoders raise many kinds
+        return None
+
+
 def _open(data: bytes, mime_type: str) -> "PIL.Image.Image":
     """Read the header. Only the decoder for `mime_type` gets to see the data."""
     import PIL.Image
