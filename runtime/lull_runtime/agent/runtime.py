@@ -76,7 +76,7 @@ class Runtime:
         self.redactor = redactor
         self.store = store
         self.budget = budget
-        self.commands = CommandRunner(cwd, paths.output, redactor.lenient)
+        self.commands = CommandRunner(cwd, paths.output, redactor.lenient, catalog.secrets)
         self.toolbox = Toolbox(builtin_tools() if tools is None else tools)
 
         # The host sets these three.

@@ -1,14 +1,16 @@
 """Runs the commands of one session (`bash`, `!` and `pi.exec`), and ends what is left of them with the session."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from lull_runtime.errors import ToolError
+from lull_runtime.system import confinement
 from lull_runtime.system.command_output import Capture, LiveOutput
 from lull_runtime.system.command_output import CommandOutput as CommandOutput
+from lull_runtime.system.confinement import Confinement
 from lull_runtime.system.environment import command_environment
 from lull_runtime.system.processes import Ending, stream
 from lull_runtime.system.supervisor import Supervisor, shell_path
@@ -27,6 +29,8 @@ class Launch:
     env: Mapping[str, str]  # the whole environment
     origin: CommandOrigin  # who asked for it
     call_id: str | None = None  # the tool call that it belongs to
+    # What a policy demands. A sandbox that meets it sets this to None; otherwise the command is not started.
+    confinement: Confinement | None = None
 
 
 RunLaunch = Callable[[Launch], Awaitable[CommandOutput]]
@@ -37,13 +41,21 @@ CommandWrapper = Callable[[Launch, RunLaunch], Awaitable[CommandOutput]]
 class CommandRunner:
     """Starts a session's commands and owns their processes, those left in the background too."""
 
-    def __init__(self, cwd: Path, output_dir: Path, redact: Callable[[str], str]) -> None:
+    def __init__(
+        self, cwd: Path, output_dir: Path, redact: Callable[[str], str], keys: Callable[[], Collection[str]] = tuple
+    ) -> None:
         self.wrapper: CommandWrapper | None = None  # a sandbox, or ssh: it decides how and where commands run
         self._cwd = cwd
         self._output_dir = output_dir
         self._redact = redact
+        self._keys = keys  # the providers' keys, which no confined command is given
         self._supervisor = Supervisor()
         self._closed = False
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a command, or something that one left in the background, is still running."""
+        return self._supervisor.has_programs
 
     async def run(
         self,
@@ -63,14 +75,26 @@ class CommandRunner:
         if isinstance(command, str):
             command = (shell_path(), "-c", "--", command)
         environment = command_environment(self._cwd, env)
-        launch = Launch(tuple(command), self._cwd / (cwd or ""), environment, origin, call_id)
+        demanded = confinement.CURRENT.get()
+        if demanded:
+            environment = _without_keys(environment, self._keys())
+        launch = Launch(tuple(command), self._cwd / (cwd or ""), environment, origin, call_id, demanded)
+        printed = ""
 
         async def run_launch(launch: Launch) -> CommandOutput:
-            return await self._run_launch(launch, timeout, on_output)
+            nonlocal printed
+            result = await self._run_launch(launch, timeout, on_output)
+            printed = result.output.rstrip("\n")
+            return result
 
         if self.wrapper is None:
             return await run_launch(launch)
-        return await self.wrapper(launch, run_launch)
+        result = await self.wrapper(launch, run_launch)
+        # Whoever follows the live output would otherwise miss the wrapper's note.
+        added = result.output.removeprefix(printed).strip("\n")
+        if on_output and added and result.output.startswith(printed):
+            on_output(f"\n{added}\n")
+        return result
 
     async def close(self) -> None:
         """End every process that the commands left, and refuse new commands. Takes about a second at most."""
@@ -84,6 +108,8 @@ class CommandRunner:
     ) -> CommandOutput:
         if self._closed:
             raise ToolError("could not start the command: the session is closed")
+        if launch.confinement:
+            raise ToolError("could not start the command: it may only run in a sandbox, and none took it")
         capture = Capture(self._output_dir, self._redact)
         live = LiveOutput(on_output) if on_output else None
 
@@ -102,6 +128,11 @@ class CommandRunner:
             if live:
                 live.close()
         return _result(ending, output, saved_at)
+
+
+def _without_keys(env: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
+    """Leave out each variable that holds a key, alone or as one word of a header."""
+    return {name: value for name, value in env.items() if set(keys).isdisjoint(value.strip("\"'").split())}
 
 
 def _result(ending: Ending, output: str, saved_at: Path | None) -> CommandOutput:

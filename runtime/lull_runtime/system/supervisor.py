@@ -78,6 +78,11 @@ class Supervisor:
             self._tell_watcher(f"-{pid}\n")
 
     @property
+    def has_programs(self) -> bool:
+        """Whether a program, or something that one left in the background, is still running."""
+        return bool(self._leaders)
+
+    @property
     def is_in_use(self) -> bool:
         """Whether `end_all` has anything to do."""
         return self._watcher is not None

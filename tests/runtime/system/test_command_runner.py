@@ -4,6 +4,7 @@ import pytest
 
 import lull
 from lull.testing import call, open_agent, say
+from lull_runtime.system import confinement
 from lull_runtime.system.command_runner import CommandRunner
 
 
@@ -79,4 +80,13 @@ async def test_a_closed_runner_starts_nothing(tmp_path):
     await runner.close()
     with pytest.raises(lull.ToolError, match="closed"):
         await runner.run("touch x")
+    assert not (tmp_path / "x").exists()
+
+
+async def test_a_confined_command_that_no_sandbox_takes_is_not_started(tmp_path):
+    runner = CommandRunner(tmp_path, tmp_path / "output", str)
+    token = confinement.CURRENT.set(lull.Confinement())
+    with pytest.raises(lull.ToolError, match="only run in a sandbox"):
+        await runner.run("touch x")
+    confinement.CURRENT.reset(token)
     assert not (tmp_path / "x").exists()
