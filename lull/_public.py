@@ -7,6 +7,7 @@ from lull_extensions.commands import Command, CommandResult, Receipt
 from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo
 from lull_extensions.extension import ExtensionInfo
 from lull_extensions.extension_settings import ExtensionSettings
+from lull_extensions.front_end import PromptEditor
 from lull_extensions.function_tools import ToolInfo
 from lull_extensions.jobs import Job
 from lull_extensions.load_results import LoadFailure
@@ -183,6 +184,7 @@ __all__ = [
     "Process",
     "ProgramNotFoundError",
     "ProgramResult",
+    "PromptEditor",
     "Provider",
     "ProviderError",
     "Receipt",

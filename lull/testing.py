@@ -57,6 +57,11 @@ class ScriptedDialogs:
     def __init__(self, *answers: object) -> None:
         self.answers = deque(answers)
         self.asked: list[Any] = []  # titles, screens and `ApprovalRequest`s
+        self.editor_text = ""  # the prompt that the user is writing
+
+    def set_editor_text(self, text: str) -> None:
+        """Keep the text as `editor_text`."""
+        self.editor_text = text
 
     async def confirm(self, title: str, message: str) -> bool:
         """Record the title, and answer yes if the next answer is true."""

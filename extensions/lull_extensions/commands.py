@@ -232,11 +232,15 @@ class Commands:
         command = self.all.get(name)
         if command is None or command.complete is None:
             return []
+        return await self.offers(command.owner, f"/{name}", command.complete, prefix)
+
+    async def offers(self, owner: Extension, label: str, completer: Completer, prefix: str) -> list[str]:
+        """Call the completer of a command or a trigger, which `label` names. One that fails is reported."""
         try:
-            found = await self._call(command.owner, f"the completer of /{name}", command.complete, prefix)
+            found = await self._call(owner, f"the completer of {label}", completer, prefix)
             return [str(option) for option in found or ()]
         except Exception as error:
-            self._caller.report(command.owner, f"completing /{name}", error)
+            self._caller.report(owner, f"completing {label}", error)
             return []
 
     def activities(self) -> list[Activity]:

@@ -16,6 +16,8 @@ from lull_runtime.tools.types import Risk, Tool
 
 Function = Callable[..., Any]
 LoadState = Literal["loaded", "failed", "disabled", "replaced"]
+Placement = Literal["above", "below"]  # of a widget, seen from the editor
+Slot = Literal["header", "footer", "title", "working_message"]  # the parts of the screen that hold one thing
 
 KEPT_ERRORS = 5
 
@@ -66,7 +68,9 @@ class Extension:
         self.descriptors: dict[str, Descriptor] = {}
         self.channels: dict[str, list[Function]] = {}
         self.statuses: dict[str, str] = {}
-        self.widgets: dict[str, Any] = {}
+        self.widgets: dict[Placement, dict[str, Any]] = {"above": {}, "below": {}}
+        self.slots: dict[str, Any] = {}
+        self.completers: dict[str, Function] = {}  # by trigger
         self.published: dict[str, Any] = {}
         self.tasks: dict[asyncio.Task[Any], bool] = {}  # whether each ends with the session
         self.on_unload: set[Callable[[], object]] = set()

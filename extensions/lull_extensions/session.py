@@ -10,7 +10,7 @@ from lull_extensions.calling import HANDLER_GRACE, STOP_GRACE
 from lull_extensions.commands import Command, Completer, Receipt, make_command, parse
 from lull_extensions.context import CommandContext
 from lull_extensions.descriptors import UiItem
-from lull_extensions.extension import ExtensionInfo, Function
+from lull_extensions.extension import ExtensionInfo, Function, Placement, Slot
 from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.lifecycle import Lifecycle
 from lull_extensions.load_results import LoadFailure
@@ -290,6 +290,18 @@ class Session(SessionView):
         """Arguments that the command offers. They are not filtered by `prefix` unless the command does that."""
         return await self._host.commands.completions(command, prefix)
 
+    def completion_triggers(self) -> list[str]:
+        """The texts, such as "#", that begin a word which an extension completes."""
+        return [trigger for extension in self._registry.all for trigger in extension.completers]
+
+    async def trigger_completions(self, trigger: str, prefix: str) -> list[str]:
+        """The words that are offered after one of the `completion_triggers()`, each with the trigger in front."""
+        extension = self._registry.last_that(lambda extension: trigger in extension.completers)
+        if extension is None:
+            return []
+        words = await self._host.commands.offers(extension, trigger, extension.completers[trigger], prefix)
+        return [trigger + word.removeprefix(trigger) for word in words]
+
     def shortcuts(self) -> dict[str, Command]:
         """The shortcuts that extensions registered, by key."""
         return dict(self._host.commands.shortcuts)
@@ -319,9 +331,15 @@ class Session(SessionView):
         """Footer texts, each after the id of its extension."""
         return [(extension.id, text) for extension in self._registry.all for text in extension.statuses.values()]
 
-    def widgets(self) -> list[tuple[str, Any]]:
-        """Text or Rich renderables for above the editor, each after the id of its extension. Drawing one may raise."""
-        return [(extension.id, widget) for extension in self._registry.all for widget in extension.widgets.values()]
+    def widgets(self, placement: Placement = "above") -> list[tuple[str, Any]]:
+        """Text or Rich renderables for next to the editor, each after its extension's id. Drawing one may raise."""
+        shown = self._registry.all
+        return [(extension.id, widget) for extension in shown for widget in extension.widgets[placement].values()]
+
+    def slot(self, name: Slot) -> tuple[str, Any] | None:
+        """The header, footer, title or working message of the last extension that has one, after that one's id."""
+        extension = self._registry.last_that(lambda extension: name in extension.slots)
+        return (extension.id, extension.slots[name]) if extension else None
 
     def ui_items(self) -> list[UiItem]:
         """Status items, badges and cards. To take an action, submit its command."""

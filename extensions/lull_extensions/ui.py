@@ -1,17 +1,25 @@
 """What extensions can show and ask, and what a front end implements for that."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, get_args
 
-from lull_extensions.extension import Extension
-from lull_extensions.threads import ExtensionHandle, on_loop
+from lull_extensions.extension import Extension, Placement, Slot
+from lull_extensions.front_end import PromptEditor, TerminalApp
+from lull_extensions.threads import ExtensionHandle, live, on_loop
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.runtime import Runtime
+from lull_runtime.errors import LullError
 from lull_runtime.events import Level, Notification
+from lull_runtime.limits import PROMPT_CHARS
 from lull_runtime.messages import Json
 from lull_runtime.system import tasks
+
+if TYPE_CHECKING:
+    from rich.segment import Segment
 
 T = TypeVar("T")
 NotifyKind = Literal["text", "diff"]  # the kinds of notification that an extension can send
@@ -80,6 +88,16 @@ class DialogQueue:
     def available(self) -> bool:
         """Whether the front end has dialogs."""
         return self._dialogs is not None
+
+    @property
+    def prompt_editor(self) -> PromptEditor | None:
+        """The front end, if it has a place where prompts are written."""
+        return self._dialogs if isinstance(self._dialogs, PromptEditor) else None
+
+    @property
+    def terminal_app(self) -> TerminalApp | None:
+        """The front end, if it runs in a terminal."""
+        return self._dialogs if isinstance(self._dialogs, TerminalApp) else None
 
     def activities(self) -> list[Activity]:
         """The dialog that is open, if any."""
@@ -151,11 +169,88 @@ class UI(ExtensionHandle):
         """Show `text` in the footer; `None` removes it."""
         self._set(self._extension.statuses, key, None if text is None else str(text))
 
-    def set_widget(self, key: str, content: Any) -> None:
-        """Show text, a list of lines or a Rich renderable above the editor; `None` removes it."""
-        if isinstance(content, list):
-            content = "\n".join(map(str, content))
-        self._set(self._extension.widgets, key, content)
+    @live
+    def set_widget(self, key: str, content: Any, *, placement: Placement = "above") -> None:
+        """Show text, a list of lines or a Rich renderable above or below the editor; `None` removes it."""
+        if placement not in get_args(Placement):
+            raise ValueError(f"placement must be one of {', '.join(get_args(Placement))}, not {placement!r}")
+        for place, widgets in self._extension.widgets.items():
+            self._set(widgets, key, _drawable(content) if place == placement else None)
+
+    def set_header(self, content: Any) -> None:
+        """Show text, a list of lines or a Rich renderable at the top of the screen; `None` removes it."""
+        self._set_slot("header", _drawable(content))
+
+    def set_footer(self, content: Any) -> None:
+        """Show text, a list of lines or a Rich renderable in place of the status line; `None` brings that back."""
+        self._set_slot("footer", _drawable(content))
+
+    def set_title(self, text: str | None) -> None:
+        """Set the title of the terminal's window; `None` brings Lull's own back."""
+        self._set_slot("title", None if text is None else str(text))
+
+    def set_working_message(self, text: str | None) -> None:
+        """Set what the footer says while the model or its tools work; `None` brings Lull's own words back."""
+        self._set_slot("working_message", None if text is None else str(text))
+
+    @property
+    def editor_text(self) -> str:
+        """What the user has written in the editor and not yet sent. Empty where there is no editor."""
+        self._check()
+        editor = self._dialogs.prompt_editor
+        return editor.editor_text if editor else ""
+
+    @live
+    def set_editor_text(self, text: str) -> bool:
+        """Replace the editor's text. Returns `False` if the front end has nowhere to put it."""
+        self._check()
+        if not isinstance(text, str):
+            raise TypeError(f"the editor takes a string, not {type(text).__name__}")
+        if len(text) > PROMPT_CHARS:
+            raise ValueError(f"a prompt holds at most {PROMPT_CHARS:,} characters, and this has {len(text):,}")
+        editor = self._dialogs.prompt_editor
+        if editor is None:
+            return False
+        editor.set_editor_text(text)
+        return True
+
+    @property
+    def has_terminal(self) -> bool:
+        """Whether the front end is the terminal app, which screens, `terminal` and `edit_file` need."""
+        return self._dialogs.terminal_app is not None
+
+    @asynccontextmanager
+    async def terminal(self) -> AsyncIterator[None]:
+        """Lend the real terminal to the programs that are started in the block. The session goes on unseen."""
+        loan = ExitStack()
+        await self._borrow_terminal(loan)
+        try:
+            yield
+        finally:
+            self._loop.soon(loan.close)
+
+    @on_loop
+    async def edit_file(self, path: str | Path, line: int | None = None) -> None:
+        """Open a file in the user's editor program and wait for it to exit. Raises `LullError` if that fails."""
+        await self._terminal_app("ui.edit_file()").edit_file(self._runtime.cwd / path, line)
+
+    def diff_rows(self, diff: str, width: int) -> "Iterator[list[Segment]]":
+        """Draw a unified diff as the transcript does, for a screen of your own. Rows are made as they are taken."""
+        return self._terminal_app("ui.diff_rows()").diff_rows(diff, width)
+
+    @on_loop
+    async def _borrow_terminal(self, loan: ExitStack) -> None:
+        loan.enter_context(self._terminal_app("ui.terminal()").lend_terminal())
+
+    def _terminal_app(self, needed_by: str) -> TerminalApp:
+        self._check()
+        app = self._dialogs.terminal_app
+        if app is None:
+            raise LullError(f"{needed_by} works only in the terminal app")
+        return app
+
+    def _set_slot(self, slot: Slot, content: object) -> None:
+        self._set(self._extension.slots, slot, content)
 
     def _set(self, shown: dict[str, Any], key: str, value: object) -> None:
         def apply() -> None:
@@ -172,3 +267,10 @@ class UI(ExtensionHandle):
     async def _ask(self, show: Callable[[Dialogs], Awaitable[T]]) -> T | None:
         self._check()
         return await self._dialogs.ask(f"your answer to {self._extension.id}", show)
+
+
+def _drawable(content: Any) -> Any:
+    """Join a list of lines into one text, and leave anything else as it is."""
+    if isinstance(content, list):
+        return "\n".join(map(str, content))
+    return content

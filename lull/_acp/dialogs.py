@@ -78,6 +78,16 @@ class ClientDialogs:
         """Say that a Textual screen cannot be shown here."""
         self._updates.send_notice("An extension's own screen was not shown; it needs the terminal app.", "warning")
 
+    @property
+    def editor_text(self) -> str:
+        """Nothing: the protocol does not tell what the user is writing."""
+        return ""
+
+    def set_editor_text(self, text: str) -> None:
+        """Show the text for the user to copy, as the protocol cannot fill in the client's editor."""
+        if text:
+            self._updates.send_notice(f"For your next prompt:\n{text}")
+
     async def _ask_as_own_call(
         self, call: Json, choices: Sequence[str], *, offers_always: bool = False
     ) -> ApprovalAnswer:

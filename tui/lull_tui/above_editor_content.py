@@ -2,15 +2,14 @@
 
 from functools import partial
 
-from rich.console import RenderableType
-
 from lull_extensions.descriptors import UiItem
 from lull_extensions.session import Session
 from lull_runtime.events import PendingMessage
+from lull_tui.extension_content import widget_rows
 from lull_tui.keys import Keymap
 from lull_tui.transcript.markdown_rows import markdown_rows
 from lull_tui.widgets.above_editor import QueuedItem
-from lull_tui.widgets.rows import GUTTER, Row, Span, excerpt, fit, joined, rendered, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, Span, excerpt, fit, joined
 
 _DELIVERY_LABELS = {"steer": "steer", "follow_up": "follow-up", "next_run": "next run"}
 
@@ -41,23 +40,12 @@ def visible_cards(session: Session) -> list[UiItem]:
 
 def extension_rows(session: Session, keys: Keymap, width: int) -> list[Row]:
     """Draw extensions' widgets, and then their cards."""
-    rows: list[Row] = []
-    for extension, content in session.widgets():
-        rows += _widget_rows(extension, content, width)
+    rows = widget_rows(session, "above", width)
     for card in visible_cards(session):
         if rows:
             rows.append([])
         rows += _card_rows(card, keys, width)
     return rows
-
-
-def _widget_rows(extension: str, content: RenderableType, width: int) -> list[Row]:
-    try:
-        if isinstance(content, str):
-            return wrapped(content, width)
-        return rendered(content, width)
-    except (Exception, SystemExit) as error:  # drawing runs the extension's own code
-        return wrapped(f"✗ The widget of {extension} cannot be drawn: {error!r}", width, "error")
 
 
 def _card_rows(card: UiItem, keys: Keymap, width: int) -> list[Row]:

@@ -60,6 +60,8 @@ class Connection:
         completion.cwd = session.cwd
         completion.commands = self._command_summaries
         completion.arguments = session.completions
+        completion.triggers = session.completion_triggers
+        completion.trigger_words = session.trigger_completions
         self._unsubscribe = [session.listen(self._on_event), session.watch(self._on_change)]
         self.status.repaint_soon()
 

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.cells import chop_cells
+from rich.segment import Segment
 from textual.events import Key
 from textual.screen import Screen
 
@@ -18,6 +21,8 @@ from lull_tui.panels.panel import Panel
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.text_dialog import TextDialog
 from lull_tui.terminal.alerts import Alerts
+from lull_tui.terminal.driver import terminal_of
+from lull_tui.transcript.palette import Palette
 from lull_tui.transcript.widget import Transcript
 from lull_tui.view import View
 from lull_tui.widgets.rows import GUTTER, Row, rendered
@@ -27,7 +32,7 @@ _MOST_OPTIONS_WITHOUT_SEARCH = 9
 
 
 class TerminalDialogs:
-    """The terminal's implementation of `Dialogs`, which stands behind `ctx.ui` and approvals."""
+    """The terminal's `Dialogs`, `PromptEditor` and `TerminalApp`, which stand behind `ctx.ui` and approvals."""
 
     def __init__(self, view: View, transcript: Transcript, alerts: Alerts) -> None:
         self._view = view
@@ -95,6 +100,32 @@ class TerminalDialogs:
                     await app.pop_screen()
             finally:
                 self._custom_answer = None
+
+    @property
+    def editor_text(self) -> str:
+        """The prompt that is being written, with its pastes in full."""
+        return self._view.editor.buffer.value
+
+    def set_editor_text(self, text: str) -> None:
+        """Replace the prompt that is being written. The editor's undo key brings the old one back."""
+        self._view.editor.recall(text)
+        self._view.outbox.save_soon()
+
+    def lend_terminal(self) -> AbstractContextManager[None]:
+        """Stop drawing and reading keys for the time of the block."""
+        return terminal_of(self._view.app).lend()
+
+    async def edit_file(self, path: Path, line: int | None) -> None:
+        """Open a file in the user's editor program, and wait for it to exit."""
+        from lull_tui.editor import external_editor
+
+        await external_editor.edit_file(path, terminal_of(self._view.app), line)
+
+    def diff_rows(self, diff: str, width: int) -> Iterator[list[Segment]]:
+        """Draw a unified diff as the transcript does, in the current theme."""
+        from lull_tui.transcript.diffs import diff_rows
+
+        return diff_rows(diff, Palette(self._view.theme, color=not self._view.app.no_color), width)
 
     def close_custom_screen_on(self, event: Key) -> bool:
         """Close an extension's screen if this key asks for that. Returns whether it did.

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from lull_extensions.session import Session
 from lull_tui.above_editor_content import extension_rows, waiting_items
+from lull_tui.extension_content import slot_rows, slot_text, widget_rows
 from lull_tui.footer_content import footer_facts
 from lull_tui.jobs import DelayedCall
 from lull_tui.sender import own_messages
 from lull_tui.terminal.alerts import Alerts
 from lull_tui.view import View
-from lull_tui.widgets.rows import dotted
+from lull_tui.widgets.rows import Row, dotted
 
 REPAINT_SECONDS = 0.03  # most states last less than this, and showing them would only flicker
 
@@ -33,6 +35,9 @@ class StatusDisplay:
         self._is_ready = is_ready
         self._delayed_repaint = DelayedCall(REPAINT_SECONDS, self.repaint, view.notices.report)
         view.above_editor.extension_rows = lambda width: extension_rows(session, view.keys, width)
+        view.header.extension_rows = self._unless_asking(partial(slot_rows, session, "header"))
+        view.footer.widget_rows = self._unless_asking(partial(widget_rows, session, "below"))
+        view.footer.replacement_rows = self._unless_asking(partial(slot_rows, session, "footer"))
 
     def repaint_soon(self) -> None:
         """Repaint in a moment, once for all the changes until then."""
@@ -53,11 +58,19 @@ class StatusDisplay:
         self._paint_title(busy=bool(activity), asking=asking)
         self._paint_placeholder()
         self._paint_above_editor()
+        self._view.header.redraw()
+        self._view.footer.redraw()
+
+    def _unless_asking(self, draw: Callable[[int], list[Row]]) -> Callable[[int], list[Row]]:
+        """Return a `draw` that gives no rows while a dialog needs the room."""
+        return lambda width: [] if self._view.input_area.panel else draw(width)
 
     def _activity(self) -> str:
         """Return the most specific thing that the session is busy with, or nothing if it is at rest."""
         dialog_is_open = self._view.input_area.panel is not None
         for activity in self._session.activities():
+            if activity.kind in ("request", "tools"):
+                return slot_text(self._session, "working_message") or activity.text
             # A command that only waits for its dialog is no work.
             if not (dialog_is_open and activity.kind == "command"):
                 return activity.text
@@ -73,7 +86,8 @@ class StatusDisplay:
     def _paint_title(self, *, busy: bool, asking: bool) -> None:
         session = self._session
         self._alerts.notify_after = session.settings.notify_after
-        self._alerts.set_title(session.name or session.cwd.name, busy=busy, asking=busy and asking)
+        title = slot_text(session, "title") or f"lull · {session.name or session.cwd.name}"
+        self._alerts.set_title(title, busy=busy, asking=busy and asking)
 
     def _paint_placeholder(self) -> None:
         view = self._view

@@ -21,6 +21,7 @@ from lull_tui.textual_adapter import QuietApp, is_exiting
 from lull_tui.transcript.palette import Palette, textual_theme
 from lull_tui.widgets.above_editor import AboveEditor
 from lull_tui.widgets.footer import Footer, FooterInfo
+from lull_tui.widgets.header import ScreenHeader
 
 if TYPE_CHECKING:
     from lull_tui.transcript.widget import Transcript
@@ -29,17 +30,18 @@ T = TypeVar("T")
 
 
 class View:
-    """From the top: the transcript, what stands above the editor, the editor (or a dialog) and the footer."""
+    """From the top: a header, the transcript, what stands above the editor, the editor (or a dialog), the footer."""
 
     def __init__(self, app: QuietApp, options: LaunchOptions) -> None:
         self.app = app
         self.paths = options.paths
         self.transcript: Transcript | None = None  # too slow to import before the first paint
+        self.header = ScreenHeader()
         self.above_editor = AboveEditor()
         self.editor = Editor(options.cwd, PromptHistory(options.paths.data))
         self.input_area = InputArea(self.editor)
         self.footer = Footer(FooterInfo(place=[(short_path(options.cwd), "muted")]))
-        self.widgets = (self.above_editor, self.input_area, self.footer)
+        self.widgets = (self.header, self.above_editor, self.input_area, self.footer)
         self.above_editor.is_hidden = lambda: self.input_area.panel is not None
         self.input_area.on_panels = self.above_editor.redraw
 

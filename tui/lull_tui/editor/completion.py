@@ -1,4 +1,4 @@
-"""The menu that completes commands, their arguments, @files and paths."""
+"""The menu that completes commands, their arguments, @files, paths, and words that extensions offer."""
 
 import asyncio
 import os
@@ -10,17 +10,19 @@ from typing import Literal, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from lull_tui.editor.buffer import Buffer
+from lull_tui.editor.buffer import Buffer, normalize
 from lull_tui.widgets.fuzzy_search import FuzzySearch
 from lull_tui.widgets.rows import Row, excerpt
 from lull_tui.widgets.scrolling_list import ScrollingList
 
-MenuKind = Literal["command", "argument", "file", "path"]
+MenuKind = Literal["command", "argument", "file", "path", "trigger"]
+AskForValues = Callable[[str, str], Awaitable[Sequence[str]]]
 
 _COMMAND = re.compile(r"/(?P<name>[^\s/]*)(?: +(?P<argument>[^\n]*))?")
 _COMMAND_WITH_SPACE = re.compile(r"/(?P<name>[^\s/]+) ")
 _MENTION = re.compile(r'(?:^|(?<=[\s(]))@(?:"(?P<quoted>[^"\n]*)|(?P<bare>[^\s"]*))\Z')
 _LAST_WORD = re.compile(r'"(?P<quoted>[^"\n]*)\Z|(?P<bare>[^\s"!=\ud800-\udbff]*)\Z')
+_SPACE_OR_BRACKET = re.compile(r"[\s(]")
 _CHARS_LOOKED_BACK = 500
 _FILES_STAY_FRESH_SECONDS = 10.0
 _MOST_ROWS = 8
@@ -41,8 +43,12 @@ class Completion:
     def __init__(self, buffer: Buffer, cwd: Path, redraw: Callable[[], None]) -> None:
         self.commands: Callable[[], dict[str, CommandSummary]] = dict
         """Gives the slash commands by name. There are none until there is a session."""
-        self.arguments: Callable[[str, str], Awaitable[Sequence[str]]] | None = None
+        self.arguments: AskForValues | None = None
         """Gives the arguments that a command offers, from its name and what is typed of one."""
+        self.triggers: Callable[[], Sequence[str]] = tuple
+        """Gives the beginnings of the words that extensions complete."""
+        self.trigger_words: AskForValues | None = None
+        """Gives the words that an extension offers, from its trigger and what is typed after it."""
         self.cwd = cwd
         self.listing = ScrollingList()
         self.kind: MenuKind | None = None  # `None` while the menu is closed
@@ -55,7 +61,7 @@ class Completion:
         self._source: object = None  # says where the values came from, so that they are not loaded again for each key
         self._search = FuzzySearch((), redraw)
         self._summaries: dict[str, CommandSummary] = {}
-        self._loading_arguments: asyncio.Task[None] | None = None
+        self._loading: asyncio.Task[None] | None = None
         self._files: list[str] = []
         self._listing_files: asyncio.Task[None] | None = None
         self._files_listed_at = -_FILES_STAY_FRESH_SECONDS
@@ -79,8 +85,8 @@ class Completion:
         """Hide the menu."""
         self.kind = None
         self._source = None
-        if self._loading_arguments:
-            self._loading_arguments.cancel()
+        if self._loading:
+            self._loading.cancel()
 
     def update(self, *, asked: bool = False) -> None:
         """Follow the text before the cursor. Plain paths are completed only when the user has `asked`."""
@@ -91,7 +97,10 @@ class Completion:
         mention = _MENTION.search(before) if "@" in before else None
         starts_path = asked and not self.count
         continues_path = self.kind == "path" and not before.endswith(" ")
-        if mention:
+        trigger = self._trigger_of_last_word(before)
+        if trigger:
+            self._offer_trigger_words(trigger, _unspaced_end(before))
+        elif mention:
             self._offer_files(base + mention.start(), _word_of(mention))
         elif command and command["argument"] is None:
             self._offer_commands(command["name"])
@@ -121,7 +130,7 @@ class Completion:
         kind = self.kind
         self._buffer.replace(self._start, self._buffer.cursor, _as_typed(value, kind))
         self.close()
-        if kind != "argument":
+        if kind not in ("argument", "trigger"):
             self.update()  # a command leads on to its arguments, and a folder to its files
         return True
 
@@ -176,14 +185,30 @@ class Completion:
 
     def _offer_arguments(self, command: re.Match[str]) -> None:
         self._open("argument", command.start("argument"), command["argument"])
-        if self._loading_arguments:
-            self._loading_arguments.cancel()
-        self._loading_arguments = asyncio.ensure_future(self._load_arguments(command["name"], command["argument"]))
+        self._load(self.arguments, command["name"], command["argument"])
 
-    async def _load_arguments(self, command: str, typed: str) -> None:
-        values = await self.arguments(command, typed) if self.arguments else ()
-        if self.kind == "argument":
-            self._show_late_values(command, values)
+    def _trigger_of_last_word(self, before: str) -> str:
+        """Return the longest trigger that the word before the cursor begins with, or nothing."""
+        triggers = self.triggers()
+        if not triggers or before.startswith("!"):  # in a shell command, signs are the shell's
+            return ""
+        word = _unspaced_end(before)
+        return max((trigger for trigger in triggers if word.startswith(trigger)), key=len, default="")
+
+    def _offer_trigger_words(self, trigger: str, word: str) -> None:
+        self._open("trigger", self._buffer.cursor - len(word), word)
+        self._load(self.trigger_words, trigger, word.removeprefix(trigger))
+
+    def _load(self, ask: AskForValues | None, name: str, typed: str) -> None:
+        """Ask the session for a command's or a trigger's values, and show them when they come."""
+
+        async def load() -> None:
+            values = await ask(name, typed) if ask else ()
+            self._show_late_values(name, values)
+
+        if self._loading:
+            self._loading.cancel()
+        self._loading = asyncio.ensure_future(load())
 
     def _offer_folder(self, query: str) -> None:
         folder = query[: query.rfind("/") + 1]
@@ -221,6 +246,11 @@ def _last_word(text: str) -> re.Match[str]:
     return next(_LAST_WORD.finditer(text, start))
 
 
+def _unspaced_end(text: str) -> str:
+    """Return what follows the last space or opening bracket."""
+    return _SPACE_OR_BRACKET.split(text)[-1]
+
+
 def _word_of(match: re.Match[str]) -> str:
     return match["quoted"] or match["bare"] or ""
 
@@ -229,6 +259,8 @@ def _as_typed(value: str, kind: MenuKind | None) -> str:
     """Return the text for a chosen value. A folder is left open, so that completion can go on inside it."""
     if kind == "argument":
         return value
+    if kind == "trigger":
+        return f"{normalize(value)} "
     is_folder = value.endswith("/")
     if kind in ("file", "path") and re.search(r"\s", value):
         value = f'"{value}' if is_folder else f'"{value}"'

@@ -169,7 +169,7 @@ class Editor:
             return True
         if not is_submit:
             return False
-        if menu.kind in ("file", "path"):
+        if menu.kind in ("file", "path", "trigger"):
             return menu.accept()
         # Enter runs the command. A guess is taken only if the user picked it, or it begins with what was typed.
         if menu.selection_moved:

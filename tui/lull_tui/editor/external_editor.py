@@ -1,6 +1,7 @@
 """Opens the user's own editor program, $VISUAL or $EDITOR."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,13 +11,17 @@ from lull_runtime.system.encodings import read_text
 from lull_tui.terminal.driver import TtyDriver
 
 _COMMAND_NOT_FOUND = 127  # the shell's exit status
+_TAKES_LINE_NUMBER = re.compile(r"(\S*/)?(vi|n?vim|nano|pico|emacs|emacsclient|micro|kak|joe|mg)(\s|$)")  # as +N
 
 
-async def edit_file(path: Path, terminal: TtyDriver) -> None:
+async def edit_file(path: Path, terminal: TtyDriver, line: int | None = None) -> None:
     """Give the terminal to the editor program until it exits. Raises `LullError` if it fails."""
     editor = _editor_command()
+    arguments = [str(path)]
+    if line and _TAKES_LINE_NUMBER.match(editor):
+        arguments.insert(0, f"+{line}")
     # The variable holds a shell command, as it does for git; the path stays an argument.
-    status = await terminal.run_in_foreground(["/bin/sh", "-c", f'{editor} "$@"', "sh", str(path)])
+    status = await terminal.run_in_foreground(["/bin/sh", "-c", f'{editor} "$@"', "sh", *arguments])
     if status == _COMMAND_NOT_FOUND:
         raise LullError(f'the editor "{editor}" was not found; set $EDITOR')
     if status:

@@ -19,14 +19,14 @@ class Alerts:
         self._title = ""
         self._busy_since: float | None = None
 
-    def set_title(self, name: str, *, busy: bool, asking: bool) -> None:
-        """Put the name in the window's title, after a mark for work or for an open question."""
+    def set_title(self, text: str, *, busy: bool, asking: bool) -> None:
+        """Put the text in the window's title, after a mark for work or for an open question."""
         mark = ""
         if asking:
             mark = "? "
         elif busy:
             mark = "● "
-        title = one_line(f"{mark}lull · {name}", 100)
+        title = one_line(mark + text, 100)
         if title != self._title:
             self._title = title
             self.write_title()

@@ -77,6 +77,12 @@ class TtyDriver(DriverBase):
             result = await run_program_async(argv, mode="terminal", screen=self._tty.output)
         return result.status
 
+    @contextmanager
+    def lend(self) -> Iterator[None]:
+        """Lend the terminal to whatever uses the standard streams in the block, while the app goes on unseen."""
+        with self._lending(), self._tty.undiverted():
+            yield
+
     def suspend(self) -> None:
         """Stop as Ctrl+Z stops any program, and return when the shell brings it back."""
         if self._lent:
@@ -87,6 +93,8 @@ class TtyDriver(DriverBase):
 
     @contextmanager
     def _lending(self) -> Iterator[None]:
+        if self._lent:
+            raise LullError("another program has the terminal; wait until it exits")
         self._release_terminal()
         self._lent = True
         try:

@@ -7,8 +7,8 @@ import select
 import sys
 import termios
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from lull_runtime.errors import SetupError
 
@@ -48,6 +48,7 @@ class Tty:
             raise SetupError("the app needs a terminal; to run without one, use: lull -p PROMPT")
         self.active = False  # between `enter` and `leave`
         self.on_stray_output: Callable[[], None] = lambda: None  # called from another thread
+        self._is_open = True
         self._stray_output = b""
         self._stray_lock = threading.Lock()
         self._original_streams = (sys.stdout, sys.stderr)
@@ -113,16 +114,37 @@ class Tty:
             self._stray_output = b""
         return output.decode("utf-8", "replace")
 
+    @contextmanager
+    def undiverted(self) -> Iterator[None]:
+        """Let the standard output and error reach the terminal for the time of the block."""
+        self._flush_streams()
+        pipe = os.dup(_STDOUT)
+        streams = (sys.stdout, sys.stderr)  # Textual has put its own there
+        self._reconnect_streams()
+        try:
+            yield
+        finally:
+            self._flush_streams()
+            if self._is_open:
+                sys.stdout, sys.stderr = streams
+                os.dup2(pipe, _STDOUT)
+                os.dup2(pipe, _STDERR)
+            os.close(pipe)
+
     def close(self) -> None:
         """Leave, and connect the standard output and error to the terminal again."""
         self.leave()
         self.on_stray_output = lambda: None
+        self._reconnect_streams()
+        self._is_open = False
+        os.close(self.output)
+        os.close(self._original_stderr)
+
+    def _reconnect_streams(self) -> None:
         sys.stdout, sys.stderr = self._original_streams
         self._flush_streams()
         os.dup2(self.output, _STDOUT)
-        os.close(self.output)
         os.dup2(self._original_stderr, _STDERR)
-        os.close(self._original_stderr)
 
     def _set_raw_mode(self) -> None:
         mode = copy.deepcopy(self._original_mode)

@@ -1,9 +1,11 @@
 """Draws a unified diff with line numbers, marking the words that changed."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rich.segment import Segment
 from rich.text import Text
 
 from lull_runtime.system.safe_text import reveal
@@ -108,6 +110,14 @@ def diff_text(diff: str, theme: Theme) -> Text:
         for part, style in [(line.sign, line.sign_style), *_mark_changed_words(line)]:
             text.append(part, palette.layer(f"{line.fill} {style}"))
     return text
+
+
+def diff_rows(diff: str, palette: Palette, width: int) -> Iterator[list[Segment]]:
+    """Yield the rows of a diff as the transcript draws them. Each is laid out only when it is asked for."""
+    for block in diff_blocks(diff):
+        for row in block.rows(width):
+            segments = [Segment(part.text, palette[f"{row.fill} {part.style}"]) for part in row.fragments]
+            yield Segment.adjust_line_length(segments, width, palette[row.fill])
 
 
 def _parse(diff: str) -> list[DiffLine]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lull_tui.widgets.row_widget import RowWidget
-from lull_tui.widgets.rows import GUTTER, Row, blank_rows, dotted, excerpt, fit, spread
+from lull_tui.widgets.rows import GUTTER, Row, blank_rows, dotted, excerpt, fit, shortened, spread
 
 _MAX_QUEUED_ROWS = 5
 
@@ -39,7 +39,7 @@ class AboveEditor(RowWidget):
         if self.is_hidden():
             return gap
         queue = self._queue_rows(width, height)
-        extensions = _shortened(self.extension_rows(width), max(height // 2 - len(queue), 2))
+        extensions = shortened(self.extension_rows(width), max(height // 2 - len(queue), 2))
         if extensions and queue:
             return [*gap, *extensions, *gap, *queue]
         return [*gap, *extensions, *queue]
@@ -53,11 +53,3 @@ class AboveEditor(RowWidget):
         more = f"and {hidden:,} more" if hidden > 0 else ""
         rows.append(fit([GUTTER, (dotted(more, self.hint), "muted")], width))
         return rows
-
-
-def _shortened(rows: list[Row], limit: int) -> list[Row]:
-    """Cut rows down to `limit`. The last one stays, as it holds a card's actions."""
-    if len(rows) <= limit:
-        return rows
-    hidden = len(rows) - limit + 1
-    return [*rows[: limit - 2], [GUTTER, (f"… {hidden:,} more lines", "muted")], rows[-1]]

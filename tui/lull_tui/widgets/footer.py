@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lull_runtime.system.units import duration
 from lull_tui.widgets.row_widget import RowWidget
-from lull_tui.widgets.rows import GUTTER, Row, Span, excerpt, fit, joined, rule, spread, width_of
+from lull_tui.widgets.rows import GUTTER, Row, Span, excerpt, fit, joined, rule, shortened, spread, width_of
 
 _FLASH_SECONDS = 3.0
 _CLOCK_AFTER_SECONDS = 3.0  # a shorter wait shows no clock
@@ -30,12 +30,14 @@ class FooterInfo:
 
 
 class Footer(RowWidget):
-    """A rule that carries extensions' status items, and below it the session's status line."""
+    """A rule that carries extensions' status items, their widgets, and the session's status line."""
 
     def __init__(self, info: FooterInfo) -> None:
         super().__init__()
         self.clock = time.monotonic
         self.flashing = ""
+        self.widget_rows: Callable[[int], list[Row]] = lambda width: []
+        self.replacement_rows: Callable[[int], list[Row]] = lambda width: []  # an extension's own status line
         self._info = info
         self._busy_since = 0.0
         self._tick_timer: asyncio.TimerHandle | None = None
@@ -70,11 +72,23 @@ class Footer(RowWidget):
         else:
             on_rule = items
 
-        left, right = self._busy_status(width - 4) if self._info.waiting else self._idle_status(width - 4)
-        rows: list[Row] = [rule(width, right=on_rule, share=1), spread([GUTTER, *left], right, width, keep=0)]
+        most_rows = max(height // 6, 2)
+        replacement = shortened(self.replacement_rows(width), most_rows)
+        badges: Row = ()
+        if replacement and not self._info.waiting:  # the status line is gone, and a mode must stay in sight
+            badges = self._info.badges
+        rows: list[Row] = [rule(width, badges, on_rule, share=0.7 if badges else 1)]
+        rows += shortened(self.widget_rows(width), most_rows)
+        rows += replacement
+        if self._info.waiting or not replacement:
+            rows.append(self._status_line(width))
         if items_get_own_row:
             rows.append(fit([GUTTER, *items], width - 2))
         return rows
+
+    def _status_line(self, width: int) -> Row:
+        left, right = self._busy_status(width - 4) if self._info.waiting else self._idle_status(width - 4)
+        return spread([GUTTER, *left], right, width, keep=0)
 
     def _idle_status(self, width: int) -> tuple[Row, Row]:
         """Return the two ends of the status line. As room runs out, the directory is cut, then the right end."""

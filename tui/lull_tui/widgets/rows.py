@@ -119,3 +119,11 @@ def rendered(renderable: RenderableType, width: int) -> list[Row]:
 def blank_rows(count: int) -> list[Row]:
     """Return `count` empty rows."""
     return [[] for _ in range(count)]
+
+
+def shortened(rows: list[Row], limit: int) -> list[Row]:
+    """Cut rows down to `limit`. The last one stays, as it may hold a card's actions."""
+    if len(rows) <= limit:
+        return rows
+    hidden = len(rows) - limit + 1
+    return [*rows[: limit - 2], [GUTTER, (f"… {hidden:,} more lines", "muted")], rows[-1]]

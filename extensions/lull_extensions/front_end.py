@@ -1,0 +1,35 @@
+"""What a front end's `Dialogs` object may offer besides dialogs. Each protocol is optional."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from rich.segment import Segment
+
+
+@runtime_checkable
+class PromptEditor(Protocol):
+    """The place where the user writes a prompt. It stands behind `ui.editor_text` and `ui.set_editor_text`."""
+
+    @property
+    def editor_text(self) -> str:
+        """What is written there and not yet sent."""
+
+    def set_editor_text(self, text: str) -> None:
+        """Replace that text."""
+
+
+@runtime_checkable
+class TerminalApp(Protocol):
+    """What only a front end that runs in a terminal can do."""
+
+    def lend_terminal(self) -> AbstractContextManager[None]:
+        """Stop drawing and reading keys for the time of the block."""
+
+    async def edit_file(self, path: Path, line: int | None) -> None:
+        """Open a file in the user's editor program, and wait for it to exit."""
+
+    def diff_rows(self, diff: str, width: int) -> "Iterator[list[Segment]]":
+        """Draw a unified diff as the transcript does, in the current theme."""

@@ -1,0 +1,142 @@
+"""What an extension can do with the editor, the parts of the screen around it, and the terminal."""
+
+import asyncio
+import sys
+
+import pytest
+
+from lull import LullError
+from lull.testing import ScriptedDialogs, hang, open_agent
+from support.agents import write
+from support.servers import FakeServer
+from support.stage import Stage
+from support.terminal import Terminal
+
+
+@pytest.fixture
+def stage():
+    return Stage()
+
+
+async def test_the_editors_text_is_read_and_replaced_and_undo_brings_it_back(stage):
+    async with stage.open():
+        ui = stage.pi.context.ui
+        await stage.type("mine")
+        assert ui.editor_text == "mine"
+
+        assert await asyncio.to_thread(ui.set_editor_text, "from a thread")
+        await stage.until("❯ from a thread")
+        await stage.until(lambda: "from a thread" in stage.draft)
+
+        await stage.press(stage.view.keys.keys("undo")[0])
+        assert stage.typed == "mine"
+
+
+async def test_header_widgets_and_footer_stand_in_order_and_go_again(stage):
+    async with stage.open():
+        ui = stage.pi.context.ui
+        ui.set_header("the header")
+        ui.set_widget("a", "over it")
+        ui.set_widget("b", "moved")
+        ui.set_widget("b", ["under it"], placement="below")
+        ui.set_footer("the footer")
+        await stage.until("the footer")
+        await stage.until("the header")
+        await stage.until("over it")
+
+        rows = [row.strip() for row in stage.screen.splitlines() if "──" not in row]
+        assert rows[0] == "the header"
+        assert rows[-4:] == ["over it", "❯", "under it", "the footer"]
+
+        ui.set_header(None)
+        ui.set_footer(None)
+        ui.set_widget("b", None)
+        await stage.until("% of ")
+        await stage.until(lambda: "the header" not in stage.screen and "under it" not in stage.screen)
+
+
+async def test_tall_or_broken_content_leaves_the_editor_in_sight(stage):
+    class Broken:
+        def __rich__(self):
+            raise ValueError("no")
+
+    async with stage.open():
+        ui = stage.pi.context.ui
+        ui.set_header(["high"] * 100)
+        ui.set_widget("w", ["low"] * 100, placement="below")
+        ui.set_footer(Broken())
+        await stage.type("still here")
+        await stage.until("The footer of test cannot be drawn")
+        await stage.until("❯ still here")
+        await stage.until(lambda: stage.screen.count("97 more lines") == 2)
+
+
+async def test_the_working_message_shows_with_the_way_to_stop_even_under_a_footer(stage):
+    async with stage.open():
+        stage.pi.context.ui.set_footer("the footer")
+        stage.pi.context.ui.set_working_message("pondering")
+        stage.model.script(hang("Hm"))
+        await stage.type("go\r")
+        await stage.until("● pondering · esc to stop")
+        assert "the footer" in stage.screen
+
+
+class OnlyDialogs:
+    async def confirm(self, title, message):
+        return True
+
+
+@pytest.mark.parametrize("dialogs", [None, OnlyDialogs()])
+async def test_a_front_end_without_an_editor_or_a_terminal_says_so(dialogs):
+    async with open_agent(dialogs=dialogs) as agent:
+        ui = agent.pi.context.ui
+        assert ui.set_editor_text("text") is False
+        assert ui.editor_text == ""
+        assert not ui.has_terminal
+        with pytest.raises(LullError, match="only in the terminal app"):
+            async with ui.terminal():
+                pass
+
+
+async def test_scripted_dialogs_have_an_editor():
+    dialogs = ScriptedDialogs()
+    async with open_agent(dialogs=dialogs) as agent:
+        agent.pi.context.ui.set_editor_text("text")
+        assert dialogs.editor_text == "text"
+
+
+LENDER = """
+import asyncio
+
+def setup(pi):
+    pi.on("session_start", lambda event, ctx: ctx.ui.set_title("my\\x07 title"))
+
+    async def ask(args, ctx):
+        async with ctx.ui.terminal():
+            print("printed")
+            shell = await asyncio.create_subprocess_exec("sh", "-c", "test -t 1 && echo Name?; read -r a; echo $a > a")
+            await shell.wait()
+            raise ValueError("after the program")
+
+    pi.register_command("ask", ask)
+"""
+
+
+def test_a_program_gets_the_real_terminal_and_the_app_takes_it_back(tmp_path):
+    lender = write(tmp_path / "lender.py", LENDER)
+    with FakeServer("openai-chat") as server:
+        terminal = Terminal([sys.executable, "-m", "lull", *server.flags, "-e", str(lender)], tmp_path)
+        try:
+            terminal.until(lambda: "\x1b]2;my␇ title\x07".encode() in terminal.output)
+            terminal.send("/ask\r")
+            terminal.until("Name?")
+            assert "printed" in terminal.text
+            assert terminal.restored
+
+            terminal.send("Ada\r")
+            terminal.until("after the program")
+            terminal.send("typing")
+            terminal.until("❯ typing")
+            assert (tmp_path / "a").read_text() == "Ada\n"
+        finally:
+            terminal.close()
