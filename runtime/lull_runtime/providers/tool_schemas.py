@@ -8,23 +8,20 @@ _DEEPEST_ALTERNATIVE = 8
 
 def for_anthropic(schema: Schema) -> Schema:
     """Draft 2020-12, with a plain object at the root and plain property names. `conform` restores the names."""
-    adapted: Schema = rewrite(_with_plain_root(schema), _modernise)
-    adapted = rewrite(adapted, _use_plain_names)
-    return adapted
+    modern = rewrite(_with_plain_root(schema), _modernise)
+    return rewrite(modern, _use_plain_names)
 
 
 def for_openai(schema: Schema) -> Schema:
     """A plain object at the root, and `items` in every array."""
-    adapted: Schema = rewrite(_with_plain_root(schema), _modernise)
-    adapted = rewrite(adapted, _require_items)
-    return adapted
+    modern = rewrite(_with_plain_root(schema), _modernise)
+    return rewrite(modern, _require_items)
 
 
 def for_gemini(schema: Schema) -> Schema:
     """Draft 2020-12 without `const`, which Gemini ignores."""
-    adapted: Schema = rewrite(schema, _modernise)
-    adapted = rewrite(adapted, _const_as_enum)
-    return adapted
+    modern = rewrite(schema, _modernise)
+    return rewrite(modern, _const_as_enum)
 
 
 def _with_plain_root(schema: Schema) -> Schema:

@@ -19,18 +19,22 @@ _NESTED = (
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
-def rewrite(schema: Any, change: Callable[[Schema], None]) -> Any:
+def rewrite(schema: Schema, change: Callable[[Schema], None]) -> Schema:
     """Return a copy in which `change` has edited each schema, the innermost first. Data, such as a default, stays."""
-    if isinstance(schema, list):
-        return [rewrite(item, change) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
+
+    def rewritten(part: object) -> object:
+        if isinstance(part, list):
+            return [rewritten(item) for item in part]
+        if isinstance(part, dict):
+            return rewrite(part, change)
+        return part
+
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in _NESTED:
-            copy[keyword] = rewrite(value, change)
+            copy[keyword] = rewritten(value)
         elif keyword in _TABLES and isinstance(value, dict):
-            copy[keyword] = {name: rewrite(member, change) for name, member in value.items()}
+            copy[keyword] = {name: rewritten(member) for name, member in value.items()}
     change(copy)
     return copy
 

@@ -29,9 +29,9 @@ _OPEN = ("patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if", "dependen
 
 def conform(schema: Json, args: Json) -> Json:
     """Return a copy of `args` that fits, or raise ToolError. What this does not know of JSON Schema goes unchecked."""
-    conformed: Json = _conform({**schema, "type": "object"}, with_real_names(schema, args), "")
-    conformed = _decode_nested([schema], conformed, schema)
-    return conformed
+    conformed = _conform({**schema, "type": "object"}, with_real_names(schema, args), "")
+    decoded: Json = _decode_nested([schema], conformed, schema)
+    return decoded
 
 
 def _conform(schema: object, value: Any, where: str) -> Any:
