@@ -2,6 +2,7 @@
 
 from lull._embed import open_session
 from lull_extensions.api import ExtensionAPI
+from lull_extensions.channels import CheckpointCoverage
 from lull_extensions.children import ChildSession
 from lull_extensions.commands import Command, CommandResult, Receipt
 from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo
@@ -134,6 +135,7 @@ __all__ = [
     "BeforeAgentStart",
     "BeforeProviderRequest",
     "Checked",
+    "CheckpointCoverage",
     "ChildSession",
     "Cleanup",
     "Command",

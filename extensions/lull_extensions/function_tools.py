@@ -1,6 +1,7 @@
 """Turns a Python function into a tool, and describes tools to extensions."""
 
 import inspect
+import os
 import re
 import traceback
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.subjects import Subject, call_subject
 from lull_runtime.tools.toolbox import Toolbox
-from lull_runtime.tools.types import Risk, Tool, ToolResult, ToolUse
+from lull_runtime.tools.types import Risk, Tool, ToolResult, ToolUse, Writes
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -41,10 +42,16 @@ class ToolInfo:
     label: str = ""  # what front ends call it: its name, unless it was given a label
     behind: str | None = None  # the tool that stands for it in requests
     _subject: Subject | None = field(default=None, init=False, repr=False, compare=False)
+    _writes: Writes | None = field(default=None, init=False, repr=False, compare=False)
 
     def subject(self, args: Json) -> str:
         """What a call with these arguments is about, such as its path or command, safe to show. It never raises."""
         return call_subject(self.name, args, self._subject)
+
+    def written_paths(self, args: Json) -> list[str] | None:
+        """The files that a call with these checked arguments may write, as it spells them. `None` if it may be any."""
+        paths = self._writes(args) if self._writes else None
+        return None if paths is None else list(paths)
 
 
 def describe_tools(toolbox: Toolbox, only: str | None = None) -> list[ToolInfo]:
@@ -67,6 +74,7 @@ def _describe(tool: Tool, active: bool) -> ToolInfo:
         behind=tool.behind,
     )
     object.__setattr__(info, "_subject", tool.subject)  # the public constructor takes plain data only
+    object.__setattr__(info, "_writes", tool.writes)
     return info
 
 
@@ -126,6 +134,22 @@ class FunctionTool:
                 return None
             except Exception as error:
                 self._caller.report_once(self._extension, f"the subject of {self._name}", self._extension.locate(error))
+                return None
+
+        return guarded
+
+    def guard_writes(self, writes: Writes) -> Writes:
+        """Wrap the extension's `writes` function, so that its failure is reported and means "any file"."""
+        what = f"the writes function of {self._name}"
+
+        def guarded(args: Json) -> list[str] | None:
+            try:
+                paths = self._caller.now(self._extension, what, writes, dict(args))
+                if isinstance(paths, str):
+                    raise TypeError("writes must return a list of paths, not one string")
+                return None if paths is None else [os.fsdecode(path) for path in paths]
+            except Exception as error:
+                self._caller.report_once(self._extension, what, self._extension.locate(error))
                 return None
 
         return guarded

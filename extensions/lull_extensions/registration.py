@@ -27,7 +27,7 @@ from lull_runtime.messages import Json
 from lull_runtime.models import Model, Provider
 from lull_runtime.tools.subjects import Subject
 from lull_runtime.tools.toolbox import CallResolver
-from lull_runtime.tools.types import Risk
+from lull_runtime.tools.types import Risk, Writes
 
 CommandAnswer = str | CommandResult | None
 F = TypeVar("F", bound=Function)
@@ -88,6 +88,7 @@ class Registration(ExtensionHandle, TypedOn):
         label: str = "",
         subject: Subject | None = None,
         behind: str | None = None,
+        writes: Writes | None = None,
     ) -> F: ...
 
     @overload
@@ -104,6 +105,7 @@ class Registration(ExtensionHandle, TypedOn):
         label: str = "",
         subject: Subject | None = None,
         behind: str | None = None,
+        writes: Writes | None = None,
     ) -> Callable[[F], F]: ...
 
     def register_tool(self, fn: Function | None = None, **options: Any) -> Function:
@@ -127,6 +129,7 @@ class Registration(ExtensionHandle, TypedOn):
         label: str = "",
         subject: Subject | None = None,
         behind: str | None = None,
+        writes: Writes | None = None,
     ) -> Function:
         tags = check_metadata(risk, tags)
         if not isinstance(label, str):
@@ -140,6 +143,9 @@ class Registration(ExtensionHandle, TypedOn):
         if subject is not None:
             require_signature(subject, f'the subject of the tool "{tool.name}"', "args", sync=True)
             tool = changed(tool, subject=function_tool.guard_subject(subject))
+        if writes is not None:
+            require_signature(writes, f'the writes function of the tool "{tool.name}"', "args", sync=True)
+            tool = changed(tool, writes=function_tool.guard_writes(writes))
         old = self._runtime.toolbox.all.get(tool.name)
         if old and not replace:
             owner = old.extension or "Lull"

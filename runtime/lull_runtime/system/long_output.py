@@ -15,6 +15,7 @@ from lull_runtime.system.ids import short_id
 ROOM_BYTES = limits.TOOL_OUTPUT_BYTES - 2_000
 ROOM_LINES = limits.TOOL_OUTPUT_LINES - 10
 _KEEP_SECONDS = 7 * 24 * 3600
+_KEEP_BYTES = 256 * limits.MB
 
 
 def fits(text: str, size: int = ROOM_BYTES, lines: int = ROOM_LINES) -> bool:
@@ -64,6 +65,7 @@ class OutputFile:
         self._descriptor: int | None = None
         try:
             make_private_dir(folder)
+            prune(folder)
             self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         except OSError as error:
             self._fail(error)
@@ -115,14 +117,21 @@ class OutputFile:
 
 
 def prune(output_dir: Path) -> None:
-    """Remove the output files that are more than a week old."""
-    oldest = time.time() - _KEEP_SECONDS
+    """Remove the output files that are more than a week old, and the oldest of those that exceed the total limit."""
+    found = []
     for folder, _, names in os.walk(output_dir):
         for name in names:
             path = os.path.join(folder, name)
             with suppress(OSError):
-                if os.lstat(path).st_mtime < oldest:
-                    os.unlink(path)
+                status = os.lstat(path)
+                found.append((status.st_mtime, status.st_size, path))
+    oldest = time.time() - _KEEP_SECONDS
+    total = 0
+    for modified, size, path in sorted(found, reverse=True):
+        total += size
+        if modified < oldest or total > _KEEP_BYTES:
+            with suppress(OSError):
+                os.unlink(path)
 
 
 def _utf8(text: str) -> bytes:

@@ -59,4 +59,5 @@ TOOL = Tool(
     preview=partial(preview_change, _new_text),
     risk="medium",
     subject=subjects.of_file,
+    writes=lambda args: [args["path"]],
 )

@@ -1,6 +1,6 @@
 """What a tool is, what it is given and what it returns."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +13,8 @@ from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.subjects import Subject, call_subject
 
 Risk = Literal["low", "medium", "high"]
+# Returns the paths of all the files that a call with these arguments may write, or None if it cannot tell.
+Writes = Callable[[Json], Sequence[str] | None]
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Tool:
     label: str = ""  # what front ends call the tool, if not its name
     subject: Subject | None = None  # says what a call is about; see `subjects.py`
     behind: str | None = None  # while the tool of this name is offered, this one can be called but is not described
+    writes: Writes | None = None
 
     @property
     def title(self) -> str:
