@@ -5,7 +5,8 @@ from typing import Any
 
 from lull_runtime.models import Api, Price, ThinkingLevel
 
-_PROVIDER_HINTS = {"api_key": "; use /login, or name a variable with api_key_env"}
+CLOUD_PARTS = ("region", "project", "location", "resource")
+_PROVIDER_HINTS = {"api_key": "; use /login, or name a variable with api_key_env or a command with api_key_command"}
 
 
 def _number(default: float | None, *, least: float) -> Any:
@@ -35,6 +36,13 @@ class ProviderSettings:
     keyless: bool = False  # send no key; always so for an endpoint that a project's settings name
     headers: dict[str, str] = field(default_factory=dict, metadata={"secret": True})
     models: dict[str, ModelSettings] = field(default_factory=dict)
+    api_key_command: str | None = None  # a shell command that prints the key
+    sign_in_url: str | None = None  # in place of the provider's own sign-in server
+    # The parts of a cloud's address.
+    region: str | None = None
+    project: str | None = None
+    location: str | None = None
+    resource: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lull_runtime.config.checking import Fault, Keys, Schema, Table, build, check_config, dotted
-from lull_runtime.config.settings import Settings
+from lull_runtime.config.settings import CLOUD_PARTS, Settings
 from lull_runtime.config.toml_files import describe_faults, parse_toml, with_key
 from lull_runtime.errors import SetupError
 from lull_runtime.system.decoding import Decoded, decode, decode_file
@@ -15,6 +15,8 @@ from lull_runtime.system.locks import updating
 from lull_runtime.system.paths import Paths, project_root
 
 _USER_ONLY = ("trusted_extensions", "trusted_projects")
+# Each says where a key comes from or where it is sent.
+_USER_ONLY_OF_PROVIDER = ("api_key_env", "api_key_command", "sign_in_url", *CLOUD_PARTS)
 
 
 @dataclass(frozen=True)
@@ -171,8 +173,9 @@ def _drop_user_only_keys(table: Table) -> list[Fault]:
         if table.pop(key, None) is not None:
             dropped.append((key,))
     for name, provider in table.get("providers", {}).items():
-        if provider.pop("api_key_env", None) is not None:
-            dropped.append(("providers", name, "api_key_env"))
+        for key in _USER_ONLY_OF_PROVIDER:
+            if provider.pop(key, None) is not None:
+                dropped.append(("providers", name, key))
     return [Fault(keys, f"a project cannot set {dotted(keys)}; move it to your own settings") for keys in dropped]
 
 
@@ -184,6 +187,7 @@ def _keep_keys_from_project_endpoints(user: Table, project: Table) -> None:
             users_provider = user.get("providers", {}).get(name, {})
             users_provider.pop("headers", None)
             users_provider.pop("api_key_env", None)
+            users_provider.pop("api_key_command", None)
 
 
 def _merge(base: Table, overlay: Table) -> Table:

@@ -1,4 +1,4 @@
-"""HTTP connections to model servers: proxies, certificates, reuse and deadlines. Redirects are never followed."""
+"""HTTP connections to servers: their reuse, deadlines and failures. Redirects are never followed."""
 
 import asyncio
 import json
@@ -6,7 +6,6 @@ import os
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any
 
 import httpx
@@ -15,10 +14,12 @@ from lull_runtime import limits
 from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.models import ErrorKind, ProviderError
 from lull_runtime.providers import server_errors
-from lull_runtime.providers.model_server import ModelServer, is_loopback, without_query
+from lull_runtime.providers.model_server import ModelServer, without_query
+from lull_runtime.providers.network import certificate_advice, proxy_for
+from lull_runtime.providers.network import certificates as certificates
 
 _ERROR_BYTES = 64_000
-_CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_SIGN_IN_BYTES = 1_000_000
 
 
 class UnreachableError(ProviderError):
@@ -39,25 +40,12 @@ class Transport:
         self, server: ModelServer, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: TimeoutSettings
     ) -> httpx.Response:
         """POST `body`, or GET. Returns a successful response, unread, for the caller to close."""
-        sent = {"user-agent": "lull"}
+        sent = {}
         if body is not None:
             sent["content-type"] = "application/json"
         sent.update(headers)
         with as_provider_errors(server):
-            request = httpx.Request(
-                "GET" if body is None else "POST",
-                url,
-                headers=server.with_credentials(sent),
-                content=body,
-                extensions={"timeout": {"connect": timeouts.connect}},
-            )
-            pool = await self._pool(request.url)
-            try:
-                async with asyncio.timeout(timeouts.headers):
-                    response = await pool.handle_async_request(request)
-            except TimeoutError:
-                message = f"no answer from {server.address} in {timeouts.headers:g} s (setting: timeouts.headers)"
-                raise ProviderError(message, "transient") from None
+            response = await self._open(server, url, server.with_credentials(sent, url, body), body, timeouts)
         if response.is_success:
             return response
         error_body = bytearray()
@@ -77,11 +65,42 @@ class Transport:
         except (ValueError, RecursionError):
             raise ProviderError(f"{without_query(url)} did not answer with JSON") from None
 
+    async def exchange(
+        self, url: str, headers: Mapping[str, str], body: bytes | None, seconds: float
+    ) -> tuple[int, bytes]:
+        """POST `body`, or GET, with no key. Returns the status and the body of the answer, be it a refusal."""
+        server = ModelServer("", "openai-chat", url)  # only to name the address in errors
+        data = bytearray()
+        with as_provider_errors(server):
+            response = await self._open(server, url, headers, body, TimeoutSettings(seconds, seconds, seconds))
+            await _read_into(response, data, _SIGN_IN_BYTES, seconds)
+        return response.status_code, bytes(data)
+
     async def aclose(self) -> None:
         """Close every connection. A later request opens a new one."""
         while self._pools:
             _, pool = self._pools.popitem()
             await pool.aclose()
+
+    async def _open(
+        self, server: ModelServer, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: TimeoutSettings
+    ) -> httpx.Response:
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            url,
+            headers={"user-agent": "lull", **headers},
+            content=body,
+            extensions={"timeout": {"connect": timeouts.connect}},
+        )
+        pool = await self._pool(request.url)
+        try:
+            async with asyncio.timeout(timeouts.headers):
+                return await pool.handle_async_request(request)
+        except TimeoutError:
+            message = f"no answer from {server.address} in {timeouts.headers:g} s"
+            if server.name:
+                message += " (setting: timeouts.headers)"
+            raise ProviderError(message, "transient") from None
 
     async def _pool(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
         origin = (url.scheme, url.netloc)
@@ -92,11 +111,9 @@ class Transport:
             verify = await asyncio.to_thread(certificates)
         reuse = httpx.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=60)
         try:
-            pool = httpx.AsyncHTTPTransport(verify, limits=reuse, proxy=_proxy(url))
+            pool = httpx.AsyncHTTPTransport(verify, limits=reuse, proxy=proxy_for(url))
         except ImportError:
             raise ProviderError("a SOCKS proxy needs the socksio package; install it beside Lull") from None
-        except (ValueError, httpx.InvalidURL):
-            raise ProviderError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not like http://host:port") from None
         return self._pools.setdefault(origin, pool)  # another request may have made one meanwhile
 
 
@@ -113,51 +130,11 @@ def as_provider_errors(server: ModelServer) -> Iterator[None]:
     except (httpx.ConnectError, httpx.ConnectTimeout) as error:
         cause = "no answer in time" if isinstance(error, httpx.ConnectTimeout) else _cause(error)
         if "CERTIFICATE_VERIFY_FAILED" in cause:
-            advice = "to trust a private authority, set SSL_CERT_FILE"
+            advice = certificate_advice(cause)
             raise UnreachableError(f"the certificate of {server.address} was refused: {cause}; {advice}") from None
         raise UnreachableError(f"could not connect to {server.address}: {cause}", "transient") from None
     except (httpx.HTTPError, OSError) as error:
         raise ConnectionBrokeError(f"the connection to {server.address} broke: {_cause(error)}", "transient") from None
-
-
-def certificates() -> ssl.SSLContext:
-    """The system's authorities (else certifi's), and those that the usual variables name. Blocks the first time."""
-    named = tuple((name, os.environ[name]) for name in _CA_VARIABLES if os.environ.get(name))
-    return _load_certificates(named)
-
-
-@cache
-def _load_certificates(extra: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    if not context.cert_store_stats()["x509_ca"]:
-        import certifi
-
-        context.load_verify_locations(certifi.where())
-    for name, path in extra:
-        try:
-            if name == "SSL_CERT_DIR":
-                context.load_verify_locations(capath=path)
-            else:
-                context.load_verify_locations(cafile=path)
-        except OSError as error:
-            raise ProviderError(f"{name}: could not load {path} ({error.strerror}); fix or unset it") from None
-    return context
-
-
-def _proxy(url: httpx.URL) -> httpx.Proxy | None:
-    if is_loopback(url.host):
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or proxy_bypass(url.netloc.decode()):
-        return None
-    if address.startswith("https://"):
-        return httpx.Proxy(address, ssl_context=certificates())
-    if "://" not in address:
-        address = f"http://{address}"
-    return httpx.Proxy(address)
 
 
 def _cause(error: BaseException) -> str:
