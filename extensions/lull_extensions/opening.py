@@ -47,6 +47,7 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
             catalog.register(name, provider, models)
         budget = Budget(options.max_steps, options.max_cost)
         runtime = Runtime(cwd, paths, catalog, redactor, store, log, budget, options.heartbeat)
+        catalog.notices.show = lambda text: runtime.notify(redactor.lenient(text), "warning")
         if endpoint.base_url and not any(mark in endpoint.base_url for mark in "@?"):  # these may hide a password
             stored = {"baseUrl": endpoint.base_url, "api": endpoint.api, "contextWindow": endpoint.context_window}
             runtime.selection.endpoint = stored

@@ -15,7 +15,7 @@ def _number(default: float | None, *, least: float) -> Any:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """`[providers.NAME.models.ID]`: facts on one model, and how to use it. None leaves a fact to Lull's own knowledge."""
+    """`[providers.NAME.models.ID]`: facts on one model, and how to use it. None leaves a fact to Lull."""
 
     context_window: int | None = _number(None, least=1000)
     max_output: int | None = _number(None, least=16)

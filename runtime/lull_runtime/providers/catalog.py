@@ -16,7 +16,8 @@ from lull_runtime.providers.client import ModelClient
 from lull_runtime.providers.endpoints import CUSTOM, EndpointFlags, Endpoints, ProviderInfo
 from lull_runtime.providers.families import model_from_name
 from lull_runtime.providers.model_server import SHORTEST_SECRET, ModelServer
-from lull_runtime.providers.presets import ALIASES, PRESETS
+from lull_runtime.providers.notices import Notices
+from lull_runtime.providers.presets import ALIASES, PRESETS, Preset
 from lull_runtime.system.paths import Paths
 
 _DISCOVERY_SECONDS = 10.0
@@ -38,7 +39,9 @@ class Catalog:
         self.credentials = Credentials(paths.auth)
         self._settings_file = settings
         self._flags = flags
-        self._client = ModelClient(prices.PriceList(paths.data / "cache" / "prices.json"))
+        self.notices = Notices()
+        self._added: dict[str, Preset] = {}  # by extensions, for servers that speak a known format
+        self._client = ModelClient(paths.data / "cache", self.notices)
         self._first_model: Model | None = None  # the one that the flags are about
         self._registered: dict[str, _Registration] = {}
         self._listed: dict[str, dict[str, Model]] = {}  # what servers said, by provider and id
@@ -51,35 +54,35 @@ class Catalog:
         return self._settings_file.current
 
     @property
-    def _endpoints(self) -> Endpoints:
-        return Endpoints(self.settings, self._flags, self.credentials)
+    def endpoints(self) -> Endpoints:
+        """The providers that are reached over HTTP."""
+        return Endpoints(self.settings, self._flags, self.credentials, self._added)
 
     def providers(self) -> list[ProviderInfo]:
         """Describe every provider but the registered ones, whether it is set up or not."""
-        return [self.provider(name) for name in self._endpoints.names()]
+        return [self.provider(name) for name in self.endpoints.names() if name not in self._registered]
 
     def provider(self, name: str) -> ProviderInfo:
         """Describe one provider."""
-        return self._endpoints.info(name)
+        return self.endpoints.info(name)
 
     def check_provider(self, name: str) -> None:
         """Raise SetupError if the provider's address or key is missing or malformed. Contacts nobody."""
-        self._endpoints.server(name)
+        self.endpoints.server(name)
 
     def secrets(self) -> tuple[str, ...]:
         """Every key that Lull knows of, for the redactor."""
         if self._secrets_read_from is not self.settings:
-            self._secrets = self._endpoints.secrets()
+            self._secrets = self.endpoints.secrets()
             self._secrets_read_from = self.settings
-        with suppress(SetupError):
-            self._secrets += [key for key in self.credentials.stored().values() if key not in self._secrets]
-        return tuple(key for key in self._secrets if len(key) >= SHORTEST_SECRET)
+        keys = dict.fromkeys([*self._secrets, *self.credentials.secrets()])
+        return tuple(key for key in keys if len(key) >= SHORTEST_SECRET)
 
     def register(self, name: str, provider: Provider, models: Sequence[Model]) -> None:
         """Add a provider that is implemented in Python. Raises RegistrationError for a bad or taken name."""
         if not name or "/" in name:
             raise RegistrationError(f'"{name}" cannot name a provider; use a word without "/"')
-        if name in (CUSTOM, *ALIASES, *self._provider_names()):
+        if name in (CUSTOM, *ALIASES, *self._registered) or self.endpoints.is_taken(name):
             raise RegistrationError(f'there already is a provider named "{name}"; choose another name')
         self._registered[name] = _Registration(provider, tuple(replace(model, provider=name) for model in models))
 
@@ -176,7 +179,7 @@ class Catalog:
             if self._first_model.provider in self._registered:
                 return
             with suppress(LullError):  # the request itself will report it
-                server = self._endpoints.server(self._first_model.provider)
+                server = self.endpoints.server(self._first_model.provider)
         self._client.warm_up(server)
 
     async def aclose(self) -> None:
@@ -184,15 +187,15 @@ class Catalog:
         await self._client.aclose()
 
     def _server_for(self, model: Model) -> ModelServer:
-        if model.provider not in self._endpoints.names():
+        if model.provider not in self.endpoints.names():
             raise ProviderError(f'the provider "{model.provider}" is no longer set up; choose a model with /model')
         try:
-            return self._endpoints.server(model.provider)
+            return self.endpoints.server(model.provider)
         except SetupError as error:
             raise ProviderError(str(error), "auth") from None
 
     def _provider_names(self) -> list[str]:
-        return [*self._endpoints.names(), *self._registered]
+        return [*self.endpoints.names(), *self._registered]
 
     def _canonical_name(self, typed: str) -> str:
         """Built-in names may be typed in any case, and some have aliases. The user's own names come first."""
@@ -209,7 +212,7 @@ class Catalog:
         chosen = {*self.settings.providers, *self._listed, saved_provider}
         usable = []
         for info in self.providers():
-            if info.local:
+            if info.opt_in:
                 if info.name in chosen:
                     usable.append(info.name)
             elif info.key_source or not info.needs_key:
@@ -241,17 +244,17 @@ class Catalog:
 
     def _models_of(self, name: str) -> list[Model]:
         built_in = PRESETS[name].models if name in PRESETS else ()
-        ids = dict.fromkeys([*built_in, *self._endpoints.configured(name).models, *self._listed.get(name, ())])
+        ids = dict.fromkeys([*built_in, *self.endpoints.configured(name).models, *self._listed.get(name, ())])
         return [self._with_window_flag(self._describe(name, model_id)) for model_id in ids]
 
     def _describe(self, name: str, model_id: str) -> Model:
         """The settings outrank what the server said, which outranks what the model's name tells."""
         model = self._listed.get(name, {}).get(model_id)
         if model is None:
-            model = model_from_name(name, model_id, self._endpoints.api(name))
+            model = model_from_name(name, model_id, self.endpoints.api(name))
         if name in PRESETS and PRESETS[name].local:
             model = replace(model, price=Price(0, 0))
-        configured = self._endpoints.configured(name).models.get(model_id)
+        configured = self.endpoints.configured(name).models.get(model_id)
         if configured is None:
             return model
         overrides = {k: v for k, v in vars(configured).items() if v is not None and k not in ("body", "fallback")}
@@ -275,7 +278,7 @@ class Catalog:
     async def _list_models(self, name: str) -> str | None:
         """Ask a provider for its models, and remember them. Returns what went wrong, if anything did."""
         try:
-            server = self._endpoints.server(name)
+            server = self.endpoints.server(name)
             self._remember(name, await self._client.discovery(server, _DISCOVERY_SECONDS).models())
         except ProviderError as error:
             return f"{name}: {local_servers.listing_failed(server, error)}"
@@ -285,10 +288,10 @@ class Catalog:
 
     async def _find_model(self, name: str, model_id: str | None) -> Model:
         """The server is asked only if the model's id or its context window is not known otherwise."""
-        server = self._endpoints.server(name)
+        server = self.endpoints.server(name)
         info = self.provider(name)
         model_id = model_id or info.default_model
-        configured = self._endpoints.configured(name).models.get(model_id or "")
+        configured = self.endpoints.configured(name).models.get(model_id or "")
         window_in_settings = configured is not None and bool(configured.context_window)
         window_in_flags = bool(self._flags.context_window) and (name == CUSTOM or self._first_model is None)
         hosted = name in PRESETS and not info.local

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lull_runtime.config.settings import TimeoutSettings
@@ -12,7 +13,9 @@ from lull_runtime.errors import LullError
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, Model, Request
 from lull_runtime.providers import prices
+from lull_runtime.providers.adaptations import AdaptationStore
 from lull_runtime.providers.model_server import ModelServer
+from lull_runtime.providers.notices import Notices
 
 if TYPE_CHECKING:
     from lull_runtime.providers.discovery import ModelDiscovery
@@ -22,8 +25,10 @@ if TYPE_CHECKING:
 class ModelClient:
     """Owns a session's connections to model servers, and puts the list price on their replies."""
 
-    def __init__(self, price_list: prices.PriceList) -> None:
-        self._price_list = price_list
+    def __init__(self, cache: Path, notices: Notices) -> None:
+        self._price_list = prices.PriceList(cache / "prices.json")
+        self._adaptations = AdaptationStore(cache / "refusals.json")
+        self._notices = notices
         self._price_lookups: dict[str, asyncio.Future[prices.Schedule]] = {}  # by the model's name
         self._transport: Transport | None = None
         self._is_warm = False
@@ -34,12 +39,13 @@ class ModelClient:
         """Make one attempt: yield deltas and then the whole reply, or raise ProviderError."""
         if not self._is_warm:
             await asyncio.to_thread(self.warm_up, server)
-        from lull_runtime.providers.streaming import stream_reply
+        from lull_runtime.providers.adapting import AdaptingRequest
 
         price_lookup = None
         if server.official and request.model.price is None:
             price_lookup = self._look_up_price(request.model)
-        async with aclosing(stream_reply(self._open_transport(), server, request, timeouts)) as pieces:
+        adapting = AdaptingRequest(server, request, self._adaptations, self._notices)
+        async with aclosing(adapting.stream(self._open_transport(), timeouts)) as pieces:
             async for piece in pieces:
                 # What the provider says that it billed outranks the list price.
                 if price_lookup and isinstance(piece, AssistantMessage) and piece.usage.cost is None:
@@ -58,14 +64,15 @@ class ModelClient:
         """Encode the request's messages, and send nothing."""
         from lull_runtime.providers.formats import FORMATS
 
-        FORMATS[server.api].encoder(server, request).pieces()
+        adaptations = self._adaptations.get(server.address, request.model.id)
+        FORMATS[server.api].encoder(server, request, adaptations).pieces()
 
     def warm_up(self, server: ModelServer | None) -> None:
         """Import the HTTP libraries and, if `server` needs them, load the certificates. Blocks."""
         import anyio
         import httpcore  # noqa: F401
 
-        from lull_runtime.providers import streaming, transport  # noqa: F401
+        from lull_runtime.providers import adapting, transport  # noqa: F401
 
         anyio.get_available_backends()  # imports the backend, which the first connection would do on the event loop
         if server and server.base_url.startswith("https:"):

@@ -16,9 +16,11 @@ class Family:
     images: bool = True
     thinks_by_budget: bool = False  # thinking is set as a number of tokens
     signs_history: bool = False  # its signatures cover the conversation before them
+    thinks_by_template: bool = False  # on a server of one's own, its chat template switches thinking on and off
 
 
 _ALL = "low medium high xhigh max"
+_ON_OR_OFF = "off low medium high"
 _BUDGET_LEVELS = "off minimal low medium high"
 # The first match wins. Each vendor's last row takes the ids that are newer than this table.
 _FAMILIES = (
@@ -48,6 +50,7 @@ _FAMILIES = (
     (r"deepseek-flash", Family(1_000_000, None, "off low high max")),
     (r"deepseek-v[4-9]", Family(1_000_000, None, "off high max", images=False)),
     (r"m(ag)?istral-(medium|small)-latest", Family(262_144, None, "off high")),
+    (r"qwen-?3(?!.*(coder|instruct))|smollm3|glm-?(4\.[5-9]|5)", Family(levels=_ON_OR_OFF, thinks_by_template=True)),
     (r"kimi-k2\.[5-9]", Family(262_144, None, "low medium high")),
 )
 THINKING_BUDGETS = {"off": 0, "minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_384}
@@ -56,6 +59,7 @@ THINKING_BUDGETS = {"off": 0, "minimal": 1_024, "low": 2_048, "medium": 8_192, "
 def family(model_id: str) -> Family:
     """Find the family of a model. An unknown one gets the defaults."""
     name = model_id.rpartition("/")[2].lower()
+    name = re.sub(r"^([a-z]+\.){1,2}(?=claude|gpt)|@.*", "", name)  # as Bedrock and Vertex write ids
     for pattern, found in _FAMILIES:
         if re.match(pattern, name):
             return found

@@ -1,23 +1,26 @@
 """Works out what a reply cost. List prices come from the data inside genai-prices, and nothing is fetched."""
 
-import json
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lull_runtime.errors import StorageError
 from lull_runtime.messages import Cost, Json, Usage
 from lull_runtime.models import Model, Price
-from lull_runtime.system import files
+from lull_runtime.providers.cache_files import read_cache, write_cache
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
 
 # Periods, of which the last that applies counts. Each has "rates", a list of [prompt tokens above which, price] for
 # each kind of token, and may have "from" (a date) or "hours" (two times of day in UTC). It is plain JSON, to be cached.
 Schedule = list[Json]
 _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
 _MILLION = 1e6
+# Models that are newer than the data, and the older ones whose prices they kept.
+_PRICED_AS = {"claude-opus-5-6": "claude-opus-5-5", "claude-sonnet-5-6": "claude-sonnet-5-5"}
 
 
 def with_cost(usage: Usage, price: Price | None) -> Usage:
@@ -54,18 +57,16 @@ class PriceList:
 
     def schedule(self, model: Model) -> Schedule:
         """The model's prices, or an empty list if they are unknown. Blocks."""
-        version = _data_version()
+        version = data_version()
         if version is None:
             return []
-        cached: dict[str, Schedule] = {}
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            cached = dict(json.loads(self._cache_path.read_bytes())[version])
+        cached = read_cache(self._cache_path, version)
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
             price_at(cached[model.name], Usage(), datetime.now(UTC))  # raises for a damaged entry
             return list(cached[model.name])
-        cached[model.name] = _look_up(model)
-        with suppress(StorageError):
-            files.write_whole(self._cache_path, json.dumps({version: cached}).encode(), sync=False)
-        return cached[model.name]
+        schedule = _look_up(model)
+        write_cache(self._cache_path, version, cached | {model.name: schedule})
+        return schedule
 
 
 def _cost(usage: Usage, price: Price) -> Cost:
@@ -81,13 +82,13 @@ def _cost(usage: Usage, price: Price) -> Cost:
     return Cost(uncached, output, cache_read, cache_write, total=sum(parts) / _MILLION)
 
 
-def _data_version() -> str | None:
+def data_version() -> str | None:
     """A text that changes whenever the data of genai-prices does, found without importing it."""
     spec = find_spec("genai_prices")
     if spec is None or spec.origin is None:
         return None
     status = Path(spec.origin).with_name("data.py").stat()
-    return f"1 {status.st_size} {status.st_mtime_ns}"
+    return f"2 {status.st_size} {status.st_mtime_ns}"
 
 
 def _applies(period: Json, when: datetime) -> bool:
@@ -100,13 +101,30 @@ def _applies(period: Json, when: datetime) -> bool:
     return bool(now >= start and now < end)
 
 
-def _look_up(model: Model) -> Schedule:
-    from genai_prices import types
+def listed_window(provider: str, model_id: str) -> int | None:
+    """The model's context window in the data: at this provider, or else at its maker. Blocks."""
+    for found in (_find(provider, model_id), _find(None, model_id.rpartition("/")[2])):
+        if found and found.context_window:
+            return found.context_window
+    return None
+
+
+def _find(provider: str | None, model_id: str) -> "ModelInfo | None":
     from genai_prices.data_snapshot import get_snapshot
 
     try:
-        _, found = get_snapshot().find_provider_model(model.id, None, model.provider, None)
+        return get_snapshot().find_provider_model(model_id, None, provider, None)[1]
     except LookupError:
+        return None
+
+
+def _look_up(model: Model) -> Schedule:
+    from genai_prices import types
+
+    found = _find(model.provider, model.id)
+    if found is None and model.id in _PRICED_AS:
+        found = _find(model.provider, _PRICED_AS[model.id])
+    if found is None:
         return []
     if not isinstance(found.prices, list):
         return [{"rates": _rates(found.prices)}]

@@ -3,14 +3,16 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Message, Text, ToolResultMessage, UserMessage
 from lull_runtime.models import Request
+from lull_runtime.providers.adaptations import Adaptations
 from lull_runtime.providers.families import family, nearest_level
 from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.system import plain_json
@@ -61,17 +63,31 @@ class RequestEncoder(ABC):
     id_pattern = re.compile(r"[\w-]{1,40}", re.ASCII)  # the call ids that the API accepts
     needs_user_last = False
     result_role: Role = "tool"
+    required_fields: tuple[str, ...] = ()  # those that only this API cannot do without
 
-    def __init__(self, server: ModelServer, request: Request) -> None:
+    def __init__(self, server: ModelServer, request: Request, adaptations: Adaptations) -> None:
         self.server = server
-        self.request = request
         self.model = request.model
         self.family = family(self.model.id)
+        self.adaptations = adaptations
+        if self.family.signs_history and server.api == "openai-chat":
+            # Through a gateway, nothing tells the model to drop the thinking that a compaction has made void.
+            void_until = max(adaptations.thinking_void_until, request.compacted_at)
+            adaptations = replace(adaptations, thinking_void_until=void_until)
+        self.request = replace(request, messages=adaptations.messages(request.messages))
         self.level = nearest_level(self.model, request.thinking)
         self.system = "\n\n".join(part for part in request.system if part.strip())
-        output_limits = [limit for limit in (request.max_output, self.model.max_output) if limit]
-        self.max_output = min(output_limits, default=None)
+        self.max_output = self.within_limits(self.model.max_output or server.rules.max_output)
         self.replays_thinking = True
+
+    def within_limits(self, tokens: int | None) -> int | None:
+        """The lowest of `tokens`, the request's own output limit and those that the server has insisted on."""
+        limits = (tokens, self.request.max_output, self.adaptations.most_output, self.adaptations.affordable_output)
+        return min(filter(None, limits), default=None)
+
+    def output_limit(self) -> int | None:
+        """The output limit that is sent, if one is."""
+        return self.max_output
 
     @abstractmethod
     def path(self) -> str:
@@ -113,18 +129,42 @@ class RequestEncoder(ABC):
         """Make an id that the API accepts from a hexadecimal digest."""
         return f"call_{digest[:24]}"
 
+    def url(self) -> str:
+        """Where the request goes."""
+        path = self.server.rules.path
+        if path is None:
+            return self.server.url(self.path())
+        return self.server.url(path.replace("{model}", quote(self.model.id, safe="@")))
+
+    def all_headers(self) -> dict[str, str]:
+        """The format's headers and the route's, without credentials."""
+        headers = {"accept": "text/event-stream", **self.headers()}
+        if self.server.rules.session_header and self.request.cache_key:
+            headers[self.server.rules.session_header] = self.request.cache_key
+        return headers
+
+    def payload(self) -> Json:
+        """The envelope as it is sent: with the route's and the user's fields, and without those that are refused."""
+        rules = self.server.rules
+        payload = self.envelope()
+        if rules.session_field and self.request.cache_key:
+            payload[rules.session_field] = self.request.cache_key
+        payload = _overlaid(_overlaid(payload, rules.body), self.request.extra_body)
+        return self.adaptations.fields({name: value for name, value in payload.items() if name not in rules.omit})
+
     def body(self) -> bytes:
         """The whole body of the request."""
-        envelope = to_json(self.envelope()).removesuffix(b"}")
+        opening = to_json(self.payload() | {self.history_field: []}).removesuffix(b"]}")
         items = self.join(self.pieces()) or [b""]
         # Adding to the first and the last item spares a second copy of the whole history.
-        items[0] = b'%b,"%b":[%b' % (envelope, self.history_field.encode(), items[0])
+        items[0] = opening + items[0]
         items[-1] += b"]}"
         return b",".join(items)
 
     def pieces(self) -> list[Piece]:
         """Encode the history, reusing what earlier requests encoded. This loop runs over every message each step."""
         key = f"{self.server.api} {self.model.name} {self.model.images} {self.replays_thinking}"
+        key += "".join(sorted(self.adaptations.quirks))
         pieces: list[Piece] = []
         images: list[Piece] = []  # of this step's results
         used_ids: set[str] = set()
@@ -272,6 +312,17 @@ def group_into_turns(pieces: Sequence[Piece], openings: dict[Role, bytes]) -> li
         items = b",".join([piece.data for piece in run])
         turns.append(b"%b%b]}" % (openings[role], items))
     return turns
+
+
+def _overlaid(payload: Json, fields: Mapping[str, Any]) -> Json:
+    """Return the payload with `fields` set. An object is merged with the one that is there."""
+    result = dict(payload)
+    for name, value in fields.items():
+        if isinstance(value, dict) and isinstance(result.get(name), dict):
+            result[name] = _overlaid(result[name], value)
+        else:
+            result[name] = value
+    return result
 
 
 def _piece(role: Role, items: list[Json]) -> Piece:

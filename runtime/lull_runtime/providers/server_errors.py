@@ -19,7 +19,11 @@ _QUOTA_CODES = {
     "enforced_spend_limit_reached",
     "billing_error",
     "billing_hard_limit_reached",
+    "subscription_sharing_usage_limit_exceeded",
+    "subscription_sharing_workplace_individual_usage_limit_exceeded",
 }
+_PASSING_CODES = {"subscription_sharing_usage_unavailable", "subscription_sharing_user_unavailable"}
+_ADVICE_BY_CODE = {"subscription_sharing_usage_limit_exceeded": "see chatgpt.com/settings/usage"}
 _AUTH_CODES = {"authentication_error", "permission_error", "invalid_api_key", "API_KEY_INVALID", "UNAUTHENTICATED"}
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
 _RATE_LIMIT_CODES = {"rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED"}
@@ -27,22 +31,35 @@ _INVALID_CODE = r"^invalid_|not_found|policy|image|mismatch"  # for an error tha
 
 _QUOTA_WORDING = r"credit balance is too low|specified.{0,20} usage limits"
 _OVERFLOW_WORDINGS = (
-    r"prompt (is )?too long",
-    r"exceed context limit",
-    r"exceeds the (available )?context (window|size)",
+    r"(prompt|input|conversation) (is )?too (long|large)",
+    r"(exceed\w*|greater than|longer than|larger than|beyond|fit).{0,40}context.(window|size|length|limit)",
+    r"context.?(window|size|length|limit).{0,30}(exceed|overflow|too (long|large|small))",
     r"input token count.{0,40}exceeds the maximum",
-    r"greater than the context length",
-    r"maximum context length",
-    r"reduce the length of the messages",
+    r"maximum (allowed )?(context|prompt|input|model|sequence) (length|size|tokens)",
+    r"exceed\w*.{0,20}(model|input|prompt)('s)? token limit",
+    r"(prompt|input) (length|tokens?|token count).{0,40}(exceed|must be (less|<=))",
+    r"range of input length",
+    r"configured context size",
+    r"too many (input|prompt) tokens",
+    r"reduce the length of the (messages|prompt|input)",
 )
 # The one group of each is the size of the context window.
 _WINDOW_WORDINGS = (
-    r"maximum context length is (\d{3,9})",
+    r"maximum (?:context|prompt) length is (\d{3,9})",
+    r"maximum allowed input length (?:of|is) (\d{3,9})",
+    r"model's context length \((\d{3,9})",
+    r"model token limit: (\d{3,9})",
+    r"input length should be \[1, ?(\d{3,9})",
+    r"configured context size is (\d{3,9})",
     r"> (\d{3,9}) maximum",
     r"tokens allowed \(?(\d{3,9})",
     r"with (\d{3,9}) maximum context length",
     r"context length of only (\d{3,9})",
 )
+
+
+class NoQuotaError(ProviderError):
+    """The account's quota for this model is 0, as it is on a free tier that lacks the model."""
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
@@ -80,7 +97,13 @@ def classify(document: Any, status: int | None = None, headers: Mapping[str, str
     details = _objects(error.get("details"))
     retry_after = _retry_after(headers, details)
 
-    kind = _kind(status, _codes(error, details), message, retry_after)
+    codes = _codes(error, details)
+    for known_code in codes & _ADVICE_BY_CODE.keys():
+        shown += f"; {_ADVICE_BY_CODE[known_code]}"
+    if status == 429 and _quota_is_zero(details, message):
+        return NoQuotaError(shown, "quota", status=status)
+
+    kind = _kind(status, codes, message, retry_after)
     if _daily_quota_is_spent(details):
         kind = "quota"
     should_retry = headers.get("x-should-retry")
@@ -90,16 +113,18 @@ def classify(document: Any, status: int | None = None, headers: Mapping[str, str
         kind = "transient"
 
     if kind == "transient":
-        return ProviderError(shown, kind, retry_after=retry_after)
+        return ProviderError(shown, kind, retry_after=retry_after, status=status)
     if kind == "overflow":
-        return ProviderError(shown, kind, context_window=_context_window(error, message))
-    return ProviderError(shown, kind)
+        return ProviderError(shown, kind, context_window=_context_window(error, message), status=status)
+    return ProviderError(shown, kind, status=status)
 
 
 def _kind(status: int | None, codes: set[str], message: str, retry_after: float | None) -> ErrorKind:
     """The status and the codes count before the wording."""
     if codes & _QUOTA_CODES:
         return "quota"
+    if codes & _PASSING_CODES:
+        return "transient"
     if status == 400 and re.search(_QUOTA_WORDING, message):
         return "quota"
     if status == 402:
@@ -110,7 +135,7 @@ def _kind(status: int | None, codes: set[str], message: str, retry_after: float 
         return "overflow"
     if status == 429 or codes & _RATE_LIMIT_CODES:
         return "transient"
-    if codes & _OVERFLOW_CODES or re.search("|".join(_OVERFLOW_WORDINGS), message, re.IGNORECASE):
+    if codes & _OVERFLOW_CODES or re.search("|".join(_OVERFLOW_WORDINGS), " ".join([message, *codes]), re.IGNORECASE):
         return "overflow"
     if "tool_use_failed" in codes:  # the model wrote a bad call, and may do better next time
         return "transient"
@@ -153,6 +178,13 @@ def _daily_quota_is_spent(details: list[Json]) -> bool:
     return False
 
 
+def _quota_is_zero(details: list[Json], message: str) -> bool:
+    violations = [violation for detail in details for violation in _objects(detail.get("violations"))]
+    if any(str(violation.get("quotaValue")) == "0" for violation in violations):
+        return True
+    return re.search(r"limit: 0\b(?!\.\d)", message) is not None
+
+
 def _message(error: Json) -> str:
     own = error.get("message") or error.get("detail") or error.get("code") or error.get("type") or ""
     upstream = [entry["raw"] for entry in _objects(error.get("metadata")) if entry.get("raw")]
@@ -160,6 +192,9 @@ def _message(error: Json) -> str:
         message = ": ".join(str(part) for part in [own, *upstream])
     except RecursionError:
         return "the server's reason could not be read"
+    parameter = error.get("param")
+    if isinstance(parameter, str) and parameter not in message:
+        message += f" [{parameter}]"
     return message.strip() or "the server gave no reason"
 
 
@@ -167,7 +202,7 @@ def _context_window(error: Json, message: str) -> int | None:
     window = error.get("n_ctx")
     if isinstance(window, int) and window > 0:
         return window
-    match = re.search("|".join(_WINDOW_WORDINGS), message)
+    match = re.search("|".join(_WINDOW_WORDINGS), re.sub(r"(?<=\d),(?=\d{3})", "", message))
     if match and match.lastindex:
         return int(match[match.lastindex])
     return None

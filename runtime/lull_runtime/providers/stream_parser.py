@@ -4,7 +4,7 @@ import codecs
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,7 +68,7 @@ class StreamParser(ABC):
         self._reply_chars = 0
         self._event_bytes = 0
         self._body_is_over = False
-        self._head: bytes | None = b""  # the start of the body, until it proves to be an event stream
+        self._head: bytearray | None = bytearray()  # the start of the body, until it proves to be an event stream
 
     @abstractmethod
     def handle(self, event: Json) -> None:
@@ -77,6 +77,10 @@ class StreamParser(ABC):
     def handle_done(self) -> None:
         """Take in the `[DONE]` line that some servers end with."""
         self.ended = True
+
+    def handle_whole(self, reply: Json) -> None:
+        """Take in a reply that came as one JSON document, from a server that does not stream."""
+        self.handle(reply)
 
     def finish_blocks(self) -> None:  # noqa: B027
         """Make the last changes to the blocks, once the reply is whole."""
@@ -105,6 +109,9 @@ class StreamParser(ABC):
 
     def finish(self) -> AssistantMessage:
         """Return the whole reply, once no more bytes will come. Raises ProviderError if it is not whole."""
+        if not self.complete and self._head_is_json():
+            with suppress(*_WRONG_SHAPE):
+                self.handle_whole(json.loads(self._head or b""))
         if not self.complete:
             raise self._why_incomplete()
         try:
@@ -163,14 +170,17 @@ class StreamParser(ABC):
         """Yield the body as text, and do what httpx-sse does not: bound an event, and keep an unterminated last one."""
         decode = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
         async for chunk in chunks:
-            if self._head is not None and len(self._head) < _HEAD_BYTES:
-                self._head += chunk[:_HEAD_BYTES]
+            if self._head is not None and (len(self._head) < _HEAD_BYTES or self._head_is_json()):
+                self._head += chunk
             self._event_bytes += len(chunk)
             yield decode(chunk)
             if self._event_bytes > limits.STREAM_EVENT_BYTES:
                 raise ProviderError(f"one event of the reply is over {units.size(limits.STREAM_EVENT_BYTES)}")
         self._body_is_over = True
         yield "\n\n"
+
+    def _head_is_json(self) -> bool:
+        return self._head is not None and self._head[:_HEAD_BYTES].lstrip().startswith(b"{")
 
     def _take_event(self, event: ServerSentEvent) -> None:
         self._event_bytes = 0

@@ -12,9 +12,11 @@ import httpx
 from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, ProviderError, Request
+from lull_runtime.providers.endless import RepetitionWatch
 from lull_runtime.providers.formats import FORMATS
 from lull_runtime.providers.model_server import ModelServer
-from lull_runtime.providers.request_encoder import to_json
+from lull_runtime.providers.request_encoder import RequestEncoder, to_json
+from lull_runtime.providers.server_errors import NoQuotaError
 from lull_runtime.providers.stream_parser import StreamParser
 from lull_runtime.providers.transport import ConnectionBrokeError, Transport, as_provider_errors
 from lull_runtime.system.pacing import give_way
@@ -33,27 +35,29 @@ _FLOOD_BYTES = 32_000
 
 
 async def stream_reply(
-    transport: Transport, server: ModelServer, request: Request, timeouts: TimeoutSettings
+    transport: Transport, encoder: RequestEncoder, timeouts: TimeoutSettings
 ) -> AsyncGenerator[Delta | AssistantMessage, None]:
     """Make one attempt: yield deltas and then the whole reply, or raise ProviderError."""
-    wire_format = FORMATS[server.api]
-    encoder = wire_format.encoder(server, request)
-    parser = wire_format.parser()
-    headers = {"accept": "text/event-stream", **encoder.headers()}
-    body = await _apply_before_send(request, encoder.body(), headers)
+    server = encoder.server
+    parser = FORMATS[server.api].parser()
+    repetition = RepetitionWatch()
+    headers = encoder.all_headers()
+    body = await _apply_before_send(encoder.request, encoder.body(), headers)
     try:
-        response = await transport.send(server, server.url(encoder.path()), headers, body, timeouts)
+        response = await transport.send(server, encoder.url(), headers, body, timeouts)
         del body  # it can be many megabytes, and the reply can take minutes
         async with aclosing(_ResponseReader(server, response, parser)) as reader:
             while await reader.wait_for_more(timeouts.idle):
                 for delta in parser.take_deltas():
                     yield delta
+                    if not parser.complete:
+                        repetition.add(delta)
             for delta in parser.take_deltas():
                 yield delta
             reader.raise_if_failed()
         message = parser.finish()
     except ProviderError as error:
-        raise _for_the_user(server, error) from None
+        raise _for_the_user(server, encoder.model.id, error) from None
     for delta in parser.take_deltas():
         yield delta
     yield message
@@ -71,12 +75,17 @@ async def _apply_before_send(request: Request, body: bytes, headers: dict[str, s
         raise ProviderError(f"an extension left a payload that is not JSON: {error}") from None
 
 
-def _for_the_user(server: ModelServer, error: ProviderError) -> ProviderError:
+def _for_the_user(server: ModelServer, model_id: str, error: ProviderError) -> ProviderError:
     """The same error, with the provider's name and without its key."""
     message = f"{server.name}: {server.quote(str(error))}"
     if error.kind == "auth":
         message += f"; {server.key_hint}"
-    return ProviderError(message, error.kind, retry_after=error.retry_after, context_window=error.context_window)
+    elif isinstance(error, NoQuotaError) and server.rules.free_model not in (None, model_id):
+        advice = f"{model_id} is not on the free tier; try --model {server.name}/{server.rules.free_model}"
+        message = f"{server.name}: {advice} ({server.quote(str(error))})"
+    return ProviderError(
+        message, error.kind, retry_after=error.retry_after, context_window=error.context_window, status=error.status
+    )
 
 
 class _ResponseReader:
@@ -87,6 +96,7 @@ class _ResponseReader:
         self._response = response
         self._parser = parser
         self._arrived = asyncio.Event()
+        self._is_given_up = False
         self._reads = 0
         self._read_bytes = 0  # of the latest read
         self._read_time = 0.0
@@ -106,6 +116,7 @@ class _ResponseReader:
             async with asyncio.timeout(seconds):
                 await self._arrived.wait()
         except TimeoutError:
+            await self._end_body_here()
             if self._parser.complete or self._parser.ended:
                 return False
             message = f"the reply stalled for {idle_seconds:g} s (setting: timeouts.idle)"
@@ -113,9 +124,16 @@ class _ResponseReader:
         self._arrived.clear()
         return True
 
+    async def _end_body_here(self) -> None:
+        """Stop waiting, and let the parser take in a last event that the server never terminated."""
+        self._is_given_up = True
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        self.raise_if_failed()
+
     def raise_if_failed(self) -> None:
         """Raise the error that ended the reading, if one did."""
-        if self._task.done():
+        if self._task.done() and not self._task.cancelled():
             self._task.result()
 
     async def aclose(self) -> None:
@@ -160,6 +178,9 @@ class _ResponseReader:
                         await give_way()
         except ConnectionBrokeError:
             if not parser.complete:
+                raise
+        except asyncio.CancelledError:
+            if not self._is_given_up:
                 raise
 
     async def _begin_read(self) -> None:

@@ -63,8 +63,8 @@ async def test_the_fake_refuses_unpaired_calls_and_foreign_signatures(api, serve
     with pytest.raises(ProviderError, match="400"):
         await ask(api, steps[:-1])
     if api != "openai-chat":
-        with pytest.raises(ProviderError, match=r"signature|encrypted"):
-            await ask(f"{api}/other", [steps[0], replace(steps[1], model="other"), *steps[2:]])
+        await ask(f"{api}/other", [steps[0], replace(steps[1], model="other"), *steps[2:]])
+        assert re.search("signature|encrypted", server.rejected[-1])
 
 
 @every_api

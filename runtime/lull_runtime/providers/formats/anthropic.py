@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
-from lull_runtime.models import ProviderError, Request
-from lull_runtime.providers import server_errors
+from lull_runtime.models import ProviderError, Request, ToolSpec
+from lull_runtime.providers import server_errors, tool_schemas
+from lull_runtime.providers.adaptations import Adaptations
 from lull_runtime.providers.families import THINKING_BUDGETS
 from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.providers.request_encoder import Blocks, Piece, RequestEncoder, Role, group_into_turns, sendable_name
@@ -14,7 +15,6 @@ from lull_runtime.providers.stream_parser import PartialBlock, StreamParser, arg
 _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _OPENINGS: dict[Role, bytes] = {"user": b'{"role":"user","content":[', "assistant": b'{"role":"assistant","content":['}
 _DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
-_COMBINATORS = ("anyOf", "oneOf", "allOf")
 _SMALLEST_BUDGET = 1_024
 
 
@@ -24,13 +24,19 @@ class AnthropicEncoder(RequestEncoder):
     id_pattern = re.compile(r"[\w-]{1,64}", re.ASCII)
     needs_user_last = True
     result_role = "user"
+    required_fields = ("max_tokens",)
 
-    def __init__(self, server: ModelServer, request: Request) -> None:
-        super().__init__(server, request)
-        self._max_tokens = self.max_output or min(32_000, self.model.context_window // 4)
+    def __init__(self, server: ModelServer, request: Request, adaptations: Adaptations) -> None:
+        super().__init__(server, request, adaptations)
+        usual_limit = min(32_000, self.model.context_window // 4)
+        self._max_tokens = self.within_limits(self.model.max_output or usual_limit) or usual_limit
         self._thinking = self._thinking_setting()
         # Old blocks are safe to send only along with the setting that drops those whose history has changed.
         self.replays_thinking = "block_binding" in self._thinking or not self.family.signs_history
+
+    def output_limit(self) -> int:
+        """This API requires one."""
+        return self._max_tokens
 
     def _thinking_setting(self) -> Json:
         if not self.model.thinking:
@@ -44,7 +50,7 @@ class AnthropicEncoder(RequestEncoder):
                 return {"type": "disabled"}
             return {"type": "enabled", "budget_tokens": budget}
         setting: Json = {"type": "adaptive", "display": "summarized"}
-        if self.family.signs_history:
+        if self.family.signs_history and not self.adaptations.refuses("block_binding"):
             setting["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
         return setting
 
@@ -68,13 +74,17 @@ class AnthropicEncoder(RequestEncoder):
         if self._thinking.get("type") == "adaptive":
             payload["output_config"] = {"effort": self.level}
         if self.request.tools:
-            payload["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": _object_schema(tool.schema)}
-                for tool in self.request.tools
-            ]
+            payload["tools"] = [self._tool_item(tool) for tool in self.request.tools]
         if self.system:
             payload["system"] = [{"type": "text", "text": self.system, **cache_mark}]
         return payload
+
+    def _tool_item(self, tool: ToolSpec) -> Json:
+        schema = tool_schemas.for_anthropic(tool.schema)
+        item: Json = {"name": tool.name, "description": tool.description, "input_schema": schema}
+        if "claude" in self.model.id:
+            item["eager_input_streaming"] = True  # or a large file is held back until all of it is written
+        return item
 
     def user(self, blocks: Blocks) -> list[Json]:
         """One content block for each text and image."""
@@ -124,20 +134,6 @@ def _thinking_item(block: Thinking) -> Json:
     return {"type": "thinking", "thinking": block.text, "signature": block.signature}
 
 
-def _object_schema(schema: Json) -> Json:
-    """The root must be a plain object, so the properties of its alternatives move up to it."""
-    root = {name: value for name, value in schema.items() if name not in _COMBINATORS}
-    root["type"] = "object"
-    for combinator in _COMBINATORS:
-        for alternative in schema.get(combinator, ()):
-            if not isinstance(alternative, dict):
-                continue
-            reference = str(alternative.get("$ref")).rpartition("/")[2]
-            resolved = schema.get("$defs", {}).get(reference, alternative)
-            root["properties"] = resolved.get("properties", {}) | root.get("properties", {})
-    return root
-
-
 class AnthropicParser(StreamParser):
     """Reads the events of the Messages API."""
 
@@ -164,6 +160,16 @@ class AnthropicParser(StreamParser):
                 self.ended = True
             case "error":
                 raise server_errors.classify(event)
+
+    def handle_whole(self, reply: Json) -> None:
+        """Take in a whole message."""
+        if reply.get("type") != "message":
+            return
+        for index, block in enumerate(reply["content"]):
+            self._start_block(index, block)
+        self._take_usage(reply.get("usage"))
+        self._take_stop_reason(reply)
+        self.complete = True
 
     def finish_blocks(self) -> None:
         """Join the signatures, and fill in the calls that had no deltas."""
@@ -208,6 +214,8 @@ class AnthropicParser(StreamParser):
         match reason:
             case "max_tokens":
                 self.stop_reason = "length"
+            case "tool_use":
+                self.stop_reason = "toolUse"
             case "model_context_window_exceeded":
                 raise ProviderError("the reply ran into the end of the context window", "overflow")
             case "pause_turn" | "schema_enforcement_failed":

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
-from lull_runtime.models import BlockKind, ProviderError
-from lull_runtime.providers import server_errors
+from lull_runtime.models import BlockKind, ProviderError, ToolSpec
+from lull_runtime.providers import server_errors, tool_schemas
 from lull_runtime.providers.families import THINKING_BUDGETS
 from lull_runtime.providers.request_encoder import (
     OWN_ID_PREFIX,
@@ -44,11 +44,7 @@ class GeminiEncoder(RequestEncoder):
             config["thinkingConfig"] = self._thinking_config()
         payload: Json = {"generationConfig": config}
         if self.request.tools:
-            declarations = [
-                {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.schema}
-                for tool in self.request.tools
-            ]
-            payload["tools"] = [{"functionDeclarations": declarations}]
+            payload["tools"] = [{"functionDeclarations": [_declaration(tool) for tool in self.request.tools]}]
         if self.system:
             payload["systemInstruction"] = {"parts": [{"text": self.system}]}
         return payload
@@ -113,6 +109,11 @@ class GeminiEncoder(RequestEncoder):
     def join(self, pieces: list[Piece]) -> list[bytes]:
         """Merge neighbours of one role, so that a step's results are one turn."""
         return group_into_turns(pieces, _OPENINGS)
+
+
+def _declaration(tool: ToolSpec) -> Json:
+    schema = tool_schemas.for_gemini(tool.schema)
+    return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
 
 
 def _id_field(call_id: str) -> Json:

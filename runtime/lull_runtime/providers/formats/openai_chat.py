@@ -3,11 +3,15 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lull_runtime.messages import AssistantMessage, Cost, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
 from lull_runtime.models import BlockKind, ProviderError, Request, ToolSpec
-from lull_runtime.providers import server_errors
+from lull_runtime.providers import server_errors, tool_schemas
+from lull_runtime.providers.adaptations import Adaptations, Quirk
+from lull_runtime.providers.formats.chat_turns import alternating
+from lull_runtime.providers.formats.think_tags import ThinkTags, split_at_lone_close
 from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.providers.request_encoder import (
     Blocks,
@@ -25,17 +29,24 @@ from lull_runtime.providers.stream_parser import PartialBlock, StreamParser, arg
 # A thought's signature is the name of the field that it came in, so that it can go back in the same one.
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _DETAIL_TEXT_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_DIALECT_QUIRKS: dict[str, set[Quirk]] = {
+    "mistral": {"alternating_turns", "short_call_ids"},
+    "deepseek": {"reasoning_on_every_reply"},
+}
+_ALTERNATING_MODELS = r"stral|mixtral|gemma"  # their chat templates raise an error otherwise
 
 
 class ChatEncoder(RequestEncoder):
     """Writes Chat Completions requests, in the dialect that the provider's name selects."""
 
-    def __init__(self, server: ModelServer, request: Request) -> None:
-        super().__init__(server, request)
+    def __init__(self, server: ModelServer, request: Request, adaptations: Adaptations) -> None:
+        super().__init__(server, request, adaptations)
         self._dialect = server.name
-        if self._dialect == "mistral":
+        self._quirks = adaptations.quirks | _DIALECT_QUIRKS.get(server.name, set())
+        if re.search(_ALTERNATING_MODELS, self.model.id, re.IGNORECASE):
+            self._quirks |= {"alternating_turns"}
+        if "short_call_ids" in self._quirks:
             self.id_pattern = re.compile("[A-Za-z0-9]{9}")
-            self.needs_user_last = True
 
     def path(self) -> str:
         """The one address of this API."""
@@ -47,10 +58,7 @@ class ChatEncoder(RequestEncoder):
         if self._dialect != "mistral":
             payload["stream_options"] = {"include_usage": True}
         if self.max_output:
-            if self._dialect == "openai" or re.match(r"gpt-[5-9]|o\d", self.model.id):
-                payload["max_completion_tokens"] = self.max_output
-            else:
-                payload["max_tokens"] = self.max_output
+            payload[self._limit_field()] = self.max_output
         if self.model.thinking:
             payload |= self._thinking_fields()
         if self.request.cache_key and self._dialect == "openrouter" and "claude" in self.model.id:
@@ -58,6 +66,12 @@ class ChatEncoder(RequestEncoder):
         if self.request.tools:
             payload["tools"] = [_tool_item(tool) for tool in self.request.tools]
         return payload
+
+    def _limit_field(self) -> str:
+        is_openai = self._dialect == "openai" or re.match(r"gpt-[5-9]|o\d", self.model.id) is not None
+        if "other_limit_field" in self._quirks:
+            return "max_tokens" if is_openai else "max_completion_tokens"
+        return "max_completion_tokens" if is_openai else "max_tokens"
 
     def _thinking_fields(self) -> Json:
         effort = "none" if self.level == "off" else self.level
@@ -67,6 +81,8 @@ class ChatEncoder(RequestEncoder):
             if self.level == "off":
                 return {"thinking": {"type": "disabled"}}
             return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
+        if self.family.thinks_by_template and not self.server.official and self._dialect != "ollama":
+            return {"reasoning_effort": effort, "chat_template_kwargs": {"enable_thinking": self.level != "off"}}
         return {"reasoning_effort": effort}
 
     def user(self, blocks: Blocks) -> list[Json]:
@@ -87,20 +103,23 @@ class ChatEncoder(RequestEncoder):
         if not ids and not text.strip():
             return []
         item: Json = {"role": "assistant", "content": text}
-        if same_model and self._dialect != "groq":  # it refuses fields that it does not know
+        if same_model:
             for block in message.content:
                 if isinstance(block, Thinking):
                     self._add_thinking(item, block)
-        if self._dialect == "deepseek":
+        if "reasoning_on_every_reply" in self._quirks:
             item.setdefault("reasoning_content", "")
         if ids:
-            item["tool_calls"] = [_call_item(call, sent) for call, sent in zip(message.calls, ids, strict=True)]
+            item["tool_calls"] = [
+                _call_item(call, sent, same_model) for call, sent in zip(message.calls, ids, strict=True)
+            ]
         return [item]
 
     def _add_thinking(self, item: Json, block: Thinking) -> None:
         """Put a thought back in the form that it came in."""
         if block.signature in _REASONING_FIELDS:
-            item[block.signature] = item.get(block.signature, "") + block.text
+            field = "reasoning" if self._dialect == "groq" else block.signature  # the only one that it accepts
+            item[field] = item.get(field, "") + block.text
             return
         details = parse_signature(block.signature)
         text = item["content"]
@@ -117,40 +136,39 @@ class ChatEncoder(RequestEncoder):
 
     def sendable_id(self, call_id: str, same_model: bool) -> str | None:
         """The model's own ids go back as they came: some read meaning from them, as in "functions.read:0"."""
-        if same_model and call_id and self._dialect != "mistral":
+        if same_model and call_id and "short_call_ids" not in self._quirks:
             return call_id
         return super().sendable_id(call_id, same_model)
 
     def replacement_id(self, digest: str) -> str:
-        """Mistral takes only ids of nine letters and digits."""
-        if self._dialect == "mistral":
+        """Mistral's models take only ids of nine letters and digits."""
+        if "short_call_ids" in self._quirks:
             return digest[:9]
         return super().replacement_id(digest)
 
     def join(self, pieces: list[Piece]) -> list[bytes]:
-        """Put the system prompt first. For Mistral, add a reply wherever the user follows a result."""
+        """Put the system prompt first, and make the turns alternate where they must."""
         items = []
-        if self.system:
+        if self.system and "no_system_role" in self._quirks:
+            pieces = [Piece("user", to_json({"role": "user", "content": self.system})), *pieces]
+        elif self.system:
             items.append(to_json({"role": "system", "content": self.system}))
-        if self._dialect != "mistral":
-            return items + super().join(pieces)
-        previous_role = ""
-        for piece in pieces:
-            if previous_role == "tool" and piece.role == "user":
-                items.append(b'{"role":"assistant","content":"I have the results."}')
-            items.append(piece.data)
-            previous_role = piece.role
-        return items
+        if self._quirks & {"alternating_turns", "no_system_role"}:
+            pieces = alternating(pieces)
+        return items + super().join(pieces)
 
 
 def _tool_item(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    function = {"name": tool.name, "description": tool.description, "parameters": tool_schemas.for_openai(tool.schema)}
     return {"type": "function", "function": function}
 
 
-def _call_item(call: ToolCall, call_id: str) -> Json:
+def _call_item(call: ToolCall, call_id: str, same_model: bool) -> Json:
     function = {"name": sendable_name(call.name), "arguments": to_json(call.arguments).decode()}
-    return {"id": call_id, "type": "function", "function": function}
+    item: Json = {"id": call_id, "type": "function", "function": function}
+    if same_model and call.signature and not call.signature.startswith("{"):  # pi keeps other data there, as JSON
+        item["extra_content"] = {"google": {"thought_signature": call.signature}}
+    return item
 
 
 @dataclass
@@ -175,6 +193,7 @@ class ChatParser(StreamParser):
         self._by_index: dict[object, PartialBlock] = {}
         self._by_id: dict[str, PartialBlock] = {}
         self._details: list[_ReasoningDetail] = []
+        self._tags = ThinkTags()
 
     def handle(self, event: Json) -> None:
         """Take in one chunk, which may hold a delta, usage and the reason to stop."""
@@ -192,6 +211,8 @@ class ChatParser(StreamParser):
         delta = choice.get("delta")
         if delta:
             self._take_delta(delta)
+        elif choice.get("message") and not self.blocks:
+            self._take_message(choice["message"])
         if choice.get("usage"):
             self._take_usage(choice["usage"])
         if choice.get("finish_reason"):
@@ -204,13 +225,39 @@ class ChatParser(StreamParser):
             self.complete = True
 
     def finish_blocks(self) -> None:
-        """Keep the reasoning details as the thought's signature."""
+        """Move thinking out of the text, undo repeated arguments, and keep the reasoning details as a signature."""
+        self._take_split(self._tags.rest())
+        self._move_untagged_thought()
+        for call in self._calls:
+            call.parts = _without_repetition(call.parts)
         for detail in self._details:
             if detail.parts:
                 text_field = _DETAIL_TEXT_FIELDS[detail.fields["type"]]
                 detail.fields[text_field] = "".join(detail.parts)
         if self._details:
             self._prose_block("thinking").signature = json.dumps([detail.fields for detail in self._details])
+
+    def _move_untagged_thought(self) -> None:
+        answer = self._prose.get("text")
+        if answer is None or "thinking" in self._prose:
+            return
+        split = split_at_lone_close("".join(answer.parts))
+        if split:
+            thought = self._prose_block("thinking")
+            thought.parts = [split[0]]
+            answer.parts = [split[1]]
+            self.blocks.insert(0, self.blocks.pop())
+
+    def _take_message(self, message: Json) -> None:
+        """Take in a reply that was not streamed."""
+        calls = [call | {"index": index} for index, call in enumerate(message.get("tool_calls") or ())]
+        self._take_delta(message | {"tool_calls": calls})
+        self.complete = True
+
+    def _take_split(self, pieces: list[tuple[BlockKind, str]]) -> None:
+        for kind, text in pieces:
+            if text:
+                self.append(self._prose_block(kind), text)
 
     def _take_stop_reason(self, choice: Json) -> None:
         reason = choice["finish_reason"]
@@ -222,6 +269,8 @@ class ChatParser(StreamParser):
             raise ProviderError("a content filter stopped the reply; reword the request or change the model")
         if reason in ("length", "model_length"):
             self.stop_reason = "length"
+        elif reason == "tool_calls":
+            self.stop_reason = "toolUse"
         self.complete = True
 
     def _take_delta(self, delta: Json) -> None:
@@ -237,8 +286,10 @@ class ChatParser(StreamParser):
         content = delta.get("content") or delta.get("refusal")
         if isinstance(content, list):
             self._take_content_list(content, "text")
-        elif content:
+        elif content and self._tags.is_done:
             self.append(self._prose_block("text"), content)
+        elif content:
+            self._take_split(self._tags.split(string(content)))
         for fragment in delta.get("tool_calls") or ():
             self._take_call_fragment(fragment)
 
@@ -287,6 +338,9 @@ class ChatParser(StreamParser):
         self._by_index[index] = block
         block.name = block.name or name
         self.append(block, arguments_text(function.get("arguments")))
+        if fragment.get("extra_content"):
+            signature = fragment["extra_content"].get("google", {}).get("thought_signature")
+            self.set_signature(block, signature or block.signature)
 
     def _find_call(self, index: object, call_id: str, name: str) -> PartialBlock | None:
         """The call that a fragment continues, or None if it begins one."""
@@ -325,6 +379,20 @@ def _billed(usage: object) -> Cost | None:
     if isinstance(dollars, int | float) and 0 <= dollars < 1e6:
         return Cost(total=float(dollars))
     return None
+
+
+def _without_repetition(parts: list[str]) -> list[str]:
+    """Some servers send a call's arguments in pieces and then again whole, or begin with an empty object."""
+    if len(parts) > 1 and parts[0] == "{}":
+        parts = parts[1:]
+    if len(parts) < 2 or not parts[-1].startswith("{"):
+        return parts
+    earlier = "".join(parts[:-1])
+    with suppress(ValueError, RecursionError):
+        whole = json.loads(parts[-1])
+        if parts[-1].startswith(earlier) or json.loads(earlier) == whole:
+            return parts[-1:]
+    return parts
 
 
 def _looks_whole(call: PartialBlock) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
 from lull_runtime.models import BlockKind, ProviderError, ToolSpec
-from lull_runtime.providers import server_errors
+from lull_runtime.providers import server_errors, tool_schemas
 from lull_runtime.providers.request_encoder import (
     Blocks,
     RequestEncoder,
@@ -104,7 +104,7 @@ def _tool_item(tool: ToolSpec) -> Json:
         "type": "function",
         "name": tool.name,
         "description": tool.description,
-        "parameters": tool.schema,
+        "parameters": tool_schemas.for_openai(tool.schema),
         "strict": False,  # in strict mode the model fills in every optional argument
     }
 
@@ -190,6 +190,11 @@ class ResponsesParser(StreamParser):
             self._take_end(event_type, event["response"])
         elif event_type == "error" or event.get("error"):
             raise server_errors.classify(event)
+
+    def handle_whole(self, reply: Json) -> None:
+        """Take in a whole response."""
+        if reply.get("object") == "response":
+            self._take_end(f"response.{reply.get('status')}", reply)
 
     def finish_blocks(self) -> None:
         """Take ids, signatures and the final text from the items, which outrank the deltas."""
