@@ -35,6 +35,7 @@ C = TypeVar("C", bound=Callable[[str, CommandContext], CommandAnswer | Awaitable
 T = TypeVar("T")
 
 _SHORTCUT = re.compile(r"((ctrl|alt|shift|super)\+)+\w+|f\d\d?", re.IGNORECASE)
+_TRIGGER = re.compile(r"[^\w\s/!]\S*")  # "/" and "!" begin commands
 
 
 def check_descriptor(descriptor: Descriptor, states: Mapping[str, SessionState[Any]], commands: Commands) -> None:
@@ -253,6 +254,19 @@ class Registration(ExtensionHandle, TypedOn):
         require_signature(handler, f"the handler of {key}", "ctx")
         shortcut = Command(key, description, (), lambda args, ctx: handler(ctx), None, self._extension)
         self._host.commands.add_shortcut(shortcut)
+
+    @live
+    def register_completion(self, trigger: str, provider: Completer) -> None:
+        """Offer the strings of `provider(prefix)` in the editor, for a word that begins with `trigger`."""
+        if not (isinstance(trigger, str) and _TRIGGER.fullmatch(trigger)) or trigger == "@":
+            raise RegistrationError(
+                f'{trigger!r} cannot be a trigger; use a sign such as "#" or "@team:" ("/", "!" and "@" are taken)'
+            )
+        require_signature(provider, f'the completer of "{trigger}"', "prefix")
+        owner = self._registry.last_that(lambda other: trigger in other.completers)
+        if owner:
+            raise RegistrationError(f'the completion after "{trigger}" is taken by {owner.id}')
+        self._extension.completers[trigger] = provider
 
     @live
     def register_flag(

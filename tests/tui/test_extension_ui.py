@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lull import LullError
+from lull import LullError, RegistrationError
 from lull.testing import ScriptedDialogs, hang, open_agent
 from support.agents import write
 from support.servers import FakeServer
@@ -79,6 +79,40 @@ async def test_the_working_message_shows_with_the_way_to_stop_even_under_a_foote
         await stage.type("go\r")
         await stage.until("● pondering · esc to stop")
         assert "the footer" in stage.screen
+
+
+async def test_a_trigger_opens_the_menu_and_the_choice_goes_into_the_prompt(stage):
+    async def people(prefix):
+        return ["ada", "@team:grace"]
+
+    def setup(pi):
+        pi.register_completion("#", lambda prefix: ["12", "34"])
+        pi.register_completion("@team:", people)
+
+    async with stage.open(setup):
+        await stage.type("fix #3")
+        await stage.until("#34")
+        await stage.type("\rwith (@team:gr")
+        await stage.until("@team:grace")
+        await stage.press("tab")
+        await stage.type("C#")
+        assert stage.typed == "fix #34 with (@team:grace C#"
+        assert stage.view.editor.completion.kind is None
+
+
+async def test_a_provider_that_fails_is_reported_and_typing_goes_on(stage):
+    async with stage.open(lambda pi: pi.register_completion("#", lambda prefix: 1 / 0)):
+        await stage.type("#")
+        await stage.until("ZeroDivisionError")
+        await stage.type("x")
+        assert stage.typed == "#x"
+
+
+@pytest.mark.parametrize("trigger", ["", "a", "@", "/x", "!", "# ", None, "#"])
+async def test_a_trigger_that_is_unusable_or_taken_is_refused(trigger):
+    async with open_agent(lambda pi: pi.register_completion("#", lambda prefix: [])) as agent:
+        with pytest.raises(RegistrationError, match="taken"):
+            agent.pi.register_completion(trigger, lambda prefix: [])
 
 
 class OnlyDialogs:
