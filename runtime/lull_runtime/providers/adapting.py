@@ -59,8 +59,10 @@ class AdaptingRequest:
         return FORMATS[self._server.api].encoder(self._server, self._request, self._adaptations)
 
     async def _renew_key(self, error: ProviderError) -> bool:
-        """Returns whether there is another key to try."""
-        if error.status != 401 or self._has_new_key:
+        """Returns whether there is another key to try. AWS answers 403 to keys that have expired."""
+        is_signed = not isinstance(self._server.key, str)
+        has_expired = error.status == 401 or (error.status == 403 and is_signed)
+        if not has_expired or self._has_new_key:
             return False
         self._has_new_key = True
         renewed = await self._server.reauthorized()

@@ -6,21 +6,23 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 from lull_runtime.config.credentials import Credentials
-from lull_runtime.config.settings import Settings
+from lull_runtime.config.settings import ModelSettings, Settings
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError, NoModelError, RegistrationError, SetupError, suggest
 from lull_runtime.messages import AssistantMessage
-from lull_runtime.models import Delta, Model, Price, Provider, ProviderError, Request
+from lull_runtime.models import Delta, Model, Provider, ProviderError, Request
 from lull_runtime.providers import local_servers, prices
 from lull_runtime.providers.client import ModelClient
 from lull_runtime.providers.endpoints import CUSTOM, EndpointFlags, Endpoints, ProviderInfo
-from lull_runtime.providers.families import model_from_name
+from lull_runtime.providers.knowledge import ModelKnowledge
+from lull_runtime.providers.listings import Listing
 from lull_runtime.providers.model_server import SHORTEST_SECRET, ModelServer
 from lull_runtime.providers.notices import Notices
 from lull_runtime.providers.presets import ALIASES, PRESETS, Preset
+from lull_runtime.providers.unmet_settings import RESERVED_FIELDS, unmet_settings
 from lull_runtime.system.paths import Paths
 
-_DISCOVERY_SECONDS = 10.0
+_START_UP_SECONDS = 1.0  # that a server at an address of the user's own has to describe a model that is named
 _NO_FLAGS = EndpointFlags()
 
 
@@ -44,7 +46,10 @@ class Catalog:
         self._client = ModelClient(paths.data / "cache", self.notices)
         self._first_model: Model | None = None  # the one that the flags are about
         self._registered: dict[str, _Registration] = {}
-        self._listed: dict[str, dict[str, Model]] = {}  # what servers said, by provider and id
+        self._knowledge = ModelKnowledge(paths.data / "cache", self._client, lambda: self.endpoints)
+        self._chosen: dict[str, list[str]] = {}  # the ids that were resolved, by provider
+        self._described: set[Model] = set()  # all that were handed out, as opposed to those that a caller made
+        self._checked_for_cuts: set[str] = set()  # models' names
         self._secrets: list[str] = []
         self._secrets_read_from: Settings | None = None
 
@@ -102,6 +107,7 @@ class Catalog:
     async def discover(self) -> tuple[list[Model], list[str]]:
         """Ask each usable provider for its models. Returns `known()`, and a line for each provider that failed."""
         problems = await asyncio.gather(*(self._list_models(name) for name in self._usable_providers()))
+        await self._knowledge.look_up_windows([m for m in self.known() if m.provider not in self._registered])
         return self.known(), [problem for problem in problems if problem]
 
     async def resolve(self, spec: str | None) -> Model:
@@ -115,7 +121,36 @@ class Catalog:
             model = await self._find_model(name, model_id)
         if self._first_model is None:
             self._first_model = model
-        return self._with_window_flag(model)
+        return self._as_used(model)
+
+    async def up_to_date(self, model: Model) -> Model:
+        """Return the model with all that is known of it by now, and warn of settings that cannot take effect.
+
+        Call it before a request. A model that the caller made itself is returned as it is.
+        """
+        name = model.provider
+        if model not in self._described or name in self._registered or name not in self.endpoints.names():
+            return model
+        configured = self.settings_of(model)
+        if self._is_hosted(name) or not (configured.context_window or self._window_flag(model)):
+            await self._knowledge.learn_before_request(model)
+        (described,) = self._knowledge.describe(name, [model.id])
+        model = self._as_used(described)
+        wanted_window = self._window_flag(model) or described.context_window
+        preset = self.endpoints.preset(name)
+        omitted = preset.rules.omit if preset else ()
+        for warning in unmet_settings(model, wanted_window, configured, self._knowledge.facts(name, model.id), omitted):
+            self.notices.once(warning)
+        return model
+
+    def settings_of(self, model: Model) -> ModelSettings:
+        """What the user has set for this model."""
+        return self.endpoints.configured(model.provider).models.get(model.id) or ModelSettings()
+
+    def how_to_raise_window(self, model: Model) -> str:
+        """Advice for a user whose model has a small window."""
+        listing = self._knowledge.listing(model.provider) if model.provider in self.endpoints.names() else None
+        return local_servers.how_to_raise_window((listing and listing.software) or model.provider)
 
     def split(self, spec: str) -> tuple[str, str | None]:
         """Split a model's name into its provider and its id, which is None for the provider's default.
@@ -130,7 +165,7 @@ class Catalog:
             if not spec and self._first_model and self._first_model.provider == CUSTOM:
                 return CUSTOM, self._first_model.id
             # A gateway's ids look like "openai/gpt-6-luna", and --model beside --base-url must not leave the gateway.
-            if not spec or self._first_model is None or spec in self._listed.get(CUSTOM, ()):
+            if not spec or self._first_model is None or spec in self._ids_of(CUSTOM):
                 return CUSTOM, spec or None
         if not spec:
             saved = (self.settings.model or "").strip()
@@ -138,9 +173,11 @@ class Catalog:
                 return self.split(saved)
             return self._default_provider(), None
         # An id can begin with a provider's name too, as Groq's "openai/gpt-oss-120b" does.
-        owners = [model.provider for model in self.known() if model.id == spec]
-        if name in self._registered or name in self._usable_providers():
+        usable = self._usable_providers()
+        if name in self._registered or name in usable:
             return name, rest or None
+        owners = [owner for owner in usable if spec in self._ids_of(owner)]
+        owners += [model.provider for added in self._registered.values() for model in added.models if model.id == spec]
         if name in self._provider_names() and not owners:
             return name, rest or None
         owners += [owner for owner, preset in PRESETS.items() if spec in preset.models]
@@ -159,13 +196,43 @@ class Catalog:
         else:
             server = self._server_for(model)
             api = server.api
-            pieces = self._client.stream(server, request, self.settings.timeouts)
+            pieces = self._stream_over_http(server, request)
         async with aclosing(pieces):
             async for piece in pieces:
                 if isinstance(piece, AssistantMessage):
                     usage = prices.with_cost(piece.usage, model.price)
                     piece = replace(piece, api=api or piece.api, provider=model.provider, model=model.id, usage=usage)
                 yield piece
+
+    async def _stream_over_http(
+        self, server: ModelServer, request: Request
+    ) -> AsyncGenerator[Delta | AssistantMessage, None]:
+        body = {k: v for k, v in self.settings_of(request.model).body.items() if k not in RESERVED_FIELDS}
+        request = replace(request, extra_body=body | request.extra_body)
+        async with aclosing(self._client.stream(server, request, self.settings.timeouts)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, AssistantMessage) and server.api == "openai-chat" and not server.official:
+                    await self._check_for_cut(request, piece)
+                yield piece
+
+    async def _check_for_cut(self, request: Request, reply: AssistantMessage) -> None:
+        """Ollama cuts a prompt that is too long, and only its count shows that. Raises ProviderError if it did."""
+        model = request.model
+        if model.name in self._checked_for_cuts or model.name in self._knowledge.loaded_windows:
+            return
+        sent = local_servers.tokens_if_undercounted(request, reply.usage)
+        if sent is None:
+            return
+        self._checked_for_cuts.add(model.name)
+        window = await self._knowledge.measure_ollama_window(model.provider, model.id, load=False)
+        counted = reply.usage.total - reply.usage.output
+        if window and window < min(sent, model.context_window):
+            message = f"Ollama cut the prompt to {counted:,} tokens, to fit its window of {window:,}"
+            raise ProviderError(message, "overflow", context_window=window)
+        listing = self._knowledge.listing(model.provider) or Listing()
+        if window is None and "ollama" in (model.provider, listing.software):
+            cut = f"Ollama counted {counted:,} tokens of about {sent:,}, so it seems to have cut the prompt."
+            self.notices.once(f"{cut} {self.how_to_raise_window(model)}")
 
     def prepare(self, request: Request) -> None:
         """Encode the messages ahead of time. They keep their bytes for the request that sends them."""
@@ -184,6 +251,7 @@ class Catalog:
 
     async def aclose(self) -> None:
         """Close the connections. A later request opens new ones."""
+        await self._knowledge.aclose()
         await self._client.aclose()
 
     def _server_for(self, model: Model) -> ModelServer:
@@ -209,7 +277,7 @@ class Catalog:
     def _usable_providers(self) -> list[str]:
         """Those that have a key or need none. A local server counts only once the user has chosen it."""
         saved_provider = (self.settings.model or "").partition("/")[0]
-        chosen = {*self.settings.providers, *self._listed, saved_provider}
+        chosen = {*self.settings.providers, *self._chosen, saved_provider}
         usable = []
         for info in self.providers():
             if info.opt_in:
@@ -233,7 +301,7 @@ class Catalog:
         prefix, _, rest = spec.partition("/")
         providers = self._provider_names()
         models = self.known()
-        for name in PRESETS:
+        for name in self.endpoints.names():
             models += self._models_of(name)
         if rest:
             near_provider = suggest(prefix, providers).replace('"?', f'/{rest}"?')
@@ -242,44 +310,40 @@ class Catalog:
             near = suggest(spec, providers + [model.id for model in models])
         return near or "; write it as PROVIDER/ID, or see lull --list-models"
 
+    def _is_hosted(self, name: str) -> bool:
+        preset = self.endpoints.preset(name)
+        return preset is not None and not preset.local
+
+    def _ids_of(self, name: str) -> list[str]:
+        preset = self.endpoints.preset(name)
+        built_in = preset.models if preset else ()
+        listed = (self._knowledge.listing(name) or Listing()).models
+        configured = self.endpoints.configured(name).models
+        return list(dict.fromkeys([*built_in, *configured, *listed, *self._chosen.get(name, ())]))
+
     def _models_of(self, name: str) -> list[Model]:
-        built_in = PRESETS[name].models if name in PRESETS else ()
-        ids = dict.fromkeys([*built_in, *self.endpoints.configured(name).models, *self._listed.get(name, ())])
-        return [self._with_window_flag(self._describe(name, model_id)) for model_id in ids]
+        return [self._as_used(model) for model in self._knowledge.describe(name, self._ids_of(name))]
 
-    def _describe(self, name: str, model_id: str) -> Model:
-        """The settings outrank what the server said, which outranks what the model's name tells."""
-        model = self._listed.get(name, {}).get(model_id)
-        if model is None:
-            model = model_from_name(name, model_id, self.endpoints.api(name))
-        if name in PRESETS and PRESETS[name].local:
-            model = replace(model, price=Price(0, 0))
-        configured = self.endpoints.configured(name).models.get(model_id)
-        if configured is None:
-            return model
-        overrides = {k: v for k, v in vars(configured).items() if v is not None and k not in ("body", "fallback")}
-        return replace(model, **overrides)
+    def _as_used(self, model: Model) -> Model:
+        """Apply `--context-window`, but never beyond the window at which the server would cut the prompt."""
+        window = self._window_flag(model) or model.context_window
+        model = replace(model, context_window=min(window, self._knowledge.loaded_windows.get(model.name, window)))
+        self._described.add(model)
+        return model
 
-    def _with_window_flag(self, model: Model) -> Model:
-        """Apply `--context-window`, which is about the server of `--base-url` or else about the first model."""
-        if not self._flags.context_window:
-            return model
+    def _window_flag(self, model: Model) -> int | None:
+        """`--context-window` is about the server of `--base-url`, or else about the first model."""
         if self._flags.base_url:
             applies = model.provider == CUSTOM
         else:
             applies = self._first_model is not None and self._first_model.name == model.name
-        if applies:
-            return replace(model, context_window=self._flags.context_window)
-        return model
-
-    def _remember(self, name: str, models: Sequence[Model]) -> None:
-        self._listed.setdefault(name, {}).update({model.id: model for model in models})
+        return self._flags.context_window if applies else None
 
     async def _list_models(self, name: str) -> str | None:
         """Ask a provider for its models, and remember them. Returns what went wrong, if anything did."""
         try:
             server = self.endpoints.server(name)
-            self._remember(name, await self._client.discovery(server, _DISCOVERY_SECONDS).models())
+            await asyncio.shield(self._knowledge.fetch(name))
         except ProviderError as error:
             return f"{name}: {local_servers.listing_failed(server, error)}"
         except SetupError as error:
@@ -287,44 +351,58 @@ class Catalog:
         return None
 
     async def _find_model(self, name: str, model_id: str | None) -> Model:
-        """The server is asked only if the model's id or its context window is not known otherwise."""
         server = self.endpoints.server(name)
-        info = self.provider(name)
-        model_id = model_id or info.default_model
-        configured = self.endpoints.configured(name).models.get(model_id or "")
-        window_in_settings = configured is not None and bool(configured.context_window)
-        window_in_flags = bool(self._flags.context_window) and (name == CUSTOM or self._first_model is None)
-        hosted = name in PRESETS and not info.local
-        if model_id is None or not (hosted or window_in_flags or window_in_settings):
-            model_id = await self._ask_server(server, model_id, measure_window=not window_in_flags)
-        if model_id not in self._listed.get(name, ()):
-            self._remember(name, [model_from_name(name, model_id, server.api)])
-        return self._describe(name, model_id)
+        model_id = model_id or self.provider(name).default_model
+        listing = self._knowledge.listing(name)
+        if model_id is None and listing and listing.models and self._is_hosted(name):
+            model_id = next(iter(listing.models))
+        if model_id is None or self._must_ask_about(name, model_id):
+            model_id = await self._ask_server(server, model_id)
+        self._chosen.setdefault(name, []).append(model_id)
+        return self._knowledge.describe(name, [model_id])[0]
 
-    async def _ask_server(self, server: ModelServer, model_id: str | None, *, measure_window: bool) -> str:
+    def _must_ask_about(self, name: str, model_id: str) -> bool:
+        """What a local server has loaded can change at any time. Any other listing can come from the cache."""
+        if self._is_hosted(name):
+            return False
+        listing = self._knowledge.listing(name)
+        if name == "ollama" or (listing and listing.software == "ollama"):
+            return True
+        configured = self.endpoints.configured(name).models.get(model_id)
+        window_in_flags = self._flags.context_window and (name == CUSTOM or self._first_model is None)
+        if window_in_flags or (configured and configured.context_window):
+            return False
+        return listing is None or not listing.fetched or listing.software is not None
+
+    async def _ask_server(self, server: ModelServer, model_id: str | None) -> str:
         """Learn what the server says of the model, or of its first one, and return the id."""
+        await self._client.ready(server)
         from lull_runtime.providers.transport import UnreachableError
 
-        discovery = self._client.discovery(server, local_servers.LISTING_SECONDS)
+        fetch = self._knowledge.fetch(server.name)
+        if model_id and not self.provider(server.name).local:
+            await asyncio.wait([fetch], timeout=_START_UP_SECONDS)
+            if not fetch.done():
+                return model_id  # the first request takes in what has arrived by then
         try:
-            models = await discovery.models()
+            listing = await asyncio.shield(fetch)
         except ProviderError as error:
             if model_id is None or isinstance(error, UnreachableError):
                 raise local_servers.listing_failed(server, error) from None
             return model_id
-        self._remember(server.name, models)
+        model_id = model_id or next(iter(listing.models), None)
         if model_id is None:
-            if not models:
-                raise local_servers.no_models(server)
-            model_id = models[0].id
-        model = discovery.find(model_id, models)
-        if model is None:
-            if discovery.software:
-                raise _no_such_model(server.name, model_id, models)
-            return model_id  # gateways often serve more than they list
-        if measure_window:
-            model = await discovery.measure_window(model)
-        self._remember(server.name, [replace(model, id=model_id)])
+            raise local_servers.no_models(server)
+        facts = listing.find(model_id)
+        if facts is None and listing.software:  # gateways, though, often serve more than they list
+            raise _no_such_model(server.name, model_id, list(listing.models))
+        if facts and facts.tools is False:
+            raise local_servers.no_tools(model_id)
+        if facts and listing.software == "ollama":
+            if facts.window_is_guess:
+                await self._knowledge.measure_ollama_window(server.name, model_id, load=True)
+            elif facts.context_window:
+                self._knowledge.loaded_windows[f"{server.name}/{model_id}"] = facts.context_window
         return model_id
 
 
@@ -332,11 +410,10 @@ def _pick(provider: str, model_id: str | None, models: Sequence[Model]) -> Model
     for model in models:
         if model_id is None or model.id == model_id:
             return model
-    raise _no_such_model(provider, model_id, models)
+    raise _no_such_model(provider, model_id, [model.id for model in models])
 
 
-def _no_such_model(provider: str, model_id: str | None, models: Sequence[Model]) -> SetupError:
-    ids = [model.id for model in models]
+def _no_such_model(provider: str, model_id: str | None, ids: list[str]) -> SetupError:
     some = ", ".join(ids[:8]) or "none"
     advice = suggest(model_id or "", ids) or f"; it has {some}"
     return SetupError(f'{provider} has no model "{model_id or "by default"}"{advice}')

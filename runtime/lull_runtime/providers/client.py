@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.errors import LullError
 from lull_runtime.messages import AssistantMessage
-from lull_runtime.models import Delta, Model, Request
+from lull_runtime.models import Delta, Model, ProviderError, Request
 from lull_runtime.providers import prices
 from lull_runtime.providers.adaptations import AdaptationStore
+from lull_runtime.providers.listings import Listing
 from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.providers.notices import Notices
 
@@ -37,8 +38,7 @@ class ModelClient:
         self, server: ModelServer, request: Request, timeouts: TimeoutSettings
     ) -> AsyncGenerator[Delta | AssistantMessage, None]:
         """Make one attempt: yield deltas and then the whole reply, or raise ProviderError."""
-        if not self._is_warm:
-            await asyncio.to_thread(self.warm_up, server)
+        await self.ready(server)
         from lull_runtime.providers.adapting import AdaptingRequest
 
         price_lookup = None
@@ -53,6 +53,24 @@ class ModelClient:
                     price = prices.price_at(schedule, piece.usage, datetime.now(UTC))
                     piece = replace(piece, usage=prices.with_cost(piece.usage, price))
                 yield piece
+
+    async def listing(self, server: ModelServer, seconds: float) -> Listing:
+        """Ask the server for its models. Raises ProviderError or SetupError."""
+        await self.ready(server)
+        server = await server.authorized()
+        try:
+            return await self.discovery(server, seconds).listing()
+        except ProviderError as error:
+            renewed = await server.reauthorized() if error.status == 401 else None
+            if renewed is None:
+                error.args = (server.quote(str(error)),)  # the caller does not know the key that was sent
+                raise
+        return await self.discovery(renewed, seconds).listing()
+
+    async def ready(self, server: ModelServer) -> None:
+        """Do `warm_up` off the event loop, unless it is done."""
+        if not self._is_warm:
+            await asyncio.to_thread(self.warm_up, server)
 
     def discovery(self, server: ModelServer, seconds: float) -> "ModelDiscovery":
         """Make the object that asks `server` about its models, and waits `seconds` for each answer."""
@@ -72,12 +90,12 @@ class ModelClient:
         import anyio
         import httpcore  # noqa: F401
 
-        from lull_runtime.providers import adapting, transport  # noqa: F401
+        from lull_runtime.providers import adapting, network  # noqa: F401
 
         anyio.get_available_backends()  # imports the backend, which the first connection would do on the event loop
         if server and server.base_url.startswith("https:"):
             with suppress(LullError):  # the request itself will report it
-                transport.certificates()
+                network.certificates()
         self._is_warm = True
 
     async def aclose(self) -> None:

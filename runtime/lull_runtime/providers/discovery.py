@@ -2,14 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+import time
 from dataclasses import replace
 from urllib.parse import quote
 
 from lull_runtime.errors import SetupError
 from lull_runtime.messages import Json
-from lull_runtime.models import Model, Price, ProviderError
-from lull_runtime.providers.families import model_from_name
+from lull_runtime.models import ProviderError
+from lull_runtime.providers.listings import Facts, Listing
 from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.providers.presets import PRESETS
 from lull_runtime.providers.stream_parser import token_count
@@ -26,6 +26,7 @@ _WINDOW_FIELDS = (
     "max_context_length",
     "inputTokenLimit",
 )
+_OUTPUT_PATHS = (("top_provider", "max_completion_tokens"), ("max_completion_tokens",), ("outputTokenLimit",))
 _NOT_FOR_CHAT = r"embed|rerank|moderation|whisper|transcribe|realtime|dall-e|sora|\b(tts|ocr|image|audio)\b"
 _SMALLEST_WINDOW = 4_096  # the least that Ollama and LM Studio give a model that they load on demand
 _LOAD_SECONDS = 60
@@ -38,40 +39,32 @@ class ModelDiscovery:
         self._transport = transport
         self._server = server
         self._seconds = seconds  # to wait for each answer
-        self.software: str | None = None  # of a local server, once `models` has recognised it
 
-    async def models(self) -> list[Model]:
+    async def listing(self) -> Listing:
         """List the chat models. Raises ProviderError, or SetupError for a server that cannot drive an agent."""
         entries = await self._entries()
-        self.software = self._recognise_software(entries)
-        models = [self._model(entry) for entry in entries if _is_chat_model(entry)]
-        match self.software:
+        software = self._recognise_software(entries)
+        models = {_model_id(entry): self._facts(entry) for entry in entries if _is_chat_model(entry)}
+        match software:
             case "llamacpp":
-                return await self._with_llamacpp_details(models)
+                models = await self._with_llamacpp_details(models)
             case "lmstudio":
                 details = _index(await self._native("/api/v0/models"), "data", "id")
-                return [_with_lmstudio_details(model, details.get(model.id, {})) for model in models]
+                models = {name: _with_lmstudio_details(facts, details.get(name, {})) for name, facts in models.items()}
             case "ollama":
-                loaded = await self._loaded_by_ollama()
-                return list(await asyncio.gather(*(self._with_ollama_details(model, loaded) for model in models)))
-        return models
+                models = await self._ollama_models(list(models))
+        return Listing(models, software, time.time())
 
-    def find(self, model_id: str, models: Sequence[Model]) -> Model | None:
-        """The one of `models` that the server would answer with, if asked for `model_id`."""
-        for model in models:
-            if model.id in (model_id, f"{model_id}:latest"):
-                return model
-        if self.software == "llamacpp" and len(models) == 1:  # it answers to any name
-            return models[0]
-        return None
-
-    async def measure_window(self, model: Model) -> Model:
-        """Have Ollama load the model: it settles on a window only then, and silently cuts prompts that are longer."""
-        if self.software != "ollama" or model.context_window != _SMALLEST_WINDOW:
-            return model
-        await self._native("/api/generate", {"model": model.id, "stream": False}, _LOAD_SECONDS)
-        window = token_count(await self._loaded_by_ollama(), model.id, "context_length")
-        return replace(model, context_window=window or model.context_window)
+    async def loaded_window(self, model_id: str, *, load: bool) -> int | None:
+        """The window that Ollama runs the model with. It settles on one only when it loads the model."""
+        if load:
+            await self._native("/api/generate", {"model": model_id, "stream": False}, _LOAD_SECONDS)
+        loaded = await self._loaded_by_ollama()
+        window = token_count(loaded.get(model_id) or loaded.get(f"{model_id}:latest"), "context_length")
+        if not window:
+            return None
+        trained = _trained_window(await self._native("/api/show", {"model": model_id}))
+        return min(window, trained or window)
 
     async def _entries(self) -> list[Json]:
         """The entries of every page of the list."""
@@ -109,23 +102,24 @@ class ModelDiscovery:
             return name
         return None
 
-    def _model(self, entry: Json) -> Model:
-        model = model_from_name(self._server.name, _model_id(entry), self._server.api)
-        model = replace(model, context_window=_window(entry) or model.context_window)
-        if self.software:
-            model = replace(model, price=Price(0, 0))
-        if self._server.api == "anthropic":
-            model = replace(model, max_output=token_count(entry, "max_tokens") or model.max_output)
+    def _facts(self, entry: Json) -> Facts:
+        capabilities = _object(entry.get("capabilities"))
         parameters = entry.get("supported_parameters")
-        if isinstance(parameters, list):
-            model = replace(model, thinking="reasoning" in parameters)
-        inputs = _object(entry.get("architecture")).get("input_modalities")
-        if isinstance(inputs, list):
-            model = replace(model, images="image" in inputs)
-        vision = _object(entry.get("capabilities")).get("vision")
-        if isinstance(vision, bool):
-            model = replace(model, images=vision)
-        return model
+        inputs = _object(entry.get("architecture")).get("input_modalities") or entry.get("input_modalities")
+        output_limits = [token_count(entry, *path) for path in _OUTPUT_PATHS]
+        if self._server.api == "anthropic":
+            output_limits.append(token_count(entry, "max_tokens"))
+        return Facts(
+            context_window=_window(entry) or None,
+            max_output=max(output_limits) or None,
+            thinking=_first_answer(
+                _holds(parameters, "reasoning"),
+                capabilities.get("thinking"),
+                capabilities.get("reasoning"),
+                entry.get("thinking"),
+            ),
+            images=_first_answer(_holds(inputs, "image"), capabilities.get("vision"), capabilities.get("image_input")),
+        )
 
     async def _native(self, path: str, body: Json | None = None, seconds: float | None = None) -> Json:
         """Fetch a page of the server's own API, or nothing: older versions lack some of them."""
@@ -135,7 +129,7 @@ class ModelDiscovery:
         except ProviderError:
             return {}
 
-    async def _with_llamacpp_details(self, models: list[Model]) -> list[Model]:
+    async def _with_llamacpp_details(self, models: dict[str, Facts]) -> dict[str, Facts]:
         properties = await self._native("/props")
         if _object(properties.get("chat_template_caps")).get("supports_tools") is False:
             raise SetupError(
@@ -144,26 +138,70 @@ class ModelDiscovery:
             )
         window = token_count(properties, "default_generation_settings", "n_ctx")
         vision = _object(properties.get("modalities")).get("vision") is not False
-        return [replace(model, context_window=window or model.context_window, images=vision) for model in models]
+        thinks = True if "enable_thinking" in str(properties.get("chat_template")) else None
+        return {
+            name: replace(facts, context_window=window or facts.context_window, images=vision, thinking=thinks)
+            for name, facts in models.items()
+        }
 
     async def _loaded_by_ollama(self) -> Json:
         return _index(await self._native("/api/ps"), "models", "name")
 
-    async def _with_ollama_details(self, model: Model, loaded: Json) -> Model:
-        shown = await self._native("/api/show", {"model": model.id})
-        window = token_count(loaded, model.id, "context_length")
-        if not window:
-            fixed = re.search(r"num_ctx\s+(\d{1,9})", str(shown.get("parameters")))
-            window = int(fixed[1]) if fixed else _SMALLEST_WINDOW
-        capabilities = shown.get("capabilities")
-        if isinstance(capabilities, list):
-            model = replace(model, images="vision" in capabilities, thinking="thinking" in capabilities)
-        return replace(model, context_window=window)
+    async def _ollama_models(self, names: list[str]) -> dict[str, Facts]:
+        loaded = await self._loaded_by_ollama()
+        shown = await asyncio.gather(*(self._native("/api/show", {"model": name}) for name in names))
+        models = [(name, _ollama_facts(name, details, loaded)) for name, details in zip(names, shown, strict=True)]
+        return dict(sorted(models, key=lambda model: model[1].tools is False))  # the first is the default
 
 
-def _with_lmstudio_details(model: Model, details: Json) -> Model:
-    window = token_count(details, "loaded_context_length") or _SMALLEST_WINDOW
-    return replace(model, context_window=window, images=details.get("type") != "llm")
+def _trained_window(shown: Json) -> int:
+    """The longest context that an Ollama model was trained for, or 0."""
+    model_info = _object(shown.get("model_info"))
+    sizes = [token_count(model_info, key) for key in model_info if key.endswith(".context_length")]
+    return max(sizes, default=0)
+
+
+def _ollama_facts(name: str, shown: Json, loaded: Json) -> Facts:
+    trained = _trained_window(shown)
+    window = token_count(loaded, name, "context_length")
+    fixed = re.search(r"num_ctx\s+(\d{1,9})", str(shown.get("parameters")))
+    is_in_cloud = bool(shown.get("remote_host")) or name.endswith((":cloud", "-cloud"))
+    is_guess = False
+    if is_in_cloud:
+        window = trained
+    elif not window:
+        window = int(fixed[1]) if fixed else _SMALLEST_WINDOW
+        is_guess = not fixed
+    if trained:
+        window = min(window, trained)  # Ollama lowers it to that, and says so only in its log
+    capabilities = shown.get("capabilities")
+    return Facts(
+        context_window=window or None,
+        thinking=_holds(capabilities, "thinking"),
+        images=_holds(capabilities, "vision"),
+        tools=_holds(capabilities, "tools"),
+        window_is_guess=is_guess,
+    )
+
+
+def _with_lmstudio_details(facts: Facts, details: Json) -> Facts:
+    window = token_count(details, "loaded_context_length")
+    images = details.get("type") != "llm"
+    return replace(facts, context_window=window or _SMALLEST_WINDOW, window_is_guess=not window, images=images)
+
+
+def _holds(items: object, item: str) -> bool | None:
+    """Whether a list holds the item, or None if there is no list."""
+    return item in items if isinstance(items, list) else None
+
+
+def _first_answer(*answers: object) -> bool | None:
+    """The first that is a yes or a no, which Anthropic writes as `{"supported": true}`."""
+    for answer in answers:
+        value = answer.get("supported") if isinstance(answer, dict) else answer
+        if isinstance(value, bool):
+            return value
+    return None
 
 
 def _next_cursor(page: Json) -> str | None:
@@ -181,13 +219,15 @@ def _next_cursor(page: Json) -> str | None:
 
 def _model_id(entry: Json) -> str:
     """Empty if the entry has no id that is text."""
-    model_id = entry.get("id") or str(entry.get("name") or "").removeprefix("models/")
+    model_id = entry.get("id") or entry.get("slug") or str(entry.get("name") or "").removeprefix("models/")
     return model_id if isinstance(model_id, str) else ""
 
 
 def _is_chat_model(entry: Json) -> bool:
     model_id = _model_id(entry)
     if not model_id or not model_id.isprintable() or re.search(_NOT_FOR_CHAT, model_id):
+        return False
+    if "slug" in entry and entry.get("visibility", "list") != "list":  # as a ChatGPT plan lists them
         return False
     return "generateContent" in str(entry.get("supportedGenerationMethods", "generateContent"))
 

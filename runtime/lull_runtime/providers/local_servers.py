@@ -1,8 +1,11 @@
 """Checks a server that the user has just chosen: Ollama, llama.cpp, LM Studio, vLLM or any other URL."""
 
 from lull_runtime.errors import SetupError
-from lull_runtime.models import Api, Model, ProviderError
+from lull_runtime.messages import Usage
+from lull_runtime.models import Api, Model, ProviderError, Request
+from lull_runtime.providers.families import model_from_name
 from lull_runtime.providers.model_server import ModelServer, checked_url
+from lull_runtime.tokens import estimate, estimate_text
 
 LISTING_SECONDS = 4.0
 _HOW_TO_START = {
@@ -10,6 +13,13 @@ _HOW_TO_START = {
     "llamacpp": "start it with: llama-server --jinja -m MODEL.gguf",
     "lmstudio": "start it with: lms server start",
 }
+_HOW_TO_RAISE_WINDOW = {
+    "ollama": "start Ollama with OLLAMA_CONTEXT_LENGTH=32768",
+    "llamacpp": "start llama-server with -c 32768",
+    "lmstudio": "load the model with a longer context length",
+    "vllm": "start vLLM with a larger --max-model-len",
+}
+_SMALLEST_CUT_PROMPT = 2_048  # tokens
 
 
 async def probe(
@@ -27,14 +37,30 @@ async def probe(
     server = ModelServer(provider, api, checked_url(base_url, api, "the server's address"), key)
     transport = Transport()
     try:
-        models = await ModelDiscovery(transport, server, timeout).models()
+        listing = await ModelDiscovery(transport, server, timeout).listing()
     except ProviderError as error:
         raise listing_failed(server, error) from None
     finally:
         await transport.aclose()
-    if not models:
+    if not listing.models:
         raise no_models(server)
-    return models
+    return [listing.apply(model_from_name(provider, model_id, api)) for model_id in listing.models]
+
+
+def how_to_raise_window(software: str) -> str:
+    """One sentence of advice, for the server software if it is known."""
+    how = _HOW_TO_RAISE_WINDOW.get(software, "give the server a larger context, and tell Lull with --context-window")
+    return f"To raise the window, {how}."
+
+
+def tokens_if_undercounted(request: Request, usage: Usage) -> int | None:
+    """About how many tokens the request has, if the server counted clearly fewer."""
+    counted = usage.total - usage.output
+    if not counted:
+        return None
+    sent = sum(map(estimate, request.messages)) + sum(map(estimate_text, request.system))
+    sent += sum(estimate_text(f"{tool.description}{tool.schema}") for tool in request.tools)
+    return sent if sent > _SMALLEST_CUT_PROMPT and counted < sent * 0.9 else None
 
 
 def listing_failed(server: ModelServer, error: ProviderError) -> SetupError:
@@ -47,6 +73,13 @@ def listing_failed(server: ModelServer, error: ProviderError) -> SetupError:
         return SetupError(f"{cause}; {advice}")
     advice = server.key_hint if error.kind == "auth" else "check the URL, or name a model with --model"
     return SetupError(f"could not list the models of {server.address}: {cause}; {advice}")
+
+
+def no_tools(model_id: str) -> SetupError:
+    """Make the error, with advice, for a model that Ollama will not give tools to."""
+    return SetupError(
+        f"{model_id} has no tool support, so it could not read or edit files; get one that has: ollama pull qwen3"
+    )
 
 
 def no_models(server: ModelServer) -> SetupError:

@@ -1,8 +1,9 @@
-"""Works out what a reply cost. List prices come from the data inside genai-prices, and nothing is fetched."""
+"""Works out what a reply cost. List prices and windows come from the data inside genai-prices; nothing is fetched."""
 
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,7 +58,7 @@ class PriceList:
 
     def schedule(self, model: Model) -> Schedule:
         """The model's prices, or an empty list if they are unknown. Blocks."""
-        version = data_version()
+        version = _data_version()
         if version is None:
             return []
         cached = read_cache(self._cache_path, version)
@@ -67,6 +68,36 @@ class PriceList:
         schedule = _look_up(model)
         write_cache(self._cache_path, version, cached | {model.name: schedule})
         return schedule
+
+
+class WindowList:
+    """Looks up context windows in the same data, and caches them in the same way."""
+
+    def __init__(self, cache_path: Path) -> None:
+        self._cache_path = cache_path
+
+    @cached_property
+    def _windows(self) -> Json:
+        """By the model's name; None for a model that the data lacks."""
+        if not self._cache_path.exists():
+            return {}
+        return read_cache(self._cache_path, _data_version() or "")
+
+    def has(self, name: str) -> bool:
+        """Whether the model has been looked up."""
+        return name in self._windows
+
+    def get(self, name: str) -> int | None:
+        """The model's window, if it has been looked up and found."""
+        window = self._windows.get(name)
+        return window if isinstance(window, int) and window > 0 else None
+
+    def look_up(self, models: list[Model]) -> None:
+        """Find these models' windows. Blocks."""
+        version = _data_version()
+        if version:
+            self._windows.update({model.name: _window(model.provider, model.id) for model in models})
+            write_cache(self._cache_path, version, dict(self._windows))
 
 
 def _cost(usage: Usage, price: Price) -> Cost:
@@ -82,7 +113,7 @@ def _cost(usage: Usage, price: Price) -> Cost:
     return Cost(uncached, output, cache_read, cache_write, total=sum(parts) / _MILLION)
 
 
-def data_version() -> str | None:
+def _data_version() -> str | None:
     """A text that changes whenever the data of genai-prices does, found without importing it."""
     spec = find_spec("genai_prices")
     if spec is None or spec.origin is None:
@@ -101,8 +132,8 @@ def _applies(period: Json, when: datetime) -> bool:
     return bool(now >= start and now < end)
 
 
-def listed_window(provider: str, model_id: str) -> int | None:
-    """The model's context window in the data: at this provider, or else at its maker. Blocks."""
+def _window(provider: str, model_id: str) -> int | None:
+    """The model's context window in the data: at this provider, or else at its maker."""
     for found in (_find(provider, model_id), _find(None, model_id.rpartition("/")[2])):
         if found and found.context_window:
             return found.context_window

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from lull_runtime.messages import AssistantMessage, Cost, Json, Text, Thinking, ToolCall, ToolResultMessage, Usage
-from lull_runtime.models import BlockKind, ProviderError, Request, ToolSpec
+from lull_runtime.models import BlockKind, Price, ProviderError, Request, ToolSpec
 from lull_runtime.providers import server_errors, tool_schemas
 from lull_runtime.providers.adaptations import Adaptations, Quirk
 from lull_runtime.providers.formats.chat_turns import alternating
@@ -81,7 +81,9 @@ class ChatEncoder(RequestEncoder):
             if self.level == "off":
                 return {"thinking": {"type": "disabled"}}
             return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
-        if self.family.thinks_by_template and not self.server.official and self._dialect != "ollama":
+        is_local = self.model.price == Price(0, 0)
+        has_switch = self.family.thinks_by_template or (is_local and not self.family.levels)
+        if has_switch and not self.server.official and self._dialect != "ollama":
             return {"reasoning_effort": effort, "chat_template_kwargs": {"enable_thinking": self.level != "off"}}
         return {"reasoning_effort": effort}
 
