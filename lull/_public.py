@@ -111,6 +111,7 @@ from lull_runtime.system.processes import Process
 from lull_runtime.system.programs import ProgramResult, run_program, run_program_async
 from lull_runtime.system.safe_text import clean as clean_text
 from lull_runtime.system.safe_text import escape_name, one_line
+from lull_runtime.system.secret_files import SECRETS_IN_HOME, is_secret_path
 from lull_runtime.system.units import counted
 from lull_runtime.system.units import duration as format_duration
 from lull_runtime.system.units import size as format_size
@@ -120,6 +121,7 @@ from lull_runtime.tools.subjects import call_line
 from lull_runtime.tools.types import ToolError, ToolResult
 
 __all__ = [
+    "SECRETS_IN_HOME",
     "THINKING_LEVELS",
     "UI",
     "Activity",
@@ -245,6 +247,7 @@ __all__ = [
     "file_lock",
     "format_duration",
     "format_size",
+    "is_secret_path",
     "load_image",
     "match_name",
     "one_line",

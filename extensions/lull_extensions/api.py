@@ -59,6 +59,11 @@ class ExtensionAPI(Registration):
         """A context for code that is given none, such as a task."""
         return Context(self._host.binding, self._extension)
 
+    @property
+    def in_terminal_app(self) -> bool:
+        """Whether the front end is the terminal app, and not `-p`, an editor or an embedding program."""
+        return self._host.options.in_terminal_app
+
     @cached_property
     def events(self) -> EventBus:
         """Channels between extensions."""

@@ -22,15 +22,16 @@ class Binding:
     make_hooks: Callable[["Binding"], Hooks]  # hands a child session's events to the extensions
     parent: "Binding | None" = None
     open_children: list["Binding"] = field(default_factory=list)  # at any depth; the whole family shares this list
+    name: str | None = None  # what the user is told that a child is called
 
     @property
     def top(self) -> "Binding":
         """The binding of the session that the user drives."""
         return self.parent.top if self.parent else self
 
-    def open_child(self, runtime: Runtime) -> "Binding":
+    def open_child(self, runtime: Runtime, name: str) -> "Binding":
         """Bind a child session. Its owner removes it from `open_children` when it has ended."""
-        child = replace(self, runtime=runtime, parent=self)
+        child = replace(self, runtime=runtime, parent=self, name=name)
         self.open_children.append(child)
         return child
 

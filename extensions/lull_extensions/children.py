@@ -47,6 +47,7 @@ async def open_child(
     tools: Iterable[str] | None,
     model: str | None,
     max_steps: int | None,
+    name: str | None,
 ) -> AsyncIterator[ChildSession]:
     """Open a child of the parent's session, with the extensions' gates and filters attached."""
     runtime = parent.runtime
@@ -56,7 +57,7 @@ async def open_child(
     with ExitStack() as on_exit:
 
         def attach(child: Runtime) -> Hooks:
-            binding = parent.open_child(child)
+            binding = parent.open_child(child, name or extension.id)
             on_exit.callback(parent.open_children.remove, binding)
             return parent.make_hooks(binding)
 

@@ -167,10 +167,11 @@ class Context(ExtensionHandle):
         tools: Iterable[str] | None = None,
         model: str | None = None,
         max_steps: int | None = None,
+        name: str | None = None,
     ) -> AbstractAsyncContextManager[ChildSession]:
         """A session with a context of its own, under this one's policies, gates, filters, dialogs, budget and abort."""
         self._check()
-        return open_child(self._binding, self._extension, instructions, tools, model, max_steps)
+        return open_child(self._binding, self._extension, instructions, tools, model, max_steps, name)
 
 
 class IdleContext(Context):

@@ -4,14 +4,15 @@ import copy
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from lull_extensions.approvals import Question
 from lull_extensions.binding import Binding
 from lull_extensions.calling import Caller, Interrupted
-from lull_extensions.extension import Extension, Function
+from lull_extensions.extension import Function
 from lull_extensions.registry import Handler
-from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.agent.bus import HookError
 from lull_runtime.events import Approval, ToolCallEvent
 from lull_runtime.messages import Json
+from lull_runtime.system.confinement import Confinement
 
 POLICY_ROUNDS = 3  # how often the policies judge again, while they keep changing the arguments
 
@@ -42,6 +43,7 @@ class ToolGate:
         # A policy may be consulted again. Its latest wishes replace its earlier ones.
         self._wanted: dict[Handler, _Wanted] = {}
         self._when_allowed: dict[Handler, list[Function]] = {}
+        self._confinements: dict[Handler, list[Confinement]] = {}
 
     @property
     def _is_blocked(self) -> bool:
@@ -51,13 +53,11 @@ class ToolGate:
         """Consult everyone. Approval comes last, so that it is asked for the final arguments."""
         policies = self._binding.registry.policies
         handlers = self._binding.registry.handlers.get("tool_call", [])
-        changed = await self._consult([*policies, *handlers])
-        for _ in range(POLICY_ROUNDS):
-            if changed:
-                changed = await self._consult(policies)
-        if changed:
-            self._call.block("the tool policies kept changing its arguments.")
+        if await self._consult([*policies, *handlers]):
+            await self._let_policies_judge_changes()
         await self._get_approvals()
+        for confinements in self._confinements.values():
+            self._call._confinements.extend(confinements)
         if not self._is_blocked:
             await self._tell_allowed()
 
@@ -73,6 +73,7 @@ class ToolGate:
             await self._call_handler(event, handler)
             call._blocks.extend(event._blocks)
             self._when_allowed[handler] = list(event._when_allowed)
+            self._confinements[handler] = list(event._confinements)
             if event.args != call.args:
                 call.args = self._tool.prepare(event.args) if self._tool else event.args
                 changed = True
@@ -81,51 +82,29 @@ class ToolGate:
         return changed
 
     async def _get_approvals(self) -> None:
-        for handler, wanted in self._wanted.items():
+        """Ask each question in turn. The author of one that is withdrawn judges the call again."""
+        while self._wanted and not self._is_blocked:
+            handler = next(iter(self._wanted))
+            wanted = self._wanted.pop(handler)
             for approval in wanted.approvals:
                 if self._is_blocked:
                     return
                 if wanted.args != self._call.args:  # its words are about arguments that have changed since
                     approval = replace(approval, preview=None, description="")
-                await self._get_approval(handler.extension, approval)
+                question = Question(approval, self._call, handler.extension, self._binding, self._caller)
+                if await question.settle() == "withdrawn":
+                    await self._consult_again(handler)
+                    break
 
-    async def _get_approval(self, extension: Extension, approval: Approval) -> None:
-        choice = None
-        if self._binding.dialogs.available:
-            answer = await self._ask_user(extension, approval)
-            if answer.choice in approval.choices:
-                choice = answer.choice
-            refusal = "the user said no."
-            if answer.reason:
-                refusal += f" Their reason: {answer.reason}"
-        else:
-            refusal = f"it needs approval ({approval.title}), and there is nobody to ask. {approval.unanswered}"
-        if choice is None:
-            self._call.block(refusal.strip())
-        if approval.on_answer:
-            try:
-                await self._caller.call(extension, "on_answer", approval.on_answer, choice)
-            except Exception as error:
-                line = self._caller.report(extension, "on_answer", error)
-                raise HookError(f"on_answer failed ({line})") from error
+    async def _consult_again(self, handler: Handler) -> None:
+        if await self._consult([handler]):
+            await self._let_policies_judge_changes()
 
-    async def _ask_user(self, extension: Extension, approval: Approval) -> ApprovalAnswer:
-        call = self._call
-        preview = approval.preview
-        if preview is None and self._tool and self._tool.preview:
-            preview = await self._tool.preview(call.args, self._binding.runtime.workspace)
-        request = ApprovalRequest(
-            call_id=call.call_id,
-            tool=call.name,
-            args=copy.deepcopy(call.args),
-            extension=extension.id,
-            title=approval.title,
-            description=approval.description,
-            preview=preview,
-            choices=tuple(approval.choices),
-        )
-        answer = await self._binding.dialogs.ask(f"your approval of {call.name}", lambda shown: shown.approve(request))
-        return answer or ApprovalAnswer(None)
+    async def _let_policies_judge_changes(self) -> None:
+        for _ in range(POLICY_ROUNDS):
+            if not await self._consult(self._binding.registry.policies):
+                return
+        self._call.block("the tool policies kept changing its arguments.")
 
     async def _tell_allowed(self) -> None:
         for handler, callbacks in self._when_allowed.items():

@@ -13,7 +13,7 @@ from lull_extensions.threads import ExtensionHandle, live, on_loop
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.runtime import Runtime
 from lull_runtime.errors import LullError
-from lull_runtime.events import Level, Notification
+from lull_runtime.events import Level, Notification, PreviewKind
 from lull_runtime.limits import PROMPT_CHARS
 from lull_runtime.messages import Json
 from lull_runtime.system import tasks
@@ -43,6 +43,17 @@ class ApprovalRequest:
     description: str
     preview: str | None  # the command or the diff; where there is none, show `args`
     choices: tuple[str, ...]  # the ways to say yes
+    preview_kind: PreviewKind = "text"
+    subagent: str | None = None  # the name of the subagent that made the call
+    prefix: str | None = None  # what the lasting choices cover, a line each, if the user may edit that
+    waivable: bool = False  # only the permission mode asks, and no rule or guard
+
+    @property
+    def explanation(self) -> str:
+        """The description, after a line that says which subagent asks, if one does."""
+        if self.subagent is None:
+            return self.description
+        return f'The subagent "{self.subagent}" asks.\n{self.description}'.strip()
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,8 @@ class ApprovalAnswer:
 
     choice: str | None  # None for no
     reason: str = ""  # for the model, after a no
+    stop: bool = False  # after a no: stop all work too, as Esc does
+    prefix: str | None = None  # in place of a choice: the edited prefix, with which the question is asked again
 
 
 class Dialogs(Protocol):

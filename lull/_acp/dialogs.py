@@ -36,17 +36,17 @@ class ClientDialogs:
     async def approve(self, request: ApprovalRequest) -> ApprovalAnswer:
         """Ask whether a tool call may go ahead, showing its command or its diff."""
         call = self._calls.started(self._updates.shown_id(request.call_id), request.tool, request.args)
-        paragraphs = [text for text in (request.title, request.description) if text]
+        paragraphs = [text for text in (request.title, request.explanation) if text]
         call["content"] = [call_content("\n\n".join(paragraphs))]
         if request.preview:
-            diffs = self._calls.diffs(request.preview, request.args)
+            diffs = self._calls.diffs(request.preview, request.args) if request.preview_kind == "diff" else []
             call["content"] += diffs or [call_content(fenced(request.preview))]
 
         if not self._updates.is_running(request.call_id, request.tool):
             # It is a child session's call, which the client has not seen. Its id may be that of one that it has.
             call["toolCallId"] = new_id()
-            return await self._ask_as_own_call(call, request.choices, offers_always=True)
-        answer = await self._request_permission(call, request.choices, offers_always=True)
+            return await self._ask_as_own_call(call, request.choices, approval=request)
+        answer = await self._request_permission(call, request.choices, approval=request)
         if answer.choice:
             self._updates.send("tool_call_update", toolCallId=call["toolCallId"], status="in_progress")
         return answer
@@ -89,28 +89,35 @@ class ClientDialogs:
             self._updates.send_notice(f"For your next prompt:\n{text}")
 
     async def _ask_as_own_call(
-        self, call: Json, choices: Sequence[str], *, offers_always: bool = False
+        self, call: Json, choices: Sequence[str], *, approval: ApprovalRequest | None = None
     ) -> ApprovalAnswer:
         """Announce a call that exists only for this question, as the protocol ties each permission to a call."""
         self._updates.send("tool_call", **call, status="pending")
         status = "failed"
         try:
-            answer = await self._request_permission(call, choices, offers_always=offers_always)
+            answer = await self._request_permission(call, choices, approval=approval)
             if answer.choice:
                 status = "completed"
             return answer
         finally:
             self._updates.send("tool_call_update", toolCallId=call["toolCallId"], status=status)
 
-    async def _request_permission(self, call: Json, choices: Sequence[str], *, offers_always: bool) -> ApprovalAnswer:
-        """Offer `choices` and "No". With `offers_always`, each choice but the first holds for later calls too."""
+    async def _request_permission(
+        self, call: Json, choices: Sequence[str], *, approval: ApprovalRequest | None
+    ) -> ApprovalAnswer:
+        """Offer `choices` and "No". In an `approval`, each choice but the first holds for later calls too."""
         choices_by_id = {}
         options = []
         for position, choice in enumerate(choices):
-            kind = "allow_always" if offers_always and position > 0 else "allow_once"
+            kind = "allow_always" if approval and position > 0 else "allow_once"
             choices_by_id[str(position)] = choice
             options.append({"optionId": str(position), "name": choice, "kind": kind})
+        prefix = approval.prefix if approval and self._client_has_forms else None
+        if prefix is not None:
+            options.append({"optionId": "prefix", "name": "Edit the prefix first", "kind": "allow_always"})
         options.append({"optionId": "no", "name": "No", "kind": "reject_once"})
+        if approval:
+            options.append({"optionId": "stop", "name": "No, and stop", "kind": "reject_once"})
 
         params = {"toolCall": {**call, "status": "pending"}, "options": options}
         try:
@@ -120,11 +127,14 @@ class ClientDialogs:
             self._report_no_answer(call["title"], error)
             return ApprovalAnswer(None)
 
-        chosen = None
-        if response.outcome.outcome == "selected":
-            chosen = choices_by_id.get(response.outcome.option_id)
+        selected = response.outcome.option_id if response.outcome.outcome == "selected" else "no"
+        if selected == "prefix" and prefix is not None:
+            edited = await self.editor("Cover commands that start with", prefix)
+            return ApprovalAnswer(None, prefix=prefix if edited is None else edited)
         reason = (response.field_meta or {}).get("lull/reason")
-        return ApprovalAnswer(chosen, reason if isinstance(reason, str) else "")
+        if not isinstance(reason, str):
+            reason = ""
+        return ApprovalAnswer(choices_by_id.get(selected), reason, stop=selected == "stop")
 
     async def _ask_in_form(self, title: str, field: Json) -> str | None:
         """Show a form with one text field, which `field` describes further."""

@@ -50,7 +50,7 @@ def _session_options(flags: Namespace, rest: list[str], *, in_terminal_app: bool
 
     # Each flag is stored under the name of the option that it sets.
     others = {"arguments": rest, "interactive": in_terminal_app, "strict": not in_terminal_app}
-    return Options.from_names(vars(flags) | others)
+    return Options.from_names(vars(flags) | others | {"in_terminal_app": in_terminal_app})
 
 
 def _run_headless(flags: Namespace, rest: list[str], piped: "Decoded | None", scratch: ExitStack) -> int:

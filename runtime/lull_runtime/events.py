@@ -1,16 +1,19 @@
 """Every event, defined once: these classes feed the typing of `pi.on`, the JSON stream and the reference."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Final, Literal, dataclass_transform
+from typing import Any, ClassVar, Final, Literal, dataclass_transform, get_args
 
 from lull_runtime.errors import suggest
 from lull_runtime.messages import AnyMessage, AssistantMessage, Image, Json, Message, Route, ToolResultMessage
 from lull_runtime.models import Model, ThinkingLevel, ToolSpec
+from lull_runtime.system.confinement import Confinement
 
 Outcome = Literal["done", "aborted", "error", "step_limit", "cost_limit"]
 Level = Literal["info", "warning", "error"]
 NotificationKind = Literal["text", "diff", "cut_off"]
+PreviewKind = Literal["text", "command", "diff"]
 DeliverAs = Literal["next_run", "steer", "follow_up"]
 IdleState = Literal["waiting", "running", "done", "failed", "cancelled", "dropped"]
 CompactReason = Literal["manual", "threshold", "overflow"]
@@ -106,6 +109,11 @@ class Approval:
     choices: Sequence[str] = ("Allow",)  # the ways to say yes; the user can always say no
     on_answer: Callable[[str | None], object] | None = None
     unanswered: str = ""  # what the model is told when there is nobody to ask
+    preview_kind: PreviewKind = "text"
+    prefix: str | None = None  # what the lasting choices cover, if the user may edit that
+    on_prefix: Callable[[str], Sequence[str]] | None = None  # returns the choices for an edited prefix
+    outdated: asyncio.Event | None = None  # once it is set, the question is withdrawn and the call judged again
+    waivable: bool = False  # only the permission mode asks, and no rule or guard
 
 
 @dataclass
@@ -368,6 +376,13 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
     _blocks: list[str] = field(default_factory=list)
     _approvals: list[Approval] = field(default_factory=list)
     _when_allowed: list[Callable[[], object]] = field(default_factory=list)
+    _confinements: list[Confinement] = field(default_factory=list)
+
+    def confine(self, confinement: Confinement) -> None:
+        """Let the commands that the call starts through Lull run only in the sandbox. Without one, they fail."""
+        if not isinstance(confinement, Confinement):
+            raise TypeError(f"confine takes a lull.Confinement, not {type(confinement).__name__}")
+        self._confinements.append(confinement)
 
     def when_allowed(self, callback: Callable[[], object]) -> None:
         """Await `callback()` just before the call runs, if no gate and no answer has refused it."""
@@ -386,12 +401,31 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
         choices: Sequence[str] = ("Allow",),
         on_answer: Callable[[str | None], object] | None = None,
         unanswered: str = "",
+        preview_kind: PreviewKind = "text",
+        prefix: str | None = None,
+        on_prefix: Callable[[str], Sequence[str]] | None = None,
+        outdated: asyncio.Event | None = None,
+        waivable: bool = False,
     ) -> None:
         """Ask the user first. Each of `choices` is a yes; `on_answer` gets the choice, or `None` for no."""
         if isinstance(choices, str) or not choices:
             raise ValueError("choices must be a list with at least one way to say yes")
+        if preview_kind not in get_args(PreviewKind):
+            raise ValueError(f"preview_kind must be one of {', '.join(get_args(PreviewKind))}, not {preview_kind!r}")
+        if (prefix is None) != (on_prefix is None):
+            raise ValueError("prefix and on_prefix go together")
         approval = Approval(
-            _require_text(title), description, preview, tuple(map(_require_text, choices)), on_answer, unanswered
+            title=_require_text(title),
+            description=description,
+            preview=preview,
+            choices=tuple(map(_require_text, choices)),
+            on_answer=on_answer,
+            unanswered=unanswered,
+            preview_kind=preview_kind,
+            prefix=prefix,
+            on_prefix=on_prefix,
+            outdated=outdated,
+            waivable=waivable,
         )
         self._approvals.append(approval)
 

@@ -29,6 +29,10 @@ from lull_tui.widgets.rows import GUTTER, Row, rendered
 
 T = TypeVar("T")
 _MOST_OPTIONS_WITHOUT_SEARCH = 9
+_NO = "No"
+_NO_WITH_REASON = "No, and say why"
+_NO_AND_STOP = "No, and stop"
+_EDIT_PREFIX = "Edit the prefix first"
 
 
 class TerminalDialogs:
@@ -155,27 +159,40 @@ class TerminalDialogs:
         return await self._view.input_area.ask(panel, unasked=True)
 
     async def _ask_for_approval(self, request: ApprovalRequest) -> ApprovalAnswer:
-        options = [*request.choices, "No", "No, and say why"]
-        plain_no = len(request.choices)
+        own_options = [_NO, _NO_WITH_REASON, _NO_AND_STOP]
+        if request.prefix is not None:
+            own_options.append(_EDIT_PREFIX)
+        options = [*request.choices, *own_options]
         preview = partial(self._preview, request)
         while True:
             choice = ChoiceDialog(
-                request.title, options, request.description, preview=preview, cancel="for no", tone="warning"
+                request.title, options, request.explanation, preview=preview, cancel="for no", tone="warning"
             )
             chosen = await self._ask(request.title, choice)
-            if chosen is None or chosen == plain_no:
+            if chosen is None:
                 return ApprovalAnswer(None)
-            if chosen < plain_no:
+            if chosen < len(request.choices):
                 return ApprovalAnswer(options[chosen])
+            answer = await self._complete_answer(options[chosen], request)
+            if answer is not None:
+                return answer
+
+    async def _complete_answer(self, option: str, request: ApprovalRequest) -> ApprovalAnswer | None:
+        """Ask for the text that one of the dialog's own options needs. `None` means back to the question."""
+        if option == _NO_WITH_REASON:
             reason = await self._view.ask(TextDialog("Why not?", placeholder="The model will be told", lines=True))
-            if reason is not None:
-                return ApprovalAnswer(None, reason.strip())
+            return None if reason is None else ApprovalAnswer(None, reason.strip())
+        if option == _EDIT_PREFIX:
+            dialog = TextDialog("Cover commands that start with", value=request.prefix or "", lines=True)
+            prefix = await self._view.ask(dialog)
+            return None if prefix is None else ApprovalAnswer(None, prefix=prefix)
+        return ApprovalAnswer(None, stop=option == _NO_AND_STOP)
 
     def _preview(self, request: ApprovalRequest, width: int) -> list[Row]:
         text = request.preview
         if text is None:
             text = f"{request.tool} {json.dumps(request.args, indent=2, ensure_ascii=False)}"
-        if request.tool != "bash" and text.startswith(("--- ", "@@ ", "diff ")):
+        if request.preview_kind == "diff":
             from lull_tui.transcript.diffs import diff_text
 
             return rendered(diff_text(text, self._view.theme), width)

@@ -61,7 +61,7 @@ async def _run_subagent(pi: ExtensionAPI, ctx: Context, prompt: str) -> ToolResu
             actions.append(line)
             ctx.progress(line)
 
-    async with ctx.child_session(instructions=INSTRUCTIONS, tools=tools) as child:
+    async with ctx.child_session(instructions=INSTRUCTIONS, tools=tools, name=one_line(prompt, 60)) as child:
         child.listen(show_progress)
         result = await child.prompt(prompt)
         steps = counted(child.session.totals().requests, "step")

@@ -69,6 +69,7 @@ class Run:
         self._batch: CallBatch | None = None  # until that too
         self._heartbeat_texts: dict[str, Message] = {}  # by entry id; later runs do not see them
         self._may_compact = True
+        self._ended_by_tool = False
         self._repeats = RepeatDetector()
 
     async def perform(self) -> None:
@@ -97,7 +98,7 @@ class Run:
         while True:
             reply = await self._take_step()
             steering = self._admissions.pending(lambda item: item.deliver_as == "steer" and item.starts_run)
-            if not reply.calls and not steering:
+            if self._ended_by_tool or (not reply.calls and not steering):
                 self._warn_of_unknown_price()
                 return "done"
             limit = self._budget.reached()
@@ -155,10 +156,11 @@ class Run:
         self._batch = batch
         await self._store_reply(reply)
         await batch.run()
+        self._ended_by_tool = batch.ends_run
         await self._end_step()
         self._warn_of_odd_ending(reply)
         warning = self._repeats.add_step(reply.calls, batch.results)
-        if warning:
+        if warning and not self._ended_by_tool:
             await self._deliver([await self._admissions.added_text(warning, None, "run_context")])
         return reply
 

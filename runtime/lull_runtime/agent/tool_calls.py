@@ -5,6 +5,7 @@ import copy
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import groupby
 
 from lull_runtime.agent.activity import Activity
@@ -23,7 +24,7 @@ from lull_runtime.events import (
 )
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage
 from lull_runtime.storage.entries import encode_message
-from lull_runtime.system import tasks
+from lull_runtime.system import confinement, tasks
 from lull_runtime.tools.toolbox import Toolbox
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
@@ -74,6 +75,11 @@ class CallExecution:
     def read_only(self) -> bool:
         """Whether the tool changes nothing."""
         return self._tool is not None and self._tool.read_only
+
+    @property
+    def ends_run(self) -> bool:
+        """Whether the tool's result asked for the run to end."""
+        return bool(getattr(self._unfiltered, "terminate", False))
 
     async def run(self) -> None:
         """Run the call and store its result. A failure of the tool becomes an error result."""
@@ -126,6 +132,9 @@ class CallExecution:
         self._args = gate.args
         self._current.log.check()  # a result that could not be stored would be lost
         self._started_at = time.monotonic()
+        # Each call runs in a task of its own, so this reaches no other call. Nor does a subagent inherit its parent's.
+        demands = gate._confinements
+        confinement.CURRENT.set(reduce(confinement.Confinement.combined_with, demands) if demands else None)
         return await tool.run(self._args, ToolUse(self._call.id, self._current.workspace, self._progress))
 
     def _progress(self, text: str) -> None:
@@ -164,6 +173,11 @@ class CallBatch:
     def results(self) -> tuple[ToolResultMessage, ...]:
         """The results stored so far, in the order of the calls."""
         return tuple(call.stored for call in self._calls if call.stored)
+
+    @property
+    def ends_run(self) -> bool:
+        """Whether one of the results asked for the run to end."""
+        return any(call.ends_run for call in self._calls)
 
     async def run(self) -> None:
         """Run all the calls."""

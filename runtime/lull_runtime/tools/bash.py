@@ -13,6 +13,7 @@ _LONGEST_TIMEOUT = 10**7
 _SCHEMA = schemas.record(
     {"command": schemas.text("The command")},
     timeout={"type": "number", "minimum": 0, "description": "Seconds (default: no limit)"},
+    outside_sandbox=schemas.text("Only if the sandbox refused it: why it must run outside. The user is asked"),
 )
 
 
@@ -54,5 +55,6 @@ TOOL = Tool(
     run=_run,
     prepare=partial(conform, _SCHEMA),
     preview=_preview,
+    tags=("sandboxed",),
     subject=subjects.of_command,
 )

@@ -9,7 +9,10 @@ from lull import CommandContext, Context, ExtensionAPI, SessionStart, ToolResult
 if TYPE_CHECKING:
     from .commands import BackgroundCommands
 
-START_SCHEMA = {"properties": {"command": {"type": "string"}}, "required": ["command"]}
+START_SCHEMA = {
+    "properties": {"command": {"type": "string"}, "outside_sandbox": {"type": "string", "description": "As for bash"}},
+    "required": ["command"],
+}
 OUTPUT_SCHEMA = {
     "properties": {
         "id": {"type": "integer"},
@@ -53,8 +56,8 @@ def setup(pi: ExtensionAPI) -> None:
         await pi.send_message(f"These background commands are no longer running: {listed}.", deliver_as="steer")
         await state.set(Started(started.last))
 
-    @pi.register_tool(schema=START_SCHEMA, tags=["shell", "session"])
-    async def bash_background(ctx: Context, command: str) -> ToolResult:
+    @pi.register_tool(schema=START_SCHEMA, tags=["shell", "sandboxed", "session"])
+    async def bash_background(ctx: Context, command: str, outside_sandbox: str = "") -> ToolResult:
         """Start a server, watcher or long command and go on working. You are told when it ends."""
         return await commands().start(command, ctx)
 
