@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from lull_extensions.install.git import clone
 from lull_extensions.install.pip import LULL_PACKAGE, NOT_LULL, UNRELATED_PACKAGE, without_passwords
+from lull_extensions.install.plugins import is_plugin, plugin_as_package
 from lull_extensions.loading.sources import ENTRY_POINTS
 from lull_runtime.errors import SetupError
 from lull_runtime.system.decoding import decode_file
@@ -52,7 +53,7 @@ def fetch(source: str, scratch: Path) -> tuple[PlainExtension | Package, str]:
     """Find what `source` names, cloning a repository into `scratch`. Returns it and the source to record."""
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if source.strip() and os.path.exists(path):
-        return inspect_path(path), str(path)
+        return _inspect_source(path, scratch), str(path)
 
     source = source.strip()
     origin = without_passwords(source)
@@ -61,7 +62,23 @@ def fetch(source: str, scratch: Path) -> tuple[PlainExtension | Package, str]:
         return _named_package(source), origin
     if not url["git"] and source.partition("#")[0].endswith(_ARCHIVES):
         return Package(source), origin
-    return inspect_path(clone(url["url"], scratch / "clone")), origin
+    return _inspect_source(clone(url["url"], scratch / "clone"), scratch), origin
+
+
+def _inspect_source(path: Path, scratch: Path) -> PlainExtension | Package:
+    """A folder that is both a Lull extension and a plugin is installed as the extension."""
+    if is_plugin(path) and not (_declares_entry_point(path) or _holds_setup(path / "__init__.py")):
+        return PlainExtension(plugin_as_package(path, scratch), [], None)
+    return inspect_path(path)
+
+
+def _holds_setup(file: Path) -> bool:
+    return file.is_file() and _defines_setup(file)
+
+
+def _declares_entry_point(folder: Path) -> bool:
+    files = [folder / name for name in ("pyproject.toml", "setup.cfg", "setup.py")]
+    return any(file.is_file() and ENTRY_POINTS in decode_file(file).text for file in files)
 
 
 def inspect_path(path: Path) -> PlainExtension | Package:
@@ -89,9 +106,8 @@ def _named_package(source: str) -> Package:
 
 def _inspect_folder(folder: Path) -> PlainExtension | Package:
     project = _project_table(folder / "pyproject.toml")
-    for name in ("pyproject.toml", "setup.cfg", "setup.py"):
-        if (folder / name).is_file() and ENTRY_POINTS in decode_file(folder / name).text:
-            return Package(str(folder))
+    if _declares_entry_point(folder):
+        return Package(str(folder))
     if (folder / "__init__.py").is_file():
         return _plain_extension(folder / "__init__.py", project)
 
