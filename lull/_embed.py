@@ -38,6 +38,8 @@ async def open_session(
     heartbeat: float | None = None,
     scopes: Sequence[str] = ("admin",),
     arguments: Sequence[str] = (),
+    system_prompt: str | None = None,
+    append_system_prompt: str | None = None,
     dialogs: Dialogs | None = None,
     on_event: Callable[[Notice], object] | None = None,
 ) -> AsyncIterator[Session]:

@@ -18,11 +18,15 @@ from lull_extensions.subscriptions import Subscription
 from lull_extensions.ui import UI, ApprovalAnswer, ApprovalRequest, Dialogs
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admission
+from lull_runtime.agent.context_files import LoadedFile
 from lull_runtime.agent.current_session import SessionView
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.run_result import RunResult
 from lull_runtime.agent.runtime import ContextUsage
 from lull_runtime.config.checking import Checked, Fault, check_config
+from lull_runtime.config.front_matter import read_front_matter
+from lull_runtime.config.json_files import parse_json, read_json
+from lull_runtime.config.templates import split_arguments
 from lull_runtime.errors import (
     AdmissionError,
     LullError,
@@ -169,6 +173,7 @@ __all__ = [
     "Input",
     "Job",
     "LoadFailure",
+    "LoadedFile",
     "LullError",
     "Message",
     "MessageEnd",
@@ -252,12 +257,16 @@ __all__ = [
     "match_name",
     "one_line",
     "open_session",
+    "parse_json",
     "path_matcher",
+    "read_front_matter",
+    "read_json",
     "read_text",
     "resolve_path",
     "run_program",
     "run_program_async",
     "save_file",
     "short_id",
+    "split_arguments",
     "suggest",
 ]

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 from lull_extensions.calling import accepts, require_signature
 from lull_extensions.commands import Command
-from lull_extensions.context import Context, IdleContext
+from lull_extensions.context import CommandContext, Context, IdleContext
 from lull_extensions.extension import ExtensionInfo
 from lull_extensions.extension_settings import ExtensionSettings
 from lull_extensions.flags import FlagValue
@@ -18,11 +18,14 @@ from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.jobs import Job
 from lull_extensions.load_results import LoadFailure
 from lull_extensions.registration import Registration
+from lull_extensions.resource_folders import paths_of_kind
 from lull_extensions.subscriptions import EventBus, Subscription
 from lull_extensions.threads import live, on_loop
+from lull_extensions.ui import ApprovalRequest
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admission, Send, refuse_inside_filter
 from lull_runtime.agent.idle import IdleHandle
+from lull_runtime.config.search_paths import ResourceFolder, ResourceKind
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
 from lull_runtime.events import DeliverAs, Origin, PendingMessage
 from lull_runtime.messages import Route
@@ -35,6 +38,7 @@ from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.system.processes import Process, open_process
 
 T = TypeVar("T")
+Expander = Callable[[Path, str, CommandContext], str | Awaitable[str]]
 
 
 def is_message(item: InboxItem) -> bool:
@@ -323,6 +327,32 @@ class ExtensionAPI(Registration):
     def commands(self) -> list[Command]:
         """Every slash command, sorted by name."""
         return self._host.commands.listed()
+
+    @live
+    def register_resources(self, kind: ResourceKind, folder: Path, *, expand: Expander | None = None) -> None:
+        """From `setup`, add a folder of skills, prompts, themes or agents, as if it were in this extension's package.
+
+        `expand(path, args, ctx)` makes the prompt of one of its files. With it, a skill is the command `/NAME` too.
+        """
+        if kind not in get_args(ResourceKind):
+            raise RegistrationError(f"kind must be one of {', '.join(get_args(ResourceKind))}, not {kind!r}")
+        if self._registry.ready.is_set():
+            raise RegistrationError("the folders have been read already; call register_resources in setup")
+        if expand is not None:
+            require_signature(expand, "expand", "path", "args", "ctx")
+        self._extension.resource_folders.append(ResourceFolder(kind, self._runtime.cwd / folder, expand))
+
+    @live
+    def register_approver(self, approver: Callable[[ApprovalRequest, Context], object]) -> None:
+        """Hear each approval before the user, and return an `ApprovalAnswer` or `None`. For trusted extensions."""
+        self._extension.require_trust("an approver")
+        require_signature(approver, "an approver", "request", "ctx")
+        self._extension.approvers.append(approver)
+
+    @live
+    def resource_folders(self, kind: ResourceKind) -> list[Path]:
+        """The folders of that kind that the loaded extensions bring, in load order."""
+        return paths_of_kind(self._registry.loaded, kind)
 
     @live
     def models(self) -> list[Model]:

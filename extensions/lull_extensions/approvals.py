@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from lull_extensions.binding import Binding
 from lull_extensions.calling import Caller
+from lull_extensions.context import Context
 from lull_extensions.extension import Extension, Function
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest, Dialogs
 from lull_runtime.agent.bus import HookError
@@ -30,7 +31,10 @@ class Question:
     async def settle(self) -> Literal["answered", "withdrawn"]:
         """Ask, and tell the extension the answer. With nobody to ask, it is no."""
         approval = self._approval
-        if self._binding.dialogs.available:
+        answer = await self._ask_approvers()
+        if answer:
+            refusal = f"it was not approved. {answer.reason}"
+        elif self._binding.dialogs.available:
             answer = await self._ask_unless_outdated()
             if answer is None:
                 return "withdrawn"
@@ -49,6 +53,21 @@ class Question:
         if choice is None and answer.stop:
             self._binding.top.runtime.abort()
         return "answered"
+
+    async def _ask_approvers(self) -> ApprovalAnswer | None:
+        """The first answer that an extension gives in the user's place. A yes counts only for a waivable approval."""
+        for extension in self._binding.registry.all:
+            for approver in extension.approvers:
+                request = await self._request()
+                context = Context(self._binding, extension)
+                try:
+                    answer = await self._caller.call(extension, "an approver", approver, request, context)
+                except Exception as error:
+                    line = self._caller.report(extension, "an approver", error)
+                    raise HookError(f"an approver failed ({line})") from error
+                if isinstance(answer, ApprovalAnswer) and (answer.choice is None or request.waivable):
+                    return answer
+        return None
 
     async def _ask_unless_outdated(self) -> ApprovalAnswer | None:
         outdated = self._approval.outdated

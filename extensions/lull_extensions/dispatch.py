@@ -12,7 +12,16 @@ from lull_extensions.tool_gate import ToolGate
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.bus import HookError
 from lull_runtime.errors import LullError
-from lull_runtime.events import BeforeAgentStart, ContextEvent, Event, Heartbeat, SessionGate, Synthetic, ToolCallEvent
+from lull_runtime.events import (
+    BeforeAgentStart,
+    ContextEvent,
+    Event,
+    Heartbeat,
+    Input,
+    SessionGate,
+    Synthetic,
+    ToolCallEvent,
+)
 from lull_runtime.messages import Message
 from lull_runtime.models import ToolSpec
 from lull_runtime.system.plain_json import checked_copy
@@ -58,6 +67,8 @@ class Dispatcher:
             if handler.extension.alive and to in (None, handler.extension):
                 await self._handle(event, handler)
             if isinstance(event, SessionGate) and event._cancels:
+                return
+            if isinstance(event, Input) and event._handled:
                 return
 
     async def _handle(self, event: Event, handler: Handler) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from lull_extensions.descriptors import Descriptor
 from lull_extensions.loading.importer import Importer, Snapshot
 from lull_extensions.loading.sources import Source
+from lull_runtime.config.search_paths import ResourceFolder
 from lull_runtime.errors import LullError, NotPermittedError, ReentrancyError, StaleContextError
 from lull_runtime.tools.toolbox import CallResolver
 from lull_runtime.tools.types import Risk, Tool
@@ -60,9 +61,11 @@ class Extension:
         self.handlers: dict[str, list[Function]] = {}
         self.policies: list[Function] = []
         self.resolvers: list[CallResolver] = []
+        self.approvers: list[Function] = []
         self.redactors: list[Callable[[str], str]] = []
         self.tools: dict[str, Tool] = {}
         self.tool_metadata: dict[str, ToolMetadata] = {}
+        self.resource_folders: list[ResourceFolder] = []
         self.renderers: dict[str, Function] = {}
         self.providers: list[str] = []
         self.descriptors: dict[str, Descriptor] = {}

@@ -16,7 +16,7 @@ from lull_extensions.extension import Exited, Extension, Function
 from lull_extensions.tool_schemas import derive_schema, match_schema
 from lull_runtime.agent.tool_calls import CLEAN_UP_SECONDS
 from lull_runtime.errors import RegistrationError, ToolError
-from lull_runtime.messages import Image, Json
+from lull_runtime.messages import Image, Json, ToolCall
 from lull_runtime.system.images import problem
 from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.tools.arguments import conform
@@ -180,7 +180,8 @@ class FunctionTool:
         positional = []
         for parameter in self._parameters:
             if _takes_context(parameter):
-                context = Context(self._binding.working_in(use.workspace), self._extension, use)
+                call = ToolCall(use.call_id, self._name, args)
+                context = Context(self._binding.working_in(use.workspace), self._extension, use, call)
                 if parameter.kind is parameter.POSITIONAL_ONLY:  # the model may have an argument of the same name
                     positional.append(context)
                 else:

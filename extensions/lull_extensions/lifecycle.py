@@ -4,7 +4,6 @@ import asyncio
 import inspect
 from collections.abc import Awaitable
 from dataclasses import replace
-from pathlib import Path
 
 from lull_extensions import tool_schemas
 from lull_extensions.api import ExtensionAPI
@@ -17,14 +16,16 @@ from lull_extensions.loading.sources import POLICY, Source, find_sources, refere
 from lull_extensions.options import Options
 from lull_extensions.prompt_commands import set_prompt_commands
 from lull_extensions.registration import check_descriptor
+from lull_extensions.resource_folders import resource_folders
 from lull_extensions.trust import ProjectTrust
 from lull_extensions.ui import Dialogs
 from lull_runtime.agent.admissions import Send
+from lull_runtime.agent.context_files import KnownFiles
 from lull_runtime.agent.runtime import Runtime
 from lull_runtime.config.instructions import load_instructions
 from lull_runtime.config.search_paths import load_resources
 from lull_runtime.config.settings_file import SettingsFile
-from lull_runtime.config.system_prompt import system_prompt
+from lull_runtime.config.system_prompt import ROLE, system_prompt
 from lull_runtime.errors import NotFoundError, RegistrationError, SetupError, suggest
 from lull_runtime.events import Cleanup, ExtensionError, Origin, SessionShutdown
 from lull_runtime.system import tasks
@@ -40,7 +41,6 @@ class Lifecycle:
         self, runtime: Runtime, options: Options, settings: SettingsFile, trust: ProjectTrust, dialogs: Dialogs | None
     ) -> None:
         self.host = Host(runtime, options, settings, trust, dialogs, reloader=self)
-        self.instruction_files: list[Path] = []
         self._runtime = runtime
         self._registry = self.host.registry
         self._results = self.host.results
@@ -77,7 +77,7 @@ class Lifecycle:
                 await self._load_one(source, (previous or {}).get(source.id))
                 if options.interactive and source.kind != "bundled":
                     await give_way()
-        self._load_resources()
+        self._results.problems += self._load_resources()
         self._registry.ready.set()
         self._registry.merge_redactors()
 
@@ -206,20 +206,26 @@ class Lifecycle:
 
         return finish()
 
-    def _load_resources(self) -> None:
-        """Read instructions, skills and templates, and build the system prompt from them."""
+    def _load_resources(self) -> list[str]:
+        """Read instructions, skills and templates, and build the system prompt from them. Returns the problems."""
         runtime = self._runtime
-        instructions, problems = load_instructions(runtime.paths, runtime.cwd)
-        resources = load_resources(runtime.paths, runtime.cwd, self.host.trust.is_trusted)
-        self.instruction_files = [path for path, _ in instructions]
-        extending = (
-            f"To extend Lull itself, read {reference_path()} and write the extension into {runtime.paths.extensions}."
-        )
-        runtime.system = system_prompt(runtime.cwd, instructions, extending, resources.skills_prompt())
-        self._results.problems += problems + resources.problems
-        self._results.problems += set_prompt_commands(
-            self.host.commands, self._registry.core, runtime.admissions, resources.skills, resources.templates
-        )
+        options = self.host.options
+        trusted = self.host.trust.is_trusted
+        extensions = self._registry.loaded
+        instructions, problems = load_instructions(runtime.paths, runtime.cwd, trusted)
+        resources = load_resources(runtime.paths, runtime.cwd, trusted, resource_folders(extensions))
+        runtime.context_files.known = KnownFiles(tuple(file.path for file in instructions), resources.skills, trusted)
+
+        role = options.system_prompt
+        sections = [resources.skills_prompt(), *(file.for_model() for file in instructions)]
+        if role is None:
+            role = ROLE
+            folder = runtime.paths.extensions
+            sections.insert(0, f"To extend Lull itself, read {reference_path()} and write the extension into {folder}.")
+        runtime.system = system_prompt(role, runtime.cwd, [*sections, options.append_system_prompt or ""])
+        problems += resources.problems
+        commands = self.host.commands
+        return problems + set_prompt_commands(commands, self._registry.core, runtime.admissions, resources, extensions)
 
     async def _continue(self, text: str, asker: Extension) -> None:
         """Start the run that follows a reload, and tell the model of any load errors."""
@@ -239,6 +245,8 @@ class Lifecycle:
         await self._unload([extension], "its extension was disabled")
         self._registry.merge_redactors()
         self.host.states.erase_stored(extension.id)
+        if resource_folders([extension]):
+            self._load_resources()  # what is wrong with the other files has been told
 
     async def _unload(self, extensions: list[Extension], why: str | None) -> None:
         """Take back all that the extensions registered. `why` is told for each idle callback that is dropped."""

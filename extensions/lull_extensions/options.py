@@ -40,6 +40,8 @@ class Options:
     heartbeat: float | None = None
     scopes: Sequence[str] = ("admin",)
     arguments: Sequence[str] = ()  # for the flags that extensions register
+    system_prompt: str | None = None  # in place of Lull's own words; skills and instruction files still follow
+    append_system_prompt: str | None = None
 
     @classmethod
     def from_names(cls, values: Mapping[str, Any]) -> "Options":

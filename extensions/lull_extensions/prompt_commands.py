@@ -1,14 +1,14 @@
 """Makes slash commands of skills and prompt templates."""
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
 from lull_extensions.commands import RESERVED, Commands, make_command
 from lull_extensions.context import CommandContext
-from lull_extensions.extension import Extension
+from lull_extensions.extension import Extension, Function
 from lull_runtime.agent.admissions import Admissions, Send
+from lull_runtime.config.search_paths import Resources
 from lull_runtime.config.skills import Skill
 from lull_runtime.config.templates import Template
 from lull_runtime.errors import LullError
@@ -19,41 +19,69 @@ from lull_runtime.events import Origin
 class _Prompt:
     """A skill or a template: a file whose text, with the arguments worked in, is sent as a prompt."""
 
-    name: str
-    description: str
-    path: Path
-    expand: Callable[[str], str]
-    argument_hint: str = ""
+    file: Skill | Template
+    admissions: Admissions
+    extension: Extension | None = None  # the one that registered its folder with `expand`
+    expand: Function | None = None
 
-    async def send(self, admissions: Admissions, args: str, context: CommandContext) -> None:
+    def names(self) -> list[str]:
+        """The commands that send it."""
+        if isinstance(self.file, Template):
+            return [self.file.name]
+        if self.expand:
+            return [f"skill:{self.file.name}", self.file.name]
+        return [f"skill:{self.file.name}"]
+
+    async def send(self, args: str, context: CommandContext) -> None:
         """Handle the command."""
+        text = await self._text(args, context)
         if context._turn:  # an extension queued it, so it is not something that the user typed
-            await admissions.send(Send(self.expand(args), Origin(None, "command"), "follow_up"))
+            await self.admissions.send(Send(text, Origin(None, "command"), "follow_up"))
         else:
-            await admissions.typed(self.expand(args), (), "steer")
+            await self.admissions.typed(text, (), "steer")
+
+    async def _text(self, args: str, context: CommandContext) -> str:
+        file = self.file
+        if self.expand is None:
+            return file.as_prompt(file.body(), args) if isinstance(file, Skill) else file.expand(args)
+        text = self.expand(file.path, args, context)
+        if inspect.isawaitable(text):
+            text = await text
+        return file.as_prompt(text) if isinstance(file, Skill) else str(text)
 
 
 def set_prompt_commands(
-    commands: Commands, owner: Extension, admissions: Admissions, skills: Iterable[Skill], templates: Iterable[Template]
+    commands: Commands, core: Extension, admissions: Admissions, resources: Resources, extensions: Sequence[Extension]
 ) -> list[str]:
     """Replace the commands of the earlier load. Returns a line for each file that could not become one."""
-    prompts = [_Prompt(f"skill:{one.name}", one.description, one.path, partial(_invoke, one)) for one in skills]
-    prompts += [_Prompt(one.name, one.description, one.path, one.expand, one.argument_hint) for one in templates]
     commands.prompts = {}
-    taken = RESERVED | commands.all.keys()
     problems = []
-    for prompt in prompts:
-        try:
-            if prompt.name in taken:
-                raise LullError(f"/{prompt.name} is a command already")
-            handler = partial(prompt.send, admissions)
-            commands.prompts[prompt.name] = make_command(
-                owner, prompt.name, handler, prompt.description, ["write"], argument_hint=prompt.argument_hint
-            )
-        except LullError as error:
-            problems.append(f"{prompt.path}: not loaded: {error}; rename it")
+    files: list[Skill | Template] = [*resources.templates, *resources.skills]
+    for file in files:
+        prompt = _as_prompt(file, admissions, extensions)
+        owner = prompt.extension or core
+        for name in prompt.names():
+            # Its name was chosen for another program, whose commands differ from Lull's.
+            if prompt.extension and _is_taken(name, commands):
+                name = f"{owner.id}:{name}"
+            try:
+                if _is_taken(name, commands):
+                    raise LullError(f"/{name} is a command already")
+                commands.prompts[name] = make_command(
+                    owner, name, prompt.send, file.description, ["write"], argument_hint=file.argument_hint
+                )
+            except LullError as error:
+                problems.append(f"{file.path}: not loaded: {error}; rename it")
     return problems
 
 
-def _invoke(skill: Skill, args: str) -> str:
-    return f'<skill name="{skill.name}" folder="{skill.path.parent}">\n{skill.body()}\n</skill>\n\n{args}'.strip()
+def _is_taken(name: str, commands: Commands) -> bool:
+    return name in RESERVED or name in commands.all
+
+
+def _as_prompt(file: Skill | Template, admissions: Admissions, extensions: Sequence[Extension]) -> _Prompt:
+    for extension in extensions:
+        for folder in extension.resource_folders:
+            if folder.expand and file.path.is_relative_to(folder.path):
+                return _Prompt(file, admissions, extension, folder.expand)
+    return _Prompt(file, admissions)

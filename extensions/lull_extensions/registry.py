@@ -81,6 +81,13 @@ class Registry:
         self._runtime.toolbox.resolvers = [resolver for extension in self.all for resolver in extension.resolvers]
         self._runtime.changed()
 
+    def replaced_by(self, extension: Extension, name: str) -> Tool | None:
+        """The tool of that name that the extension's own took the place of."""
+        replaced = self._builtin_tools.get(name)
+        for earlier in self.all[: self.all.index(extension)]:
+            replaced = earlier.tools.get(name, replaced)
+        return replaced
+
     def merge_redactors(self) -> None:
         """Rebuild the runtime's redaction rules."""
         redactor = self._runtime.redactor

@@ -15,10 +15,12 @@ from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.lifecycle import Lifecycle
 from lull_extensions.load_results import LoadFailure
 from lull_extensions.loading.sources import POLICY
+from lull_extensions.resource_folders import paths_of_kind
 from lull_extensions.state import SessionState
 from lull_extensions.subscriptions import Subscription
 from lull_extensions.supervisor import Supervisor
 from lull_runtime.agent.activity import Activity
+from lull_runtime.agent.context_files import LoadedFile
 from lull_runtime.agent.current_session import SessionView
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.run_result import RunResult
@@ -118,7 +120,7 @@ class Session(SessionView):
         self.require_scope("write", "sending a prompt")
         self._runtime.require_model()
         admission = await self._runtime.admissions.typed(text, images, deliver_as, key)
-        return Receipt(message_id=admission.id)
+        return Receipt(message_id=admission.id if admission.enqueued else None)
 
     async def prompt(self, text: str, *, images: Sequence[Image] = (), literal: bool = False) -> RunResult:
         """Submit, and wait until the runs and idle callbacks that follow have all ended."""
@@ -416,7 +418,16 @@ class Session(SessionView):
     @property
     def instruction_files(self) -> list[Path]:
         """The files, such as AGENTS.md, whose text is in the system prompt."""
-        return list(self._lifecycle.instruction_files)
+        return list(self._runtime.context_files.known.in_system_prompt)
+
+    def loaded_files(self) -> list[LoadedFile]:
+        """Those files, then the nested instruction files and the skills that this branch has loaded."""
+        return self._runtime.context_files.loaded()
+
+    @property
+    def theme_folders(self) -> list[Path]:
+        """Where theme files are: the user's folder, then those of extensions."""
+        return [self.paths.themes, *paths_of_kind(self._registry.loaded, "themes")]
 
     def set_trust(self, trusted: bool) -> None:
         """Store whether the project's own files are loaded. It takes effect at the next reload."""

@@ -21,6 +21,7 @@ class ProjectTrust:
         self._settings = settings
         self._cwd = cwd
         self.override = override  # None: follow the stored decision
+        self.by_flag = bool(override)
 
     @property
     def is_trusted(self) -> bool:
@@ -38,10 +39,11 @@ class ProjectTrust:
         """Store a decision, and follow it from the next load on."""
         self._settings.set_trust(trusted)
         self.override = None
+        self.by_flag = False
 
     async def ask(self, dialogs: Dialogs) -> None:
         """Let the user decide. A dismissed dialog means no, this time."""
-        why = f"{project_root(self._cwd)} has its own settings, skills or extensions, which can run any code."
+        why = f"{project_root(self._cwd)} has its own settings, skills, hooks or extensions, which can run any code."
         answer = await dialogs.select(f"Load this project's own files?\n{why}", [NEVER, ONCE, ALWAYS])
         self.override = answer in (ALWAYS, ONCE)
         if answer in (ALWAYS, NEVER):

@@ -301,6 +301,11 @@ class Input(Change, name="input", closed=True, text=str):
     """The user typed a prompt; nothing is stored yet."""
 
     text: str
+    _handled: list[bool] = field(default_factory=list)
+
+    def handled(self) -> None:
+        """Consume the prompt: nothing is stored or sent, and no later handler sees it."""
+        self._handled.append(True)
 
 
 class Synthetic(Change, name="synthetic", closed=True, text=str):

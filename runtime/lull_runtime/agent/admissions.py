@@ -46,7 +46,7 @@ class Admission:
     """The receipt for a message that was sent."""
 
     id: str
-    enqueued: bool  # False: a message with this id was admitted before
+    enqueued: bool  # False: a message with this id was admitted before, or an `input` handler consumed the prompt
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,13 @@ class Admissions:
                     event = await self._bus.emit(Input(text))
                 except HookError as error:
                     raise AdmissionError(f"the prompt was not sent: {error}") from error
+                key = key or key_for(None, None)
+                if event._handled:
+                    return Admission(key, enqueued=False)
                 _check_text(event.text, may_be_blank=bool(images), after="input")
                 content: tuple[Text | Image, ...] = tuple(images)
                 if event.text.strip():
                     content = (Text(event.text), *images)
-                key = key or key_for(None, None)
                 item = self._add(UserMessage(content), key, deliver_as, wake=deliver_as != "next_run")
                 self._budget.reset_steps()
                 self.announce(item)

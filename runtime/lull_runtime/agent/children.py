@@ -43,6 +43,7 @@ async def open_child_runtime(
     child = parent.loop.clean_context().run(create)
     child.system = [*parent.system, instructions] if instructions else list(parent.system)
     child.toolbox.resolvers = parent.toolbox.resolvers
+    child.context_files.known = parent.context_files.known
     child.selection.set(model, parent.selection.thinking)
     child.commands.wrapper = parent.commands.wrapper
     child.set_hooks(hooks(child))

@@ -7,6 +7,7 @@ from lull_runtime.agent.admissions import Admissions
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.compaction import Compactor
+from lull_runtime.agent.context_files import ContextFiles
 from lull_runtime.agent.error_reporter import ErrorReporter
 from lull_runtime.agent.model_context import ModelContext
 from lull_runtime.agent.model_selection import ModelSelection
@@ -39,6 +40,7 @@ class Run:
         budget: Budget,
         selection: ModelSelection,
         context: ModelContext,
+        context_files: ContextFiles,
         compactor: Compactor,
         replies: ReplyStreamer,
         tools: ToolRunner,
@@ -53,6 +55,7 @@ class Run:
         self._budget = budget
         self._selection = selection
         self._context = context
+        self._context_files = context_files
         self._compactor = compactor
         self._replies = replies
         self._tools = tools
@@ -179,6 +182,9 @@ class Run:
                 # There is still some room, so the run goes on, and does not try again at each step.
                 self._bus.notify(self._errors.describe(error), "warning")
                 self._may_compact = False
+        files = await self._context_files.due(self._selection.require_model().context_window)
+        if files:
+            await self._deliver(files)
         return await self._context.request(self._heartbeat_texts)
 
     async def _recover_from_overflow(self, error: ProviderError) -> bool:

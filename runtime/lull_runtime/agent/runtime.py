@@ -11,7 +11,9 @@ from lull_runtime.agent.admissions import Admissions
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Bus, Hooks
 from lull_runtime.agent.compaction import Compactor
+from lull_runtime.agent.context_files import ContextFiles
 from lull_runtime.agent.current_session import CurrentSession, SessionView
+from lull_runtime.agent.direct_calls import call_directly
 from lull_runtime.agent.driver import Driver
 from lull_runtime.agent.error_reporter import ErrorReporter
 from lull_runtime.agent.idle import IdleHandle, IdleQueue
@@ -44,7 +46,7 @@ from lull_runtime.system.command_runner import CommandRunner
 from lull_runtime.system.paths import Paths
 from lull_runtime.tools.builtin import builtin_tools
 from lull_runtime.tools.toolbox import Toolbox
-from lull_runtime.tools.types import Tool, Workspace
+from lull_runtime.tools.types import Tool, ToolResult, Workspace
 
 
 async def _nothing() -> None:
@@ -55,7 +57,7 @@ class Runtime:
     """A running session without its extensions. It holds no logic, and no part of it knows this class.
 
     Besides its methods, the host uses these parts directly: `session` (a read-only view), `admissions` (messages),
-    `idle` (callbacks), `selection` (the model), `toolbox`, `commands`, `budget` and `loop`.
+    `idle` (callbacks), `selection` (the model), `toolbox`, `commands`, `context_files`, `budget` and `loop`.
     """
 
     def __init__(
@@ -99,6 +101,7 @@ class Runtime:
         )
         self.selection = ModelSelection(bus=bus, current=current, catalog=catalog, is_started=lambda: self.started)
         self._context = ModelContext(bus=bus, current=current, selection=self.selection, toolbox=self.toolbox)
+        self.context_files = ContextFiles(cwd, bus=bus, current=current, admissions=self.admissions)
         self._shell = UserShell(loop=loop, bus=bus, work=work, current=current, admissions=self.admissions)
         self._calls = ModelCalls(
             bus=bus,
@@ -161,6 +164,7 @@ class Runtime:
             budget=self.budget,
             selection=self.selection,
             context=self._context,
+            context_files=self.context_files,
             compactor=self._compactor,
             replies=ReplyStreamer(
                 bus=bus, work=work, current=current, calls=self._calls, redactor=self.redactor, errors=self._errors
@@ -406,6 +410,10 @@ class Runtime:
             prompt = with_conversation(prompt, messages, self.require_model().context_window)
         system = "Do what the request asks, and answer with the result alone."
         return await self._calls.side_request("complete", system, prompt)
+
+    async def call_tool(self, tool: Tool, args: Json, progress: Callable[[str], None]) -> ToolResult:
+        """Run a tool for an extension, through the gates and filters. Nothing is stored."""
+        return await call_directly(self._bus, tool, args, self.workspace, progress)
 
     async def run_shell(self, command: str, *, private: bool) -> ShellMessage:
         """Run a `!command` and record it. An abort stops it; cancelling this call does not."""

@@ -45,6 +45,12 @@ async def filter_result(bus: Bus, call_id: str, name: str, args: Json, result: T
     return replace(result, text=event.text, is_error=event.is_error, details=details)
 
 
+def confinement_of(gate: ToolCallEvent) -> confinement.Confinement | None:
+    """The limits that the policies have put on a call's commands, all together."""
+    demands = gate._confinements
+    return reduce(confinement.Confinement.combined_with, demands) if demands else None
+
+
 class CallExecution:
     """One tool call on its way through the gates, the tool and the filters into the session."""
 
@@ -133,8 +139,7 @@ class CallExecution:
         self._current.log.check()  # a result that could not be stored would be lost
         self._started_at = time.monotonic()
         # Each call runs in a task of its own, so this reaches no other call. Nor does a subagent inherit its parent's.
-        demands = gate._confinements
-        confinement.CURRENT.set(reduce(confinement.Confinement.combined_with, demands) if demands else None)
+        confinement.CURRENT.set(confinement_of(gate))
         return await tool.run(self._args, ToolUse(self._call.id, self._current.workspace, self._progress))
 
     def _progress(self, text: str) -> None:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Collection
 from pathlib import Path
 
+from lull_runtime.config.documents import read_document
 from lull_runtime.errors import LullError
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
@@ -12,6 +13,12 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTA
 _ENTRY = re.compile(r"""^["']?(?P<key>[\w-]+)["']?[ \t]*:(?P<value>.*(?:\n(?:[ \t].*)?$)*)""", re.MULTILINE)
 _SIMPLY_QUOTED = re.compile(r"""'[^']*'|"[^"\\]*\"""")
 _COMMENT = re.compile(r"(^|\s)#\s.*", re.MULTILINE)
+
+
+def read_front_matter(path: Path, used: Collection[str] = ()) -> tuple[dict[str, str], str]:
+    """The fields and the body of a Markdown file. Raises OSError, or LullError if a `used` field is not valid."""
+    front_matter, body = split_front_matter(read_document(path, problems=[]))
+    return parse_fields(path, front_matter, used), body
 
 
 def split_front_matter(text: str) -> tuple[str, str]:

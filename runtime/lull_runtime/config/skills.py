@@ -25,6 +25,7 @@ class Skill:
     description: str
     path: Path
     hidden: bool = False  # from the model: only the user can call it up
+    argument_hint: str = ""
 
     def body(self) -> str:
         """The instructions as they are on disk now. Raises LullError."""
@@ -33,6 +34,17 @@ class Skill:
         except OSError as error:
             raise LullError(f"{self.path}: could not read the skill: {error.strerror}") from error
         return body
+
+    def as_prompt(self, body: str, args: str = "") -> str:
+        """The prompt with which the user calls the skill up."""
+        return f"{self._opening_tag()}\n{body}\n</skill>\n\n{args}".strip()
+
+    def is_called_up_in(self, prompt: str) -> bool:
+        """Whether `as_prompt` made this prompt."""
+        return prompt.startswith(self._opening_tag())
+
+    def _opening_tag(self) -> str:
+        return f'<skill name="{self.name}" folder="{self.path.parent}">'
 
 
 def load_skills(folders: Iterable[Path], problems: list[str]) -> list[Skill]:
@@ -80,7 +92,7 @@ def _skill_files(folder: Path, visited: set[str], problems: list[str], depth: in
 
 def _read_skill(path: Path, problems: list[str]) -> Skill:
     front_matter, _ = split_front_matter(read_document(path, problems))
-    fields = parse_fields(path, front_matter, used=("name", "description", _HIDE))
+    fields = parse_fields(path, front_matter, used=("name", "description", "argument-hint", _HIDE))
     description = fields.get("description")
     if not description:
         raise LullError(f'{path}: not loaded: no description; put "description: ..." between two --- lines at the top')
@@ -89,7 +101,9 @@ def _read_skill(path: Path, problems: list[str]) -> Skill:
     hidden = _is_hidden(path, fields, problems)
     default_name = path.parent.name if path.stem.lower() == "skill" else path.stem
     name = fields.get("name") or default_name
-    return Skill("-".join(name.split()), description[:_DESCRIPTION_CHARS], path, hidden)
+    return Skill(
+        "-".join(name.split()), description[:_DESCRIPTION_CHARS], path, hidden, fields.get("argument-hint", "")
+    )
 
 
 def _is_hidden(path: Path, fields: dict[str, str], problems: list[str]) -> bool:

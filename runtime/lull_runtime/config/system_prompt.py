@@ -1,6 +1,6 @@
 """The system prompt. It holds nothing that changes within a session, such as the time, so caches stay warm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 ROLE = """\
@@ -10,10 +10,6 @@ Read a file before you change it, keep changes to what was asked, and run the te
 Answer briefly, and say plainly what you did not manage to do."""
 
 
-def system_prompt(cwd: Path, instructions: Sequence[tuple[Path, str]], *sections: str) -> list[str]:
-    """The prompt in its parts: Lull's role, each of `sections` that is not empty, then the instruction files."""
-    parts = [f"{ROLE}\nWorking folder: {cwd}"]
-    parts += [section for section in sections if section]
-    for path, text in instructions:
-        parts.append(f"Instructions from {path}:\n\n{text.strip()}")
-    return parts
+def system_prompt(role: str, cwd: Path, sections: Iterable[str]) -> list[str]:
+    """The prompt in its parts: the role with the working folder, then each of `sections` that is not empty."""
+    return [f"{role}\nWorking folder: {cwd}".lstrip(), *(section for section in sections if section)]

@@ -1,7 +1,8 @@
 """Prompt templates: Markdown files that become slash commands, with placeholders for their arguments."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from lull_runtime.config.front_matter import parse_fields, split_front_matter
 from lull_runtime.errors import LullError
 
 _DESCRIPTION_CHARS = 80
+_MAX_DEPTH = 4
 _ARGUMENT = re.compile(r"""(?P<quote>["'])(?P<quoted>(?:\\\1|(?!\1).)*+)\1(?!\S)|\S+""", re.DOTALL)
 _PLACEHOLDER = re.compile(
     r"\$(?P<bare>[1-9]\d{0,3}|@|ARGUMENTS\b)"  # $1, $@, $ARGUMENTS
@@ -30,7 +32,7 @@ class Template:
 
     def expand(self, args: str) -> str:
         """The prompt. A template without placeholders gets the arguments after it, so that they are not lost."""
-        words = _split_arguments(args)
+        words = split_arguments(args)
         # Unless there are quotes to take off, the arguments as a whole keep their line breaks and spacing.
         whole = args.strip() if words == args.split() else " ".join(words)
         prompt, filled = _PLACEHOLDER.subn(lambda placeholder: _fill(placeholder, words, whole), self.text)
@@ -41,13 +43,24 @@ class Template:
 
 def load_templates(folders: Iterable[Path], problems: list[str]) -> list[Template]:
     """The templates in `folders`; an earlier folder wins a name. What is wrong is added to `problems`."""
-    files = []
+    names: dict[Path, str] = {}
     for folder in folders:
-        files += [path for path in visible_entries(folder, problems) if path.suffix.lower() == ".md"]
-    return load_by_name(files, lambda path: _read_template(path, problems), problems)
+        names.update(_template_files(folder, (), problems))
+    return load_by_name(names, lambda path: _read_template(path, names[path], problems), problems)
 
 
-def _read_template(path: Path, problems: list[str]) -> Template:
+def _template_files(folder: Path, above: tuple[str, ...], problems: list[str]) -> Iterator[tuple[Path, str]]:
+    """Each file with the name of its command: `git/sync.md` is `git:sync`. `folder` may be a single file."""
+    entries = [folder] if os.path.isfile(folder) else visible_entries(folder, problems)
+    for entry in entries:
+        if entry.suffix.lower() == ".md":
+            name = ":".join([*above, entry.stem])
+            yield entry, "-".join(name.split())
+        elif len(above) < _MAX_DEPTH and os.path.isdir(entry):
+            yield from _template_files(entry, (*above, entry.name), problems)
+
+
+def _read_template(path: Path, name: str, problems: list[str]) -> Template:
     front_matter, text = split_front_matter(read_document(path, problems))
     fields = parse_fields(path, front_matter, used=("description", "argument-hint"))
     if not text:
@@ -56,10 +69,10 @@ def _read_template(path: Path, problems: list[str]) -> Template:
         raise LullError(f'{path}: not loaded: the lines between the --- marks must read "key: value"')
     first_line = " ".join(text.partition("\n")[0].split())
     description = fields.get("description") or first_line[:_DESCRIPTION_CHARS]
-    return Template("-".join(path.stem.split()), description, fields.get("argument-hint", ""), path, text)
+    return Template(name, description, fields.get("argument-hint", ""), path, text)
 
 
-def _split_arguments(args: str) -> list[str]:
+def split_arguments(args: str) -> list[str]:
     """Words and quoted phrases. Unlike in a shell, a lone quote is plain text, as in "doesn't"."""
     words = []
     for found in _ARGUMENT.finditer(args):

@@ -65,3 +65,8 @@ def project_root(cwd: Path) -> Path:
         if os.path.exists(folder / ".git"):
             return folder
     return cwd
+
+
+def folders_down_to(folder: Path, root: Path) -> list[Path]:
+    """Return `root`, each folder between the two, and `folder`; nothing if `folder` lies outside `root`."""
+    return [one for one in reversed((folder, *folder.parents)) if one.is_relative_to(root)]

@@ -45,7 +45,7 @@ class Toolbox:
     @property
     def active(self) -> list[Tool]:
         """The tools that the model can call."""
-        return [tool for tool in self.all.values() if self._is_allowed(tool) and tool.name not in self.inactive]
+        return [tool for tool in self.all.values() if self.is_allowed(tool) and tool.name not in self.inactive]
 
     @property
     def described(self) -> list[Tool]:
@@ -68,7 +68,8 @@ class Toolbox:
         self._describe()
         return self._tokens
 
-    def _is_allowed(self, tool: Tool) -> bool:
+    def is_allowed(self, tool: Tool) -> bool:
+        """Whether the user's --tools lets the tool be used."""
         if self._allowed is None or tool.behind in self._allowed:
             return True
         return any(match_name(tool.name, pattern) for pattern in self._allowed)

@@ -19,7 +19,55 @@ def test_instructions_load_from_general_to_particular_and_each_once(paths, proje
     put(project / "a/b/CLAUDE.md", "deep", "utf-8-sig")
     (project / "a/AGENTS.md").symlink_to("../agents.MD")
     loaded, problems = load_instructions(paths, project / "a/b")
-    assert ([text for _, text in loaded], problems) == (["user", "root é\nrules", "deep"], [])
+    assert ([text for _, text in loaded], problems) == (["user", "outside the repository", "root é\nrules", "deep"], [])
+
+
+def texts(paths, cwd, trusted=False):
+    loaded, problems = load_instructions(paths, cwd, trusted)
+    return [text for _, text in loaded], problems
+
+
+def test_an_override_replaces_the_shared_file_and_a_personal_one_adds_to_it(paths, project, put):
+    put(Path.home() / ".claude/CLAUDE.md", "mine")
+    put(project / "AGENTS.md", "shared")
+    put(project / "AGENTS.override.md", "override")
+    put(project / "CLAUDE.local.md", "local")
+    put(project / "a/.claude/CLAUDE.md", "in the folder")
+    assert texts(paths, project / "a") == (["mine", "override", "local", "in the folder"], [])
+
+
+def test_a_file_above_the_project_must_be_the_users_own(paths, project, put, monkeypatch):
+    put(project.parent / "AGENTS.md", "planted")
+    put(project / "AGENTS.md", "ours")
+    monkeypatch.setattr(os, "getuid", lambda: project.stat().st_uid + 1)
+    loaded, [problem] = texts(paths, project)
+    assert loaded == ["ours"]
+    assert "another user" in problem
+
+
+def test_imports_load_once_and_not_from_code(paths, project, put):
+    root = "See @docs/style.md, (@my\\ notes.md) `@no.md` me@no.md @ann @gone.md\n```\n@no.md\n```"
+    put(project / "AGENTS.md", root)
+    put(project / "docs/style.md", "@../AGENTS.md @deep.txt")
+    put(project / "docs/deep.txt", "@style.md")
+    put(project / "my notes.md", "notes")
+    put(project / "no.md", "no")
+    loaded, [problem] = texts(paths, project)
+    assert loaded == [root, "@../AGENTS.md @deep.txt", "@style.md", "notes"]
+    assert "@gone.md is not loaded" in problem
+
+
+@pytest.mark.parametrize(("trusted", "imported"), [(False, ["guide"]), (True, ["guide", "outside"])])
+def test_an_import_reaches_no_secret_and_leaves_only_a_trusted_project(paths, project, put, trusted, imported):
+    put(project / "AGENTS.md", "@../guide.md @../outside.txt @.env @~/.ssh/notes.md @alias.md @.git/config")
+    put(project.parent / "guide.md", "guide")
+    put(project.parent / "outside.txt", "outside")
+    put(Path.home() / ".ssh/notes.md", "secret")
+    put(project / ".git/config", "secret")
+    (project / "alias.md").symlink_to(put(project / ".env", "secret"))
+    loaded, problems = texts(paths, project, trusted)
+    assert loaded[1:] == imported
+    assert len(problems) == 6 - len(imported)
 
 
 def test_an_unusable_instruction_file_is_reported(paths, project, put):
