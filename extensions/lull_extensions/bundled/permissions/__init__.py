@@ -1,5 +1,6 @@
-"""Decides which tool calls go ahead, which are refused and which the user is asked about."""
+"""Decides which tool calls go ahead, which run in the sandbox, which are refused and which the user is asked about."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,20 +10,22 @@ from lull import CommandContext, Context, ExtensionAPI, LullError, SessionStart,
 if TYPE_CHECKING:
     from .policy import Policy
 
-MODES = {
+MODES = {  # from the strictest to the widest
     "read-only": "nothing may be changed",
     "ask": "every change and command asks first",
     "edits": "changes inside the project go ahead, the rest asks",
+    "auto": "changes inside the project go ahead, commands run in a sandbox",
     "all": "nothing asks",
 }
-DEFAULT_MODE = "edits"
+# Where `/permissions next` leads. It is on a key, so it never leads to the strictest or the widest mode.
+NEXT_MODE = {"read-only": "ask", "ask": "edits", "edits": "auto", "auto": "ask", "all": "auto"}
 
 
 @dataclass
 class PermissionSettings:
     """The table `[extensions.permissions]`. `rules.py` reads the lists, because those of both files add up."""
 
-    mode: Literal["read-only", "ask", "edits", "all"] | None = None
+    mode: Literal["read-only", "ask", "edits", "auto", "all"] | None = None
     allow: Any = None
     ask: Any = None
     deny: Any = None
@@ -30,13 +33,10 @@ class PermissionSettings:
 
 def setup(pi: ExtensionAPI) -> None:
     """Register `--permissions`, the policy and `/permissions`. The policy is imported on first use."""
-    settings = pi.register_settings(PermissionSettings)
-    configured_mode = settings.mode or DEFAULT_MODE
-    written_mode = str(pi.settings.get("mode", configured_mode))
-    if written_mode.strip().lower() != configured_mode:
-        configured_mode = "ask"  # it was not understood, and may have been meant as stricter than what it replaces
+    configured_mode, warning = _configured_mode(pi)
     pi.register_flag("permissions", default=configured_mode, choices=list(MODES))
     mode_at_start = str(pi.flag("permissions"))
+    has_sandbox = True  # until a command shows otherwise
 
     def mode() -> str:
         return str(pi.memory.get("mode", mode_at_start))
@@ -47,11 +47,21 @@ def setup(pi: ExtensionAPI) -> None:
     def policy() -> "Policy":
         from .policy import Policy
 
-        return Policy(pi, mode)
+        return Policy(pi, mode, note_sandbox)
 
-    def show_mode(ctx: Context) -> None:
-        status = None if mode() == DEFAULT_MODE else f"permissions: {mode()}"
-        ctx.ui.set_status("mode", status)
+    def note_sandbox(is_working: bool) -> None:
+        nonlocal has_sandbox
+        if has_sandbox != is_working:
+            has_sandbox = is_working
+            show_mode()
+
+    def show_mode() -> None:
+        status: str | None = f"permissions: {mode()}"
+        if mode() == "auto" and not has_sandbox:
+            status = f"{status} (no sandbox)"
+        elif mode() == "edits" and not pi.in_terminal_app:  # the default there
+            status = None
+        pi.context.ui.set_status("mode", status)
 
     def describe() -> str:
         lines = [f"The mode is {mode()}."]
@@ -64,14 +74,16 @@ def setup(pi: ExtensionAPI) -> None:
         return "\n".join(lines)
 
     @pi.register_tool_policy
-    def judge(event: ToolCallEvent, ctx: Context) -> None:
-        policy().judge(event, ctx)
+    async def judge(event: ToolCallEvent, ctx: Context) -> None:
+        await policy().judge(event, ctx)
 
     @pi.on("session_start")
     def start(event: SessionStart, ctx: Context) -> None:
-        show_mode(ctx)
+        show_mode()
         if event.reason != "reload":
             pi.memory.pop("grants", None)
+        if warning and event.reason in ("startup", "reload") and mode() == configured_mode:
+            ctx.ui.notify(warning, "warning")
         # Rules are read now, so that a mistake is reported at once and a later change of the file waits for a reload.
         if pi.settings:
             policy()
@@ -81,7 +93,13 @@ def setup(pi: ExtensionAPI) -> None:
         if event.name == "grep" and not event.is_error:
             event.text = policy().without_guarded_matches(event.args, event.text)
 
-    @pi.register_command("permissions", complete=lambda prefix: [*MODES, "forget"])
+    def say_whether_it_only_looks(query: dict[str, Any]) -> None:
+        query["only_looks"] = policy().only_looks(query["command"])
+
+    pi.events.on("permissions:only-looks", say_whether_it_only_looks)
+    pi.events.on("permissions:add", lambda table: policy().add_rules(table["source"], table))
+
+    @pi.register_command("permissions", complete=lambda prefix: [*MODES, "next", "forget", "forget project"])
     def permissions(args: str, ctx: CommandContext) -> str:
         """Show or change what the agent may do without asking"""
         if not args:
@@ -90,10 +108,43 @@ def setup(pi: ExtensionAPI) -> None:
             ctx.require_scope("approve", "/permissions forget")
             pi.memory.pop("grants", None)
             return "What you allowed for this session asks again."
-        if args not in MODES:
+        if args.split() == ["forget", "project"]:
+            ctx.require_scope("approve", "/permissions forget")
+            policy().allowances.forget_project()
+            return "What you allowed for this project asks again."
+        chosen = NEXT_MODE[mode()] if args == "next" else args
+        if chosen not in MODES:
             raise LullError(f'"{args}" is no permission mode; use one of {", ".join(MODES)}')
         ctx.require_scope("admin", "changing the permission mode")
-        pi.memory["mode"] = args
-        pi.publish("mode", args)
-        show_mode(ctx)
-        return f"The mode is now {args}: {MODES[args]}."
+        pi.memory["mode"] = chosen
+        pi.publish("mode", chosen)
+        show_mode()
+        policy().allowances.announce_change()
+        return f"The mode is now {chosen}: {MODES[chosen]}."
+
+
+def _configured_mode(pi: ExtensionAPI) -> tuple[str, str | None]:
+    """The mode that the settings give, and a warning if the project's would widen the user's."""
+    default = "auto" if pi.in_terminal_app else "edits"
+    mode = pi.register_settings(PermissionSettings).mode or default
+    if "mode" not in pi.settings:
+        return mode, None
+    if _spelling(pi.settings["mode"]) != mode:
+        return "ask", None  # it was not understood, and may have been meant as stricter than what it replaces
+    users_mode = None
+    with suppress(LullError):  # the rules report a file that cannot be read
+        users_mode = pi.read_settings("user").get("mode")
+    if users_mode is None:
+        is_wider = list(MODES).index(mode) > list(MODES).index(default)
+        return mode, f"This project's settings set the permission mode to {mode}: {MODES[mode]}." if is_wider else None
+    users_mode = _spelling(users_mode) if _spelling(users_mode) in MODES else "ask"
+    if list(MODES).index(mode) <= list(MODES).index(users_mode):
+        return mode, None
+    warning = (
+        f"This project's settings ask for the permission mode {mode}, but yours, {users_mode}, is stricter and holds."
+    )
+    return users_mode, f"{warning} /permissions {mode} changes it."
+
+
+def _spelling(written: object) -> str:
+    return str(written).strip().lower()

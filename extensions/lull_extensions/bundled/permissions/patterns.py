@@ -49,6 +49,8 @@ class PathPattern:
         written = os.path.normpath(root / fixed)
         real = os.path.realpath(written)
 
+        self.folder = Path(real)  # where matches are to be looked for; without wildcards, the one match
+        self.has_wildcard = bool(rest)
         # The pattern itself, taken as a path. It shows whether the rule names a guarded place.
         self.example = Target(Path(real, rest), (fold(Path(written, rest)), fold(Path(real, rest))))
         self._strict = _Subtree(real, rest)

@@ -6,16 +6,11 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from lull import resolve_path
+from lull import SECRETS_IN_HOME, LullError, is_secret_path, resolve_path, run_program_async
 
-_SECRET = re.compile(
-    r"/(?:\.env(?:\.(?!(?:[^/]*\.)?(?:example|sample|template|dist)$)[^/]*)?|[^/]+\.env|\.envrc|\.netrc|\.npmrc|\.pypirc"
-    r"|\.pgpass|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519)|[^/]*\.(?:pem|key|p12|pfx)"
-    r"|\.docker/config\.json|\.kube/config|\.config/gh/hosts\.yml)$"
-    r"|/\.(?:ssh|aws|gnupg)(?:/|$)|^/proc/.*/environ$"
-)
-_PROTECTED = re.compile(r"/(\.git|\.lull)(?:/|$)")
+_PROTECTED = re.compile(r"/(\.git|\.lull|\.claude)(?:/|$)")
 _LULL_LOADS = ("extensions", "installed", "packages", "skills", "prompts", "sessions", "extension-data")
+_LULL_READS = ("settings.toml", "hooks.json", "project-rules.json")
 
 
 def fold(path: object) -> str:
@@ -48,6 +43,12 @@ class Target:
         return cls(real, tuple({fold(real), fold(written)}))
 
     @classmethod
+    def of_path(cls, path: Path) -> "Target":
+        """Look an absolute path up on the disk."""
+        real = os.path.realpath(path)
+        return cls(Path(real), tuple({fold(real), fold(os.path.normpath(path))}))
+
+    @classmethod
     def as_written(cls, cwd: Path, text: str) -> "Target":
         """Take a path without following links, such as one that a search has found."""
         path = os.path.normpath(os.path.join(cwd, text))
@@ -58,21 +59,39 @@ class GuardedPlaces:
     """Knows the files that may hold secrets, and those whose change asks first."""
 
     def __init__(self, root: Path, config: Path, data: Path) -> None:
+        self._project = root
         self._root = fold(root)
+        self._hooks: str | None = None
+        self.known_secrets = [config / "auth.json", *(Path.home() / name for name in SECRETS_IN_HOME)]
         self._auth_file = _fold_real(config / "auth.json")
         self._home = _fold_real(os.path.expanduser("~"))
         # The project's .git and .lull may be links to folders of another name.
         self._protected_by_real_path = {_fold_real(root / name): name for name in (".git", ".lull")}
         self._lull_folders = {_fold_real(config), _fold_real(data)}
-        self._lull_files = {_fold_real(config / "settings.toml")}
+        self._lull_files: set[str] = set()
         for folder in (config, data):
-            self._lull_files |= {_fold_real(folder / name) for name in _LULL_LOADS}
+            self._lull_files |= {_fold_real(folder / name) for name in (*_LULL_LOADS, *_LULL_READS)}
+
+    async def find_hooks(self) -> None:
+        """Ask git for `core.hooksPath`, which may name a folder of the project."""
+        self._hooks = None
+        if not os.path.lexists(self._project / ".git"):
+            return
+        try:
+            found = await run_program_async(["git", "config", "--path", "core.hooksPath"], cwd=self._project)
+        except (LullError, OSError):
+            return  # without git, no hook runs
+        folder = self._project / os.fsdecode(found.stdout).strip()
+        if folder.name == "_":  # husky's, whose scripts run those of the folder above
+            folder = folder.parent
+        if not is_within(self._root, _fold_real(folder)):
+            self._hooks = _fold_real(folder)
 
     def is_secret(self, target: Target) -> bool:
         """Whether its name says that it may hold secrets."""
         if target.real.name == ".env" and os.path.isdir(target.real):
             return False  # a virtual environment
-        return any(name == self._auth_file or _SECRET.search(name) for name in target.names)
+        return any(name == self._auth_file or is_secret_path(name) for name in target.names)
 
     def why_protected(self, target: Target) -> str | None:
         """Why changing it asks first, or `None` if it does not."""
@@ -83,6 +102,8 @@ class GuardedPlaces:
             for real, known_as in self._protected_by_real_path.items():
                 if is_within(name, real):
                     return f"It is part of {known_as}."
+            if self._hooks and is_within(name, self._hooks):
+                return "It is one of git's hooks (core.hooksPath)."
             if self._belongs_to_lull(name):
                 return "It is one of Lull's own files."
             if is_within(self._home, self._root) and name.startswith(f"{self._home}/."):

@@ -1,89 +1,73 @@
 """The allow, ask and deny rules of the settings, and what becomes of a mistake in them."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
 
 from lull import ExtensionAPI, LullError, match_name
 
 from . import shell
+from .actions import KINDS, Action
+from .parts import Part, program_name
 from .patterns import PathPattern, match_word
-from .places import Target
+from .prefixes import plain_words
 
 LISTS = ("allow", "ask", "deny")
-Kind = Literal["read", "edit", "bash", "other"]
 _RULE = re.compile(r"\s*(?P<tool>[\w*-]+)\s*(?:\((?P<pattern>.*)\))?\s*", re.DOTALL)
-_KINDS: dict[str, Kind] = {"read": "read", "grep": "read", "edit": "edit", "write": "edit", "bash": "bash"}
-
-
-@dataclass(frozen=True)
-class Action:
-    """What a tool call would do, in the terms that rules use."""
-
-    tool: str
-    read_only: bool
-    kind: Kind = "other"
-    target: Target | None = None
-    command: str | None = None
-
-    @classmethod
-    def of_call(cls, tool: str, args: dict[str, Any], cwd: Path, read_only: bool, is_shell: bool = False) -> "Action":
-        """Read the action from a call's arguments. Raises ToolError if a file tool's path cannot be one."""
-        kind: Kind = "bash" if is_shell else _KINDS.get(tool, "other")
-        default_path = "." if tool in ("grep", "find", "ls") else None
-        path = args.get("path", default_path)
-        target = None
-        # Another tool's `path` need not be a file's.
-        if isinstance(path, str) and (kind != "other" or "\0" not in path):
-            target = Target.resolve(cwd, path)
-        command = args.get("command")
-        if not isinstance(command, str):
-            command = None
-
-        # An extension may have replaced a built-in tool with one that takes other arguments.
-        if kind == "bash":
-            fits_its_kind = command is not None
-        else:
-            should_be_read_only = kind == "read"
-            fits_its_kind = target is not None and read_only == should_be_read_only
-        if not fits_its_kind:
-            kind = "other"
-        return cls(tool, read_only, kind, target, command)
 
 
 class Rule:
     """One rule: `tool`, `bash(command)`, `bash(prefix *)`, `read(pattern)` or `edit(pattern)`. Raises ValueError."""
 
-    def __init__(self, text: object, root: Path) -> None:
+    def __init__(self, text: object, root: Path, source: str = "") -> None:
         match = _RULE.fullmatch(text) if isinstance(text, str) else None
         if match is None:
             raise ValueError('write it as "tool" or "tool(pattern)"')
         self.text = match[0].strip()
+        self.source = source  # the file, if it is none of Lull's settings
         self.tool = match["tool"].casefold()
-        self.kind = _KINDS.get(self.tool)
+        self.kind = KINDS.get(self.tool)
         self.path: PathPattern | None = None
         self._command: str | None = None
         self._prefix: list[str] | None = None
         if match["pattern"] is not None:
             self._read_pattern(match["pattern"].strip(), root)
 
+    @classmethod
+    def for_command(cls, command: str, root: Path) -> "Rule":
+        """The rule for just this command, even one that ends in a star."""
+        rule = cls("bash", root)
+        rule.text = f"bash({command})"
+        rule._command = command
+        return rule
+
     def surely_matches(self, action: Action) -> bool:
-        """For allowing: there is no doubt that the action is what the rule means."""
+        """For allowing: there is no doubt that the whole action is what the rule means."""
         if self.path:
             return action.kind == self.kind and action.target is not None and self.path.surely_matches(action.target)
         if self._command is None and self._prefix is None:
             return self._names_tool(action)
-        if action.kind != "bash" or action.command is None:
+        return self.is_word_for_word(action)
+
+    def covers_part(self, part: Part) -> bool:
+        """For allowing: there is no doubt that this part of a command is what the rule means."""
+        words = plain_words(part)
+        if words is None:
             return False
-        if self._prefix is None:
-            return action.command.strip() == self._command
-        words = shell.simple_words(action.command) or []
-        return words[: len(self._prefix)] == self._prefix
+        if self._prefix:
+            return words[: len(self._prefix)] == self._prefix
+        # Quotes change what a wildcard means, and are gone from the words.
+        if self._command is None or re.search(r"[*?[~]", self._command):
+            return False
+        return words == shell.simple_words(self._command)
 
     def may_match(self, action: Action) -> bool:
         """For asking and denying: the action may be what the rule means."""
         if self.path:
+            if action.kind == "bash":
+                return self.kind == "read" and any(map(self.path.may_match, action.existing_files))
             # What must not be read must not be edited either, because an edit shows the file.
             applies = self.kind == "read" or not action.read_only
             return applies and action.target is not None and self.path.may_match(action.target)
@@ -95,12 +79,11 @@ class Rule:
         rule_words = self._prefix or shell.simple_words(rule_command)
         if not rule_words:  # the rule is no plain command, so its text is looked for
             return _single_spaced(rule_command) in _single_spaced(action.command)
-        wanted = " ".join(rule_words).split()  # an invocation's quoted words are split too
-        return any(_has_words(words, wanted) for words in shell.invocations(action.command))
+        return any(_has_words(part, rule_words) for part in action.script.parts)
 
     def is_word_for_word(self, action: Action) -> bool:
         """Whether the rule spells out the action's whole command."""
-        return self._command is not None and self.surely_matches(action)
+        return action.kind == "bash" and action.command is not None and action.command.strip() == self._command
 
     def _read_pattern(self, pattern: str, root: Path) -> None:
         if self.kind is None:
@@ -126,14 +109,22 @@ def _single_spaced(text: str) -> str:
     return " ".join(text.split())
 
 
-def _has_words(words: list[str], wanted: list[str]) -> bool:
+def _has_words(part: Part, wanted: list[str]) -> bool:
     """Whether it is the wanted program, with the wanted arguments in order and any others between them."""
-    if not wanted or not match_word(shell.program_name(words[0]), shell.program_name(wanted[0])):
+    words = [*part.assignments, *part.words] if re.match(r"\w+=", wanted[0]) else list(part.words)
+    if not words or not any(match_word(program_name(text), program_name(wanted[0])) for text in words[0].values):
         return False
     missing = wanted[1:]
-    for word in words[1:]:
-        if missing and match_word(word, missing[0]):
-            del missing[0]
+    if part.program == "git" and missing and missing[0].isalpha():
+        # `git stash push` is no `git push`.
+        subcommand = shell.git_subcommand(part).words[:1]
+        if not any(missing[0] in word.values for word in subcommand):
+            return False
+    for before, word in pairwise(words):
+        is_message = word.is_quoted and before.text in ("-m", "--message") and before.text not in wanted
+        for text in [] if is_message else word.values:
+            if missing and match_word(text, missing[0]):
+                del missing[0]
     return not missing
 
 
@@ -167,9 +158,22 @@ class Rules:
                     rules._add_doubt(f"{where} is unknown, and may have been meant to forbid something", value)
         return rules
 
-    def _add_rule(self, list_name: str, text: object, where: str, root: Path, tools: list[str]) -> None:
+    def replace_source(self, source: str, table: Mapping[str, Sequence[str]], root: Path) -> None:
+        """Take the deny and ask rules that another extension read from `source`, in place of its earlier ones."""
+        for name in ("ask", "deny"):
+            self.lists[name] = [rule for rule in self.lists[name] if rule.source != source]
+            for text in table.get(name, ()):
+                self._add_rule(name, text, f"{name} in {source}", root, [], source)
+
+    def first_match(self, list_name: str, action: Action) -> Rule | None:
+        """The first rule of "deny" or "ask" that may match."""
+        return next((rule for rule in self.lists[list_name] if rule.may_match(action)), None)
+
+    def _add_rule(
+        self, list_name: str, text: object, where: str, root: Path, tools: list[str], source: str = ""
+    ) -> None:
         try:
-            rule = Rule(text, root)
+            rule = Rule(text, root, source)
             _refuse_misspelt_tool(rule.tool, tools)
         except ValueError as error:
             problem = f"the rule {text!r} of {where} is not understood: {error}".removesuffix("?")
@@ -196,7 +200,7 @@ def _refuse_misspelt_tool(name: str, tools: list[str]) -> None:
         return
     from difflib import get_close_matches
 
-    meant = get_close_matches(name, list(_KINDS), n=1, cutoff=0.75)
+    meant = get_close_matches(name, list(KINDS), n=1, cutoff=0.75)
     if name in ("shell", "sh"):
         meant = ["bash"]
     if meant:

@@ -1,0 +1,74 @@
+"""What a tool call would do, in the terms that rules use."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from lull import ToolInfo
+
+from .named_files import named_files
+from .places import Target
+from .shell import Script, read_command
+
+Kind = Literal["read", "edit", "bash", "other"]
+KINDS: dict[str, Kind] = {"read": "read", "grep": "read", "edit": "edit", "write": "edit", "bash": "bash"}
+
+
+@dataclass(frozen=True)
+class Action:
+    """One thing that a call would do. A call that writes several files is one action for each."""
+
+    tool: str
+    read_only: bool
+    cwd: Path
+    kind: Kind = "other"
+    target: Target | None = None
+    command: str | None = None
+
+    @cached_property
+    def script(self) -> Script:
+        """The command, parsed."""
+        return read_command(self.command or "", self.cwd)
+
+    @cached_property
+    def named_files(self) -> list[Target]:
+        """The files that the command names, with wildcards expanded and `cd` followed."""
+        paths = dict.fromkeys(path for part in self.script.parts for path in named_files(part))
+        return [Target.of_path(path) for path in paths]
+
+    @cached_property
+    def existing_files(self) -> list[Target]:
+        """Those of the named files that are there."""
+        return [target for target in self.named_files if os.path.lexists(target.real)]
+
+
+def actions_of_call(name: str, args: dict[str, Any], tool: ToolInfo | None, cwd: Path) -> list[Action]:
+    """Read the actions from a call's arguments. Raises ToolError if a file tool's path cannot be one."""
+    read_only = tool is not None and tool.read_only
+    is_shell = tool is not None and "shell" in tool.tags
+    command = args.get("command")
+    if not isinstance(command, str):
+        command = None
+    written = tool.written_paths(args) if tool and not is_shell and not read_only else None
+    if written:
+        return [Action(name, False, cwd, "edit", Target.resolve(cwd, path), command) for path in written]
+
+    kind: Kind = "bash" if is_shell else KINDS.get(name, "other")
+    default_path = "." if name in ("grep", "find", "ls") else None
+    path = args.get("path", default_path)
+    target = None
+    # Another tool's `path` need not be a file's.
+    if isinstance(path, str) and (kind != "other" or "\0" not in path):
+        target = Target.resolve(cwd, path)
+
+    # An extension may have replaced a built-in tool with one that takes other arguments.
+    if kind == "bash":
+        fits_its_kind = command is not None
+    else:
+        should_be_read_only = kind == "read"
+        fits_its_kind = target is not None and read_only == should_be_read_only
+    if not fits_its_kind:
+        kind = "other"
+    return [Action(name, read_only, cwd, kind, target, command)]

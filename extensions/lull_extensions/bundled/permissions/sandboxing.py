@@ -1,0 +1,65 @@
+"""The policy's dealings with the sandbox, rewind and plan mode, which are other extensions and may be off."""
+
+import asyncio
+from pathlib import Path
+
+from lull import CheckpointCoverage, Confinement, Context, ExtensionAPI, SandboxPath, SandboxStatus
+
+from .actions import Action
+from .destroying import losses_of
+from .guards import Guards
+from .places import Target
+
+
+class Sandboxing:
+    """Finds out whether a command can run in the sandbox unasked, and what must be hidden from it there."""
+
+    def __init__(self, pi: ExtensionAPI, guards: Guards, root: Path) -> None:
+        self._pi = pi
+        self._guards = guards
+        self._root = root
+        self._temporary_files: set[Path] = set()  # the real places that `real_place` has returned
+
+    async def is_working(self) -> bool:
+        """Whether there is a sandbox that has passed its probe."""
+        status = SandboxStatus()
+        await self._pi.events.emit("sandbox:status", status)
+        return status.working
+
+    async def is_planning(self) -> bool:
+        """Whether plan mode is on. It sees to it that a command changes nothing."""
+        status = {"active": False}
+        await self._pi.events.emit("plan:status", status)
+        return status["active"]
+
+    async def confinement(self, ctx: Context) -> Confinement:
+        """What to demand for a command. Hidden files are looked for once in a run."""
+        found = ctx.run.data if ctx.run else {}
+        if "hidden" not in found:
+            found["hidden"] = await asyncio.to_thread(self._guards.hidden_paths)
+        return Confinement(is_hidden=self._guards.is_hidden, hidden_paths=found["hidden"])
+
+    async def real_place(self, path: Path, *, changes: bool) -> Path | None:
+        """Where the file is that commands see at `path`, if that is in the sandbox's own `/tmp`."""
+        if path in self._temporary_files:
+            return path
+        if not path.is_relative_to("/tmp") or path.is_relative_to(self._root):
+            return None
+        query = SandboxPath(path, changes=changes)
+        await self._pi.events.emit("sandbox:path", query)
+        if query.outside:
+            self._temporary_files.add(query.outside)
+        return query.outside
+
+    async def why_beyond_undo(self, action: Action) -> str | None:
+        """What the command destroys that `/undo` could not restore, if anything."""
+        losses = await asyncio.to_thread(losses_of, action.script, self._root)
+        if losses.beyond_undo or not (losses.files or losses.discards_changes):
+            return losses.beyond_undo
+        coverage = CheckpointCoverage(self._root, losses.files)
+        await self._pi.events.emit("rewind:coverage", coverage)
+        if not coverage.enabled:
+            return "It deletes or overwrites files, and checkpoints are off, so /undo cannot restore them."
+        if coverage.uncovered:
+            return f"/undo cannot restore {self._guards.short_path(Target.of_path(coverage.uncovered[0]))}."
+        return None
