@@ -20,6 +20,7 @@ PERMISSION_MODES = [
     Mode("read-only", "Read only", "Nothing may be changed"),
     Mode("ask", "Ask", "Every change and command asks first"),
     Mode("edits", "Edits", "Changes inside the project go ahead, the rest asks"),
+    Mode("auto", "Auto", "Changes inside the project go ahead, commands run in a sandbox"),
     Mode("all", "All", "Nothing asks"),
 ]
 PLAN_MODE = Mode("plan", "Plan", "Look and propose a plan, and change nothing until it is approved")

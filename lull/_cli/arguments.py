@@ -14,8 +14,9 @@ APIS = ("openai-chat", "openai-responses", "anthropic", "gemini")
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 EPILOG = """\
 flags of the bundled extensions:
-  --permissions read-only|ask|edits|all
-                        default edits: changes inside the project go ahead, the rest asks
+  --permissions read-only|ask|edits|auto|all
+                        auto (the app's default) runs commands in a sandbox, unasked;
+                        edits (the default of -p and --mode) asks for each
 
 other commands:
   lull ext list|new|install|remove|enable|disable|check

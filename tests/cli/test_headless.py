@@ -119,7 +119,7 @@ def test_what_is_printed_cannot_reorder_the_terminals_text(project, server):
         (["--thinkng", "low"], 'unknown flag --thinkng; did you mean "--thinking"?'),
         (["--thinking", "lots"], "--thinking"),
         (["--max-steps", "0"], "at least 1"),
-        (["--permissions", "some"], "read-only, ask, edits, all"),
+        (["--permissions", "some"], "read-only, ask, edits, auto, all"),
         (["--scopes", "root"], "unknown scope"),
         (["--model", "claude-opus-55"], "did you mean"),
         (["--model", "anthropic/claude-opus-5-5"], "ANTHROPIC_API_KEY"),

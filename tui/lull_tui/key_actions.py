@@ -69,6 +69,10 @@ class KeyActions:
         if action == "suspend":
             terminal_of(view.app).suspend()
             return
+        if action == "next_mode" and self.connection:  # over a dialog too, whose question it may settle
+            if not self.connection.shortcuts.run(event.key):
+                view.jobs.spawn(self.connection.session.submit("/permissions next"))
+            return
         if view.input_area.panel_key(event) or view.editor.intercept_key(event, view.keys):
             return
         if action and self._prompt_action(action, repeated=action == previous):

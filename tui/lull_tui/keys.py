@@ -82,6 +82,7 @@ GROUPS: dict[str, dict[str, Action]] = {
         "next_model": Action("ctrl+p", "The next model"),
         "previous_model": Action("ctrl+shift+p alt+p", "The previous model"),
         "next_thinking": Action("shift+tab", "The next thinking level"),
+        "next_mode": Action("alt+m", "The next permission mode: auto, ask, edits"),
         "new": Action("", "Start a new session"),
         "resume": Action("", "Resume a session"),
         "tree": Action("", "Open the session tree (or Esc twice)"),

@@ -30,7 +30,7 @@ def sort_shortcuts(session: Session, keys: Keymap) -> SortedShortcuts:
 def _free_key(spelling: str, keys: Keymap) -> str:
     key = parse_key(spelling)
     action = keys.action(key, *MAIN)
-    if action:
+    if action and action != "next_mode":  # extensions could have its key before it did, and keep it
         raise ValueError(f"the key is taken by {action}; to free it, change keys.{action} in the settings")
     return key
 

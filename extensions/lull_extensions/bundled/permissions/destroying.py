@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 from .parts import Part, Word
@@ -96,10 +96,9 @@ def _destroyed_by(part: Part) -> list[Word]:
     words = [redirect.target for redirect in part.redirects if redirect.overwrites]
     if part.program == "find" and _deletes(part):
         words += _deleted_by_find(part)
-    elif part.program in _DELETERS or part.program == "truncate":
-        words += part.operands()
-    elif part.program == "tee" and not part.has_option("a", "--append"):
-        words += part.operands()
+    elif part.program in (*_DELETERS, "truncate", "tee"):
+        appends = part.program == "tee" and part.has_option("a", "--append")
+        words += [] if appends else part.operands()
     elif part.program == "dd":
         words += [Word.plain(text.removeprefix("of=")) for text in part.texts if text.startswith("of=")]
     elif part.program == "rsync" and any(text.startswith("--delete") for text in part.texts):
@@ -111,7 +110,7 @@ def _destroyed_by(part: Part) -> list[Word]:
 
 def _deleted_by_find(part: Part) -> list[Word]:
     texts = part.texts
-    names = [name for option, name in zip(texts, texts[1:], strict=False) if option in ("-name", "-iname")]
+    names = [name for option, name in pairwise(texts) if option in ("-name", "-iname")]
     if names and all(map(_MADE_AGAIN.fullmatch, names)) and {"!", "-not"}.isdisjoint(texts):
         return []
     starts = takewhile(lambda word: not word.text.startswith(("-", "(", "!")), part.arguments)

@@ -10,8 +10,8 @@ from .shell import git_subcommand
 _ALWAYS = frozenset(
     """
     : [ basename cat cd cmp column comm cut df diff dirname du echo egrep expand false fgrep fold grep head hexdump id
-    join ls md5sum nl nproc od paste popd pushd pwd readlink realpath rev seq sha1sum sha256sum shasum sleep stat strings
-    tac tail test tr true type uname wc whereis which whoami
+    join ls md5sum nl nproc od paste popd pushd pwd readlink realpath rev seq sha1sum sha256sum shasum sleep stat
+    strings tac tail test tr true type uname wc whereis which whoami
     """.split()  # noqa: SIM905
 )
 _SAY_THEIR_VERSION = frozenset(

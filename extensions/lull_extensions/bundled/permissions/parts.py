@@ -140,7 +140,7 @@ class Part:
 
     def operands(self, options_with_value: Collection[str] = ()) -> list[Word]:
         """The arguments that are neither options nor the values of those options."""
-        operands = []
+        operands: list[Word] = []
         remaining = iter(self.arguments)
         for word in remaining:
             if word.text == "--":

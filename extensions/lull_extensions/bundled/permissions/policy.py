@@ -162,7 +162,8 @@ class Policy:
         is_planning = mode != "ask" and await self._sandboxing.is_planning()
         can_confine = tool is not None and "sandboxed" in tool.tags
         if not (mode == "auto" or is_planning) or not can_confine:
-            return ApprovalNeed(await asyncio.to_thread(self._why_unsure, action) or "")
+            why = await asyncio.to_thread(self._why_unsure, action)
+            return ApprovalNeed(why or "")
 
         has_sandbox = await self._sandboxing.is_working()
         self._on_sandbox(has_sandbox)

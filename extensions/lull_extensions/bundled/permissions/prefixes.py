@@ -11,7 +11,7 @@ _PREFIX = re.compile(
     r"(?:\w+=\S* )*(?:(?:uv|poetry|pipenv|pdm) run |bundle exec |(?:npx|uvx|bunx|pnpm exec) (?=[a-z]))?"
     r"(?:"
     rf"(?:npm|pnpm|yarn|bun) run {_NAME}"
-    rf"|(?:gh|docker compose|uv pip|go mod|git stash|git worktree|git remote) {_NAME}(?: (?:list|view|create|checks|diff))?"
+    rf"|(?:gh (?!api)[a-z]+|docker compose|uv pip|go mod|git stash|git worktree|git remote) {_NAME}"
     rf"|(?:git|npm|pnpm|yarn|bun|cargo|go|uv|pip3?|poetry|make|just|docker|kubectl|terraform|dotnet|mvn|\./gradlew)"
     rf" (?!(?:run|exec|x|dlx|reset|clean|checkout|restore|config|rm|branch|delete|destroy)(?: |$)){_NAME}"
     r"|(?:\S*/)?python[\d.]* (?:-m [\w.]+|[\w./-]+\.py)"

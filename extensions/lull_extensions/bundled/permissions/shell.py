@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from .parts import Part, Word
@@ -149,7 +150,7 @@ def _text_given_to_shell(part: Part, previous: Part | None) -> list[str]:
         return [word.text for word in part.operands()[:1]]
     if part.program not in _SHELLS:
         return []
-    for option, value in zip(part.arguments, part.arguments[1:], strict=False):
+    for option, value in pairwise(part.arguments):
         if re.fullmatch(r"-[a-z]*c[a-z]*", option.text):
             return value.values
     if part.operands(("-o",)) and not part.has_option("s"):
