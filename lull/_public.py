@@ -104,7 +104,7 @@ from lull_runtime.models import THINKING_LEVELS, Delta, Model, Price, Provider, 
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.storage.totals import Totals
-from lull_runtime.system.command_runner import CommandOutput
+from lull_runtime.system.command_runner import CommandOutput, Launch, RunLaunch
 from lull_runtime.system.confinement import Confinement, SandboxPath, SandboxStatus
 from lull_runtime.system.encodings import read_text
 from lull_runtime.system.globs import escape_glob, match_name, path_matcher
@@ -172,6 +172,7 @@ __all__ = [
     "InboxRemoved",
     "Input",
     "Job",
+    "Launch",
     "LoadFailure",
     "LoadedFile",
     "LullError",
@@ -202,6 +203,7 @@ __all__ = [
     "Request",
     "Retry",
     "RunInfo",
+    "RunLaunch",
     "RunResult",
     "SandboxPath",
     "SandboxStatus",

@@ -12,6 +12,7 @@ from lull_extensions.loading.importer import Importer, Snapshot
 from lull_extensions.loading.sources import Source
 from lull_runtime.config.search_paths import ResourceFolder
 from lull_runtime.errors import LullError, NotPermittedError, ReentrancyError, StaleContextError
+from lull_runtime.system.command_runner import CommandWrapper
 from lull_runtime.tools.toolbox import CallResolver
 from lull_runtime.tools.types import Risk, Tool
 
@@ -62,6 +63,7 @@ class Extension:
         self.policies: list[Function] = []
         self.resolvers: list[CallResolver] = []
         self.approvers: list[Function] = []
+        self.command_runners: list[CommandWrapper] = []
         self.redactors: list[Callable[[str], str]] = []
         self.tools: dict[str, Tool] = {}
         self.tool_metadata: dict[str, ToolMetadata] = {}

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar, overload
 
 from lull_extensions.calling import require_signature
+from lull_extensions.command_runners import guarded_runner
 from lull_extensions.commands import Command, CommandResult, Commands, Completer, make_command
 from lull_extensions.context import CommandContext, Context
 from lull_extensions.descriptors import Descriptor
@@ -25,6 +26,7 @@ from lull_runtime.errors import NotFoundError, RegistrationError, suggest
 from lull_runtime.events import ToolCallEvent
 from lull_runtime.messages import Json
 from lull_runtime.models import Model, Provider
+from lull_runtime.system.command_runner import CommandWrapper
 from lull_runtime.tools.subjects import Subject
 from lull_runtime.tools.toolbox import CallResolver
 from lull_runtime.tools.types import Risk, Writes
@@ -194,6 +196,14 @@ class Registration(ExtensionHandle, TypedOn):
         self._extension.require_trust("a tool policy")
         require_signature(handler, "a tool policy", "event", "ctx")
         self._extension.policies.append(handler)
+        self._registry.merge_handlers()
+
+    @live
+    def register_command_runner(self, runner: CommandWrapper) -> None:
+        """Decide how and where commands run: `runner(launch, run)` awaits `run` with a changed launch. Needs trust."""
+        self._extension.require_trust("a command runner")
+        require_signature(runner, "a command runner", "launch", "run")
+        self._extension.command_runners.append(guarded_runner(self._host.caller, self._extension, runner))
         self._registry.merge_handlers()
 
     @overload

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from lull_extensions.command_runners import chain
 from lull_extensions.extension import Extension, Function, ToolMetadata
 from lull_extensions.loading.sources import Source
 from lull_runtime.agent.admissions import HOST
@@ -60,13 +61,15 @@ class Registry:
         sender.check()
 
     def merge_handlers(self) -> None:
-        """Rebuild `handlers` and `policies`."""
+        """Rebuild `handlers`, `policies` and what stands around the runtime's commands."""
         self.handlers = {}
         self.policies = []
         for extension in self.all:
             for event, functions in extension.handlers.items():
                 self.handlers.setdefault(event, []).extend(Handler(extension, function) for function in functions)
             self.policies.extend(Handler(extension, policy) for policy in extension.policies)
+        runners = [runner for extension in self.all for runner in extension.command_runners]
+        self._runtime.commands.wrapper = chain(runners)
 
     def merge_tools(self) -> None:
         """Rebuild the runtime's tools. Of two with one name, that of the later extension wins."""

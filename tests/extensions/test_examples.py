@@ -135,3 +135,13 @@ async def test_monitor(start, tmp_path):
 
     assert agent.sent() == ["New errors in the log. Find their cause:\nERROR disk on fire"]
     assert "monitor" not in dict(agent.session.statuses())
+
+
+async def test_remote_shell(start, tmp_path):
+    write(tmp_path / "home/settings.toml", 'trusted_extensions = ["remote_shell"]\n')
+    like_ssh = "env -C / WHERE=there sh -c"  # it takes one command line, and starts in another folder
+    agent = await start(EXAMPLES / "remote_shell.py", arguments=["--remote-shell", like_ssh])
+    agent.model.script(call("bash", command="""echo "$WHERE's" ${PWD##*/}"""), say("Done."))
+    await agent.prompt("go")
+
+    assert agent.sent()[-1] == "there's project"
