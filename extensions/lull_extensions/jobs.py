@@ -49,6 +49,11 @@ class Jobs:
         self._jobs: dict[tuple[str, str], Job] = {}  # by extension id and job id
         self._uncleaned: list[Job] = []  # ended, with a cleanup that has yet to succeed
 
+    @property
+    def any_due(self) -> bool:
+        """Whether some job is running, or will run."""
+        return any(job._due is not None or (job._task and not job._task.done()) for job in self._jobs.values())
+
     def schedule(
         self,
         extension: Extension,

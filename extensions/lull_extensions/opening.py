@@ -39,7 +39,8 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
     catalog = Catalog(settings, paths)
     redactor = Redactor(lambda: catalog.secrets())
     store = Store(paths.sessions, cwd, redactor, persist=options.persist)
-    log = await _open_log(store, options, dialogs, cwd)
+    opening_dialogs = None if options.unattended else dialogs
+    log = await _open_log(store, options, opening_dialogs, cwd)
     try:
         endpoint = _endpoint(options, log, store)
         catalog = Catalog(settings, paths, endpoint)
@@ -54,8 +55,8 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
         if log.entries and options.interactive:
             await asyncio.to_thread(runtime.session.totals)  # the footer's first figures
         trust = ProjectTrust(settings, cwd, options.trust)
-        if dialogs and options.interactive and trust.needs_decision:
-            await trust.ask(dialogs)
+        if opening_dialogs and options.interactive and trust.needs_decision:
+            await trust.ask(opening_dialogs)
         return Session(Lifecycle(runtime, options, settings, trust, dialogs))
     except BaseException:
         _close(log)

@@ -32,6 +32,7 @@ class Options:
     strict: bool = True  # an extension that fails to load is an error, as it may have been a guard
     interactive: bool = False  # someone is typing: ask about trust, and keep slow start-up work off the event loop
     in_terminal_app: bool = False
+    unattended: bool = False  # nobody is there while it opens: do without what would need an answer
     tools: Sequence[str] | None = None
     trust: bool | None = None  # None: as the user decided before
     permissions: str | None = None  # short for arguments=["--permissions", mode]

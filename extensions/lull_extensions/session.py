@@ -30,7 +30,8 @@ from lull_runtime.errors import AdmissionError, NotFoundError, SetupError, sugge
 from lull_runtime.events import Cleanup, DeliverAs, Level, Notice, Outcome, PendingMessage
 from lull_runtime.messages import Image, Json
 from lull_runtime.models import Model, Request, ThinkingLevel
-from lull_runtime.storage.session_list import SessionInfo, list_sessions
+from lull_runtime.storage.live_sessions import live_sessions
+from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
 from lull_runtime.system import tasks
 from lull_runtime.system.pacing import in_slices
 
@@ -187,6 +188,11 @@ class Session(SessionView):
         return self._runtime.at_rest
 
     @property
+    def has_background_work(self) -> bool:
+        """Whether a job or a heartbeat is scheduled, or a command is running, although the session may be idle."""
+        return self._host.jobs.any_due or bool(self._host.options.heartbeat) or self._runtime.workspace.runner.is_busy
+
+    @property
     def is_running(self) -> bool:
         """Whether a run is under way."""
         return self._runtime.run is not None
@@ -215,6 +221,10 @@ class Session(SessionView):
     def thinking(self) -> ThinkingLevel:
         """How much the model is asked to think."""
         return self._runtime.selection.thinking
+
+    def require_model(self) -> Model:
+        """The model of the next request. Raises `SetupError`, which says how to get one, if there is none."""
+        return self._runtime.require_model()
 
     async def set_model(self, model: str | Model) -> None:
         """Use a model, or "[provider/]id", from the next request on. Raises `LullError`."""
@@ -257,7 +267,8 @@ class Session(SessionView):
 
     async def list_sessions(self, *, everywhere: bool = False) -> list[SessionInfo]:
         """This project's sessions, or all, the last changed first."""
-        return await asyncio.to_thread(list_sessions, self._runtime.store, everywhere=everywhere)
+        stored = await asyncio.to_thread(list_sessions, self._runtime.store, everywhere=everywhere)
+        return with_running(stored, live_sessions(self.paths.live))
 
     async def delete_session(self, id_or_path: str | Path) -> None:
         """Delete a session that is not open. Raises `LullError`."""

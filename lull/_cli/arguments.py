@@ -103,7 +103,18 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         if isinstance(value, str) and value in prompts:
             setattr(flags, name, prompts[value])
     _refuse_conflicts(flags)
+    if rest and (flags.stop is not None or flags.attach == ""):
+        raise SetupError(f"unexpected {prompts.get(rest[0], rest[0])}; --stop and --attach take a session's id")
     return flags, [prompts.get(word, word) for word in rest] + argv[end:]
+
+
+def wants_terminal_app(flags: argparse.Namespace) -> bool:
+    """Whether the flags, and where the output goes, call for the terminal app."""
+    if flags.list_models or flags.print or flags.mode:
+        return False
+    if flags.attach is not None and not os.isatty(1):
+        raise SetupError("--attach needs a terminal; to see what is running, use: lull sessions --all")
+    return bool(flags.detach) or os.isatty(1)
 
 
 def _build_parser() -> Parser:
@@ -128,6 +139,10 @@ def _build_parser() -> Parser:
     add("--session", metavar="PATH|ID", help="go on with this session")
     add("--fork", metavar="PATH|ID", help="go on in a copy of this session")
     add("--no-session", dest="persist", action="store_false", help="save nothing")
+    add("--attach", nargs="?", const="", metavar="ID", help="come back to a running session; without ID, list them")
+    add("--stop", metavar="ID", help="end a running session, with its commands")
+    add = parser.add_argument_group("working in the background").add_argument
+    add("--detach", action="store_true", help="start PROMPT without a terminal, print the session's id, and return")
 
     add = parser.add_argument_group("models").add_argument
     add("--model", metavar="[PROVIDER/]ID")
@@ -169,8 +184,12 @@ def _refuse_conflicts(flags: argparse.Namespace) -> None:
         raise SetupError("--resume opens a picker, which needs the terminal app; use --continue or --session ID")
     if flags.mode == "acp" and (flags.demo or flags.print):
         raise SetupError("--mode acp takes its prompts from the client; leave out --demo and --print")
+    if (flags.detach or flags.attach is not None) and (flags.print or flags.mode):
+        raise SetupError("--detach and --attach are for the terminal app; leave out --print and --mode")
+    if flags.detach and (flags.resume or flags.attach is not None):
+        raise SetupError("--detach starts a session with no terminal; name one with --continue or --session ID")
     chooses_model = flags.model or flags.base_url
-    chooses_session = flags.session or flags.fork or flags.continue_last or flags.resume
+    chooses_session = flags.session or flags.fork or flags.continue_last or flags.resume or flags.attach
     if flags.demo and (chooses_model or chooses_session):
         raise SetupError("--demo brings its own model and session; leave out the flags that choose those")
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lull import __version__
 from lull._cli import arguments
 from lull._cli.first_prompt import FirstPrompt, read_piped_input
 from lull._process import event_loop
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
     from lull_extensions.session import Session
     from lull_extensions.ui import Dialogs
     from lull_runtime.system.decoding import Decoded
+    from lull_tui.detach.launcher import Lender
 
 
 def launch(flags: Namespace, rest: list[str]) -> int:
-    """Run the front end that `flags` ask for, and return the exit status. `rest` holds the other arguments."""
+    """Run the front end without a screen that `flags` ask for, and return the exit status."""
     arguments.current_folder()  # it raises if the folder is gone
     if flags.list_models:
         from lull._cli.list_models import list_models
@@ -40,17 +42,38 @@ def launch(flags: Namespace, rest: list[str]) -> int:
     if flags.session:
         _enter_folder_of_session(flags)
     with ExitStack() as scratch:
-        if flags.print or flags.mode or not os.isatty(1):
-            return _run_headless(flags, rest, piped, scratch)
-        return event_loop.run(_run_terminal_app(flags, rest, piped, scratch))
+        return _run_headless(flags, rest, piped, scratch)
+
+
+def launch_terminal_app(flags: Namespace, rest: list[str], lender: "Lender", notices: list[str]) -> int:
+    """Run the terminal app in this process, and return the exit status. `rest` holds the other arguments."""
+    if flags.attach == "" and not _any_session_runs():
+        raise SetupError("no session is running; start one with: lull --detach PROMPT")
+    piped = read_piped_input()
+    if flags.session:
+        _enter_folder_of_session(flags)
+    with ExitStack() as scratch:
+        return event_loop.run(_run_terminal_app(flags, rest, piped, scratch, lender, notices))
+
+
+def _any_session_runs() -> bool:
+    from lull_runtime.storage.live_sessions import live_sessions
+
+    return any(session.socket for session in live_sessions(Paths.locate().live))
 
 
 def _session_options(flags: Namespace, rest: list[str], *, in_terminal_app: bool = False) -> "Options":
     from lull_extensions.options import Options
 
     # Each flag is stored under the name of the option that it sets.
-    others = {"arguments": rest, "interactive": in_terminal_app, "strict": not in_terminal_app}
-    return Options.from_names(vars(flags) | others | {"in_terminal_app": in_terminal_app})
+    others = {
+        "arguments": rest,
+        "interactive": in_terminal_app,
+        "in_terminal_app": in_terminal_app,
+        "unattended": flags.detach,
+        "strict": flags.detach or not in_terminal_app,  # where nobody watches, a guard that fails must stop the start
+    }
+    return Options.from_names(vars(flags) | others)
 
 
 def _run_headless(flags: Namespace, rest: list[str], piped: "Decoded | None", scratch: ExitStack) -> int:
@@ -67,9 +90,13 @@ def _run_headless(flags: Namespace, rest: list[str], piped: "Decoded | None", sc
     return event_loop.run(run_headless(options, first_prompt, as_json=flags.mode == "json"))
 
 
-async def _run_terminal_app(flags: Namespace, rest: list[str], piped: "Decoded | None", scratch: ExitStack) -> int:
-    _read_keys_from_terminal()
-    from lull_tui.launch import DEMO, run_app
+async def _run_terminal_app(
+    flags: Namespace, rest: list[str], piped: "Decoded | None", scratch: ExitStack, lender: "Lender", notices: list[str]
+) -> int:
+    if not flags.detach:
+        _read_keys_from_terminal()
+    from lull_tui.launch import run_app
+    from lull_tui.launch_options import DEMO, LaunchOptions
 
     async def connect(dialogs: "Dialogs") -> "Session":
         from lull._process.sessions import create_process_session
@@ -85,14 +112,20 @@ async def _run_terminal_app(flags: Namespace, rest: list[str], piped: "Decoded |
         submit_first_prompt = None
         if piped or rest or flags.demo:
             submit_first_prompt = FirstPrompt(piped, demo=flags.demo).submit
-        status = await run_app(
+        options = LaunchOptions(
             connect,
             paths=Paths.locate(),
             cwd=Path.cwd(),
             theme=flags.theme,
             pick_session=flags.resume,
             first_input=submit_first_prompt,
+            notices=notices,
+            lender=lender,
+            version=__version__,
+            start_detached=flags.detach,
+            pick_running=flags.attach == "",
         )
+        status = await run_app(options)
         if status != DEMO:
             return status
         # The user chose the demo in the app, which starts again with the demo's own session.

@@ -54,9 +54,18 @@ def _dispatch(argv: list[str]) -> int:
         subcommand = importlib.import_module(f"lull._cli.{argv[0]}")
         return int(subcommand.run(argv[1:]))
 
-    from lull._cli.arguments import parse
+    from lull._cli.arguments import parse, wants_terminal_app
 
     flags, rest = parse(argv)  # --version and --help end here, before asyncio is imported
+
+    if flags.stop is not None:
+        from lull._cli.running_sessions import stop_session
+
+        return stop_session(flags.stop)
+    if wants_terminal_app(flags):
+        from lull._cli.terminal_app import run_terminal_app
+
+        return run_terminal_app(flags, rest)
 
     from lull._cli.launch import launch
 

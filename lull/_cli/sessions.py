@@ -6,7 +6,8 @@ import time
 from lull._cli.arguments import Parser, current_folder
 from lull._json import to_json
 from lull._process.console import DONE, print_line
-from lull_runtime.storage.session_list import SessionInfo, list_sessions
+from lull_runtime.storage.live_sessions import live_sessions
+from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
 from lull_runtime.storage.store import Store
 from lull_runtime.system.paths import Paths
 from lull_runtime.system.safe_text import one_line
@@ -21,8 +22,11 @@ def run(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="as one JSON array, with the state that extensions project")
     flags = parser.parse_all(argv)
 
-    store = Store(Paths.locate().sessions, current_folder())
-    sessions = list_sessions(store, everywhere=flags.all)
+    paths = Paths.locate()
+    folder = current_folder()
+    running = [session for session in live_sessions(paths.live) if flags.all or session.cwd == str(folder)]
+    stored = list_sessions(Store(paths.sessions, folder), everywhere=flags.all)
+    sessions = with_running(stored, [one for one in running if one.path or one.detached], add_unlisted=True)
     if flags.json:
         print(json.dumps(to_json(sessions), indent=1))
     elif sessions:
@@ -39,6 +43,8 @@ def _describe(session: SessionInfo, *, with_folder: bool) -> str:
     changed = time.strftime("%Y-%m-%d %H:%M", time.localtime(session.modified))
     title = session.error or one_line(session.name or session.first_prompt, TITLE_CHARS)
     line = f"{session.id[:8]:8}  {changed}  {session.messages:5} messages  {title}"
+    if session.status != "closed":
+        line += f"  [{session.status}]"
     if with_folder:
         line += f"  ({session.cwd})"
     return line

@@ -4,10 +4,12 @@ import logging
 import threading
 from contextlib import suppress
 
+from lull import __version__
 from lull._process import event_loop
 from lull._process.extension_isolation import ExtensionIsolation
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
+from lull_extensions.presence import Presence
 from lull_extensions.session import Session
 from lull_extensions.ui import Dialogs
 from lull_runtime.events import Notice
@@ -24,6 +26,8 @@ async def create_process_session(options: Options, dialogs: Dialogs | None = Non
     _open_sessions.insert(0, session)
     session.supervisor.on_close(lambda: _open_sessions.remove(session))
     ExtensionIsolation(session, _open_sessions).install()
+    if not options.interactive:  # the terminal app keeps its own, with a socket to attach to
+        Presence(session, __version__)
     logging.basicConfig(
         handlers=[_RedactingLogHandler(session)],
         level=logging.WARNING,

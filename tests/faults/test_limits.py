@@ -53,7 +53,7 @@ def test_a_huge_file_or_image_is_refused(capped, server, project, head, refusal)
 
 def test_a_huge_paste_is_refused_and_the_draft_stays(app, server):
     terminal = app()
-    cap(terminal.process.pid)
+    cap(terminal.session_pid)
     terminal.send("kept\x1b[200~")
     for _ in range(25):
         terminal.send("x" * limits.MB)

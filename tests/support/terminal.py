@@ -8,6 +8,7 @@ import struct
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 import pyte
 
@@ -39,6 +40,12 @@ class Terminal:
     @property
     def text(self):
         return "\n".join(line.rstrip() for line in self.screen.display)
+
+    @property
+    def session_pid(self):
+        """The process that runs the session. `process` is only its launcher."""
+        pid = self.process.pid
+        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
     @property
     def restored(self):

@@ -11,7 +11,7 @@ import pytest
 from lull.testing import say
 from lull_runtime.models import Model
 from lull_tui.keys import GROUPS, Keymap
-from lull_tui.launch import DEMO
+from lull_tui.launch_options import DEMO
 from support import servers
 from support.stage import Stage
 

@@ -110,6 +110,9 @@ class LullApp(QuietApp, inherit_bindings=False):
         await asyncio.to_thread(import_module, "lull_tui.startup")  # keys go on being echoed meanwhile
         from lull_tui import startup
 
+        if self._options.pick_running:
+            await startup.pick_running_session(self.view, self._options)
+            return
         connection = await startup.connect(self.view, self._options)
         self._key_actions.connection = connection
-        await startup.start_session(self.view, connection, self._options)
+        await startup.start(self.view, connection, self._options)

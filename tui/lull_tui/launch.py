@@ -4,45 +4,32 @@ import asyncio
 import gc
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from lull_runtime.system.paths import Paths
-from lull_tui.launch_options import DEMO, LaunchOptions
+from lull_tui.detach.launcher import ENDING_SIGNALS
+from lull_tui.launch_options import LaunchOptions
 from lull_tui.terminal.tty import Tty, print_to_shell
 
-if TYPE_CHECKING:
-    from lull_extensions.session import Session
-    from lull_extensions.ui import Dialogs
 
-__all__ = ["DEMO", "run_app"]
-
-_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-
-
-async def run_app(
-    connect: "Callable[[Dialogs], Awaitable[Session]]",
-    *,
-    paths: Paths,
-    cwd: Path,
-    theme: str | None,
-    pick_session: bool,
-    first_input: "Callable[[Session], Awaitable[None]] | None",
-) -> int:
+async def run_app(options: LaunchOptions) -> int:
     """Run the app until the user quits. Returns the exit status, or `DEMO`.
 
     Raises what `connect`, starting the session or the app itself raised.
     """
     loop = asyncio.get_running_loop()
-    tty = Tty()  # before Textual is imported, so that keys typed meanwhile are read as they were meant
+    # Before Textual is imported, so that keys typed meanwhile are read as they were meant.
+    tty = Tty(connected=not options.start_detached)
     gc.disable()  # until the session has started: imports make many objects and no garbage
     sys.setswitchinterval(0.001)  # a key needs the interpreter many times, and a busy thread keeps it this long
 
     def on_signal(number: int) -> None:
-        # While another program has the terminal, its Ctrl+C and Ctrl+\ reach us too.
-        if tty.active or number not in (signal.SIGINT, signal.SIGQUIT):
+        is_lent = tty.connected and not tty.active
+        if is_lent and number in (signal.SIGINT, signal.SIGQUIT):
+            return  # the Ctrl+C and Ctrl+\ of the program that has the terminal reach us too
+        if number == signal.SIGHUP and app.is_running:
+            terminal_of(app).hang_up()
+        else:
             app.exit(128 + number)
 
     def on_stray_output() -> None:
@@ -52,9 +39,9 @@ async def run_app(
     with _handling_signals(on_signal):  # they are handled at the first `await`, when the app exists
         try:
             from lull_tui.app import LullApp
-            from lull_tui.terminal.driver import use_terminal
+            from lull_tui.terminal.driver import terminal_of, use_terminal
 
-            app: LullApp = LullApp(LaunchOptions(connect, paths, cwd, theme, pick_session, first_input))
+            app: LullApp = LullApp(options)
             use_terminal(app, tty)
             tty.on_stray_output = on_stray_output
             try:
@@ -75,9 +62,9 @@ async def run_app(
 def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
     """Call `handler` for each signal that would end the process, and restore the earlier handlers afterwards."""
     loop = asyncio.get_running_loop()
-    earlier = {number: signal.getsignal(number) for number in _ENDING_SIGNALS}
+    earlier = {number: signal.getsignal(number) for number in ENDING_SIGNALS}
     try:
-        for number in _ENDING_SIGNALS:
+        for number in ENDING_SIGNALS:
             loop.add_signal_handler(number, handler, number)
         yield
     finally:

@@ -24,6 +24,7 @@ from lull_tui.widgets.footer import Footer, FooterInfo
 from lull_tui.widgets.header import ScreenHeader
 
 if TYPE_CHECKING:
+    from lull_tui.detach.detacher import Detacher
     from lull_tui.transcript.widget import Transcript
 
 T = TypeVar("T")
@@ -49,12 +50,15 @@ class View:
         self.jobs = Jobs(app, self.notices.report)
         self.outbox = Outbox(self.editor, Draft(options.paths.data, options.cwd), self.notices.warn)
         self.welcome_dialog: Panel[Any] | None = None  # the question of the first run, which a command may dismiss
+        self.detacher: Detacher | None = None  # once there is a session, if it can leave its terminal
         self.terminal_has_focus: bool | None = None  # `None` until the terminal says
 
         theme, keys = read_theme_and_keys(options.paths, options.theme)
         self.input_area.keys = keys
         self.apply_theme(theme)
         self.outbox.recover()
+        for notice in options.notices:
+            self.notices.warn(notice)
 
     @property
     def keys(self) -> Keymap:

@@ -73,6 +73,14 @@ class CompactionSettings:
 
 
 @dataclass(frozen=True)
+class DetachSettings:
+    """`[detach]`: when a session goes on without a terminal, and for how long."""
+
+    on_hang_up: bool = False  # closing the terminal detaches the session, in place of ending it
+    idle_minutes: float = _number(60.0, least=0)  # after which a detached, idle session closes; 0 for never
+
+
+@dataclass(frozen=True)
 class Settings:
     """The whole of `settings.toml`."""
 
@@ -84,6 +92,7 @@ class Settings:
     retry: RetrySettings = RetrySettings()
     timeouts: TimeoutSettings = TimeoutSettings()
     compaction: CompactionSettings = CompactionSettings()
+    detach: DetachSettings = DetachSettings()
     providers: dict[str, ProviderSettings] = field(default_factory=dict, metadata={"hints": _PROVIDER_HINTS})
     extensions: dict[str, dict[str, Any]] = field(default_factory=dict)
     disabled_extensions: list[str] = field(default_factory=list)

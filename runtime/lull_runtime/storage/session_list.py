@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from lull_runtime.errors import LullError
 from lull_runtime.messages import AssistantMessage, Json, UserMessage
 from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.live_sessions import LiveSession, SessionStatus
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.store import Store, side_file
 from lull_runtime.system import files
@@ -33,6 +34,7 @@ class SessionInfo:
     parent: str | None = None  # the file that it was forked or copied from
     state: dict[str, Json] | None = None  # projections, by extension and namespace
     error: str | None = None  # why the file cannot be opened
+    status: SessionStatus = "closed"  # what the process that has it open is doing
 
 
 class _FileStamp(NamedTuple):
@@ -49,6 +51,22 @@ def list_sessions(store: Store, *, everywhere: bool = False) -> list[SessionInfo
         with suppress(OSError):  # deleted meanwhile
             found.append(_info(store, path))
     return found
+
+
+def with_running(
+    sessions: Iterable[SessionInfo], running: Sequence[LiveSession], *, add_unlisted: bool = False
+) -> list[SessionInfo]:
+    """Give each session its status. `add_unlisted` adds the running ones that are not saved, or of other folders."""
+    unlisted = {session.id: session for session in running}
+    listed = []
+    for session in sessions:
+        live = unlisted.pop(session.id, None)
+        listed.append(replace(session, status=live.status if live else "closed"))
+    if add_unlisted:
+        for live in unlisted.values():
+            path = Path(live.path or "")
+            listed.append(SessionInfo(path, live.changed, live.id, None, live.cwd, live.title, status=live.status))
+    return listed
 
 
 def save_summary(log: SessionLog, path: Path) -> None:

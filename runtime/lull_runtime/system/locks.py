@@ -35,6 +35,16 @@ def updating(path: Path) -> Iterator[None]:
         raise StorageError(f"could not save {path}: {cause}") from error
 
 
+def is_locked(path: Path) -> bool:
+    """Whether some process holds the lock of `path`. Any number may ask at once. Raises OSError."""
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def lock_descriptor(descriptor: int) -> bool:
     """Lock an open file that holds data, until it is closed. Returns False at once if another holder has it."""
     try:

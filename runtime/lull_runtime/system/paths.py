@@ -49,6 +49,11 @@ class Paths:
         return self.data / "sessions"
 
     @property
+    def live(self) -> Path:
+        """The records and sockets of the sessions that are open in some process."""
+        return self.data / "live"
+
+    @property
     def logs(self) -> Path:
         """The folder of log files."""
         return self.data / "logs"

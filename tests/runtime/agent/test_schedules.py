@@ -38,13 +38,15 @@ pauses = st.sampled_from([0, 0, 1, 2, 3, 5, 8, 13, 40])  # turns of the event lo
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):
+    seconds_a_turn = 0
+
     def __init__(self):
         self.now, loop = 1.0, self
 
         class Selector(selectors.DefaultSelector):
             def select(self, timeout=None):
                 assert timeout is not None, "nothing can ever happen again, yet something is waiting"
-                loop.now += timeout
+                loop.now += timeout + loop.seconds_a_turn
                 return super().select(0)
 
         super().__init__(Selector())
@@ -295,6 +297,8 @@ def test_the_schedules_notice_a_driver_that_overlooks_continuations(monkeypatch)
         return driver._current.inbox.next_input(driver._loop.time()) is not None
 
     monkeypatch.setattr(Driver, "run_is_due", property(only_what_can_start_now))
+    # The broken driver can spin until a continuation is due, so time must pass while the loop is busy too.
+    monkeypatch.setattr(JumpingLoop, "seconds_a_turn", 0.001)
     options = settings(max_examples=300, stateful_step_count=30, phases=[Phase.generate], report_multiple_bugs=False)
 
     with pytest.raises(AssertionError, match="continuation"):

@@ -29,6 +29,7 @@ _COMMANDS = {
     "hotkeys": _AppCommand("help", "list_keys", "List the keys"),
     "context": _AppCommand("context", "show_context", "Show what fills the model's window, and what it was last sent"),
     "copy": _AppCommand("basics", "copy_answer", "Copy the last answer"),
+    "detach": _AppCommand("basics", "detach", "Leave the session running, and go back to the shell"),
     "quit": _AppCommand("basics", "quit_app", "Quit"),
     "model": _AppCommand("models", "choose_model", "Choose a model"),
     "thinking": _AppCommand("models", "choose_thinking", "Choose how much the model thinks"),

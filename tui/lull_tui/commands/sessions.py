@@ -24,9 +24,11 @@ async def resume(view: View, session: Session, context: CommandContext) -> str |
     while True:
         sessions = await session.list_sessions(everywhere=everywhere)
         current_is_first = len(sessions) > 1 and sessions[0].id == session.id
-        if selected == 0 and not query and current_is_first:
+        others_run = any(other.status != "closed" and other.id != session.id for other in sessions)
+        if selected == 0 and not query and current_is_first and not others_run:
             selected = 1  # nobody wants to resume the session that they are in
         picker = SessionPicker(sessions, session.id, everywhere=everywhere, named=only_named, query=query, at=selected)
+        picker.follow_running(session.paths.live)
         picked = await view.ask(picker)
         if picked is None:
             return None
@@ -34,6 +36,9 @@ async def resume(view: View, session: Session, context: CommandContext) -> str |
         selected = 0
         try:
             match picked.action:
+                case "confirm" if view.detacher and picker.runs_elsewhere(picked.item):
+                    view.detacher.switch_to(picker.session(picked.item).id)
+                    return None
                 case "confirm":
                     switched = await context.switch_session(picker.session(picked.item).path)
                     return None if switched else STOPPED

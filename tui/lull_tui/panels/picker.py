@@ -102,6 +102,11 @@ class Picker(Panel[Picked]):
         self.search.start(self.query)
         self.redraw()
 
+    def offer(self, group: str, actions: dict[str, str]) -> None:
+        """Replace the picker's own actions."""
+        self._group = group
+        self._actions = actions
+
     def act(self, action: str) -> None:
         """Answer with the selected row and an action. Enter does nothing while nothing matches."""
         self.search.finish()

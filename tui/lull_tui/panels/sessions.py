@@ -3,15 +3,19 @@
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from lull_runtime.storage.session_list import SessionInfo, containing
+from lull_runtime.storage.live_sessions import BY_URGENCY, LiveSession, live_sessions
+from lull_runtime.storage.session_list import SessionInfo, containing, with_running
 from lull_runtime.system.units import age, counted, short_path
 from lull_tui.panels.picker import Picker
 from lull_tui.widgets.rows import Row, dotted, excerpt, spread
 
 _TYPING_PAUSE_SECONDS = 0.15  # before the files are read
 _MAX_INDENT = 6
+_REFRESH_SECONDS = 0.5
+_STATUS_WORDS = {"waiting": "needs an answer", "working": "working", "idle": "idle"}
 
 
 class _SessionRow(NamedTuple):
@@ -23,7 +27,7 @@ class SessionPicker(Picker):
     """Picks a session. Matches in titles come at once; those in the files' text are added when they have been read.
 
     `current` is the id of the open session. `everywhere` says that the list covers all folders, and with `named`,
-    only sessions that have a name are shown.
+    only sessions that have a name are shown. Those that run in other processes come first, and say what they are doing.
     """
 
     def __init__(
@@ -38,6 +42,8 @@ class SessionPicker(Picker):
     ) -> None:
         if named:
             sessions = [session for session in sessions if session.name]
+        self._stored = sessions
+        self._running: list[LiveSession] = []
         self._rows = _nest_forks(sessions)
         self._current_id = current
         self._everywhere = everywhere
@@ -61,6 +67,29 @@ class SessionPicker(Picker):
         )
         self.answer.add_done_callback(lambda _: self._cancel_text_search())
         self.query_changed()
+
+    @classmethod
+    def of_running(cls, live_folder: Path) -> "SessionPicker":
+        """A picker that lists only the running sessions."""
+        picker = cls([], "", everywhere=True, named=False)
+        picker.title = "Attach to a running session"
+        picker.offer("", {"confirm": "to attach"})
+        picker.follow_running(live_folder)
+        return picker
+
+    def follow_running(self, live_folder: Path) -> None:
+        """List the sessions that run in other processes too, and keep them current while the picker is open."""
+        if self.answer.done():
+            return
+        running = [session for session in live_sessions(live_folder) if session.id != self._current_id]
+        # Rows that move during a search would lose the user's place in it.
+        if running != self._running and not (self.query and self._running):
+            self._show_running(running)
+        asyncio.get_running_loop().call_later(_REFRESH_SECONDS, self.follow_running, live_folder)
+
+    def runs_elsewhere(self, index: int) -> bool:
+        """Whether another process has this session open, and can be attached to."""
+        return any(running.socket and running.id == self.session(index).id for running in self._running)
 
     def session(self, index: int) -> SessionInfo:
         """Return the session for a `Picked.item`."""
@@ -95,6 +124,9 @@ class SessionPicker(Picker):
         if depth > 0 and not self.query:
             indent = "  " * min(depth - 1, _MAX_INDENT) + "└ "
         title = [(indent, "muted"), (title_of(session), "accent" if session.name else "")]
+        if session.status != "closed" and session.id != self._current_id:
+            facts = dotted(_STATUS_WORDS[session.status], short_path(session.cwd))
+            return spread(title, [(facts, "warning" if session.status == "waiting" else "muted")], width + 2)
         facts = dotted(
             "current" if session.id == self._current_id else "",
             short_path(session.cwd) if self._everywhere else "",
@@ -102,6 +134,21 @@ class SessionPicker(Picker):
             age(time.time() - session.modified),
         )
         return spread(title, [(facts, "error" if session.error else "muted")], width + 2)
+
+    def _show_running(self, running: list[LiveSession]) -> None:
+        """Put the running sessions on top, the most urgent first. Once the user has moved, the selection stays."""
+        selected = self.session(self.current).id if self.listing.at > 0 and self.current >= 0 else None
+        self._running = running
+        sessions = with_running(self._stored, running, add_unlisted=True)
+        on_top = [session for session in sessions if session.status != "closed"]
+        on_top.sort(key=lambda session: BY_URGENCY.index(session.status))
+        closed = [session for session in sessions if session.status == "closed"]
+        self._rows = [_SessionRow(session, 0) for session in on_top] + _nest_forks(closed)
+        ids = [row.session.id for row in self._rows]
+        self.empty = "Nothing matches." if self._rows else "No sessions yet."
+        self.show(
+            [self._searched_text(row.session) for row in self._rows], ids.index(selected) if selected in ids else 0
+        )
 
     def _searched_text(self, session: SessionInfo) -> str:
         folder = session.cwd if self._everywhere else ""

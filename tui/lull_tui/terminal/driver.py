@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -30,6 +30,35 @@ class TtyDriver(DriverBase):
         self._output: list[str] = []
         self._give_up_timer: asyncio.TimerHandle | None = None
         self._lent = False
+        self.keep_running_without_terminal: Callable[[], bool] = lambda: False
+        """Called when the terminal has gone. Unless it returns True, the app ends."""
+        self.detach_in_place_of_suspend: Callable[[], bool] = lambda: False
+        """Called for Ctrl+Z. Unless it returns True, the process stops."""
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether another program has the terminal."""
+        return self._lent
+
+    def disconnect(self) -> None:
+        """Give the terminal up, and go on without one."""
+        self._release_terminal()
+        self._tty.disconnect()
+
+    def connect(self, new_input: int, new_output: int) -> None:
+        """Go on in another terminal, after `disconnect`."""
+        self._tty.connect(new_input, new_output)
+        # A dead SSH connection must not hold up a session that can do without it.
+        self._tty.on_stall = self._hang_up_soon
+        self._decoder = Decoder()
+        if not self._lent:
+            self._come_back()
+
+    def hang_up(self) -> None:
+        """Act on the loss of the terminal."""
+        self.disable_input()
+        if not self.keep_running_without_terminal():
+            self.app.exit(128 + signal.SIGHUP)
 
     def write(self, data: str) -> None:
         """Queue output. All that is written in one turn of the loop goes out together."""
@@ -87,28 +116,38 @@ class TtyDriver(DriverBase):
         """Stop as Ctrl+Z stops any program, and return when the shell brings it back."""
         if self._lent:
             self._stop_process()
-        else:
+        elif not self.detach_in_place_of_suspend():
             with self._lending():
                 self._stop_process()
 
     @contextmanager
     def _lending(self) -> Iterator[None]:
+        if not self._tty.connected:
+            raise LullError("this needs a terminal, and the session is detached; attach to it first")
         if self._lent:
             raise LullError("another program has the terminal; wait until it exits")
         self._release_terminal()
         self._lent = True
         try:
-            yield
+            with self._tty.blocking():
+                yield
         finally:
             self._lent = False
             if self.app.is_running:
-                self._take_terminal()
-                self.app.screen.refresh(layout=True)
-                self.app.app_resume_signal.publish(self.app)
+                self._come_back()
+
+    def _come_back(self) -> None:
+        self._take_terminal()
+        self.app.screen.refresh(layout=True)
+        self.app.app_resume_signal.publish(self.app)
+
+    def _hang_up_soon(self) -> None:
+        self.loop.call_soon(self.hang_up)
 
     def _take_terminal(self) -> None:
-        self._tty.enter()
-        self.loop.add_reader(self._tty.input, self._on_input)
+        if self._tty.connected:
+            self._tty.enter()
+            self.loop.add_reader(self._tty.input, self._on_input)
         self._report_size()
 
     def _release_terminal(self) -> None:
@@ -122,7 +161,7 @@ class TtyDriver(DriverBase):
         self.loop.add_signal_handler(signal.SIGTSTP, self.suspend)
 
     def _on_continue(self) -> None:
-        if not self._lent:  # after a SIGSTOP the shell has had the terminal
+        if self._tty.connected and not self._lent:  # after a SIGSTOP the shell has had the terminal
             self._tty.enter()
             self.app.screen.refresh()
 
@@ -134,8 +173,7 @@ class TtyDriver(DriverBase):
     def _on_input(self) -> None:
         data = self._tty.read()
         if data is None:
-            self.disable_input()
-            self.app.exit(128 + signal.SIGHUP)
+            self.hang_up()
         elif data:
             self._feed(data)
 

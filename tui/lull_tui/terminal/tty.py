@@ -11,56 +11,75 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from lull_runtime.errors import SetupError
+from lull_tui.terminal.modes import ENTER, LEAVE
 
 _STDIN = 0
 _STDOUT = 1
 _STDERR = 2
 _READ_BYTES = 1 << 16
 _STRAY_BYTES_KEPT = 2_000
+_STALL_SECONDS = 10.0
 # Places in the list that `termios.tcgetattr` returns.
 _INPUT_FLAGS = 0
 _LOCAL_FLAGS = 3
 _CONTROL_CHARACTERS = 6
-
-_ENTER = (
-    "\x1b[22;0t"  # save the title
-    "\x1b[?1049h"  # the alternate screen
-    "\x1b[?25l"  # no cursor
-    "\x1b[?7l"  # no wrapping
-    "\x1b[?1004h"  # focus reports
-    "\x1b[?1002h\x1b[?1006h"  # clicks and drags
-    "\x1b[?2004h"  # marked pastes
-    "\x1b[>4;2m"  # modified keys in xterm's way
-    "\x1b[>1u"  # and in kitty's, whose higher levels would turn an IME's text into key codes
-)
-_LEAVE = "\x1b[<u\x1b[>4;0m\x1b[?2004l\x1b[?1006l\x1b[?1002l\x1b[?1004l\x1b[?7h\x1b[0m\x1b[?1049l\x1b[?25h\x1b[23;0t"
 
 
 class Tty:
     """The process's terminal, in raw mode.
 
     Until it is closed, only `write` reaches the screen. Whatever else is written to the standard output or error is
-    "stray output", and is collected.
+    "stray output", and is collected. The terminal can be given up, and another taken: the descriptors stay the same.
     """
 
-    def __init__(self) -> None:
-        if not (os.isatty(_STDIN) and os.isatty(_STDOUT)):
+    def __init__(self, *, connected: bool = True) -> None:
+        if connected and not (os.isatty(_STDIN) and os.isatty(_STDOUT)):
             raise SetupError("the app needs a terminal; to run without one, use: lull -p PROMPT")
+        self.connected = connected  # whether there is a terminal at all
         self.active = False  # between `enter` and `leave`
         self.on_stray_output: Callable[[], None] = lambda: None  # called from another thread
+        self.on_stall: Callable[[], None] | None = None  # called when a terminal takes no output for a long time
+        self._last_size = (80, 24)
         self._is_open = True
         self._stray_output = b""
         self._stray_lock = threading.Lock()
         self._original_streams = (sys.stdout, sys.stderr)
-        self._original_mode = termios.tcgetattr(_STDIN)
+        self._original_mode = termios.tcgetattr(_STDIN) if connected else []
         self._flush_streams()
         self.input = _STDIN
         self.output = os.dup(_STDOUT)
         self._original_stderr = os.dup(_STDERR)
         self._divert_stray_output()
-        self._set_raw_mode()
-        self.typed_ahead = self._read_typed_ahead()
-        self.enter()
+        self.typed_ahead = b""
+        if connected:
+            self._set_raw_mode()
+            self.typed_ahead = self._read_typed_ahead()
+            self.enter()
+
+    def connect(self, new_input: int, new_output: int) -> None:
+        """Take another terminal, after `disconnect`. It stays as it is until `enter`."""
+        self._original_mode = termios.tcgetattr(new_input)
+        self._point_descriptors_at(new_input, new_output)
+        self.connected = True
+
+    def disconnect(self) -> None:
+        """Leave the terminal, and keep no descriptor of it."""
+        self.leave()
+        self.connected = False
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        self._point_descriptors_at(nowhere, nowhere)
+        os.close(nowhere)
+
+    @contextmanager
+    def blocking(self) -> Iterator[None]:
+        """Make writes to the terminal block for the time of the block, as other programs expect."""
+        was_blocking = os.get_blocking(self.output)
+        os.set_blocking(self.output, True)
+        try:
+            yield
+        finally:
+            if self._is_open and not was_blocking:
+                os.set_blocking(self.output, False)
 
     def enter(self) -> None:
         """Switch to raw mode and the app's own screen."""
@@ -68,12 +87,12 @@ class Tty:
             self._set_raw_mode()
         if not self.active:
             self.active = True
-            self.write(_ENTER)
+            self.write(ENTER)
 
     def leave(self) -> None:
         """Switch back to the shell's screen and mode."""
         if self.active:
-            self.write(_LEAVE)
+            self.write(LEAVE)
             self.active = False
             with suppress(termios.error):  # the terminal may be gone
                 termios.tcsetattr(self.input, termios.TCSANOW, self._original_mode)
@@ -94,18 +113,20 @@ class Tty:
             try:
                 written = os.write(self.output, data)
                 data = data[written:]
-            except BlockingIOError:  # a child left the terminal non-blocking
-                select.select([], [self.output], [])
+            except BlockingIOError:  # a borrowed terminal is non-blocking, and a child may leave any so
+                _, writable, _ = select.select([], [self.output], [], _STALL_SECONDS)
+                if not writable and self.on_stall:
+                    self.active = False
+                    self.on_stall()
             except OSError:
                 return  # hung up; the reader notices and ends the app
 
     def size(self) -> tuple[int, int]:
-        """Return the columns and lines, or 80 by 24 if the terminal does not say."""
-        try:
+        """Return the columns and lines, or the last known ones (at first 80 by 24) if no terminal says."""
+        with suppress(OSError):
             columns, lines = os.get_terminal_size(self.output)
-        except OSError:
-            return 80, 24
-        return columns or 80, lines or 24
+            self._last_size = (columns or 80, lines or 24)
+        return self._last_size
 
     def take_stray_output(self) -> str:
         """Return the end of the stray output since the last call."""
@@ -145,6 +166,11 @@ class Tty:
         self._flush_streams()
         os.dup2(self.output, _STDOUT)
         os.dup2(self._original_stderr, _STDERR)
+
+    def _point_descriptors_at(self, new_input: int, new_output: int) -> None:
+        os.dup2(new_input, self.input)
+        os.dup2(new_output, self.output, inheritable=False)
+        os.dup2(new_output, self._original_stderr, inheritable=False)
 
     def _set_raw_mode(self) -> None:
         mode = copy.deepcopy(self._original_mode)
@@ -189,5 +215,6 @@ class Tty:
 def print_to_shell(text: str) -> None:
     """Leave text in the terminal, after its `Tty` is closed."""
     with suppress(OSError):  # after a hang-up there is nobody to tell
+        os.set_blocking(_STDOUT, True)
         sys.stdout.flush()
         os.write(_STDOUT, text.encode("utf-8", "replace"))

@@ -1,0 +1,100 @@
+"""Splits the `lull` command in two: a launcher that the shell waits for, and the session's own process.
+
+A shell gets its prompt back only when the process that it started ends. So for `/detach` to work, the session must
+run in another process from the start. Until it detaches, the two behave as one: they share the terminal and the job,
+signals to the launcher reach the session, and killing the launcher kills it too.
+"""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from lull_tui.detach.messages import Goodbye, say_goodbye, wait_for_goodbye
+from lull_tui.terminal.modes import SavedTerminal
+
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+
+
+class Lender:
+    """In the session's process, stands for whichever process has lent it a terminal: the launcher, a client or none."""
+
+    def __init__(self, launcher: socket.socket) -> None:
+        self.connection: socket.socket | None = launcher
+        self.has_left_launcher = False
+        threading.Thread(target=self._die_with_launcher, args=(launcher,), name="launcher", daemon=True).start()
+
+    def leave(self, goodbye: Goodbye) -> None:
+        """Let the lender return to its shell. From here on, the session belongs to no terminal and no job."""
+        was_launcher = not self.has_left_launcher
+        if was_launcher:
+            self.has_left_launcher = True
+            os.setsid()
+        if self.connection:
+            say_goodbye(self.connection, goodbye)
+            if not was_launcher:  # the launcher's is closed by the thread that waits on it
+                self.connection.close()
+        self.connection = None
+
+    def report_end(self, status: int) -> None:
+        """Tell a client the exit status. The launcher gets that as any parent does."""
+        if self.connection and self.has_left_launcher:
+            say_goodbye(self.connection, Goodbye(status, ending=True))
+
+    def _die_with_launcher(self, launcher: socket.socket) -> None:
+        with suppress(OSError):
+            launcher.recv(1)  # it never writes, so this returns when it has gone
+        if not self.has_left_launcher:
+            os.kill(os.getpid(), signal.SIGKILL)
+        launcher.close()
+
+
+def run_apart(run_session: Callable[[Lender], int]) -> Goodbye:
+    """Call `run_session` in a new process, and wait until that ends or detaches. Call this before any thread starts.
+
+    It returns in both processes: in the session's with its exit status, and in the launcher with what to tell the user.
+    """
+    terminal = SavedTerminal()
+    launcher_end, session_end = socket.socketpair()
+    # A signal between the fork and the launcher's handlers would end the launcher alone.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+    pid = os.fork()
+    if pid == 0:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        launcher_end.close()
+        return Goodbye(_run_session(run_session, Lender(session_end)))
+
+    def forward(number: int, frame: object) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+    session_end.close()
+    earlier_handlers = {number: signal.signal(number, forward) for number in ENDING_SIGNALS}
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        return wait_for_goodbye(launcher_end) or _wait_for_exit(pid, terminal)
+    finally:
+        launcher_end.close()
+        for number, handler in earlier_handlers.items():
+            signal.signal(number, handler)
+
+
+def _run_session(run_session: Callable[[Lender], int], lender: Lender) -> int:
+    status = 1
+    try:
+        status = run_session(lender)
+    finally:
+        lender.report_end(status)
+    return status
+
+
+def _wait_for_exit(pid: int, terminal: SavedTerminal) -> Goodbye:
+    _, wait_status = os.waitpid(pid, 0)
+    terminal.restore_if_changed()
+    if not os.WIFSIGNALED(wait_status):
+        return Goodbye(os.WEXITSTATUS(wait_status))
+    number = os.WTERMSIG(wait_status)
+    cause = signal.strsignal(number)
+    return Goodbye(128 + number, errors=[f"the session's process was ended ({cause}); to go on: lull -c"])
