@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from lull import __version__
+from lull._cli import claude_report
 from lull._cli.arguments import Parser, current_folder
 from lull._cli.load_check import check_loading
 from lull._process.console import DONE, FAILED, print_line
 from lull_extensions.install.inventory import Inventory
-from lull_extensions.loading.sources import POLICY
+from lull_extensions.loading.sources import POLICY, package_folders
 from lull_runtime.config.instructions import load_instructions
-from lull_runtime.config.search_paths import load_resources, project_has_config
+from lull_runtime.config.search_paths import ResourceFolder, load_resources, project_has_config
 from lull_runtime.errors import LullError, NoModelError, SetupError
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.redaction import Redactor
@@ -79,8 +80,11 @@ def _check_settings(inventory: Inventory) -> Iterator[Finding]:
     if not settings.trust and project_has_config(inventory.cwd):
         yield Finding("note", "this project's own Lull files are not loaded; to trust them, run lull and use /trust")
 
-    _, instruction_problems = load_instructions(paths, inventory.cwd)
-    resources = load_resources(paths, inventory.cwd, bool(settings.trust))
+    _, instruction_problems = load_instructions(paths, inventory.cwd, bool(settings.trust))
+    added = claude_report.prompt_folders(inventory)
+    for kind in ("skills", "prompts"):
+        added += [ResourceFolder(kind, folder) for folder in package_folders(inventory.active(), kind)]
+    resources = load_resources(paths, inventory.cwd, bool(settings.trust), added)
     for problem in instruction_problems + resources.problems:
         yield Finding("broken", problem)
 
@@ -213,12 +217,17 @@ def _check_extensions(inventory: Inventory) -> Iterator[Finding]:
         yield Finding("note", f"{text}; undo with: lull ext enable {name}")
 
 
+def _check_hooks(inventory: Inventory) -> Iterator[Finding]:
+    for verdict, text in claude_report.findings(inventory):
+        yield Finding(verdict, text)
+
+
 def _check_themes(inventory: Inventory) -> Iterator[Finding]:
     chosen = inventory.settings.current.theme.strip().casefold()
-    folder = inventory.paths.themes
-    for name in dict.fromkeys([chosen, *theme_names(folder)]):
+    folders = [inventory.paths.themes, *package_folders(inventory.active(), "themes")]
+    for name in dict.fromkeys([chosen, *theme_names(*folders)]):
         try:
-            load_theme(name, folder)
+            load_theme(name, *folders)
         except SetupError as error:
             yield Finding("broken", str(error))
         else:
@@ -244,6 +253,7 @@ CHECKS: dict[str, Check] = {
     "terminal": _check_terminal,
     "tools": _check_tools,
     "extensions": _check_extensions,
+    "claude": _check_hooks,
     "themes": _check_themes,
     "bindings": _check_bindings,
 }

@@ -7,12 +7,13 @@ from functools import partial
 from lull import __version__
 from lull._cli import load_check
 from lull._cli.arguments import Parser, at_least, current_folder
+from lull._cli.claude_report import describe_plugin
 from lull._cli.ext_check import check_extensions, require_loading
 from lull._cli.ext_new import write_new_extension
 from lull._process.console import DONE, print_error, print_line
 from lull_extensions.install.install import Installer, InstallResult
 from lull_extensions.install.inventory import Inventory
-from lull_extensions.loading.sources import POLICY, Source
+from lull_extensions.loading.sources import POLICY, Source, installed_dir
 from lull_runtime.errors import SetupError, StorageError
 from lull_runtime.system.paths import Paths
 
@@ -143,6 +144,9 @@ def _print_installed(inventory: Inventory, result: InstallResult) -> None:
     if packages:
         summary += f" ({packages})"
     print_line(f"{summary}.")
+    if record.copy:
+        for line in describe_plugin(installed_dir(inventory.paths) / record.copy):
+            print_line(line)
 
     bundled = [source.id for source in inventory.sources if source.kind == "bundled"]
     for name in record.extensions:

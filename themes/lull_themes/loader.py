@@ -81,17 +81,24 @@ _ThemeFile: type[object] = make_dataclass(
 )
 
 
-def theme_names(user_dir: Path | None = None) -> list[str]:
-    """Return the names of the built-in themes, then those of the theme files in `user_dir`."""
-    return _all_names(_user_files(user_dir))
+def theme_names(user_dir: Path | None = None, *more_dirs: Path) -> list[str]:
+    """Return the names of the built-in themes, then those of the theme files in these folders."""
+    return _all_names(_files_in(user_dir, *more_dirs))
 
 
-def load_theme(name: str, user_dir: Path | None = None) -> Theme:
-    """Load a theme. A file in `user_dir` wins over a built-in theme of its name.
+def load_theme(name: str, user_dir: Path | None = None, *more_dirs: Path) -> Theme:
+    """Load a theme. A file wins over a built-in theme of its name, and an earlier folder's over a later one's.
 
     Raises SetupError, which names the file and the line of a mistake.
     """
-    return _load(name, _user_files(user_dir), extended_by=())
+    return _load(name, _files_in(user_dir, *more_dirs), extended_by=())
+
+
+def _files_in(*folders: Path | None) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for folder in folders:
+        files = _user_files(folder) | files
+    return files
 
 
 def _user_files(folder: Path | None) -> dict[str, Path]:

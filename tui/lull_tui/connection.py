@@ -155,7 +155,7 @@ class Connection:
         keep_current = (self._theme_flag or reloading) and not setting_changed
         name = view.theme.name if keep_current else setting
         try:
-            theme = load_theme(name, self.session.paths.themes)
+            theme = load_theme(name, *self.session.theme_folders)
         except LullError as error:
             view.notices.warn(str(error))
             return

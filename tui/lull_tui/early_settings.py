@@ -26,11 +26,22 @@ def read_theme_and_keys(paths: Paths, theme_flag: str | None) -> tuple[Theme, Ke
 
 def _theme(settings: dict[str, Any], paths: Paths, theme_flag: str | None) -> Theme:
     if theme_flag:
-        return load_theme(theme_flag, paths.themes)
+        return _load(theme_flag, paths)
     try:
-        return load_theme(str(settings.get("theme", _DEFAULT_THEME)), paths.themes)
+        return _load(str(settings.get("theme", _DEFAULT_THEME)), paths)
     except SetupError:
         return load_theme(_DEFAULT_THEME)
+
+
+def _load(name: str, paths: Paths) -> Theme:
+    """The user's extensions are searched only for a theme that is found nowhere else."""
+    try:
+        return load_theme(name, paths.themes)
+    except SetupError:
+        from lull_extensions.loading.sources import find_sources, package_folders
+
+        sources = find_sources(paths, paths.config, (), trusted=False, discover=True)
+        return load_theme(name, paths.themes, *package_folders(sources, "themes"))
 
 
 def _keys(settings: dict[str, Any]) -> Keymap:

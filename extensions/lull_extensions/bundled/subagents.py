@@ -3,6 +3,7 @@
 import asyncio
 
 from lull import (
+    ChildSession,
     CompactionStart,
     Context,
     ExtensionAPI,
@@ -63,11 +64,29 @@ async def _run_subagent(pi: ExtensionAPI, ctx: Context, prompt: str) -> ToolResu
 
     async with ctx.child_session(instructions=INSTRUCTIONS, tools=tools, name=one_line(prompt, 60)) as child:
         child.listen(show_progress)
-        result = await child.prompt(prompt)
+        result = await _work_until_done(pi, child, prompt)
         steps = counted(child.session.totals().requests, "step")
     if result.outcome == "done" and result.text.strip():
         return ToolResult(result.text, details={"summary": steps})
     return ToolResult(_failure_report(result, actions), is_error=True, details={"summary": f"stopped after {steps}"})
+
+
+async def _work_until_done(pi: ExtensionAPI, child: ChildSession, prompt: str) -> RunResult:
+    """A handler of the channel `subagent:stop` sends the subagent back to work by adding to `continue_with`."""
+    times_continued = 0
+    while True:
+        result = await child.prompt(prompt)
+        if result.outcome != "done":
+            return result
+        continue_with: list[str] = []
+        stop = {"session_id": child.session.id, "agent_type": "general-purpose", "report": result.text}
+        await pi.events.emit(
+            "subagent:stop", {**stop, "times_continued": times_continued, "continue_with": continue_with}
+        )
+        if not continue_with:
+            return result
+        prompt = "\n\n".join(continue_with)
+        times_continued += 1
 
 
 def _failure_report(result: RunResult, actions: list[str]) -> str:

@@ -65,6 +65,11 @@ def find_sources(paths: Paths, cwd: Path, given: Sequence[Given], *, trusted: bo
     return _without_repeats(found)
 
 
+def package_folders(sources: Sequence[Source], name: str) -> list[Path]:
+    """The folders of that name, such as "themes", in the extensions that are folders. It loads none of them."""
+    return [source.path / name for source in sources if source.path and os.path.isdir(source.path / name)]
+
+
 def given_source(given: Given, cwd: Path) -> Source:
     """The source for an argument of `-e`, or an item of `open_session(extensions=...)`."""
     if isinstance(given, tuple):

@@ -6,11 +6,14 @@ from lull_extensions.context import CommandContext
 from lull_extensions.session import Session
 from lull_runtime.models import Request
 from lull_runtime.system import units
+from lull_runtime.system.safe_text import escape_name
 from lull_runtime.tokens import estimate_text
 from lull_tui.panels.context_usage import request_sections, token_shares, window_rows
 from lull_tui.panels.pager import Pager
 from lull_tui.view import View
-from lull_tui.widgets.rows import GUTTER, Row, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, fit, wrapped
+
+_FILE_KINDS = {"instructions": "Follows", "nested": "Nested", "skill": "Skill"}
 
 
 async def show_context(view: View, session: Session, context: CommandContext) -> None:
@@ -24,13 +27,30 @@ async def show_context(view: View, session: Session, context: CommandContext) ->
 
     title = f"Context · {usage.tokens:,} of {units.tokens(usage.window)} tokens · {next_request.model.id}"
     enter_hint = "for what was last sent" if last_request else "for what would be sent"
-    wants_request = await view.ask(Pager(title, lambda width: window_rows(sizes, session.totals(), width), enter_hint))
+
+    def rows(width: int) -> list[Row]:
+        return [*window_rows(sizes, session.totals(), width), *_file_rows(session, width)]
+
+    wants_request = await view.ask(Pager(title, rows, enter_hint))
     if not wants_request:
         return
     if last_request:
         await view.ask(Pager(f"Last sent to {last_request.model.name}", partial(_request_rows, last_request)))
     else:
         await view.ask(Pager("Nothing sent yet; the next request", partial(_request_rows, next_request)))
+
+
+def _file_rows(session: Session, width: int) -> list[Row]:
+    """List the instruction files and the skills that the model follows."""
+    files = session.loaded_files()
+    if not files:
+        return []
+    rows: list[Row] = [[]]
+    for file in files:
+        inside = file.path.is_relative_to(session.cwd)
+        name = str(file.path.relative_to(session.cwd)) if inside else units.short_path(file.path)
+        rows.append(fit([GUTTER, (f"{_FILE_KINDS[file.kind]:<9}", "muted"), (escape_name(name), "")], width))
+    return rows
 
 
 def _request_rows(request: Request, width: int) -> list[Row]:

@@ -35,7 +35,7 @@ async def choose_theme(view: View, session: Session, context: CommandContext, na
     chosen = name or await _pick_theme(view, session)
     if chosen is None:
         return None
-    theme = load_theme(chosen, session.paths.themes)
+    theme = load_theme(chosen, *session.theme_folders)
     view.apply_theme(theme)
     session.save_setting(["theme"], theme.name)
     if view.app.no_color:
@@ -45,13 +45,13 @@ async def choose_theme(view: View, session: Session, context: CommandContext, na
 
 async def _pick_theme(view: View, session: Session) -> str | None:
     """List the themes, and show each one while it is selected."""
-    folder = session.paths.themes
-    names = theme_names(folder)
+    folders = session.theme_folders
+    names = theme_names(*folders)
     current = view.theme
 
     def preview(index: int) -> None:
         with suppress(SetupError):  # choosing it says what is wrong
-            view.apply_theme(load_theme(names[index], folder))
+            view.apply_theme(load_theme(names[index], *folders))
 
     rows = Picker.columns([(name, "current" if name == current.name else "") for name in names])
     selected = names.index(current.name) if current.name in names else 0
