@@ -103,6 +103,11 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         if isinstance(value, str) and value in prompts:
             setattr(flags, name, prompts[value])
     _refuse_conflicts(flags)
+    if flags.system_prompt:
+        flags.system_prompt = _text_or_file(flags.system_prompt)
+    if flags.append_system_prompt:
+        texts = [_text_or_file(prompts.get(word, word)) for word in flags.append_system_prompt]
+        flags.append_system_prompt = "\n\n".join(texts)
     if rest and (flags.stop is not None or flags.attach == ""):
         raise SetupError(f"unexpected {prompts.get(rest[0], rest[0])}; --stop and --attach take a session's id")
     return flags, [prompts.get(word, word) for word in rest] + argv[end:]
@@ -152,6 +157,10 @@ def _build_parser() -> Parser:
     add("--api", choices=APIS, help="the format that the server speaks")
     add("--context-window", type=at_least(int, 1000), metavar="N", help="in tokens")
 
+    add = parser.add_argument_group("instructions").add_argument
+    add("--system-prompt", metavar="TEXT|FILE", help="use this in place of Lull's own words")
+    add("--append-system-prompt", action="append", metavar="TEXT|FILE", help="add this to the system prompt")
+
     add = parser.add_argument_group("extensions and limits").add_argument
     add(
         "-e",
@@ -169,7 +178,7 @@ def _build_parser() -> Parser:
         help="load only the permission policy and those given with -e",
     )
     add("--tools", type=_split_list, metavar="LIST", help="offer only these tools; * matches any text")
-    add("--trust", action="store_true", default=None, help="load this project's .lull folder this time")
+    add("--trust", action="store_true", default=None, help="load this project's own files and hooks this time")
     add("--max-steps", type=at_least(int, 1), metavar="N", help="model requests after each prompt")
     add("--max-cost", type=at_least(float, 0.000001), metavar="USD")
     add("--heartbeat", type=at_least(float, 0.01), metavar="SECONDS", help="tell extensions when idle for so long")
@@ -192,6 +201,24 @@ def _refuse_conflicts(flags: argparse.Namespace) -> None:
     chooses_session = flags.session or flags.fork or flags.continue_last or flags.resume or flags.attach
     if flags.demo and (chooses_model or chooses_session):
         raise SetupError("--demo brings its own model and session; leave out the flags that choose those")
+
+
+def _text_or_file(value: str) -> str:
+    """The text of the file that `value` names, or else `value` itself."""
+    path = os.path.expanduser(value)
+    is_meant_as_file = value.endswith((".md", ".txt")) and " " not in value
+    if not (os.path.isfile(path) or is_meant_as_file):
+        return value
+    from lull_runtime.config.documents import read_document
+
+    problems: list[str] = []
+    try:
+        text = read_document(Path(path), problems)
+    except OSError as error:
+        raise SetupError(f"{value}: cannot be read as a system prompt: {error.strerror}") from None
+    if problems:
+        raise SetupError(problems[0])
+    return text.strip()
 
 
 def _split_list(text: str) -> list[str]:

@@ -50,7 +50,7 @@ def register_commands(view: View, session: Session) -> None:
     completers: dict[str, Completer] = {
         "login": lambda _: [provider.name for provider in session.catalog.providers()],
         "logout": lambda _: list(session.catalog.credentials.stored()),
-        "theme": lambda _: theme_names(session.paths.themes),
+        "theme": lambda _: theme_names(*session.theme_folders),
     }
     for name in _COMMANDS:
         _register(view, session, name, built_in.get(name), completers.get(name))
