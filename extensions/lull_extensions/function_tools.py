@@ -5,7 +5,7 @@ import os
 import re
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, get_args
 
@@ -122,7 +122,8 @@ class FunctionTool:
         """The runtime's form of it. Without a description, the function's docstring is used."""
         documented = self._function.func if isinstance(self._function, partial) else self._function
         text = description or inspect.getdoc(documented) or self._name
-        return Tool(self._name, str(text), self._schema.json, self._run, self._prepare, extension=self._extension.id)
+        tool = Tool(self._name, str(text), self._schema.json, self._run, self._prepare, extension=self._extension.id)
+        return replace(tool, from_user=self._extension.source.kind != "bundled")
 
     def guard_subject(self, subject: Subject) -> Subject:
         """Wrap the extension's `subject` function, so that its failure is reported and the default is shown."""

@@ -25,7 +25,7 @@ from lull_runtime.agent.runtime import Runtime
 from lull_runtime.config.instructions import load_instructions
 from lull_runtime.config.search_paths import load_resources
 from lull_runtime.config.settings_file import SettingsFile
-from lull_runtime.config.system_prompt import ROLE, system_prompt
+from lull_runtime.config.system_prompt import ROLE, Guidance, system_prompt
 from lull_runtime.errors import NotFoundError, RegistrationError, SetupError, suggest
 from lull_runtime.events import Cleanup, ExtensionError, Origin, SessionShutdown
 from lull_runtime.system import tasks
@@ -221,7 +221,8 @@ class Lifecycle:
         if role is None:
             role = ROLE
             folder = runtime.paths.extensions
-            sections.insert(0, f"To extend Lull itself, read {reference_path()} and write the extension into {folder}.")
+            extending = f"To extend Lull itself, read {reference_path()} and write the extension into {folder}."
+            sections.insert(0, Guidance(extending))
         runtime.system = system_prompt(role, runtime.cwd, [*sections, options.append_system_prompt or ""])
         problems += resources.problems
         commands = self.host.commands

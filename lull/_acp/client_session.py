@@ -215,7 +215,7 @@ class _RunEnding:
 
     def stop_reason(self, result: RunResult) -> str:
         """The protocol's stop reason. A failed run raises instead; a failed command has said why already."""
-        if self._run_failed and result.outcome == "error":
+        if self._run_failed and result.outcome == "error" and not self._reply_cut_off:
             raise RequestError(INTERNAL_ERROR, result.error or "the run failed")
         if result.outcome in _STOP_REASONS:
             return _STOP_REASONS[result.outcome]

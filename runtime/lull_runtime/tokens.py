@@ -3,9 +3,11 @@
 import json
 
 from lull_runtime.messages import AnyMessage, Image, ToolCall
+from lull_runtime.models import ToolSpec
 
 _BYTES_PER_TOKEN = 4
 _MESSAGE_TOKENS = 4  # for its role and delimiters
+_TOKENS_AROUND_A_TOOL = 10
 _IMAGE_TOKENS = 1_600
 
 
@@ -24,6 +26,11 @@ def estimate(message: AnyMessage) -> int:
             tokens += estimate_text(block.text)
     message.memo[estimate] = tokens
     return tokens
+
+
+def estimate_tool(tool: ToolSpec) -> int:
+    """Roughly how many tokens of a request a tool's description takes."""
+    return estimate_text(tool.description + json.dumps(tool.schema)) + _TOKENS_AROUND_A_TOOL
 
 
 def estimate_text(text: str) -> int:

@@ -16,13 +16,16 @@ from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.errors import LullError
 from lull_runtime.events import BeforeProviderRequest, Retry
 from lull_runtime.messages import AssistantMessage, Json, UserMessage
-from lull_runtime.models import Delta, ProviderError, Request
+from lull_runtime.models import Delta, Model, ProviderError, Request
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.entries import encode_usage
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.plain_json import map_strings, strings
 
 LONGEST_BACKOFF = 30  # seconds; a server may still ask for more
+RETRIES_BEFORE_FALLBACK = 2
+LONGEST_WAIT_BEFORE_FALLBACK = 10  # seconds
+_SIDE_TRIES = 2
 
 
 class ModelCalls:
@@ -68,11 +71,15 @@ class ModelCalls:
 
     async def with_retries(
         self,
+        model: Model,
         try_once: Callable[[], Awaitable[AssistantMessage]],
         before_retry: Callable[[ProviderError, Activity], Awaitable[None]] | None = None,
     ) -> AssistantMessage:
         """Await `try_once`, and again after a growing delay while it fails with a transient error."""
         settings = self._catalog.settings.retry
+        has_fallback = bool(self._catalog.settings_of(model).fallback)
+        if has_fallback:
+            settings = replace(settings, attempts=min(settings.attempts, RETRIES_BEFORE_FALLBACK))
         tried = 0
         while True:
             tried += 1
@@ -84,6 +91,8 @@ class ModelCalls:
                 delay = error.retry_after
                 if delay is None:
                     delay = _backoff(tried, settings.base_delay, settings.max_delay)
+                if has_fallback and delay > LONGEST_WAIT_BEFORE_FALLBACK:
+                    raise
                 if delay > settings.max_delay:
                     message = f"{error} (it asks for a wait of {delay:.0f} s; try again then)"
                     raise ProviderError(message, "quota") from error
@@ -92,22 +101,44 @@ class ModelCalls:
                 await self._bus.emit(Retry(tried, settings.attempts, delay, self._errors.describe(error)))
                 await asyncio.sleep(delay)
 
-    async def side_request(self, kind: str, system: str, prompt: str, max_output: int | None = None) -> str:
+    async def side_request(
+        self, kind: str, system: str, prompt: str, max_output: int | None = None, *, model: Model | None = None
+    ) -> str:
         """Ask the model something outside the conversation. Only the usage is stored, under `kind`."""
         limit = self._budget.out_of_money()
         if limit:
             raise LullError(limit.why)
+        model = await self._catalog.up_to_date(model or self._selection.require_model())
+        request = Request(model, [system], [UserMessage(prompt)], max_output=max_output)
+        for _ in range(_SIDE_TRIES):
+            reply = await self._side_reply(kind, request)
+            if reply.stop_reason == "error":
+                raise LullError(reply.error or "the model gave up on its answer")
+            if reply.stop_reason != "length" and reply.text.strip():
+                return reply.text.strip()
+            # Thinking counts towards the limit too, and some models cannot do without it.
+            again = UserMessage(f"{prompt}\n\nAnswer at once, and briefly.")
+            request = replace(request, messages=[again], max_output=max_output and max_output * 2)
+        raise LullError(f"the model's answer was {'cut off' if reply.stop_reason == 'length' else 'empty'}")
+
+    async def _side_reply(self, kind: str, request: Request) -> AssistantMessage:
+        """Get a reply from the request's model or its fallback, and store the usage."""
         log = self._current.log
-        request = Request(self._selection.require_model(), [system], [UserMessage(prompt)], max_output=max_output)
-        reply = await self.with_retries(partial(self.attempt, request))
+        failed: list[Model] = []
+        reply = None
+        while reply is None:
+            try:
+                reply = await self.with_retries(request.model, partial(self.attempt, request))
+            except ProviderError as error:
+                failed.append(request.model)
+                fallback = await self._selection.fallback_for(failed, error, self._errors.describe(error))
+                if fallback is None:
+                    raise
+                request = replace(request, model=fallback)
         if log is self._current.log:  # else the session was left meanwhile, and its file is closed
             body = {"type": "usage", "kind": kind, "provider": reply.provider, "model": reply.model}
             log.append(body | {"usage": encode_usage(reply.usage)}, happened=True)
-        if reply.stop_reason == "length":
-            raise LullError("the model's answer was cut off")
-        if reply.stop_reason == "error" or not reply.text.strip():
-            raise LullError(reply.error or "the model's answer was empty")
-        return reply.text.strip()
+        return reply
 
     async def _before_send(self, payload: Json, headers: dict[str, str]) -> None:
         """Let handlers change the payload and the headers in place, and redact what they add."""

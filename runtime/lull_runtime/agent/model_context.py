@@ -1,18 +1,23 @@
 """What the model is sent (the system prompt, the history and the tools), and how many tokens that is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.model_selection import ModelSelection
+from lull_runtime.agent.model_window import SMALL_WINDOW, Offer, fit_offer, result_bytes
 from lull_runtime.events import ContextEvent
 from lull_runtime.messages import Message
 from lull_runtime.models import Request, ToolSpec
 from lull_runtime.storage.history import paired
 from lull_runtime.system.plain_json import checked_copy
-from lull_runtime.tokens import estimate_text
+from lull_runtime.tokens import estimate_text, estimate_tool
 from lull_runtime.tools.toolbox import Toolbox
+
+_NEARLY_FULL = 0.7  # of the window; the count is an estimate, and the reply needs room too
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,10 @@ class ModelContext:
 
     def overhead(self) -> int:
         """The tokens of the system prompt and the tools."""
-        return sum(map(estimate_text, self.system)) + self._toolbox.tokens()
+        if self._window() >= SMALL_WINDOW:
+            return sum(map(estimate_text, self.system)) + self._toolbox.tokens()
+        offer = self._offer()
+        return sum(map(estimate_text, offer.system)) + sum(map(estimate_tool, offer.tools))
 
     def tokens(self) -> int:
         """The tokens of the whole next request."""
@@ -55,7 +63,8 @@ class ModelContext:
         """The next request as it stands before `context` handlers."""
         model = self._selection.require_model()
         messages = list(self._current.history.messages)
-        return Request(model, self.system, messages, self._toolbox.specs(), self._selection.thinking)
+        offer = self._offer()
+        return Request(model, offer.system, messages, offer.tools, self._selection.thinking)
 
     async def request(self, replacements: Mapping[str, Message]) -> Request:
         """The request for a step, after `context` handlers. `replacements` stand in for messages, by entry id."""
@@ -64,8 +73,12 @@ class ModelContext:
         if replacements:
             by_entry = zip(history.sources, messages, strict=True)
             messages = [replacements.get(entry_id, message) for entry_id, message in by_entry]
-        system = list(self.system)
-        tools = self._toolbox.specs()
+        offer = self._offer()
+        if offer.left_out:
+            offered = ", ".join(tool.name for tool in offer.tools)
+            self._warn_of_small_window(f"only these tools are offered: {offered} (--tools chooses others)")
+        system = list(offer.system)
+        tools = list(offer.tools)
         if self._bus.handles(ContextEvent):
             copies = {tool.name: ToolSpec(tool.name, tool.description, checked_copy(tool.schema)) for tool in tools}
             event = await self._bus.emit(ContextEvent(system, list(messages), copies))
@@ -74,4 +87,49 @@ class ModelContext:
             if event.messages != messages:
                 messages = paired(event.messages)
         model = self._selection.require_model()
-        return Request(model, system, messages, tools, self._selection.thinking, cache_key=self._current.log.id)
+        return Request(
+            model,
+            system,
+            messages,
+            tools,
+            self._selection.thinking,
+            cache_key=self._current.log.id,
+            compacted_at=self._compacted_at(),
+        )
+
+    @contextmanager
+    def results_fitted(self, calls: int) -> Iterator[None]:
+        """While a step's calls run, keep their results small enough for the model to see them."""
+        workspace = self._current.workspace
+        workspace.result_bytes = result_bytes(self._selection.require_model().context_window, calls)
+        workspace.was_cut_for_window = False
+        yield
+        if workspace.was_cut_for_window:
+            self._warn_of_small_window()
+
+    def is_nearly_full(self) -> bool:
+        """Whether a refusal in unknown words may well be about the request's size."""
+        return self.tokens() > self._window() * _NEARLY_FULL
+
+    def _warn_of_small_window(self, consequence: str | None = None) -> None:
+        """Tell the user, once for each model, what its window costs them and how to raise it."""
+        consequences = " and ".join(filter(None, ["long results are cut to fit", consequence]))
+        self._selection.warn_of_window(consequences)
+
+    def _window(self) -> int:
+        model = self._selection.model
+        return model.context_window if model else SMALL_WINDOW
+
+    def _offer(self) -> Offer:
+        window = self._window()
+        if window >= SMALL_WINDOW:
+            return Offer(self.system, self._toolbox.specs())
+        return fit_offer(window, self.system, self._toolbox.described, tools_are_chosen=self._toolbox.is_chosen)
+
+    def _compacted_at(self) -> int:
+        sources = self._current.history.sources
+        first = self._current.log.get(sources[0]) if sources else None
+        if first and first.type == "compaction":
+            with suppress(ValueError, OverflowError):
+                return round(datetime.fromisoformat(str(first.data.get("timestamp"))).timestamp() * 1000)
+        return 0

@@ -9,6 +9,7 @@ from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.compaction import Compactor
 from lull_runtime.agent.context_files import ContextFiles
 from lull_runtime.agent.error_reporter import ErrorReporter
+from lull_runtime.agent.model_answers import AnswerCheck
 from lull_runtime.agent.model_context import ModelContext
 from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.agent.repeats import RepeatDetector
@@ -74,6 +75,8 @@ class Run:
         self._may_compact = True
         self._ended_by_tool = False
         self._repeats = RepeatDetector()
+        self._answers = AnswerCheck()
+        self._asks_again = False  # the last reply was no answer
 
     async def perform(self) -> None:
         """Do the run. However it ends, the reply so far is stored and each call gets a result."""
@@ -88,6 +91,7 @@ class Run:
             self.error = failure
         self._work.set_activity(Activity("ending_run"))
         await self._close_step(failure)
+        self._selection.end_fallback()
         await self._bus.emit(AgentEnd(self.id, self.outcome, self.error))
         if self.outcome == "aborted":
             # What the run's own handlers sent as it ended must not undo Esc.
@@ -101,7 +105,7 @@ class Run:
         while True:
             reply = await self._take_step()
             steering = self._admissions.pending(lambda item: item.deliver_as == "steer" and item.starts_run)
-            if self._ended_by_tool or (not reply.calls and not steering):
+            if self._ended_by_tool or (not reply.calls and not steering and not self._asks_again):
                 self._warn_of_unknown_price()
                 return "done"
             limit = self._budget.reached()
@@ -144,33 +148,43 @@ class Run:
     async def _take_step(self) -> AssistantMessage:
         self.step += 1
         await self._bus.emit(TurnStart(self.step))
-        try:
-            request = await self._prepare_request()
-            reply = await self._replies.stream(request)
-        except ProviderError as error:
-            if not await self._recover_from_overflow(error):
-                raise
-            request = await self._prepare_request()
-            reply = await self._replies.stream(request)
+        request, reply = await self._get_reply()
         self._budget.take_step()
         reply = self._tools.resolve(reply)
         # The calls run with the model's own values; what is stored may be redacted.
         batch = self._tools.batch(reply, {tool.name for tool in request.tools})
         self._batch = batch
         await self._store_reply(reply)
-        await batch.run()
+        with self._context.results_fitted(len(reply.calls)):
+            await batch.run()
         self._ended_by_tool = batch.ends_run
         await self._end_step()
-        self._warn_of_odd_ending(reply)
+        await self._ask_again_if_due(request, reply)
         warning = self._repeats.add_step(reply.calls, batch.results)
         if warning and not self._ended_by_tool:
             await self._deliver([await self._admissions.added_text(warning, None, "run_context")])
         return reply
 
+    async def _get_reply(self) -> tuple[Request, AssistantMessage]:
+        """Send the step's request. Compact once if it is too large, and turn to the fallback if the model is down."""
+        has_compacted = False
+        while True:
+            try:
+                request = await self._prepare_request()
+                return request, await self._replies.stream(request)
+            except ProviderError as error:
+                if not has_compacted and await self._recover_from_overflow(error):
+                    has_compacted = True
+                elif await self._selection.fall_back(error, self._errors.describe(error)):
+                    await self._replies.discard(error)
+                else:
+                    raise
+
     async def _prepare_request(self) -> Request:
         """Deliver steering, compact if that is due, and build the request."""
         self._work.raise_if_stopping()
         self._log.check()  # a reply that could not be stored is not worth asking for
+        await self._selection.refresh()
         self._selection.record()
         steering = self._admissions.pending(lambda item: item.deliver_as == "steer" and not item.parked)
         if steering:
@@ -189,7 +203,8 @@ class Run:
 
     async def _recover_from_overflow(self, error: ProviderError) -> bool:
         """Compact if the request was too large. Returns whether it is worth sending again."""
-        if error.kind != "overflow" or not self._compactor.is_automatic:
+        may_be_overflow = error.kind == "invalid" and error.status == 400 and self._context.is_nearly_full()
+        if not (error.kind == "overflow" or may_be_overflow) or not self._compactor.is_automatic:
             return False
         await self._replies.discard(error)
         self._selection.learn_window(error.context_window)
@@ -220,14 +235,17 @@ class Run:
             await self._batch.close(failure or "the user aborted the run")
         await self._end_step()
 
-    def _warn_of_odd_ending(self, reply: AssistantMessage) -> None:
-        if reply.calls:
-            return
-        if reply.stop_reason == "length":
+    async def _ask_again_if_due(self, request: Request, reply: AssistantMessage) -> None:
+        """If the reply is no answer, tell the model why. Raises `LullError` once that has not helped."""
+        if reply.stop_reason == "length" and not reply.calls:
             text = "The reply reached the model's output limit and was cut off."
             self._bus.post(Notification(text, "warning", kind="cut_off"))
-        elif not reply.text.strip():
-            self._bus.notify("The model's reply was empty.", "warning")
+        shortfall = self._answers.add(reply, {tool.name for tool in request.tools})
+        self._asks_again = shortfall is not None
+        if shortfall and shortfall.request:
+            if reply.stop_reason != "length":
+                self._bus.notify(f"Asking again, because {shortfall.cause}.", "warning")
+            await self._deliver([await self._admissions.added_text(shortfall.request, None, "run_context")])
 
     def _warn_of_unknown_price(self) -> None:
         limit = self._budget.out_of_money()

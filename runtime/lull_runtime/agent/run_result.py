@@ -21,14 +21,18 @@ class RunResult:
 async def result_of(bus: Bus, driver: Driver, submission: Awaitable[object]) -> RunResult:
     """Wait until all that `submission` sets off has come to rest, in whichever session."""
     answer = ""
+    cut_start = ""  # of an answer that reached the output limit, and that the next reply goes on with
     ran = False
 
     def listener(event: Notice) -> None:
-        nonlocal answer, ran
+        nonlocal answer, cut_start, ran
         if isinstance(event, AgentEnd):
             ran = True
+            cut_start = ""
         elif isinstance(event, MessageEnd) and isinstance(event.message, AssistantMessage) and event.entry_id:
-            answer = "" if event.message.stop_reason == "error" else event.message.text
+            reply = event.message
+            answer = "" if reply.stop_reason == "error" else cut_start + reply.text
+            cut_start = answer if reply.stop_reason == "length" and not reply.calls else ""
 
     stop_listening = bus.listen(listener)
     try:

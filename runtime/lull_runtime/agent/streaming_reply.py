@@ -108,7 +108,7 @@ class ReplyStreamer:
             self._work.set_activity(waiting)
             await self.discard(error)
 
-        reply = await self._calls.with_retries(try_once, before_retry)
+        reply = await self._calls.with_retries(request.model, try_once, before_retry)
         if reply.stop_reason in ("error", "aborted"):
             raise ProviderError(reply.error or f"{request.model.name} gave up on its reply")
         return reply

@@ -141,7 +141,18 @@ class Catalog:
         omitted = preset.rules.omit if preset else ()
         for warning in unmet_settings(model, wanted_window, configured, self._knowledge.facts(name, model.id), omitted):
             self.notices.once(warning)
+        if configured.fallback:
+            self._check_fallback(model, configured.fallback)
         return model
+
+    def _check_fallback(self, model: Model, spec: str) -> None:
+        """Warn now, rather than when the user is away and the fallback is needed."""
+        try:
+            name, _ = self.split(spec)
+            if name not in self._registered:
+                self.check_provider(name)
+        except SetupError as error:
+            self.notices.once(f"The fallback of {model.name} cannot be used: {error}")
 
     def settings_of(self, model: Model) -> ModelSettings:
         """What the user has set for this model."""

@@ -5,7 +5,7 @@ from lull_runtime.messages import Usage
 from lull_runtime.models import Api, Model, ProviderError, Request
 from lull_runtime.providers.families import model_from_name
 from lull_runtime.providers.model_server import ModelServer, checked_url
-from lull_runtime.tokens import estimate, estimate_text
+from lull_runtime.tokens import estimate, estimate_text, estimate_tool
 
 LISTING_SECONDS = 4.0
 _HOW_TO_START = {
@@ -59,7 +59,7 @@ def tokens_if_undercounted(request: Request, usage: Usage) -> int | None:
     if not counted:
         return None
     sent = sum(map(estimate, request.messages)) + sum(map(estimate_text, request.system))
-    sent += sum(estimate_text(f"{tool.description}{tool.schema}") for tool in request.tools)
+    sent += sum(map(estimate_tool, request.tools))
     return sent if sent > _SMALLEST_CUT_PROMPT and counted < sent * 0.9 else None
 
 

@@ -14,6 +14,7 @@ from lull_runtime.system.ids import short_id
 # What a tool may fill; the remainder is for the notes that follow its text.
 ROOM_BYTES = limits.TOOL_OUTPUT_BYTES - 2_000
 ROOM_LINES = limits.TOOL_OUTPUT_LINES - 10
+NOTE_BYTES = 300  # what is kept free for notes in a result that must be shorter still
 _KEEP_SECONDS = 7 * 24 * 3600
 _KEEP_BYTES = 256 * limits.MB
 
@@ -25,32 +26,38 @@ def fits(text: str, size: int = ROOM_BYTES, lines: int = ROOM_LINES) -> bool:
     return text.count("\n", 0, -1) < lines
 
 
-def head(text: str) -> str:
+def head(text: str, size: int = ROOM_BYTES) -> str:
     """Return the first lines that fit, or the start of a first line that does not."""
-    kept = _utf8(text[:ROOM_BYTES])[:ROOM_BYTES].decode(errors="ignore")
+    kept = _utf8(text[:size])[:size].decode(errors="ignore")
     last_break = kept.rfind("\n")
     if len(kept) < len(text) and last_break > len(kept) // 2:
         kept = kept[:last_break]
     return "\n".join(kept.split("\n")[:ROOM_LINES])
 
 
-def tail(text: str) -> str:
+def tail(text: str, size: int = ROOM_BYTES) -> str:
     """Return the last lines that fit, or the end of a last line that does not."""
-    kept = _utf8(text[-ROOM_BYTES:])[-ROOM_BYTES:].decode(errors="ignore")
+    kept = _utf8(text[-size:])[-size:].decode(errors="ignore")
     if len(kept) < len(text):
         first_break = kept.find("\n", 0, len(kept) // 2)
         kept = kept[first_break + 1 :]
     return "\n".join(kept.split("\n")[-ROOM_LINES:])
 
 
-def shorten(text: str, output_dir: Path, redact: Callable[[str], str]) -> str:
+def shorten(text: str, output_dir: Path, redact: Callable[[str], str], size: int = limits.TOOL_OUTPUT_BYTES) -> str:
     """Return `text` if it is within the limits, else its start and the name of a file that holds all of it."""
-    if fits(text, limits.TOOL_OUTPUT_BYTES, limits.TOOL_OUTPUT_LINES):
+    if fits(text, size, limits.TOOL_OUTPUT_LINES):
         return text
     text = redact(text)  # before the cut, which could leave half a secret that no redactor knows
     file = OutputFile(output_dir)
     file.write(text)
     file.close()
+    if size < limits.TOOL_OUTPUT_BYTES:
+        # A tool's own closing note, and a command's last words, must survive a cut that the tool did not make.
+        half = (size - NOTE_BYTES) // 2
+        end = tail(text, half).split("\n")[-ROOM_LINES // 2 :]
+        start = head(text, half).split("\n")[: ROOM_LINES // 2]
+        return "\n".join([*start, f"[The middle is left out, to fit the context window. {file.note()}]", *end])
     return f"{head(text)}\n\n[This is the start of {units.size(len(_utf8(text)))} of output. {file.note()}]"
 
 

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,13 @@ from lull_runtime.messages import Json
 from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, detect
 from lull_runtime.system.images import load_image, sniff
-from lull_runtime.system.long_output import ROOM_BYTES, ROOM_LINES, head
+from lull_runtime.system.long_output import NOTE_BYTES, ROOM_BYTES, ROOM_LINES, head
 from lull_runtime.system.user_files import open_regular
 from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
-from lull_runtime.tools.types import Tool, ToolResult, ToolUse
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
 
 _BLOCK = 1024 * 1024
 _WINDOW_BYTES = 3 * ROOM_BYTES
@@ -52,7 +52,7 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         found, seen = await asyncio.to_thread(_read, path, shown(path, workspace.cwd), first, count, aborted)
     finally:
         aborted.set()
-    result = _present(found, first, count, workspace.redact) if isinstance(found, _Excerpt) else found
+    result = _present(found, first, count, workspace) if isinstance(found, _Excerpt) else found
     masked = workspace.seen.get(path, seen).masked
     redacted = workspace.redact(result.text)
     if redacted != result.text:
@@ -132,7 +132,7 @@ def _window(blocks: Iterator[bytes], first: int, count: int) -> tuple[bytes, int
     return window, skipped
 
 
-def _present(excerpt: _Excerpt, first: int, count: int, redact: Callable[[str], str]) -> ToolResult:
+def _present(excerpt: _Excerpt, first: int, count: int, workspace: Workspace) -> ToolResult:
     """Cut the excerpt to `count` lines and to what fits, and tell the model how to go on."""
     text = excerpt.text
     if not text:
@@ -143,14 +143,17 @@ def _present(excerpt: _Excerpt, first: int, count: int, redact: Callable[[str], 
     lines = text.split("\n", count)
     has_more = len(lines) > count and lines[count] != ""
     wanted = "\n".join(lines[:count]) if has_more else text
-    kept = head(wanted)
+    room = min(ROOM_BYTES, workspace.result_bytes - NOTE_BYTES)
+    kept = head(wanted, room)
     if len(kept) < len(wanted.removesuffix("\n")):
         has_more = True
+        if room < ROOM_BYTES:
+            workspace.was_cut_for_window = True
         is_cut_inside_line = wanted[len(kept)] != "\n"
         if is_cut_inside_line and "\n" in kept:
             kept = kept.rpartition("\n")[0]
         elif is_cut_inside_line:
-            kept = head(redact(lines[0]))  # before the cut, which could leave half a secret
+            kept = head(workspace.redact(lines[0]), room)  # before the cut, which could leave half a secret
             notes.append(f"Line {first} is too long and is cut off; use bash for the rest of it.")
             has_more = text.partition("\n")[2] != "" or len(text) > ROOM_BYTES * 2
     last = first + kept.count("\n")

@@ -1,16 +1,13 @@
 """The tools that exist, and which of them the model is offered."""
 
-import json
 from collections.abc import Callable, Collection, Iterable
 
 from lull_runtime.errors import NotFoundError, suggest
 from lull_runtime.messages import ToolCall
 from lull_runtime.models import ToolSpec
 from lull_runtime.system.globs import match_name
-from lull_runtime.tokens import estimate_text
+from lull_runtime.tokens import estimate_tool
 from lull_runtime.tools.types import Tool
-
-_TOKENS_AROUND_A_TOOL = 10
 
 CallResolver = Callable[[ToolCall], ToolCall | None]  # returns the call that is meant, or None to leave it as it is
 
@@ -31,6 +28,11 @@ class Toolbox:
         """Apply the user's --tools, which no extension can widen. A glob covers later tools, such as a server's."""
         if patterns is not None:
             self._allowed = list(patterns)
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the user has said which tools to offer."""
+        return self._allowed is not None
 
     def require(self, names: Iterable[str]) -> frozenset[str]:
         """Return the names as a set. Raises NotFoundError if one is no tool's."""
@@ -80,6 +82,4 @@ class Toolbox:
             return
         self._described = tools
         self._specs = [ToolSpec(tool.name, tool.description, tool.schema) for tool in tools]
-        self._tokens = sum(
-            estimate_text(tool.description + json.dumps(tool.schema)) + _TOKENS_AROUND_A_TOOL for tool in tools
-        )
+        self._tokens = sum(map(estimate_tool, self._specs))

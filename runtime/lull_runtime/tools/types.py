@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from lull_runtime import limits
 from lull_runtime.errors import ToolError as ToolError
 from lull_runtime.messages import Image, Json
 from lull_runtime.system.command_runner import CommandRunner
-from lull_runtime.system.long_output import shorten
+from lull_runtime.system.long_output import fits, shorten
 from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.subjects import Subject, call_subject
 
@@ -39,10 +40,14 @@ class Workspace:
         self.redact = redact  # every text passes it before it is written to `output_dir`; it never raises
         self.runner = runner or CommandRunner(cwd, output_dir, redact)
         self.seen: dict[Path, Seen] = {}  # the state in which the model last saw each file
+        self.result_bytes = limits.TOOL_OUTPUT_BYTES  # of one result; less while the model's window is small
+        self.was_cut_for_window = False  # whether that has cost a result some text
 
     def bound(self, text: str) -> str:
         """Return `text` if it is within a result's limits, else its start and the name of a file with all of it."""
-        return shorten(text, self.output_dir, self.redact)
+        if self.result_bytes < limits.TOOL_OUTPUT_BYTES and not fits(text, self.result_bytes):
+            self.was_cut_for_window = True
+        return shorten(text, self.output_dir, self.redact, self.result_bytes)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Tool:
     risk: Risk = "high"
     tags: tuple[str, ...] = ()
     extension: str | None = None
+    from_user: bool = False  # it comes from an extension of the user's, and not from one that Lull bundles
     label: str = ""  # what front ends call the tool, if not its name
     subject: Subject | None = None  # says what a call is about; see `subjects.py`
     behind: str | None = None  # while the tool of this name is offered, this one can be called but is not described

@@ -41,9 +41,9 @@ async def test_the_threshold_is_checked_before_each_request_without_any_usage(ag
     assert agent.sent()[-1].startswith("prompt 11")
 
 
-async def test_one_large_result_is_compacted_in_mid_run_and_the_run_goes_on(agent):
+async def test_large_results_are_compacted_in_mid_run_and_the_run_goes_on(agent):
     agent.pi.register_tool(lambda: "line of output\n" * 1900, name="big")
-    agent.model.script(call("big"))
+    agent.model.script(*[call("big")] * 4)
 
     assert (await agent.prompt("go")).text == "ok"
     assert reasons(agent) == ["threshold"]
@@ -91,6 +91,8 @@ async def test_an_overflow_gets_one_recovery(agent):
 async def test_a_bad_summary_leaves_the_history_as_it_was(agent, summary):
     await agent.prompt("one")
     agent.model.script(summary)
+    if summary.error is None:
+        agent.model.script(summary)  # it is asked for once more
 
     assert "the history is unchanged" in (await agent.prompt("/compact")).error
     await agent.prompt("two")

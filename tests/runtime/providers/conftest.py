@@ -1,12 +1,17 @@
+from contextlib import AsyncExitStack
+
 import pytest
 
+from lull import open_session
 from lull_runtime.config.settings import ProviderSettings, Settings
 from lull_runtime.config.settings_file import SettingsFile
+from lull_runtime.events import Notification
 from lull_runtime.messages import UserMessage
 from lull_runtime.models import Request, ToolSpec
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.providers.endpoints import EndpointFlags
 from lull_runtime.system.paths import Paths
+from support.agents import write
 from support.servers import APIS, FakeServer
 
 READ = ToolSpec(
@@ -18,6 +23,24 @@ READ = ToolSpec(
 def server():
     with FakeServer() as fake:
         yield fake
+
+
+@pytest.fixture
+async def connect(server, tmp_path):
+    """Opens a session at the fake server. Its `warnings` are what the user was told."""
+    async with AsyncExitStack() as stack:
+
+        async def opened(model="fake", settings="", **options):
+            write(tmp_path / "home/settings.toml", f"retry.base_delay = 0\n{settings}")
+            (tmp_path / "work").mkdir(exist_ok=True)
+            options = {"base_url": server.url, "permissions": "all"} | options
+            session = open_session(cwd=tmp_path / "work", home=tmp_path / "home", model=model, **options)
+            session = await stack.enter_async_context(session)
+            session.warnings = []
+            session.listen(lambda event: isinstance(event, Notification) and session.warnings.append(event.text))
+            return session
+
+        yield opened
 
 
 @pytest.fixture
