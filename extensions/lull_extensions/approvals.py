@@ -105,7 +105,7 @@ class Question:
         preview_kind = approval.preview_kind if preview is not None else "text"
         if preview is None and tool and tool.preview:
             preview = await tool.preview(call.args, runtime.workspace)
-            preview_kind = "command" if tool.name == "bash" else "diff"
+            preview_kind = tool.preview_kind
         return ApprovalRequest(
             call_id=call.call_id,
             tool=call.name,

@@ -239,4 +239,4 @@ def _checked_result(name: str, result: object) -> ToolResult:
         details = checked_copy(result.details)
     except ValueError as error:
         raise ToolError(f"{text}\n\nThe tool {name} ran, but its details are not plain JSON: {error}") from error
-    return ToolResult(text, bool(result.is_error), tuple(images), details)
+    return ToolResult(text, bool(result.is_error), tuple(images), details, bool(result.terminate))

@@ -85,7 +85,7 @@ class CallExecution:
     @property
     def ends_run(self) -> bool:
         """Whether the tool's result asked for the run to end."""
-        return bool(getattr(self._unfiltered, "terminate", False))
+        return self._unfiltered is not None and self._unfiltered.terminate
 
     async def run(self) -> None:
         """Run the call and store its result. A failure of the tool becomes an error result."""

@@ -55,6 +55,7 @@ TOOL = Tool(
     run=_run,
     prepare=partial(conform, _SCHEMA),
     preview=_preview,
+    preview_kind="command",
     tags=("sandboxed",),
     subject=subjects.of_command,
 )

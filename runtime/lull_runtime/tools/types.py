@@ -7,6 +7,7 @@ from typing import Literal
 
 from lull_runtime import limits
 from lull_runtime.errors import ToolError as ToolError
+from lull_runtime.events import PreviewKind
 from lull_runtime.messages import Image, Json
 from lull_runtime.system.command_runner import CommandRunner
 from lull_runtime.system.long_output import fits, shorten
@@ -27,6 +28,7 @@ class ToolResult:
     images: tuple[Image, ...] = ()
     # Plain JSON for front ends, never sent to the model. They draw "diff" (a unified diff) and "summary" (a few words).
     details: Json | None = None
+    terminate: bool = False  # end the run once this step's results are stored
 
 
 class Workspace:
@@ -71,6 +73,7 @@ class Tool:
     prepare: Callable[[Json], Json] = dict
     # The exact diff or command of a call, for an approval. It changes nothing, and raises ToolError as `run` would.
     preview: Callable[[Json, Workspace], Awaitable[str]] | None = None
+    preview_kind: PreviewKind = "diff"
     read_only: bool = False
     risk: Risk = "high"
     tags: tuple[str, ...] = ()
