@@ -35,6 +35,11 @@ class UiItem:
     visible: bool
     descriptor: Json
 
+    @property
+    def opens(self) -> bool:
+        """Whether it is a card that asks for its answer by itself, once the agent has settled."""
+        return bool(self.descriptor.get("opens"))
+
 
 class Descriptor:
     """The JSON given to `pi.register_ui`, checked. Raises `RegistrationError` if it is malformed."""
@@ -68,12 +73,14 @@ def _checked_json(given: Mapping[str, Any]) -> Json:
         json: Json = checked_copy(dict(given))
     except (TypeError, ValueError) as error:
         raise RegistrationError(f"a UI descriptor must be a plain JSON object: {error}") from error
-    known = (*_TEXT_FIELDS, "actions")
+    known = (*_TEXT_FIELDS, "actions", "opens")
     for name, value in json.items():
         if name not in known:
             raise RegistrationError(f'a UI descriptor has no field "{name}"{suggest(name, known)}')
         if name in _TEXT_FIELDS and not isinstance(value, str):
             raise RegistrationError(f'"{name}" of a UI descriptor must be a string')
+    if not isinstance(json.get("opens", False), bool):
+        raise RegistrationError('"opens" of a UI descriptor must be true or false')
     if not json.get("id") or json.get("kind") not in get_args(Kind) or "text" not in json:
         raise RegistrationError('a UI descriptor needs an "id", a "text", and a "kind" of status, badge or card')
     return json

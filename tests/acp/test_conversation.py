@@ -208,7 +208,7 @@ async def test_modes_decide_what_may_change(server, project):
 
         await editor.agent.set_session_mode(session_id=session, mode_id="plan")
         assert not await write("b")
-        server.script(call("present_plan", plan="Write b."), say("Well?"))
+        server.script(call("present_plan", plan="Write b."))
         await editor.prompt(session, "plan it")
         assert "Write b.\n\nApprove: `/plan approve`" in editor.text()
         await editor.agent.set_config_option(session_id=session, config_id="mode", value="all")

@@ -50,8 +50,12 @@ def extension_rows(session: Session, keys: Keymap, width: int) -> list[Row]:
 
 def _card_rows(card: UiItem, keys: Keymap, width: int) -> list[Row]:
     edge: list[Span] = [GUTTER, ("┃  ", "accent")]
-    title = [*edge, (excerpt(card.title or card.id), "bold"), (f"  {card.extension}", "muted")]
+    name = card.title or card.id
+    owner = "" if name.casefold() == card.extension.casefold() else f"  {card.extension}"
+    title = [*edge, (excerpt(name), "bold"), (owner, "muted")]
     body = [[GUTTER, ("┃", "accent"), *row] for row in markdown_rows(card.text.strip(), width - 3)]
+    if card.opens:  # its dialog has shown all of it
+        body = body[:1]
     actions = joined([(action.label, "accent")] for action in card.actions)
     hint = keys.hint("card", "to answer" if actions else "to read it all")
     last_row = [*edge, *joined([actions, [(hint, "muted")]], ("   ", ""))]

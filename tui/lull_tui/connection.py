@@ -3,11 +3,13 @@
 import asyncio
 import gc
 
+from lull_extensions.descriptors import UiItem
 from lull_extensions.session import Session
 from lull_runtime import events
 from lull_runtime.errors import LullError
 from lull_runtime.system.safe_text import clean
 from lull_themes import load_theme
+from lull_tui.above_editor_content import visible_cards
 from lull_tui.commands.registry import register_commands
 from lull_tui.dialogs import TerminalDialogs
 from lull_tui.editor.completion import CommandSummary
@@ -48,6 +50,7 @@ class Connection:
         self._transcript = transcript
         self._alerts = alerts
         self._theme_flag = theme_flag
+        self._opened_cards: list[UiItem] = []
         self._theme_setting: str | None = None  # as last read
         self._after_change = DelayedCall(REPAINT_SECONDS, self._act_on_change, view.notices.report)
 
@@ -131,6 +134,7 @@ class Connection:
                 self._alerts.work_began()
             case events.AgentSettled():
                 self._alerts.work_ended(event.outcome)
+                self._open_new_cards()
             case events.SessionStart(reason="startup" | "reload"):
                 self._apply_keys()
                 self._apply_theme(reloading=event.reason == "reload")
@@ -139,6 +143,16 @@ class Connection:
         branch_changed = isinstance(event, events.SessionStart | events.SessionTree)
         if branch_changed and self.ready and self.session.model:
             self._view.jobs.spawn(self._warm_up())
+
+    def _open_new_cards(self) -> None:
+        """Open the dialog of each card that asks for that, once."""
+        cards = [card for card in visible_cards(self.session) if card.opens and card.actions]
+        for card in cards:
+            if card not in self._opened_cards:
+                from lull_tui.cards import ask_card
+
+                self._view.jobs.spawn(ask_card(self._view, self.session, card, unasked=True))
+        self._opened_cards = cards
 
     def _apply_keys(self) -> None:
         chosen = self.session.settings.keys

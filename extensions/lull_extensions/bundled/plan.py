@@ -1,19 +1,24 @@
 """Plan mode: the agent looks but changes nothing, until the user approves its plan."""
 
+import re
 from dataclasses import dataclass
 
 from lull import (
     AssistantMessage,
     CommandContext,
     CommandResult,
+    Confinement,
     Context,
     ContextEvent,
     ExtensionAPI,
     IdleContext,
+    Input,
     LullError,
+    SandboxStatus,
     SessionState,
     ToolCallEvent,
     ToolError,
+    ToolResult,
     TurnStart,
     UserMessage,
 )
@@ -24,10 +29,17 @@ SCHEMA = {
     "properties": {"plan": {"type": "string", "description": "The steps, in Markdown"}},
     "required": ["plan"],
 }
+LIMITS = "Plan mode is on: you may read, search and run commands that change nothing."
 INSTRUCTION = (
-    "Plan mode is on: you may read and search, but not change files or run commands. "
-    f"Work out a concrete plan, then give it to the user with {TOOL} if you have that tool, else as your answer."
+    f"{LIMITS} Work out a concrete plan, "
+    f"then give it to the user with {TOOL} if you have that tool, else as your answer."
 )
+# A reply that is nothing but consent, such as "yes, go ahead" or "ok, do it please".
+_YES = (
+    r"y|yes|yeah|yep|ok|okay|sure|approved?|lgtm|(?:looks|sounds) (?:good|great)(?: to me)?"
+    r"|go|go (?:ahead|for it)|(?:let's )?do it|proceed|(?:and )?implement (?:it|the plan)|ship it"
+)
+CONSENT = rf"(?:please )?(?:(?:{_YES})\b[\s,.!]*(?:(?:please|thanks)[\s,.!]*)?){{1,4}}"
 BADGE = {"id": "mode", "kind": "badge", "text": "PLAN", "state": "plan", "when": "active"}
 CARD = {
     "id": "plan",
@@ -36,6 +48,7 @@ CARD = {
     "text": "{plan}",
     "state": "plan",
     "when": "plan",
+    "opens": True,
     "actions": [
         {"label": "Approve", "command": "/plan approve"},
         {"label": "Approve in a new session", "command": "/plan approve fresh"},
@@ -68,10 +81,10 @@ def setup(pi: ExtensionAPI) -> None:
 
     def add_instruction(event: ContextEvent, ctx: Context) -> None:
         if state.get().active:
-            event.system.append(INSTRUCTION)
+            event.system.append(LIMITS if ctx.parent else INSTRUCTION)  # a subagent has a task of its own
 
-    async def present_plan(plan: str, ctx: Context) -> str:
-        """Show the user your finished plan for approval. End your turn after calling it."""
+    async def present_plan(plan: str, ctx: Context) -> ToolResult:
+        """Show the user your finished plan for approval."""
         plan = plan.strip()
         if not plan:
             raise ToolError("The plan is empty.")
@@ -80,7 +93,7 @@ def setup(pi: ExtensionAPI) -> None:
         await state.set(Plan(active=True, plan=plan))
         if not ctx.has_ui:
             ctx.ui.notify(f"{plan}\n\nAnswer with /plan approve, /plan revise NOTES or /plan reject.")
-        return "The user has the plan. End your turn now, without repeating it."
+        return ToolResult("The plan waits for an answer.", terminate=True)
 
     # Checked at each step, because a command, a client, another branch or another session can all change the state.
     @pi.on("turn_start")
@@ -98,12 +111,28 @@ def setup(pi: ExtensionAPI) -> None:
         tool_is_registered = active
 
     @pi.register_tool_policy
-    def block_changes(event: ToolCallEvent, ctx: Context) -> None:
+    async def prevent_changes(event: ToolCallEvent, ctx: Context) -> None:
         if not state.get().active:
             return
         tool = pi.tool(event.name)
-        if tool is None or not tool.read_only:
-            event.block("plan mode is on, so only tools that read are allowed. Put this step in your plan.")
+        if tool and tool.read_only:
+            return
+        if tool and "sandboxed" in tool.tags:
+            why = await _make_read_only(pi, event)
+        else:
+            why = "only tools that read are allowed"
+        if why:
+            advice = "Say in your report that it is needed." if ctx.parent else "Put this step in your plan."
+            event.block(f"plan mode is on, so {why}. {advice}")
+
+    @pi.on("input")
+    def take_consent(event: Input, ctx: Context) -> None:
+        """Take a plain yes to the plan as its approval."""
+        if state.get().plan and re.fullmatch(CONSENT, event.text.strip().lower()) and _ends_with_plan(ctx):
+            pi.queue_command("/plan approve")
+            event.handled()
+
+    pi.events.on("plan:status", lambda status: status.update(active=state.get().active))
 
     def save_for_handoff(carried: dict[str, object]) -> None:
         carried["plan"] = state.get()
@@ -120,6 +149,28 @@ def setup(pi: ExtensionAPI) -> None:
     async def plan(args: str, ctx: CommandContext) -> str | CommandResult | None:
         """Let the agent look and plan, but change nothing until you approve: /plan [task]"""
         return await PlanCommand(pi, state, ctx).run(args)
+
+
+async def _make_read_only(pi: ExtensionAPI, event: ToolCallEvent) -> str | None:
+    """See to it that a command changes nothing. Returns why it must be refused, if that cannot be done."""
+    sandbox = SandboxStatus()
+    await pi.events.emit("sandbox:status", sandbox)
+    if sandbox.working:
+        event.confine(Confinement(read_only=True))
+        return None
+    query = {"command": event.args.get("command", ""), "only_looks": False}
+    await pi.events.emit("permissions:only-looks", query)
+    if query["only_looks"]:
+        return None
+    return "without a sandbox only commands that just look are allowed, such as git log, ls and rg"
+
+
+def _ends_with_plan(ctx: Context) -> bool:
+    """Whether the plan is the last thing that the agent said. After anything else, a yes may answer that."""
+    for entry in reversed(ctx.session.branch()):
+        if isinstance(entry.message, AssistantMessage):
+            return ctx.run is None and any(call.name == TOOL for call in entry.message.calls)
+    return False
 
 
 class PlanCommand:

@@ -23,7 +23,7 @@ def shown(agent):
 
 
 async def propose(agent, steps=STEPS):
-    agent.model.script(call("present_plan", plan=steps), say("There it is."))
+    agent.model.script(call("present_plan", plan=steps))
     await agent.prompt("/plan add a file")
 
 
@@ -38,7 +38,7 @@ async def test_it_can_look_but_not_change_even_with_all_permissions(agent):
     await agent.prompt("/plan add a file")
 
     assert agent.sent(0) == ["add a file"]
-    assert ["plan mode is on" in agent.sent(at)[-1] for at in (1, 2, 3)] == [False, True, True]
+    assert ["plan mode is on" in agent.sent(at)[-1] for at in (1, 2)] == [False, True]
     assert list(agent.cwd.iterdir()) == []
     assert len({repr((request.system, request.tools)) for request in agent.requests}) == 1
 
@@ -68,7 +68,7 @@ async def test_approval_continues_the_work(agent, action, same_session):
     await agent.prompt(next(one.command for one in card.actions if one.label == action))
 
     assert (agent.cwd / "a.txt").exists()
-    assert STEPS in agent.sent(2)[-1]
+    assert STEPS in agent.sent(1)[-1]
     assert (agent.session.id == session, "add a file" in agent.sent()) == (same_session, same_session)
     assert shown(agent) == {}
 
@@ -79,10 +79,10 @@ async def test_revising_asks_for_notes_and_stays_in_plan_mode():
         await agent.prompt("/plan revise")
         assert shown(agent)["card"].text == STEPS
 
-        agent.model.script(call("present_plan", plan="1. Write b.txt"), say("Better?"))
+        agent.model.script(call("present_plan", plan="1. Write b.txt"))
         await agent.prompt("/plan revise")
 
-        assert agent.sent(2)[-1] == "Revise the plan: use b.txt"
+        assert agent.sent(1)[-1] == "Revise the plan: use b.txt"
         assert shown(agent)["card"].text == "1. Write b.txt"
 
 
@@ -134,6 +134,8 @@ async def test_it_holds_in_a_child_session(agent):
     await agent.prompt("/plan it")
 
     assert "plan mode is on" in agent.sent(2)[-1]
+    assert "Plan mode is on" in repr(agent.requests[1].system)
+    assert "concrete plan" not in repr(agent.requests[1].system)
     assert not (agent.cwd / "a.txt").exists()
 
 
@@ -144,8 +146,9 @@ async def test_an_approval_does_not_pass_to_a_plan_that_the_user_has_not_seen(ag
         await hold.wait()
         return call("present_plan", plan="Something else")
 
-    agent.model.script(call("present_plan", plan=STEPS), second_thoughts, say("There."))
-    await agent.session.submit("/plan it")
+    await propose(agent)
+    agent.model.script(second_thoughts)
+    await agent.session.submit("are you sure?")
     await agent.model.asked(2)
     approval = asyncio.create_task(agent.session.submit("/plan approve"))
     while not agent.session.waiting_callbacks():
@@ -162,13 +165,14 @@ async def test_a_client_without_the_approve_scope_cannot_end_it():
 
         for command in ("/plan approve", "/plan off"):
             assert "approve scope" in (await agent.prompt(command)).error
+        await agent.prompt("yes")
         assert not await can_write(agent)
 
 
 @pytest.mark.process
 def test_it_can_be_driven_without_the_terminal_app(tmp_path):
     with servers.FakeServer() as server:
-        server.script(servers.call("present_plan", plan=STEPS), servers.say("There."))
+        server.script(servers.call("present_plan", plan=STEPS))
         server.script(servers.call("write", path="a.txt", content="a"), servers.say("Done."))
 
         assert STEPS in lull(*server.flags, "-p", "/plan add a file", cwd=tmp_path).stderr
@@ -190,3 +194,26 @@ async def test_another_extensions_state_does_not_hide_a_plan_given_as_a_plain_an
     await agent.prompt("/todo clear")
 
     assert (await agent.prompt("/plan show")).text == "First a, then b."
+
+
+@pytest.mark.parametrize("reply", ["yes, go ahead", "OK!", "Looks good, do it please."])
+async def test_a_plain_yes_approves_the_plan(agent, reply):
+    await propose(agent)
+    assert len(agent.requests) == 1
+
+    agent.model.script(WRITE, say("Done."))
+    await agent.prompt(reply)
+
+    assert (agent.cwd / "a.txt").exists()
+    assert shown(agent) == {}
+
+
+async def test_a_yes_with_more_to_it_or_to_another_question_approves_nothing(agent):
+    await propose(agent)
+    agent.model.script(say("Shall I look at b.txt too?"), say("I looked."))
+
+    await agent.prompt("yes, but what about b.txt?")
+    await agent.prompt("yes")
+
+    assert agent.sent()[-1] == "yes"
+    assert shown(agent)["card"].text == STEPS

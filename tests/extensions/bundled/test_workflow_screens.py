@@ -31,16 +31,16 @@ async def approval_of_a_secret(stage):
     await ask(stage, call("read", path=".env"))
 
 
-async def plan_card(stage):
-    stage.model.script(EDIT, call("present_plan", plan=PLAN), say("The plan is ready."))
-    await stage.say("/plan fix the total")
-    await stage.until("Approve")
-
-
 async def plan_answers(stage):
-    await plan_card(stage)
-    await stage.press("alt+a")
+    stage.model.script(EDIT, call("present_plan", plan=PLAN))
+    await stage.say("/plan fix the total")
     await stage.until("/plan reject")
+
+
+async def plan_card(stage):
+    await plan_answers(stage)
+    await stage.press("escape")
+    await stage.until("alt+a to answer")
 
 
 async def work(stage):

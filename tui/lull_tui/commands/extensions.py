@@ -7,6 +7,7 @@ from lull_extensions.extension import ExtensionInfo
 from lull_extensions.session import Session
 from lull_runtime.system.units import short_path
 from lull_tui.above_editor_content import visible_cards
+from lull_tui.cards import ask_card
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
@@ -74,7 +75,4 @@ async def answer_card(view: View, session: Session) -> None:
     if not card.actions:
         await view.ask(Pager(title, body))
         return
-    options = [(action.label, action.command) for action in card.actions]
-    chosen = await view.ask(ChoiceDialog(title, options, preview=body, tone="accent"))
-    if chosen is not None:
-        await session.submit(card.actions[chosen].command)
+    await ask_card(view, session, card)

@@ -180,7 +180,12 @@ class Policy:
         return None
 
     async def _why_not_in_sandbox(self, action: Action, reason: object, is_read_only: bool) -> str | None:
-        if isinstance(reason, str) and reason.strip().lower() not in ("", "false", "no", "none", "null"):
+        # In plan mode no answer could let it out.
+        if (
+            not is_read_only
+            and isinstance(reason, str)
+            and reason.strip().lower() not in ("", "false", "no", "none", "null")
+        ):
             return f"The agent's reason: {one_line(reason, 300)}"
         if not action.script.is_understood:
             return _NOT_UNDERSTOOD

@@ -163,7 +163,7 @@ class Rules:
         for name in ("ask", "deny"):
             self.lists[name] = [rule for rule in self.lists[name] if rule.source != source]
             for text in table.get(name, ()):
-                self._add_rule(name, text, f"{name} in {source}", root, [], source)
+                self._add_rule(name, text, f"{name} in {source}", root, list(KINDS), source)
 
     def first_match(self, list_name: str, action: Action) -> Rule | None:
         """The first rule of "deny" or "ask" that may match."""
