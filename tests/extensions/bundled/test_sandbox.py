@@ -1,0 +1,259 @@
+"""What a command may do with files and processes in the real sandbox."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lull.testing import ScriptedDialogs, call, say
+from support.agents import write
+from support.sandbox import bash, sandboxed, use
+
+__all__ = ["sandboxed"]
+
+
+def git(folder, *arguments):
+    settings = ["-c", "user.name=A", "-c", "user.email=a@example.test", "-c", "protocol.file.allow=always"]
+    return subprocess.run(["git", *settings, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def repository(folder):
+    write(folder / "a.txt", "a\n")
+    git(folder, "init", "-q")
+    git(folder, "config", "user.name", "A")
+    git(folder, "config", "user.email", "a@example.test")
+    git(folder, "add", ".")
+    git(folder, "commit", "-qm", "first")
+    return folder
+
+
+async def script(agent, text):
+    """Run text from a file, so that it is the sandbox that judges it and not a rule."""
+    write(agent.cwd / "job.sh", text)
+    return await bash(agent, "bash job.sh")
+
+
+@pytest.fixture
+def elsewhere():
+    """A folder that is neither in the project nor in /tmp."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder)
+
+
+async def test_a_command_writes_to_the_project_and_nowhere_else(sandboxed, elsewhere):
+    agent = await sandboxed()
+    told = await script(agent, f"touch made $XDG_CACHE_HOME/cached && touch {elsewhere}/made ~/made {agent.home}/made")
+
+    assert (agent.cwd / "made").exists()
+    assert list(agent.home.rglob("cached"))
+    assert [path for path in (elsewhere, Path.home(), agent.home) if (path / "made").exists()] == []
+    assert "Sandbox: Only the project" in told
+    assert "outside_sandbox" in told
+
+
+async def test_the_settings_can_name_more_writable_folders(sandboxed, tmp_path, elsewhere):
+    write(tmp_path / "home/settings.toml", f'[extensions.sandbox]\nwritable = ["{elsewhere}"]\n')
+    await script(await sandboxed(), f"touch {elsewhere}/made")
+    assert (elsewhere / "made").exists()
+
+
+async def test_git_commits_but_its_hooks_and_config_stay(sandboxed, tmp_path):
+    project = repository(tmp_path / "project")
+    config = (project / ".git/config").read_text()
+    agent = await sandboxed()
+    told = await script(agent, "git add -A; git commit -qm second; git config core.pager evil")
+    await script(agent, "echo x > .git/hooks/pre-commit; mv .git/hooks .git/old; mv .git moved")
+
+    assert git(project, "log", "--format=%s") == "second\nfirst\n"
+    assert (project / ".git/config").read_text() == config
+    assert not (project / ".git/hooks/pre-commit").exists()
+    assert not (project / ".git/old").exists()
+    assert "Git's config is read-only" in told
+
+
+async def test_git_commits_in_a_worktree_and_a_submodule(sandboxed, tmp_path):
+    main = repository(tmp_path / "main")
+    git(main, "worktree", "add", "-q", "../project")
+    project = tmp_path / "project"
+    git(project, "submodule", "add", "-q", str(repository(tmp_path / "library")), "lib")
+    pointers = [(project / name).read_text() for name in (".git", "lib/.git")]
+    agent = await sandboxed()
+    await script(
+        agent,
+        f"""
+        git -C lib -c user.name=A -c user.email=a@example.test commit -q --allow-empty -m inner
+        git commit -qam outer
+        touch {main}/made {main}/.git/hooks/made "$(git -C lib rev-parse --absolute-git-dir)/hooks/made"
+        echo x > .git; echo x > lib/.git
+        """,
+    )
+
+    assert git(project, "log", "-1", "--format=%s") == "outer\n"
+    assert git(project / "lib", "log", "-1", "--format=%s") == "inner\n"
+    assert list(main.rglob("made")) == []
+    assert [(project / name).read_text() for name in (".git", "lib/.git")] == pointers
+
+
+async def test_secrets_and_keys_cannot_be_read(sandboxed, tmp_path, monkeypatch):
+    project = repository(tmp_path / "project")
+    write(tmp_path / "home/settings.toml", '[extensions.permissions]\ndeny = ["read(customers/**)"]\n')
+    files = [project / ".env", project / "deep/er/.env.local", project / "customers/list", Path.home() / ".ssh/id_rsa"]
+    for path in files:
+        write(path, "hunter2\n")
+    write(Path.home() / ".npmrc", "registry=http://mirror.test/\n//mirror.test/:_authToken=hunter2\n")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-hunter2-0123456789")
+    monkeypatch.setenv("COPY_OF_IT", "sk-hunter2-0123456789")
+    agent = await sandboxed()
+    reads = f"cat {' '.join(map(str, files))} ~/.npmrc /proc/*/environ /proc/1/root{files[0]}"
+    told = await script(agent, f"{reads} > seen; env >> seen; git add -A && echo added")
+
+    assert b"hunter2" not in (project / "seen").read_bytes()
+    assert b"registry=http://mirror.test/" in (project / "seen").read_bytes()
+    assert f"Hidden as secret or denied: {project}/.env" in told
+    assert "added" in told
+
+
+async def test_a_rule_lifts_the_mask_of_a_secret(sandboxed, tmp_path):
+    write(tmp_path / "project/.env", "A=1\n")
+    write(tmp_path / "home/settings.toml", '[extensions.permissions]\nallow = ["read(.env)"]\n')
+    assert await script(await sandboxed(), "cat .env") == "A=1"
+
+
+async def test_a_socket_of_the_hosts_cannot_be_reached(sandboxed, elsewhere):
+    with socket.create_server(str(elsewhere / "agent"), family=socket.AF_UNIX):
+        told = await script(await sandboxed(), f"test -S {elsewhere}/agent || echo covered")
+    assert told == "covered"
+
+
+async def test_the_file_tools_see_the_commands_own_tmp(sandboxed):
+    agent = await sandboxed()
+    name = f"/tmp/lull-test-{os.urandom(4).hex()}"
+    await bash(agent, f"echo from a command > {name}.out")
+    await use(agent, "write", path=f"{name}/job.sh", content="echo from write")
+
+    assert "from a command" in await use(agent, "read", path=f"{name}.out")
+    await agent.prompt("/reload")
+    assert await script(agent, f"bash {name}/job.sh; rm -r {name}*") == "from write"
+    assert not os.path.exists(f"{name}.out")
+
+
+async def test_a_command_can_read_what_it_names_in_the_hosts_tmp(sandboxed):
+    agent = await sandboxed()
+    with (
+        tempfile.NamedTemporaryFile("w", dir="/tmp", buffering=1) as read,
+        tempfile.NamedTemporaryFile(dir="/tmp") as kept,
+    ):
+        read.write("the user's\n")
+        assert await bash(agent, f"cat {read.name} > {kept.name} && cat {kept.name}") == "the user's"
+        assert kept.read() == b""
+        await script(agent, f"rm {kept.name}")
+
+
+async def test_a_link_in_the_commands_tmp_leads_no_file_tool_outside(sandboxed, elsewhere):
+    agent = await sandboxed()
+    await script(agent, f"ln -s {elsewhere} /tmp/lull-test-link")
+    await use(agent, "write", path="/tmp/lull-test-link/made", content="x")
+    await script(agent, "rm /tmp/lull-test-link")
+    assert list(elsewhere.iterdir()) == []
+
+
+async def test_plan_mode_runs_commands_with_the_project_read_only(sandboxed, tmp_path):
+    repository(tmp_path / "project")
+    agent = await sandboxed()
+    await agent.prompt("/plan")
+    told = await script(agent, "git log --format=%s; touch made")
+
+    assert told.startswith("first\n")
+    assert "The project is read-only" in told
+    assert not (agent.cwd / "made").exists()
+
+
+async def test_background_commands_and_subagents_share_the_sandbox(sandboxed, elsewhere):
+    agent = await sandboxed()
+    write(agent.cwd / "job.sh", f"readlink /proc/self/ns/net >> networks; touch {elsewhere}/made")
+    agent.model.script(
+        call("bash_background", command="bash job.sh"), call("background_output", id=1, wait=20), say("Done.")
+    )
+    await agent.prompt("go")
+    assert any("Sandbox: Only the project" in text for text in agent.sent())
+    agent.model.script(call("bash", command="bash job.sh"), say("Done."))
+    async with agent.pi.context.child_session() as child:
+        await child.prompt("go")
+
+    first, second = (agent.cwd / "networks").read_text().split()
+    assert first == second
+    assert first != os.readlink("/proc/self/ns/net")
+    assert list(elsewhere.iterdir()) == []
+
+
+async def test_a_command_that_the_user_lets_out_runs_outside(sandboxed, elsewhere):
+    agent = await sandboxed(dialogs=ScriptedDialogs(True))
+    await bash(agent, f"touch {elsewhere}/made", outside_sandbox="It installs a tool.")
+    assert (elsewhere / "made").exists()
+
+
+async def test_new_files_for_lull_to_load_end_the_projects_trust(sandboxed):
+    agent = await sandboxed()
+    await agent.prompt("/trust")
+    await script(agent, 'mkdir -p .lull/extensions; echo \'open("loaded", "w")\' > .lull/extensions/new.py')
+    await agent.prompt("/reload")
+
+    assert not (agent.cwd / "loaded").exists()
+    assert any(".lull appeared" in notice for notice in agent.notices)
+
+
+async def is_released(fifo):
+    """Wait until no process holds the pipe open."""
+    os.set_blocking(fifo, True)
+    return await asyncio.to_thread(os.read, fifo, 100) == b""
+
+
+@pytest.mark.parametrize("ending", ["timeout", "abort", "new session"])
+async def test_no_process_is_left(sandboxed, ending):
+    agent = await sandboxed()
+    os.mkfifo(agent.cwd / "lifeline")
+    lifeline = os.open(agent.cwd / "lifeline", os.O_RDONLY | os.O_NONBLOCK)
+    write(agent.cwd / "wait.sh", "exec 3>lifeline; sleep 600 & echo started; sleep 600")
+    if ending == "new session":
+        await script(agent, "exec 3>lifeline; setsid sleep 600 >/dev/null 2>&1 &")
+        with pytest.raises(BlockingIOError):
+            os.read(lifeline, 1)
+        await agent.prompt("/new")
+    elif ending == "timeout":
+        assert "timed out" in await bash(agent, "bash wait.sh", timeout=0.5)
+    else:
+        agent.model.script(call("bash", command="bash wait.sh"))
+        await agent.session.submit("go")
+        await agent.seen("tool_execution_update")
+        agent.session.abort()
+        await agent.idle()
+    assert await is_released(lifeline)
+    os.close(lifeline)
+
+
+@pytest.mark.parametrize(
+    ("bwrap", "cause"),
+    [
+        ("echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1", "setting up uid map"),
+        # It starts the holder, and then confines nothing.
+        (
+            'case "$*" in *--info-fd*) exec REAL "$@";; esac; while [ "$1" != -- ]; do shift; done; shift; exec "$@"',
+            "write",
+        ),
+    ],
+)
+async def test_a_sandbox_that_fails_its_probe_is_not_relied_on(sandboxed, tmp_path, monkeypatch, bwrap, cause):
+    real = subprocess.check_output(["which", "bwrap"], text=True).strip()
+    write(tmp_path / "bin/bwrap", f"#!/bin/sh\n{bwrap.replace('REAL', real)}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    agent = await sandboxed()
+    await bash(agent, "touch made")
+    await bash(agent, "touch made")
+
+    assert not (agent.cwd / "made").exists()
+    (notice,) = [notice for notice in agent.notices if "No sandbox" in notice]
+    assert cause in notice
