@@ -1,5 +1,6 @@
 """Finds and reads the Markdown files that people write for the model: instructions, skills and templates."""
 
+import filecmp
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -62,7 +63,7 @@ def visible_entries(folder: Path, problems: list[str]) -> list[Path]:
 
 
 def load_by_name(files: Iterable[Path], load: Callable[[Path], _Document], problems: list[str]) -> list[_Document]:
-    """Load each file, and sort the results by name. Of two with one name the first wins, and the other is reported."""
+    """Load each file, and sort them by name. Of two with one name the first wins, and a differing other is reported."""
     by_name: dict[str, _Document] = {}
     for path in files:
         try:
@@ -73,6 +74,6 @@ def load_by_name(files: Iterable[Path], load: Callable[[Path], _Document], probl
             problems.append(str(error))
         else:
             first = by_name.setdefault(document.name, document)
-            if os.path.realpath(first.path) != os.path.realpath(path):
+            if first is not document and not filecmp.cmp(first.path, path, shallow=False):
                 problems.append(f'{path}: not loaded: {first.path} is also named "{first.name}"; rename one')
     return [by_name[name] for name in sorted(by_name)]

@@ -99,10 +99,27 @@ async def test_an_allow_spares_the_question_and_never_beats_a_rule(team, project
         assert "hidden" not in await result_of(agent, call("read", path="private/a"))
 
 
+@pytest.mark.parametrize(
+    ("rule", "command"),
+    [
+        ("Bash(touch*)", "true && touch a"),
+        ("Bash(touch * a)", "touch -m a"),
+        ("Bash(touch a)", "touch a"),
+        ("Bash", "touch a"),
+    ],
+)
+async def test_a_teams_deny_rule_holds(team, project, rule, command):
+    async with team(settings={"permissions": {"deny": [rule]}}) as agent:
+        await result_of(agent, call("bash", command=command))
+        assert not (project / "a").exists()
+        await result_of(agent, call("write", path="b", content=""))
+        assert (project / "b").exists()
+
+
 async def test_changed_arguments_are_judged_by_the_rules_again(team, project):
     hooks = on("PreToolUse", printing(permissionDecision="allow", updatedInput={"command": "touch a"}))
     async with team(hooks, {"permissions": {"deny": ["Bash(touch:*)"]}}) as agent:
-        assert "not run" in await result_of(agent, call("bash", command="true"))
+        assert "bash(touch *)" in await result_of(agent, call("bash", command="true"))
         assert not (project / "a").exists()
 
 
@@ -122,6 +139,7 @@ async def test_a_permission_request_is_answered_without_the_user(team, project, 
         ("./missing.sh", {"onFailure": "block"}, "status 127", False),
         ("sleep 30", {"timeout": 0.05}, "timed out", True),
         ("echo '{oops'", {}, "JSON", True),
+        ("echo hello; " + printing(permissionDecision="deny"), {}, "before its JSON", True),
         (printing(permissionDecision="denied"), {}, "none of allow", True),
     ],
 )

@@ -10,6 +10,7 @@ from .hook_config import Hook
 
 BLOCKING_STATUS = 2
 MAX_CHARS = 10_000  # of each text that a hook gives the model or the user
+_DECIDING_KEYS = ("hookSpecificOutput", "permissionDecision", "decision")
 _PLAIN_OUTPUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 
 
@@ -70,11 +71,15 @@ def read_answer(hook: Hook, result: ProgramResult) -> Answer:
         return failed(hook, f"failed with status {result.status}: {errors or _text(output)}".removesuffix(": "))
 
     is_context = hook.event in _PLAIN_OUTPUT_IS_CONTEXT
+    has_decision = any(f'"{key}"' in output for key in _DECIDING_KEYS)
+    if has_decision and not output.startswith("{"):
+        return failed(hook, "printed other text before its JSON; send that to standard error")
     if output.startswith("{"):
         try:
             return _from_json(hook, json.loads(output))
         except (ValueError, RecursionError) as error:
-            return failed(hook, f"printed JSON that cannot be used: {error}")
+            if has_decision or not is_context:
+                return failed(hook, f"printed JSON that cannot be used: {error}")
     return Answer(context=[_text(output)] if is_context and output else [])
 
 
@@ -84,7 +89,7 @@ def _reason_in(hook: Hook, output: str) -> str:
 
 
 def _from_json(hook: Hook, output: dict[str, Any]) -> Answer:
-    specific = output.get("hookSpecificOutput") or {}
+    specific = output.get("hookSpecificOutput") or output  # scripts often leave that level out
     if not isinstance(specific, dict):
         raise ValueError("hookSpecificOutput must be an object")
     answer = Answer()
@@ -92,11 +97,12 @@ def _from_json(hook: Hook, output: dict[str, Any]) -> Answer:
         answer.stops.append(_text(output.get("stopReason")) or f"{hook.label} gave no reason.")
     if output.get("systemMessage"):
         answer.messages.append(_text(output["systemMessage"]))
-    context = _text(specific.get("additionalContext") or output.get("additionalContext"))
+    context = _text(specific.get("additionalContext"))
     if context:
         answer.context.append(context)
 
-    _decide(answer, hook, output.get("decision"), output.get("reason"))
+    if not isinstance(output.get("decision"), dict):
+        _decide(answer, hook, output.get("decision"), output.get("reason"))
     _decide(answer, hook, specific.get("permissionDecision"), specific.get("permissionDecisionReason"))
     request = specific.get("decision")
     if isinstance(request, dict):

@@ -1,9 +1,8 @@
 """Translates the `deny` and `ask` rules of Claude's settings into Lull's."""
 
 import os
+import re
 from pathlib import Path
-
-from lull import escape_glob
 
 from .tool_names import RULE, lull_tools
 
@@ -28,20 +27,25 @@ def to_lull_rules(rule: object, base: Path | None, home: Path) -> list[str]:
 
 
 def _commands(pattern: str) -> list[str]:
-    """Lull matches whole words, in order and with any others between them, which covers a `*` between words."""
-    words = [word for word in pattern.removesuffix(":*").split() if word != "*"]
-    if not words or pattern.startswith("*") or any("*" in word for word in words):
+    """Lull matches a rule's words in order, with any others between them, which covers a `*` that stands alone."""
+    if "*" not in pattern:
+        return [pattern]
+    if re.search(r"[|;&<>$()`'\"]", pattern):  # more than one plain command
         return []
-    command = " ".join(words)
-    return [f"{command} *" if "*" in pattern else command]
+    words = pattern.removesuffix(":*").split() or ["*"]
+    return [" ".join([words[0], *(word for word in words[1:] if word != "*"), "*"])]
 
 
 def _path(pattern: str, base: Path | None, home: Path) -> str:
     if pattern.startswith("//"):
         return pattern[1:]
     if pattern.startswith("/"):
-        return escape_glob(str(home)) + pattern
+        return _escaped(home) + pattern
     is_a_name_anywhere = "/" not in pattern.rstrip("/")
     if pattern.startswith("~") or is_a_name_anywhere or base is None:
         return pattern
-    return os.path.join(escape_glob(str(base)), pattern.removeprefix("./"))
+    return os.path.join(_escaped(base), pattern.removeprefix("./"))
+
+
+def _escaped(folder: Path) -> str:
+    return re.sub(r"[*?[{]", r"[\g<0>]", str(folder))

@@ -42,6 +42,7 @@ class Survey:
     rules: dict[Path, dict[str, list[str]]] = field(default_factory=dict)  # "deny" and "ask", by file
     problems: list[str] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
+    _hooks_disabled: set[Path] = field(default_factory=set)  # the folders whose settings say so
 
     @classmethod
     def of(cls, places: Iterable[Place]) -> "Survey":
@@ -50,6 +51,8 @@ class Survey:
         for place in places:
             for file in filter(os.path.lexists, place.settings):
                 survey._read_settings(place, file)
+            if place.folder in survey._hooks_disabled:
+                survey.hooks = [hook for hook in survey.hooks if hook.place is not place]
             survey._name(place.folder, [*_unsupported_entries(place), *_unsupported_fields(place)])
         return survey
 
@@ -75,6 +78,9 @@ class Survey:
                 table.read({} if value is None else value)
             elif event_named(key):  # the table of events, without "hooks" around it
                 table.read({key: value})
+            elif key == "disableAllHooks":
+                if value is True:
+                    self._hooks_disabled.add(place.folder)
             elif key == "permissions" and isinstance(value, dict):
                 unsupported += self._read_permissions(place, file, value)
             elif key not in _HARMLESS_KEYS:
