@@ -72,7 +72,7 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
     except NotFoundError as error:
         raise SetupError(str(error)) from None
     if path is None and options.continue_last:
-        path = next(iter(store.files()), None)
+        path = store.last()
     if path is None:
         log = store.create()
         if options.continue_last:

@@ -110,7 +110,7 @@ class ToolGate:
         for handler, callbacks in self._when_allowed.items():
             for callback in callbacks:
                 try:
-                    await self._caller.call(handler.extension, "when_allowed", callback)
+                    await self._caller.call(handler.extension, "the preparation of a call", callback)
                 except Interrupted as error:
                     raise HookError(str(error)) from error
                 except Exception as error:

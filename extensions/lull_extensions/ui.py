@@ -279,7 +279,7 @@ class UI(ExtensionHandle):
     @on_loop
     async def _ask(self, show: Callable[[Dialogs], Awaitable[T]]) -> T | None:
         self._check()
-        return await self._dialogs.ask(f"your answer to {self._extension.id}", show)
+        return await self._dialogs.ask("your answer", show)
 
 
 def _drawable(content: Any) -> Any:

@@ -61,10 +61,10 @@ def _find_session(store: Store, path_or_id: str | None) -> Path:
             return store.find(path_or_id)
         except NotFoundError as error:
             raise SetupError(str(error)) from None
-    newest_first = store.files()
-    if not newest_first:
+    last = store.last()
+    if last is None:
         raise SetupError("this folder has no session; name one from: lull sessions --all")
-    return newest_first[0]
+    return last
 
 
 def _format_of(output: Path | None) -> str:

@@ -43,6 +43,8 @@ async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: 
         printer.print_result(result)
         if stopper.status is not None:
             return stopper.status
+        if printer.failed:
+            return FAILED
         if result.outcome == "aborted":
             print_error("an extension aborted the run")
         return DONE if result.outcome == "done" else FAILED
@@ -69,6 +71,7 @@ class _Printer:
     """Writes to standard output, and stops the run when nobody reads it any more."""
 
     def __init__(self, stdout: FileIO, stopper: _Stopper) -> None:
+        self.failed = False  # some output could not be written
         self._stdout = stdout
         self._stopper = stopper
 
@@ -77,7 +80,10 @@ class _Printer:
             while data:
                 written = self._stdout.write(data) or 0
                 data = data[written:]
-        except OSError:
+        except OSError as error:
+            if not (self.failed or isinstance(error, BrokenPipeError)):
+                print_error(f"could not write the output: {error.strerror}")
+            self.failed = True
             self._stopper.stop(FAILED)
 
 

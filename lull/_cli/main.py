@@ -33,7 +33,7 @@ def run(argv: list[str]) -> int:
     from lull_runtime.errors import LullError, SetupError
 
     try:
-        return _dispatch(argv)
+        return _dispatch_and_flush(argv)
     except SetupError as error:
         print_error(str(error))
         return WRONG_USAGE
@@ -44,8 +44,19 @@ def run(argv: list[str]) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         return FAILED
+    except OSError as error:
+        print_error(f"{error.filename or 'could not write the output'}: {error.strerror or error}")
+        return FAILED
+
+
+def _dispatch_and_flush(argv: list[str]) -> int:
+    try:
+        status = _dispatch(argv)
     except SystemExit as error:  # after --help
-        return error.code if isinstance(error.code, int) else FAILED
+        status = error.code if isinstance(error.code, int) else FAILED
+    if sys.stdout:  # it is None if it was closed from the start
+        sys.stdout.flush()  # a full disk shows only now
+    return status
 
 
 def _dispatch(argv: list[str]) -> int:

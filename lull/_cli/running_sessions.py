@@ -96,9 +96,8 @@ def _stored_as_chosen(flags: Namespace, sessions: list[LiveSession]) -> LiveSess
         return _named(flags.session, sessions)
     from lull_runtime.storage.store import Store
 
-    for last in Store(Paths.locate().sessions, Path.cwd()).files()[:1]:
-        return _named(str(last), sessions)
-    return None
+    last = Store(Paths.locate().sessions, Path.cwd()).last()
+    return _named(str(last), sessions) if last else None
 
 
 def _tell_why_not_running(flags: Namespace, folder: Path, notices: list[str]) -> None:

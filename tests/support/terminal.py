@@ -54,7 +54,7 @@ class Terminal:
         return (
             all(output.rfind(mode + b"l") > output.rfind(mode + b"h") >= 0 for mode in _MODES)
             and all(output.rfind(mode + b"h") > output.rfind(mode + b"l") for mode in (b"?25", b"?7"))
-            and output.count(b"\x1b[>1u") == output.count(b"\x1b[<u")
+            and output.count(b"\x1b[>5u") == output.count(b"\x1b[<u")
             and termios.tcgetattr(self.fd) == self._mode
         )
 

@@ -25,6 +25,13 @@ def decoded(*chunks):
         ("\x1b[13;2u", "shift+enter"),
         ("\x1b[27;2;13~", "shift+enter"),
         ("\n", "ctrl+j"),
+        ("\x1b[1089::99;5u", "ctrl+c"),  # on a Russian layout
+        ("\x1b[959::111;5u", "ctrl+o"),  # on a Greek one
+        ("\x1b[97::113;5u", "ctrl+a"),  # on a French one, where the letter counts and not its place
+        ("\x1b]11;rgb:0000/0000/0000\x07a", "a"),
+        ("\x1b]52;c;aGk=\x1b\\a", "a"),
+        ("\x1bP>|tmux 3.4\x1b\\a", "a"),
+        ("\x1b]", "alt+]"),
         ("\x1b[1;3A", "alt+up"),
         ("\x1b\x1b[A", "alt+up"),
         ("\x1bOA", "up"),

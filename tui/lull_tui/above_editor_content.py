@@ -26,7 +26,7 @@ def _waiting_message(session: Session, message: PendingMessage) -> QueuedItem:
     kind = "parked" if message.parked else _DELIVERY_LABELS[message.deliver_as]
     text = message.text or "(an image)"
     if not message.display:
-        text = "(a hidden message)"
+        text = "a note for the model"
     owner = message.extension or ""
     if message.route and not owner:
         owner = "lull"

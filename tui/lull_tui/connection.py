@@ -15,6 +15,7 @@ from lull_tui.dialogs import TerminalDialogs
 from lull_tui.editor.completion import CommandSummary
 from lull_tui.jobs import DelayedCall
 from lull_tui.keys import Keymap
+from lull_tui.own_command import own_command
 from lull_tui.sender import Sender
 from lull_tui.shortcuts import ExtensionShortcuts
 from lull_tui.status import REPAINT_SECONDS, StatusDisplay
@@ -82,6 +83,7 @@ class Connection:
         """Stop whatever the session is doing, its start included. Returns whether there was anything to stop."""
         if self._feed.shows_session and not self.session.activities():
             return False
+        self.sender.take_back_commands()
         self.session.abort()
         return True
 
@@ -107,7 +109,7 @@ class Connection:
             elif isinstance(event, events.ExtensionError):
                 paragraphs.append(f"{event.extension}: {event.error}")
         if self.session.is_saved:
-            paragraphs.append(f"To resume: lull --session {self.session.id}")
+            paragraphs.append(f"To resume: {own_command()} --session {self.session.id}")
         return "\n".join(f"{clean(paragraph).strip()}\n" for paragraph in paragraphs if paragraph)
 
     def _command_summaries(self) -> dict[str, CommandSummary]:

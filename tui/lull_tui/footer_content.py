@@ -72,7 +72,8 @@ def _usage_and_cost(session: Session) -> Row:
     usage = session.context_usage()
     totals = session.totals()
     share = f"{usage.percent:.0f}% of {units.tokens(usage.window)}"
-    cost = units.cost(totals.cost, totals.unpriced) if totals.requests else ""
+    # With no price known at all, as for a local model, there is nothing to say. /session says that it is unknown.
+    cost = units.cost(totals.cost, totals.unpriced) if totals.cost or totals.requests > totals.unpriced else ""
     return joined([[(share, _usage_style(usage.percent))], [(cost, "muted")]])
 
 

@@ -26,6 +26,7 @@ class Sender:
         self._editor = view.editor
         self._outbox = view.outbox
         self._session = session
+        self._unfinished: list[Outgoing] = []  # a command stays here until it ends
         self._in_order = asyncio.Lock()  # a prompt whose images are loading must not be overtaken
 
     async def send(self, outgoing: Outgoing) -> None:
@@ -33,6 +34,7 @@ class Sender:
         session = self._session
         text = outgoing.text
         deliver_as: DeliverAs = "follow_up" if outgoing.follow_up else "steer"
+        self._unfinished.append(outgoing)
         try:
             async with self._in_order:
                 if self._is_command(text):
@@ -47,6 +49,8 @@ class Sender:
         except Exception:
             self._outbox.return_to_editor(outgoing)
             raise
+        finally:
+            self._unfinished.remove(outgoing)
         self._outbox.mark_sent(outgoing)
 
     def take_back_queued(self) -> bool:
@@ -55,6 +59,16 @@ class Sender:
         if not messages:
             return False
         return self._move_to_editor(messages, unless_there=False)
+
+    def take_back_commands(self) -> None:
+        """Cancel the typed commands that still wait for the session to be idle, and move them to the editor."""
+        for outgoing in list(self._unfinished):
+            line = parse(outgoing.text)
+            if line is None:
+                continue
+            waiting = [one for one in self._session.waiting_callbacks() if one.name == f"/{line.name}"]
+            if waiting and waiting[0].cancel():
+                self._outbox.return_to_editor(outgoing)
 
     def take_back_parked(self) -> None:
         """Move the user's messages that no run will deliver to the editor, such as after an abort or a crash."""

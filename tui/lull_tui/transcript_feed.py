@@ -23,6 +23,7 @@ class TranscriptFeed:
         self._session = session
         self._transcript = transcript
         self._early_events: list[events.Notice] = []
+        self._said_while_leaving: list[events.Notice] | None = None  # from a session's shutdown to the next start
 
     def show(self, event: events.Notice) -> None:
         """Show one event of the session."""
@@ -30,14 +31,24 @@ class TranscriptFeed:
             is_reload = isinstance(event, events.SessionStart) and event.reason == "reload"
             if not is_reload:
                 self._load_branch()
+                for earlier in self._said_while_leaving or ():  # or they would vanish with the old branch, unread
+                    self._transcript.apply(earlier)
+            self._said_while_leaving = None
             if not self.shows_session:
                 self._show_early_events()
         elif self.shows_session:
             self._transcript.apply(event)
+            self._keep_if_leaving(event)
         else:
             self._early_events.append(event)
             if isinstance(event, events.Notification):
                 self._view.footer.flash(event.text)
+
+    def _keep_if_leaving(self, event: events.Notice) -> None:
+        if isinstance(event, events.SessionShutdown):
+            self._said_while_leaving = []
+        elif self._said_while_leaving is not None and isinstance(event, events.Notification | events.ExtensionError):
+            self._said_while_leaving.append(event)
 
     def _load_branch(self) -> None:
         branch = self._session.branch()

@@ -11,6 +11,7 @@ from typing import Any
 from lull import THINKING_LEVELS, Activity, CommandContext, ExtensionAPI, LullError, Totals, UserMessage
 
 STOPPED = "An extension stopped that."
+_LITTLE_FREED = 0.75  # of the tokens are left
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -136,7 +137,15 @@ class CoreCommands:
 
     async def compact(self, args: str, ctx: CommandContext) -> str | None:
         """Replace older history with a summary."""
-        return None if await ctx.compact(args or None) else "The history is unchanged."
+        before = ctx.context_usage().tokens
+        if not await ctx.compact(args or None):
+            return "The history is unchanged."
+        if ctx.context_usage().tokens > before * _LITTLE_FREED:
+            return (
+                "That freed little: the system prompt, the tools and the latest messages stay as they are. "
+                "/context shows what takes the room."
+            )
+        return None
 
     def export(self, args: str, ctx: CommandContext) -> str:
         """Write the branch to a file, in the format that its name gives."""

@@ -79,11 +79,17 @@ class Handoffs:
         # Other extensions put here what must hold in the new session too, and find it again on arrival.
         carried: dict[str, object] = {}
         await self._pi.events.emit("handoff:leaving", carried)
+        old_session = ctx.session.id
         if not await ctx.new_session():
             ctx.ui.notify("The handoff was stopped by an extension.", "warning")
             return
+        try:
+            await self._pi.send_message(briefing, id=BRIEFING_ID)
+        except LullError as error:
+            await ctx.switch_session(old_session)
+            ctx.ui.notify(f"The summary for the handoff:\n\n{summary}")
+            raise LullError(f"the new session could not take the summary, so this one goes on: {error}") from None
         await self._pi.events.emit("handoff:arrived", carried)
-        await self._pi.send_message(briefing, id=BRIEFING_ID)
         self._schedule_first_run()
 
     async def _summarise(self, ctx: IdleContext, goal: str) -> str:

@@ -23,6 +23,11 @@ from lull_runtime.messages import (
 from lull_runtime.system.plain_json import frozen
 
 # What decoding raises for stored data of the wrong shape.
+# Those that Lull or pi writes.
+ENTRY_TYPES = {
+    *("message", "custom_message", "compaction", "branch_summary", "context_edit"),
+    *("model_change", "thinking_level_change", "usage", "label", "session_info", "custom"),
+}
 DAMAGE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 _STORED_API = {"anthropic": "anthropic-messages", "openai-chat": "openai-completions", "gemini": "google-generative-ai"}

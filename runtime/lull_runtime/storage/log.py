@@ -126,7 +126,7 @@ class SessionLog:
         for body in bodies:
             entry = Entry(self._stamp(body["type"], parent_id) | self._redactor.entry(body, lenient=happened))
             entries.append(entry)
-            parent_id = _leaf_after(entry)
+            parent_id = leaf_after(entry)
         if self.writer:
             lines = _encode_within_limit(entries)
             if happened:
@@ -215,7 +215,7 @@ class SessionLog:
             self._branch = None
             self._states = None
         # Most entries are messages, and this runs for each one when a session is opened.
-        self.leaf_id = entry.id if entry.type == "message" else _leaf_after(entry)
+        self.leaf_id = entry.id if entry.type == "message" else leaf_after(entry)
         if self.leaf_id != entry.id:
             self._apply_side_entry(entry)
         elif self._branch is not None:
@@ -251,7 +251,8 @@ class SessionLog:
             self._states[str(data.get("extension")), str(data.get("namespace"))] = data
 
 
-def _leaf_after(entry: Entry) -> str | None:
+def leaf_after(entry: Entry) -> str | None:
+    """The id of the leaf once this entry has been appended."""
     if entry.type in ("label", "session_info") or is_bookkeeping(entry):
         return entry.parent_id
     return entry.id

@@ -11,10 +11,12 @@ from typing import Literal, get_args
 from lull_runtime.errors import NotFoundError, StorageError
 from lull_runtime.messages import Json
 from lull_runtime.storage import reader, writer
-from lull_runtime.storage.entries import Entry, now_iso
+from lull_runtime.storage.entries import ENTRY_TYPES, Entry, now_iso
+from lull_runtime.storage.gaps import close_gaps
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.ids import new_id
+from lull_runtime.system.safe_text import one_line
 
 # The reply that is streaming, the summary for listings, and the `!commands` that are running.
 SideFileKind = Literal["partial", "summary", "commands"]
@@ -63,26 +65,26 @@ class Store:
     def open(self, path: Path) -> SessionLog:
         """Lock and read a session. One that Lull did not create continues in a copy."""
         if not (self._persist and reader.is_ours(path)):
-            contents = reader.read_session(path)
+            contents = _read_whole(path)
             log = self.create(contents.entries, path)
             log.header = contents.header | log.header
         else:
             descriptor = writer.open_locked(path)
             try:
-                contents = reader.read_session(path)
+                contents = _read_whole(path)
                 log = SessionLog(contents.header, contents.entries, self._redactor)
                 log.writer = writer.Writer(path, descriptor)
             except BaseException:
                 os.close(descriptor)
                 raise
-        log.problems += _damage_notices(path, contents.damaged)
+        log.problems += _notices(path, contents)
         return log
 
     def read(self, path: Path) -> SessionLog:
         """Read a session without locking it. What is appended to it stays in memory."""
-        contents = reader.read_session(path)
+        contents = _read_whole(path)
         log = SessionLog(contents.header, contents.entries, self._redactor)
-        log.problems += _damage_notices(path, contents.damaged)
+        log.problems += _notices(path, contents)
         return log
 
     def fork(self, path: Path) -> SessionLog:
@@ -118,6 +120,10 @@ class Store:
             with suppress(OSError):
                 modified[path] = path.stat().st_mtime_ns
         return sorted(modified, key=lambda path: (modified[path], path.name), reverse=True)
+
+    def last(self) -> Path | None:
+        """This project's last changed session. An empty file is none."""
+        return next((path for path in self.files() if not _is_empty(path)), None)
 
     def find(self, id_or_path: str | os.PathLike[str]) -> Path:
         """Find a session's file by its path, its id or the start of its id. Raises NotFoundError."""
@@ -164,6 +170,33 @@ def _folder_name(cwd: Path) -> str:
 
 def _id_in_name(path: Path) -> str:
     return path.stem.partition("_")[2]
+
+
+def _read_whole(path: Path) -> reader.SessionContents:
+    contents = reader.read_session(path)
+    if contents.damaged:
+        contents.entries = close_gaps(contents.entries)
+    return contents
+
+
+def _notices(path: Path, contents: reader.SessionContents) -> list[str]:
+    notices = _damage_notices(path, contents.damaged)
+    unknown = sorted({row["type"] for row in contents.entries} - ENTRY_TYPES)
+    if unknown:
+        types = one_line(", ".join(unknown), 100)
+        notices.append(
+            f"{path.name}: entries of an unknown type ({types}) are kept, but neither shown nor sent"
+        )
+    return notices
+
+
+def _is_empty(path: Path) -> bool:
+    """Whether the file holds nothing, or only the NULs that a power cut leaves."""
+    try:
+        with path.open("rb") as file:
+            return not any(line.strip(b"\0 \r\n") for line in file)
+    except OSError:
+        return False  # opening it says why
 
 
 def _damage_notices(path: Path, lines: list[int]) -> list[str]:

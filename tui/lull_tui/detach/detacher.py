@@ -14,6 +14,7 @@ from lull_tui.detach.listener import Listener, Visitor
 from lull_tui.detach.messages import AttachRequest, Goodbye, say_goodbye
 from lull_tui.jobs import Jobs
 from lull_tui.notices import Notices
+from lull_tui.own_command import own_command
 from lull_tui.terminal.driver import terminal_of
 from lull_tui.textual_adapter import QuietApp
 
@@ -73,7 +74,7 @@ class Detacher:
 
     @property
     def _attach_command(self) -> str:
-        return f"lull --attach {self._session.id[:_SHORT_ID_CHARS]}"
+        return f"{own_command()} --attach {self._session.id[:_SHORT_ID_CHARS]}"
 
     def _give_terminal_back(self, goodbye: Goodbye) -> None:
         if self._lender.connection:

@@ -25,12 +25,15 @@ _MOUSE_START = "\x1b[<"
 _LONGEST_MOUSE_REPORT = 31
 
 _SEQUENCE = re.compile(r"\x1b(?:\[\[[A-E]|\[[0-?]*[ -/]*[@-~]|O[0-9]*[@-~])")
-_UNFINISHED = re.compile(r"\x1b{1,2}(?:\[\[|\[[0-?]*[ -/]*|O[0-9]*)?\Z")
+# A terminal's late answer to some program's question, as an OSC, DCS or APC string. Alt with ], P or _ starts alike.
+_REPLY_START = r"\x1b(?:\][0-9]|P[0-9>!$+]|_G)[^\x07\x1b]*"
+_REPLY = re.compile(rf"{_REPLY_START}(?:\x07|\x1b\\)")
+_UNFINISHED = re.compile(rf"(?:\x1b{{1,2}}(?:\[\[|\[[0-?]*[ -/]*|O[0-9]*|[\]P_])?|{_REPLY_START}\x1b?)\Z")
 _ALT_AND_ARROW = re.compile(r"\x1b(?P<key>\x1b(?:[\[O][A-D]|\[3~))")  # or Delete, as Apple's Terminal sends them
 _XTERM_KEY = re.compile(r"\x1b\[27;(?P<modifiers>\d{1,3});(?P<code>\d{1,7})~")
 _KITTY_KEY = re.compile(
     r"""
-    \x1b\[ (?P<code>\d{0,7}) (?::[\d:]*)?
+    \x1b\[ (?P<code>\d{0,7}) (?: :(?P<shifted>\d*) (?::(?P<base>\d*))? )?
     (?: ;(?P<modifiers>\d{0,3}) (?::(?P<phase>\d))? (?:;(?P<text>[\d:]*))? )?
     (?P<final>[u~ABCDFHPQRS])
     """,
@@ -107,6 +110,9 @@ class Decoder:
         sequence = _SEQUENCE.match(text, at)
         if sequence:
             return list(self._sequence_events(sequence[0])), sequence.end()
+        reply = _REPLY.match(text, at)
+        if reply:
+            return [], reply.end()
         if text[at + 1] != ESC:
             return [_with_alt(_plain_key(text[at + 1]))], at + 2
         arrow = _ALT_AND_ARROW.match(text, at)
@@ -203,8 +209,12 @@ def _kitty_keys(report: re.Match[str]) -> Iterator[events.Key]:
         return
     name = _KEYPAD.get(name, name) if name else _character(code)
     if is_typing and len(name) == 1:
-        yield _plain_key(name.upper()[0] if modifiers else name)
+        if modifiers:
+            name = _character(report["shifted"]) if report["shifted"] else name.upper()[0]
+        yield _plain_key(name)
         return
+    if report["base"] and not name.isascii():
+        name = _character(report["base"])  # on a Russian or Greek layout, Ctrl goes with the Latin letter of that key
     if len(name) == 1 and not name.isalpha():
         modifiers.discard("shift")  # it was needed to type the symbol
     yield _modified_key(modifiers, key_name(name.lower()))

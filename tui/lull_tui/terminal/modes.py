@@ -13,7 +13,7 @@ ENTER = (
     "\x1b[?1002h\x1b[?1006h"  # clicks and drags
     "\x1b[?2004h"  # marked pastes
     "\x1b[>4;2m"  # modified keys in xterm's way
-    "\x1b[>1u"  # and in kitty's, whose higher levels would turn an IME's text into key codes
+    "\x1b[>5u"  # and in kitty's, with the key of the base layout; its other levels would garble an IME's text
 )
 LEAVE = "\x1b[<u\x1b[>4;0m\x1b[?2004l\x1b[?1006l\x1b[?1002l\x1b[?1004l\x1b[?7h\x1b[0m\x1b[?1049l\x1b[?25h\x1b[23;0t"
 

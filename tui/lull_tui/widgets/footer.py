@@ -118,7 +118,7 @@ class Footer(RowWidget):
             self._tick_timer = asyncio.get_running_loop().call_later(until_next_second, self._tick)
         text = ""
         if elapsed >= _CLOCK_AFTER_SECONDS:
-            text += f" · {duration(elapsed, whole=True)}"
+            text += f" · {duration(elapsed, whole=True)} in all"  # of the whole run, not of this step
         if self._info.way_out:
             text += f" · {self._info.way_out}"
         return text

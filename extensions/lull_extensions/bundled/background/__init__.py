@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lull import CommandContext, Context, ExtensionAPI, SessionStart, ToolResult
 
@@ -47,14 +47,26 @@ def setup(pi: ExtensionAPI) -> None:
 
         return BackgroundCommands(pi, last_number, save)
 
+    async def tell_model_of_lost(running: dict[str, str]) -> None:
+        listed = ", ".join(f"{number} ({label})" for number, label in running.items())
+        await pi.send_message(f"These background commands are no longer running: {listed}.", deliver_as="steer")
+
     @pi.on("session_start")
     async def report_lost_commands(event: SessionStart, ctx: Context) -> None:
         started = state.get()
-        if not started.running:
-            return
-        listed = ", ".join(f"{number} ({label})" for number, label in started.running.items())
-        await pi.send_message(f"These background commands are no longer running: {listed}.", deliver_as="steer")
-        await state.set(Started(started.last))
+        if started.running:
+            await tell_model_of_lost(started.running)
+            await state.set(Started(started.last))
+
+    def note_before_handoff(carried: dict[str, Any]) -> None:
+        carried["background"] = state.get().running
+
+    async def report_after_handoff(carried: dict[str, Any]) -> None:
+        if carried.get("background"):  # the summary will speak of them as running
+            await tell_model_of_lost(carried["background"])
+
+    pi.events.on("handoff:leaving", note_before_handoff)
+    pi.events.on("handoff:arrived", report_after_handoff)
 
     @pi.register_tool(schema=START_SCHEMA, tags=["shell", "sandboxed", "session"])
     async def bash_background(ctx: Context, command: str, outside_sandbox: str = "") -> ToolResult:

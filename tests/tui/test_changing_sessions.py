@@ -1,0 +1,34 @@
+"""What the user sees when the session is about to change."""
+
+from lull.testing import hang, say
+from support.stage import Stage
+
+
+async def test_escape_takes_a_queued_command_back_into_the_editor():
+    stage = Stage()
+    stage.model.script(hang("Working"))
+    async with stage.open():
+        await stage.type("go\r")
+        await stage.until("Working")
+        session_id = stage.session.id
+        await stage.type("/new\r")
+        await stage.until("when idle")
+        await stage.press("escape")
+        await stage.until("❯ /new")
+        await stage.session.wait_for_idle()
+        assert stage.session.id == session_id
+
+
+async def test_what_is_said_while_a_session_ends_stays_on_the_screen_of_the_next():
+    def parting(pi):
+        pi.on("session_shutdown", lambda event, ctx: ctx.ui.notify("The server was stopped."))
+
+    stage = Stage()
+    stage.model.otherwise = say("Done.")
+    async with stage.open(parting):
+        await stage.type("go\r")
+        await stage.until("Done.")
+        await stage.type("/new\r")
+        await stage.until("/hotkeys for more")
+        await stage.until("The server was stopped.")
+        assert "Done." not in stage.screen
