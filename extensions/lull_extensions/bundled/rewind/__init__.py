@@ -1,92 +1,128 @@
-"""`/undo`, `/redo` and `/diff`. Takes checkpoints around each change, so files and conversation go back together."""
+"""`/undo`, `/redo` and `/diff`. Takes a checkpoint of each change, so files and conversation go back together.
 
+Recording: `calls` hands each call to a `recorder`, whose `tracker` finds what commands did by looking at the `tree`.
+Restoring: `commands` has the `service` make a `plan` from the `journal`, and a `restore` carries it out.
+"""
+
+import asyncio
 from collections.abc import Awaitable
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from lull import (
+    AgentEnd,
     CommandContext,
     CommandResult,
     Context,
     ExtensionAPI,
+    IdleContext,
     MessageEnd,
+    SessionShutdown,
+    SessionStart,
     ShellMessage,
     ToolCallEvent,
     ToolExecutionEnd,
     ToolExecutionStart,
-    TurnEnd,
+    ToolResultEvent,
+    TurnStart,
 )
 
+from .settings import RewindSettings
+
 if TYPE_CHECKING:
+    from .calls import Calls
     from .commands import RewindCommands
-    from .recorder import Recorder
+    from .service import Rewind
 
-
-@dataclass
-class RewindSettings:
-    """The table `[extensions.rewind]`: how much one snapshot may have to save before checkpoints are turned off."""
-
-    max_files: int = field(default=20_000, metadata={"ge": 1})
-    max_megabytes: int = field(default=200, metadata={"ge": 1})
+FIRST_LOOK_DELAY_SECONDS = 0.03  # so that the request is on its way before anything is imported
 
 
 def setup(pi: ExtensionAPI) -> None:
-    """Register the commands, and the handlers that take checkpoints. The rest is imported at the first change."""
+    """Register the commands, and the handlers that take checkpoints. The rest is imported when it is first needed."""
     settings = pi.register_settings(RewindSettings)
+    data_dir = pi.lull_dirs[1] / "extension-data" / pi.id  # `pi.data_dir` would create it, and that can fail
 
     @cache
-    def recorder() -> "Recorder":
-        from .recorder import Recorder
-        from .store import Limits
+    def calls() -> "Calls":
+        from .calls import Calls
 
-        created = Recorder(pi, Limits(settings.max_files, settings.max_megabytes))
         pi.on("tool_execution_end", after_call)
-        pi.on("turn_end", after_step)
-        pi.on("message_end", after_shell)
-        return created
+        pi.on("tool_result", after_result)
+        pi.on("agent_end", after_run)
+        pi.on("message_end", after_shell_is_stored)
+        pi.on("session_shutdown", close)
+        return Calls(pi, settings, data_dir)
+
+    def rewind() -> "Rewind":
+        from .service import Rewind
+
+        return Rewind(pi, calls().recorder(pi.context.work_root))
 
     def commands(ctx: CommandContext) -> "RewindCommands":
         from .commands import RewindCommands
 
-        return RewindCommands(recorder(), ctx)
+        return RewindCommands(rewind(), ctx)
 
     # The handlers are plain functions, so that an event with nothing to record costs no task.
+
+    @pi.on("session_start")
+    def look_for_unfinished_restores(event: SessionStart, ctx: Context) -> None:
+        with suppress(OSError):
+            if any((data_dir / "unfinished").iterdir()):
+                pi.run_when_idle(finish_restores)
+
+    async def finish_restores(ctx: IdleContext) -> None:
+        await rewind().finish_restores(ctx)
+
+    @pi.on("turn_start")
+    def while_the_model_thinks(event: TurnStart, ctx: Context) -> None:
+        # Outside a repository the first look copies every file, so there it waits for the first command.
+        if event.step == 1 and (ctx.work_root / ".git").exists():
+            pi.spawn(look_soon(ctx))
+
+    async def look_soon(ctx: Context) -> None:
+        await asyncio.sleep(FIRST_LOOK_DELAY_SECONDS)
+        calls().catch_up(ctx)
 
     @pi.on("tool_call")
     def before_call(event: ToolCallEvent, ctx: Context) -> None:
         tool = pi.tool(event.name)
         if tool is None or not tool.read_only:
-            event.when_allowed(partial(recorder().begin_call, event))
-
-    def after_call(event: ToolExecutionEnd, ctx: Context) -> Awaitable[None] | None:
-        if event.call_id == recorder().open_call_id:
-            return recorder().end_call(event.result)
-        return None
-
-    def after_step(event: TurnEnd, ctx: Context) -> Awaitable[None] | None:
-        # No event tells of the end of a subagent's call. The next checkpoint closes it, or else this does.
-        if recorder().open_call_id:
-            return recorder().end_call()
-        return None
+            event.when_allowed(partial(calls().begin_call, event, tool, ctx))
 
     @pi.on("tool_execution_start")
     def before_shell(event: ToolExecutionStart, ctx: Context) -> Awaitable[None] | None:
         if event.name == "!":
-            return recorder().begin_shell()
+            return calls().begin_shell(event.call_id, ctx)
         return None
 
-    def after_shell(event: MessageEnd, ctx: Context) -> Awaitable[None] | None:
+    def after_call(event: ToolExecutionEnd, ctx: Context) -> None:
+        calls().end(event.call_id, ctx)
+
+    def after_result(event: ToolResultEvent, ctx: Context) -> None:
+        # `tool_execution_end` never comes for a call by a subagent, and comes late for a !command.
+        if ctx.parent is not None or event.name == "!":
+            calls().end(event.call_id, ctx)
+
+    def after_run(event: AgentEnd, ctx: Context) -> None:
+        calls().end_calls_of(ctx)
+
+    def after_shell_is_stored(event: MessageEnd, ctx: Context) -> None:
         if isinstance(event.message, ShellMessage) and event.entry_id:
-            return recorder().end_shell(event.entry_id)
-        return None
+            calls().place_shell(event.entry_id, ctx)
 
-    @pi.register_command("undo", required_scopes=["write"])
+    async def close(event: SessionShutdown, ctx: Context) -> None:
+        await calls().close()
+
+    pi.events.on("rewind:coverage", lambda question: calls().answer(question))
+
+    @pi.register_command("undo", required_scopes=["write"], argument_hint="[PATH] [--files]")
     async def undo(args: str, ctx: CommandContext) -> str:
         """Take the files and the conversation back to before the last prompt"""
         return await commands(ctx).undo(args)
 
-    @pi.register_command("redo", required_scopes=["write"])
+    @pi.register_command("redo", required_scopes=["write"], complete=lambda prefix: ["list"])
     async def redo(args: str, ctx: CommandContext) -> str:
         """Take back the last /undo"""
         return await commands(ctx).redo(args)

@@ -1,15 +1,12 @@
-"""`/undo`, `/redo` and `/diff`: where they go, and what the user is shown and asked."""
+"""`/undo`, `/redo` and `/diff`: where they go, and what the user and the model are told."""
 
-import asyncio
-import os
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import partial
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from lull import (
     CommandContext,
     CommandResult,
-    CustomMessage,
     Entry,
     IdleContext,
     LullError,
@@ -17,25 +14,22 @@ from lull import (
     ShellMessage,
     UserMessage,
     counted,
-    escape_name,
     one_line,
 )
 
-from .journal import Span, entry_id_in, key_of, on_branch
-from .recorder import Recorder
-from .restore import Restore, apply_restore, plan_restore
-from .store import CheckpointsUnavailable, FileChange
+from .arguments import Arguments, meanings, parse
+from .journal import Checkpoint, entry_id_in, on_branch
+from .plan import CLEARED, Request, is_among
+from .question import Agreed, ask, prepare
+from .restore import Restore
+from .service import Rewind, describe_failures, is_prompt
+from .wording import name_files
 
-MAX_FILES_IN_PREVIEW = 200
-MAX_FILES_IN_SENTENCE = 8
-MAX_DIFF_BYTES = 400_000
-_NO_CHANGE = "No file has changed."
-
-
-@dataclass(frozen=True)
-class _Arguments:
-    word: str | None
-    yes: bool  # --yes was given
+MAX_DIFF_CHARACTERS = 400_000
+MAX_RESTORES_LISTED = 20
+_UNDO_USAGE = "/undo [PATH... | ENTRY_ID] [--files] [--keep PATH] [--force] [--yes]"
+_REDO_USAGE = "/redo [list | ID] [--keep PATH] [--force] [--yes]"
+_DECLINED = "Nothing was changed."
 
 
 @dataclass(frozen=True)
@@ -47,209 +41,241 @@ class _Destination:
 class RewindCommands:
     """Carries out one use of a command, in the session of `ctx`."""
 
-    def __init__(self, recorder: Recorder, ctx: CommandContext) -> None:
-        self._recorder = recorder
+    def __init__(self, rewind: Rewind, ctx: CommandContext) -> None:
+        self._rewind = rewind
         self._ctx = ctx
-        self._store = recorder.store
-        self._journal = recorder.journal
         self._session = ctx.session
 
     async def undo(self, args: str) -> str:
-        """Go back to an entry, or to before the last input, with the files as they were there."""
-        arguments = _parse(args, "/undo [ENTRY_ID] [--yes]", max_words=1)
+        """Go back to an entry or to before the last input: with the conversation, or only in some or all files."""
+        arguments = parse(args, _UNDO_USAGE, ("--yes", "--files", "--keep", "--force"))
 
         async def go_back(ctx: IdleContext) -> str:
-            spans = await self._read_spans()
-            entry = self._entry(arguments.word) if arguments.word else self._last_input(spans, "undo")
-            destination = _destination_of(entry)
-            here = on_branch(spans, self._session.branch())
-            there = on_branch(spans, self._branch_to(destination.entry_id))
-            plan = partial(plan_restore, self._store, undone=_without(here, there), redone=_without(there, here))
-            restore = await self._confirm(plan, f"Go back to {destination.description}?", arguments.yes, "/undo")
-            if restore is None:
-                return "Nothing was changed."
-            outcome = await self._move(ctx, destination.entry_id, restore)
-            return f"Went back to {destination.description}: {outcome} /redo takes this back."
+            await self._rewind.finish_restores(ctx)
+            entry = self._named_entry(arguments.words)
+            checkpoints = await self._rewind.checkpoints(self._rewind.branch_to(entry.id if entry else None))
+            only = [] if entry else self._changed_places(arguments.words, checkpoints)
+            if only or "--files" in arguments.flags:
+                entry = entry or await self._last_input_with_changes(checkpoints, only)
+                return await self._undo_files(entry, checkpoints, only, arguments)
+            return await self._undo_all(ctx, entry or self._last_input(checkpoints, "undo"), checkpoints, arguments)
 
         return await self._ctx.when_idle(go_back)
 
     async def redo(self, args: str) -> str:
-        """Take back this session's last restore."""
-        arguments = _parse(args, "/redo [--yes]", max_words=0)
+        """Take back this session's last restore, or any session's by its id."""
+        arguments = parse(args, _REDO_USAGE, ("--yes", "--keep", "--force"))
+        if len(arguments.words) > 1:
+            raise LullError(f'"{args}" is not understood; use {_REDO_USAGE}')
 
         async def go_forward(ctx: IdleContext) -> str:
-            last = _last_restore(await self._read_spans(), ctx.session.id)
-            plan = partial(plan_restore, self._store, undone=[last])
-            restore = await self._confirm(plan, "Take back the last rewind?", arguments.yes, "/redo")
-            if restore is None:
-                return "Nothing was changed."
-            # Edits that this overwrites exist nowhere else, so then it can be taken back in its turn.
-            outcome = await self._move(ctx, entry_id_in(last.entry), restore, record=bool(restore.edited))
-            last.reverted = True
-            await self._recorder.with_store(partial(self._journal.write, last))
-            if restore.edited:
-                outcome += " /redo brings your edits back."
-            return f"Took back the rewind: {outcome}"
+            await self._rewind.finish_restores(ctx)
+            checkpoints = await self._rewind.checkpoints()
+            restores = [one for one in checkpoints if one.is_restore]
+            if arguments.words == ["list"]:
+                return _list_restores(restores) or "No file has been restored in this project."
+            if arguments.words:
+                return await self._redo(None, _restore_with_id(restores, arguments.words[0]), checkpoints, arguments)
+            last = _last_restore(restores, self._session.id)
+            return await self._redo(ctx if last.kind == "rewind" else None, last, checkpoints, arguments)
 
         return await self._ctx.when_idle(go_forward)
 
     async def diff(self, args: str) -> CommandResult:
-        """Show what the session has changed: in all, since the last input, or since an entry."""
-        since = _parse(args, "/diff [last|ENTRY_ID]", max_words=1).word
-        spans = await self._read_spans()
-        changes = on_branch(spans, self._session.branch())
-        if since:
-            start = self._last_input(spans, "compare") if since == "last" else self._entry(since)
-            earlier = on_branch(spans, self._branch_to(_destination_of(start).entry_id))
-            changes = _without(changes, earlier)
-        if not changes:
-            return CommandResult(_NO_CHANGE)
-        try:
-            return await self._recorder.with_store(partial(self._diff_of, changes))
-        except CheckpointsUnavailable as error:
-            raise LullError(f"there is no diff: {error}") from None
+        """Show what the session has changed: in all, since the last input or since an entry, and in which files."""
+        words = parse(args, "/diff [last | ENTRY_ID] [PATH...]", ()).words
+        checkpoints = await self._rewind.checkpoints()
+        start = self._last_input(checkpoints, "compare") if words[:1] == ["last"] else self._named_entry(words[:1])
+        only = self._changed_places(words[1:] if start else words, checkpoints, must_match=False)
+        undone = self._rewind.since(checkpoints, _destination_of(start).entry_id if start else None)
+        changes = await self._rewind.list_changes(Request(undone))
+        files = [
+            file
+            for file in changes.files
+            if not only or is_among(file.path, only) or is_among(file.renamed_from or file.path, only)
+        ]
+        notes = list(changes.notes)
+        if not files:
+            subject = f"in {name_files(only)}" if only else "to any file"
+            nothing = f"No change is recorded {subject}." if notes or only else "No file has changed."
+            return CommandResult("\n\n".join([nothing, *notes]))
+        during_command = [file.path for file in files if file.during_command]
+        if during_command:
+            notes.append(f"Changed while a command ran: {name_files(during_command)}")
+        patch = ""
+        for file in files:
+            patch += file.patch()
+            if len(patch) > MAX_DIFF_CHARACTERS:
+                patch = patch[:MAX_DIFF_CHARACTERS].rpartition("\n")[0]
+                notes.append(f"The diff is cut off here. It covers {name_files([one.path for one in files])}")
+                break
+        return CommandResult("\n\n".join([patch.removesuffix("\n"), *notes]), kind="diff")
 
-    def _diff_of(self, changes: Sequence[Span]) -> CommandResult:
-        restore = plan_restore(self._store, undone=changes)
-        patch = self._store.git("diff-tree", "-p", "--no-renames", "--no-ext-diff", restore.result, restore.now)
-        notes = []
-        if restore.edited:
-            notes.append(f"Includes edits made outside this session: {_name_files(restore.edited)}")
-        if restore.skipped:
-            notes.append(f"Not shown, as no checkpoint holds them: {_name_files(restore.skipped)}")
-        if not patch:
-            return CommandResult("\n\n".join([_NO_CHANGE, *notes]))
-        if len(patch) > MAX_DIFF_BYTES:
-            patch = patch[:MAX_DIFF_BYTES].rpartition(b"\n")[0]
-            notes.append(f"The diff is cut off here. It covers {_name_files(restore.files)}")
-        text = patch.decode(errors="replace").rstrip("\n")
-        return CommandResult("\n\n".join([text, *notes]), kind="diff")
+    async def _undo_all(
+        self, ctx: IdleContext, entry: Entry, checkpoints: Sequence[Checkpoint], arguments: Arguments
+    ) -> str:
+        destination = _destination_of(entry)
+        request = self._request_for(destination, checkpoints)
+        agreed = await self._agree(request, f"Go back to {destination.description}?", arguments, "/undo")
+        if agreed is None:
+            return _DECLINED
+        checkpoint = self._rewind.new_restore("rewind", f"undo to {destination.description}", agreed.plan.files)
+        checkpoint.destination = destination.entry_id
+        restore = await self._rewind.carry_out(checkpoint, ctx)
+        if isinstance(entry.message, UserMessage) and not ctx.ui.editor_text:
+            ctx.ui.set_editor_text(entry.message.text)
+        staying = sorted({*agreed.plan.doubted, *agreed.plan.left, *restore.failures})
+        if staying:
+            opening = "The user took back a later part of this conversation. What it did to these files stays:"
+            await self._rewind.tell_model(opening, staying)
+        return _report(f"Went back to {destination.description}", agreed, restore, arguments, "/redo takes this back.")
 
-    async def _read_spans(self) -> list[Span]:
-        if self._recorder.why_off:
-            raise LullError(f"checkpoints are off ({self._recorder.why_off}); /tree moves without the files")
-        try:
-            spans = await self._recorder.with_store(self._journal.read)
-        except LullError as error:
-            raise LullError(f"the checkpoints cannot be read: {error}") from None
-        # What was running when Lull was killed had ended by the time that its session took the next snapshot.
-        next_snapshot: dict[str, str] = {}  # by session
-        for span in reversed(spans):
-            span.after = span.after or next_snapshot.get(span.session)
-            next_snapshot[span.session] = span.before
-        return spans
+    async def _undo_files(
+        self, entry: Entry, checkpoints: Sequence[Checkpoint], only: Sequence[str], arguments: Arguments
+    ) -> str:
+        destination = _destination_of(entry)
+        request = replace(self._request_for(destination, checkpoints), only=only)
+        subject = f"{name_files(only) if only else 'the files'} back to {destination.description}"
+        agreed = await self._agree(request, f"Take {subject}? The conversation stays.", arguments, "/undo")
+        if agreed is None:
+            return _DECLINED
+        if not agreed.plan.files:
+            return f"No file was restored.\n{agreed.preview.text()}".rstrip()
+        restore = await self._rewind.carry_out(self._rewind.new_restore("revert", f"took {subject}", agreed.plan.files))
+        opening = f"The user took back your changes to these files, to how they were {destination.description}:"
+        await self._rewind.tell_model(opening, list(restore.checkpoint.changes))
+        return _report(f"Took {subject}", agreed, restore, arguments, "/redo takes this back.")
 
-    def _entry(self, entry_id: str) -> Entry:
-        try:
-            return self._session.entry(entry_id)
-        except NotFoundError as error:
-            raise LullError(f"{error}; pick one in /tree") from None
+    async def _redo(
+        self, moving: IdleContext | None, last: Checkpoint, checkpoints: Sequence[Checkpoint], arguments: Arguments
+    ) -> str:
+        """Take back a restore. With `moving`, the conversation returns too, so what was done since is undone."""
+        destination = entry_id_in(last.entry)
+        undone = [last]
+        if moving:
+            undone += [one for one in self._rewind.since(checkpoints, destination) if one.started > last.started]
+        agreed = await self._agree(Request(undone), f"Take back the {_name_restore(last)}?", arguments, "/redo")
+        if agreed is None:
+            return _DECLINED
+        checkpoint = self._rewind.new_restore("rewind" if moving else "revert", "redo", agreed.plan.files)
+        checkpoint.destination = destination
+        # Edits that this overwrites exist nowhere else, so then the next /redo takes it back in its turn.
+        checkpoint.taken_back = not agreed.plan.overwritten
+        restore = await self._rewind.carry_out(checkpoint, moving)
+        if not arguments.words:
+            await self._rewind.mark_taken_back(last)
+        if not moving and checkpoint.changes:
+            await self._rewind.tell_model("The user took back an undo, which changed these files:", list(checkpoint.changes))
+        closing = "/redo brings your edits back." if agreed.plan.overwritten else ""
+        return _report(f"Took back the {_name_restore(last)}", agreed, restore, arguments, closing)
 
-    def _branch_to(self, entry_id: str | None) -> list[Entry]:
-        if entry_id is None:
-            return []
-        return self._session.branch(entry_id)
+    def _request_for(self, destination: _Destination, checkpoints: Sequence[Checkpoint]) -> Request:
+        here = {one.id for one in on_branch(checkpoints, self._session.branch())}
+        there = on_branch(checkpoints, self._rewind.branch_to(destination.entry_id))
+        undone = self._rewind.since(checkpoints, destination.entry_id)
+        return Request(undone, [one for one in there if one.id not in here])
 
-    def _last_input(self, spans: Sequence[Span], verb: str) -> Entry:
-        """The last prompt or !command. A !command that changed nothing, such as a look at the files, is passed over."""
-        shell_entries = {span.entry for span in spans if span.kind == "shell"}
-        for entry in reversed(self._session.branch()):
-            if _is_prompt(entry) or key_of(entry) in shell_entries:
-                return entry
-        raise LullError(f"there is nothing to {verb} yet")
-
-    async def _confirm(self, plan: Callable[[], Restore], title: str, yes: bool, command: str) -> Restore | None:
-        """Plan the restore and have the user confirm it. Returns `None` if they decline."""
-        try:
-            restore = await self._recorder.with_store(plan)
-            confirmed = yes
-            while not confirmed:
-                preview = await self._recorder.with_store(partial(self._preview, restore))
-                if not self._ctx.has_ui:
-                    raise LullError(f"{title}\n{preview}\nNothing was changed. To go ahead, add --yes to {command}")
-                if not await self._ctx.ui.confirm(title, preview):
-                    return None
-                # A file may have been saved while the question was open, and then it is asked again.
-                shown = restore
-                restore = await self._recorder.with_store(plan)
-                confirmed = restore.files == shown.files
-        except LullError as error:
-            raise LullError(str(error)) from None  # a subclass would be reported as a fault of the extension
-        return restore
-
-    def _preview(self, restore: Restore) -> str:
-        line_counts = {}
-        numstat = self._store.git("diff-tree", "-r", "-z", "--numstat", restore.now, restore.result)
-        for row in numstat.split(b"\0")[:-1]:
-            added, removed, path = os.fsdecode(row).split("\t", 2)
-            line_counts[path] = "binary" if added == "-" else f"+{added} −{removed}"
-
-        lines = []
-        if restore.edited:
-            lines.append(f"Warning: this overwrites your own later edits to {_name_files(restore.edited)}")
-        for path, change in list(restore.files.items())[:MAX_FILES_IN_PREVIEW]:
-            lines.append(f"{_verb_for(change):<9}{escape_name(path)}  {line_counts.get(path, '')}")
-        if len(restore.files) > MAX_FILES_IN_PREVIEW:
-            lines.append(f"and {len(restore.files) - MAX_FILES_IN_PREVIEW:,} more")
-        if not restore.files:
-            lines.append("No file changes; only the conversation moves.")
-        if restore.skipped:
-            lines.append(f"Left as they are, being ignored or outside the project: {_name_files(restore.skipped)}")
-        return "\n".join(lines)
-
-    async def _move(self, ctx: IdleContext, entry_id: str | None, restore: Restore, *, record: bool = True) -> str:
-        """Move the conversation and restore the files. With `record`, `/redo` can take that back."""
-        leaf_id = self._session.leaf_id
-        leaf_key = key_of(self._session.entry(leaf_id)) if leaf_id else ""
-        span = Span("restore", leaf_key, restore.now, restore.result, self._session.id)
-
-        def write() -> list[str]:
-            if record:
-                self._journal.write(span)
-            return apply_restore(self._store, restore)
-
-        if not await ctx.navigate_tree(entry_id):
-            raise LullError("an extension stopped the move, so nothing was changed")
-        # Shielded, so that Esc cannot leave the files at one point and the conversation at another.
-        failures = await asyncio.shield(self._recorder.with_store(write))
-        if restore.files:
-            text = f"{counted(len(restore.files) - len(failures), 'file')} restored."
+    async def _agree(self, request: Request, title: str, arguments: Arguments, command: str) -> Agreed | None:
+        request = replace(request, kept=self._changed_places(arguments.kept, [*request.undone, *request.redone]))
+        if "--force" in arguments.flags:
+            paths = {path for one in (*request.undone, *request.redone) for path in one.changes}
+            request = replace(request, despite_doubts=paths)
+        if "--yes" in arguments.flags:
+            agreed: Agreed | None = await prepare(self._rewind, request)
         else:
-            text = "no file had changed."
-        if restore.edited:
-            text += f" Your later edits to {_name_files(restore.edited)} were overwritten."
-        if restore.skipped:
-            text += f" Left as they are: {_name_files(restore.skipped)}."
-        if failures:
-            raise LullError(f"{text} These could not be restored: {_name_files(failures)}. /redo takes the rest back")
-        return text
+            agreed = await ask(self._ctx, self._rewind, request, title, command)
+        if agreed and not agreed.plan.files and CLEARED in agreed.plan.left.values():
+            raise LullError("the checkpoints that go back that far have been cleared; /tree can move without the files")
+        return agreed
+
+    def _named_entry(self, words: Sequence[str]) -> Entry | None:
+        if len(words) != 1:
+            return None
+        try:
+            return self._session.entry(words[0])
+        except NotFoundError:
+            return None
+
+    def _changed_places(
+        self, words: Sequence[str], checkpoints: Sequence[Checkpoint], *, must_match: bool = True
+    ) -> list[str]:
+        """The files and folders that the words name, as the journal spells them."""
+        store = self._rewind.store
+        changed = {path for one in checkpoints for path in one.changes}
+        places = []
+        for word in words:
+            paths = meanings(word, self._ctx.cwd, store.root)
+            names = [store.name_of(path) for path in paths]
+            matching = [name for name in names if any(is_among(path, [name]) for path in changed)]
+            if not matching and (must_match or not paths[-1].exists()):
+                raise LullError(
+                    f'this session has no entry "{word}", and no recorded change to such a file; see /tree or /diff'
+                )
+            places.append((matching or names)[0])
+        return places
+
+    def _last_input(self, checkpoints: Sequence[Checkpoint], verb: str) -> Entry:
+        inputs = self._rewind.inputs(checkpoints)
+        if not inputs:
+            raise LullError(f"there is nothing to {verb} yet")
+        return inputs[-1]
+
+    async def _last_input_with_changes(self, checkpoints: Sequence[Checkpoint], only: Sequence[str]) -> Entry:
+        """The last input whose changes to these paths are still there, so that each use goes one further back."""
+        for entry in reversed(self._rewind.inputs(checkpoints)):
+            undone = self._rewind.since(checkpoints, entry.parent_id)
+            if not only and not any(one.kind == "revert" for one in undone):
+                return entry
+            plan = await self._rewind.plan(Request(undone, only=only))
+            if plan.files or plan.doubted or plan.left:
+                return entry
+        raise LullError(f"no recorded change to {name_files(only) or 'the files'} is left to take back")
 
 
-def _parse(args: str, usage: str, *, max_words: int) -> _Arguments:
-    given = args.split()
-    words = [word for word in given if word not in ("--yes", "-y")]
-    if len(words) > max_words or any(word.startswith("-") for word in words):
-        raise LullError(f'"{args}" is not understood; use {usage}')
-    return _Arguments(word=words[0] if words else None, yes=len(words) < len(given))
+def _report(opening: str, agreed: Agreed, restore: Restore, arguments: Arguments, closing: str) -> str:
+    """What a restore did. Without a question before it, this is where every file is named."""
+    plan = agreed.plan
+    restored = len(plan.files) - len(restore.failures)
+    sentences = [f"{opening}: {counted(restored, 'file') if restored else 'no file'} restored."]
+    if plan.overwritten:
+        sentences.append(f"Your later edits to {name_files(plan.overwritten)} were overwritten.")
+    sentences += [*describe_failures(restore), closing]
+    preview = agreed.preview._replace(warnings=[])
+    if "--yes" not in arguments.flags:
+        preview = preview._replace(rows={})
+    text = f"{' '.join(sentences).rstrip()}\n{preview.text()}".rstrip()
+    if restore.failures:
+        raise LullError(text)
+    return text
 
 
-def _without(spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
-    other_ids = {span.id for span in others}
-    return [span for span in spans if span.id not in other_ids]
+def _last_restore(restores: Sequence[Checkpoint], session_id: str) -> Checkpoint:
+    for restore in reversed(restores):
+        if restore.session == session_id and not restore.taken_back:
+            return restore
+    others = _list_restores([one for one in restores if one.session != session_id])
+    raise LullError(f"there is no /undo to take back in this session\n{others}".rstrip())
 
 
-def _last_restore(spans: Sequence[Span], session_id: str) -> Span:
-    for span in reversed(spans):
-        if span.kind == "restore" and span.session == session_id and not span.reverted:
-            return span
-    raise LullError("there is no /undo to take back in this session")
+def _restore_with_id(restores: Sequence[Checkpoint], wanted: str) -> Checkpoint:
+    for restore in restores:
+        if restore.id == wanted:
+            return restore
+    raise LullError(f'this project has no restore "{wanted}"; see /redo list')
 
 
-def _is_prompt(entry: Entry) -> bool:
-    """Whether the user typed it, or a command that they typed sent it."""
-    if isinstance(entry.message, CustomMessage):
-        return entry.message.route == "command"
-    return isinstance(entry.message, UserMessage)
+def _list_restores(restores: Sequence[Checkpoint]) -> str:
+    lines = []
+    for restore in [one for one in restores if one.changes][-MAX_RESTORES_LISTED:]:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(restore.started))
+        lines.append(f"{restore.id}  {when}  {restore.title or 'undo'}: {name_files(restore.changes)}")
+    if lines:
+        lines.append("/redo ID brings back what one of these removed or overwrote.")
+    return "\n".join(lines)
+
+
+def _name_restore(restore: Checkpoint) -> str:
+    return "rewind" if restore.kind == "rewind" else "restore"
 
 
 def _destination_of(entry: Entry) -> _Destination:
@@ -257,28 +283,11 @@ def _destination_of(entry: Entry) -> _Destination:
     message = entry.message
     if isinstance(message, ShellMessage):
         return _Destination(entry.parent_id, "before " + _quoted(f"!{message.command}"))
-    if message and _is_prompt(entry):
+    if message and is_prompt(entry):
         return _Destination(entry.parent_id, "before " + _quoted(message.text))
     if message and message.text.strip():
         return _Destination(entry.id, _quoted(message.text))
     return _Destination(entry.id, f"the entry {entry.id}")
-
-
-def _verb_for(change: FileChange) -> str:
-    if change.new is None:
-        return "delete"
-    if change.old is None:
-        return "recreate"
-    return "restore"
-
-
-def _name_files(paths: Collection[str]) -> str:
-    """The first few paths, and the number of the others."""
-    named = sorted(paths)[:MAX_FILES_IN_SENTENCE]
-    text = ", ".join(escape_name(path) for path in named)
-    if len(paths) > len(named):
-        text += f" and {len(paths) - len(named):,} more"
-    return text
 
 
 def _quoted(text: str) -> str:

@@ -1,38 +1,97 @@
-"""The journal: for each change to the project, the session entry that made it and the snapshots before and after.
+"""The journal: for each call that changed files, what they were before and after.
 
-It lies beside the snapshots and not in the session, so that a call that changes nothing leaves no entry there. Forks
-keep their entries' ids, and with them their checkpoints.
+It lies beside the saved contents and not in the session, so that a call leaves no entry of its own there. Forks keep
+their entries' ids, and with them their checkpoints.
 """
 
 import json
+import os
+import stat
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from lull import Entry, ToolResultMessage, save_file, short_id
+from lull import Entry, ToolResultMessage, short_id
+
+FORMAT = 1
+
+
+class Version(NamedTuple):
+    """One state of a file. Without `content` it was not saved, and only `identity` can recognise it."""
+
+    mode: int  # as in `st_mode`
+    content: str = ""  # the id of its bytes in the store
+    identity: str = ""  # inode, size and time, which a move keeps
+
+    @property
+    def is_link(self) -> bool:
+        """Whether it is a symbolic link, whose content is its target."""
+        return stat.S_ISLNK(self.mode)
+
+
+class Change(NamedTuple):
+    """A file before and after. `None` means that it does not exist."""
+
+    old: Version | None
+    new: Version | None
+    # "arrived": its content is older than the command. "late": it changed after Lull was killed.
+    doubt: Literal["", "arrived", "late"] = ""
+
+
+class GitState(NamedTuple):
+    """Where the user's repository stands."""
+
+    branch: str = ""  # empty if HEAD is detached, or there is no repository
+    commit: str = ""
+    stashes: int = 0
 
 
 @dataclass
-class Span:
-    """One change to the project, from one snapshot to another. Its fields are the keys of a line of the journal."""
+class Checkpoint:
+    """What one call, !command or restore changed. Its fields are the keys of a line of the journal."""
 
-    kind: Literal["call", "shell", "restore"]
-    entry: str  # a key: of the entry that a call follows, of a !command's own, of the leaf that a restore left
-    before: str
-    after: str | None = None  # None while it runs, and if Lull was killed meanwhile
-    session: str = ""
-    missed: str | None = None  # a file that it changed and that no snapshot holds
-    reverted: bool = False  # of a restore
-    time: float = field(default_factory=time.time)
+    # A "rewind" moved the conversation too; a "revert" changed only files.
+    kind: Literal["call", "shell", "rewind", "revert"]
+    entry: str  # a key: of a !command's own entry, or else of the leaf when it began
+    session: str
+    exact: bool = True  # False for a command: its changes are whatever happened while it ran
+    call_id: str = ""
+    changes: dict[str, Change] = field(default_factory=dict)  # by path: from the root, or absolute if outside it
+    git_before: GitState = field(default_factory=GitState)
+    git_after: GitState = field(default_factory=GitState)
+    unknown: str = ""  # why some of its changes may be missing
+    started: float = field(default_factory=time.time)
+    ended: float | None = None  # None while it runs, and if Lull was killed meanwhile
+    interrupted: bool = False  # Lull was killed, and its changes were worked out later
+    title: str = ""  # of a restore
+    destination: str | None = None  # of a rewind: the id of the new leaf
+    taken_back: bool = False  # of a restore: /redo is done with it
     id: str = field(default_factory=lambda: short_id(12))
 
     @property
-    def matters(self) -> bool:
-        """Whether it is worth keeping: it changed something, or `/redo` needs it."""
-        return self.before != self.after or self.missed is not None or self.kind == "restore"
+    def is_restore(self) -> bool:
+        """Whether it records an undo, a redo or a revert."""
+        return self.kind in ("rewind", "revert")
+
+
+def same_content(one: Version | None, other: Version | None) -> bool:
+    """Whether two versions are known to hold the same, whatever their permissions."""
+    if one is None or other is None:
+        return one is other
+    if one.content and other.content:
+        return one.content == other.content and one.is_link == other.is_link
+    return bool(one.identity) and one.identity == other.identity
+
+
+def same_version(one: Version | None, other: Version | None) -> bool:
+    """Whether two versions have the same content and permissions."""
+    if one and other and one.mode != other.mode and not one.is_link:
+        return False
+    return same_content(one, other)
 
 
 def key_of(entry: Entry) -> str:
@@ -45,49 +104,77 @@ def entry_id_in(key: str) -> str | None:
     return key.partition("@")[0] or None
 
 
+def append_line(path: Path, value: object) -> None:
+    """Add JSON to a private file. The line break comes first, to close a line that was cut off."""
+    with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
+        file.write(b"\n" + json.dumps(value).encode())
+
+
 class Journal:
-    """One JSON object a line; a later line with the same id replaces an earlier one. Use it under the store's lock."""
+    """A folder with a file for each writer, so that none needs a lock. The latest line about a checkpoint counts."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._own_file = folder / f"{short_id(12)}.jsonl"
+        self._read_up_to: dict[Path, int] = {}
+        self._latest: dict[str, tuple[int, Checkpoint]] = {}  # by id, with the time of its line
+        self._reading = threading.Lock()
 
-    def write(self, span: Span) -> None:
-        """Add a span, or a newer version of one."""
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(_line(span))
+    def write(self, checkpoint: Checkpoint) -> None:
+        """Add a checkpoint, or a newer version of one. Raises `OSError`."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        append_line(self._own_file, {"format": FORMAT, "written": time.time_ns(), **vars(checkpoint)})
 
-    def read(self) -> list[Span]:
-        """Every span, oldest first. Damaged lines are passed over."""
-        if not self._path.exists():
-            return []
-        spans: dict[str, Span] = {}
-        known_keys = {one.name for one in fields(Span)}
-        for line in self._path.read_bytes().split(b"\n"):
-            with suppress(ValueError, TypeError, AttributeError):
-                values = {key: value for key, value in json.loads(line).items() if key in known_keys}
-                span = Span(**values)
-                spans[span.id] = span
-        return sorted(spans.values(), key=lambda span: span.time)
+    def read(self) -> list[Checkpoint]:
+        """Every checkpoint of the project, oldest first. Damaged lines are passed over."""
+        with self._reading:
+            for path in self._folder.glob("*.jsonl"):
+                with suppress(FileNotFoundError):
+                    self._read_new_lines(path)
+            checkpoints = [checkpoint for _, checkpoint in self._latest.values()]
+        return sorted(checkpoints, key=lambda checkpoint: checkpoint.started)
 
-    def replace(self, spans: Iterable[Span]) -> None:
-        """Make these the only spans, atomically."""
-        text = "".join(_line(span) for span in spans)
-        save_file(self._path, text.encode())
+    def _read_new_lines(self, path: Path) -> None:
+        position = self._read_up_to.get(path, 0)
+        if path.stat().st_size == position:
+            return
+        with path.open("rb") as file:
+            file.seek(position)
+            for line in file:
+                position += len(line)
+                with suppress(ValueError, TypeError, KeyError, AttributeError):
+                    written, checkpoint = _parse(line)
+                    if checkpoint.id not in self._latest or written >= self._latest[checkpoint.id][0]:
+                        self._latest[checkpoint.id] = (written, checkpoint)
+                    # Only past a whole line: the last one may still be being written.
+                    self._read_up_to[path] = position
 
 
-def _line(span: Span) -> str:
-    return "\n" + json.dumps(asdict(span))  # the break comes first, to close a line that was cut off
+def _parse(line: bytes) -> tuple[int, Checkpoint]:
+    values = json.loads(line)
+    if values.pop("format") != FORMAT:
+        raise ValueError("written by a later Lull")
+    written = int(values.pop("written"))
+    checkpoint = Checkpoint(**values)
+    checkpoint.git_before = GitState(*values["git_before"])
+    checkpoint.git_after = GitState(*values["git_after"])
+    checkpoint.changes = {
+        path: Change(Version(*old) if old else None, Version(*new) if new else None, doubt)
+        for path, (old, new, doubt) in values["changes"].items()
+    }
+    return written, checkpoint
 
 
-def on_branch(spans: Iterable[Span], branch: Sequence[Entry]) -> list[Span]:
+def on_branch(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry]) -> list[Checkpoint]:
     """The changes that have happened by the end of `branch`. A call's change counts once its result is there."""
-    reached: set[tuple[str, str]] = set()  # the kind and the entry of each span that may count
+    reached: set[tuple[str, str]] = set()  # the kind and the entry of each checkpoint that counts
     next_message_is_result = False
     for entry in reversed(branch):
         key = key_of(entry)
         reached.add(("shell", key))
+        reached.add(("revert", key))
         if next_message_is_result:
             reached.add(("call", key))
         if entry.message is not None:
             next_message_is_result = isinstance(entry.message, ToolResultMessage)
-    return [span for span in spans if span.matters and (span.kind, span.entry) in reached]
+    return [checkpoint for checkpoint in checkpoints if (checkpoint.kind, checkpoint.entry) in reached]

@@ -1,155 +1,217 @@
-"""Takes a snapshot before and after each change, so that what the user did in between can be told apart."""
+"""Records a checkpoint for each call and !command that may change a project. No failure here stops the call.
+
+A call that names the files that it writes has just those saved. Any other is a command, for the tracker. The look after
+a command runs in the background, and whatever may change files next waits for it.
+"""
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
-from lull import ExtensionAPI, LullError, ToolCallEvent, ToolResultMessage, resolve_path
+from lull import LullError
 
-from .journal import Journal, Span, key_of
-from .store import CheckpointsUnavailable, Limits, SnapshotStore, clear_unused, folder_for
+from .git_state import read_git_state
+from .journal import Change, Checkpoint, same_version
+from .settings import MEGABYTE
+from .store import Store, describe_failure, status_of
+
+if TYPE_CHECKING:
+    from .tracker import Tracker
 
 T = TypeVar("T")
-DAY = 86_400
-KEEP_SNAPSHOTS_SECONDS = 30 * DAY
-# Lines outlive their snapshots, so that /undo can say that a change is too old.
-KEEP_JOURNAL_SECONDS = 365 * DAY
+QUICK_BYTES = 256_000  # saving this much takes less than handing it to a thread and back under load
+SIGN_OF_LIFE_SECONDS = 0.5
 
 
 class Recorder:
-    """Writes a span to the journal for each tool call and !command that may change the project.
+    """The checkpoints of one project. Use it on the event loop; `warn` must work from any thread."""
 
-    A subagent's calls are recorded against the user's session (`pi.context`), because that is where `/undo` looks.
-    """
+    def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
+        self.store = store
+        self.failure = ""  # why the last checkpoint failed
+        self.last_change = 0.0  # when the last checkpoint ended
+        self.unwritten: dict[str, Checkpoint] = {}  # by id: those that the journal could not take
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="lull-rewind")
+        self._tracker: Tracker | None = None
+        self._ending: set[asyncio.Future[None]] = set()
+        self._signs_of_life: dict[str, asyncio.TimerHandle] = {}  # by the id of a running command's checkpoint
+        self._has_made_room = False
+        self._is_closed = False
 
-    def __init__(self, pi: ExtensionAPI, limits: Limits) -> None:
-        self._pi = pi
-        root = pi.context.work_root
-        folder = folder_for(pi.data_dir, root)
-        folder.mkdir(exist_ok=True)
-        config_dir, lull_data_dir = pi.lull_dirs
-        excluded = [lull_data_dir, config_dir / "auth.json", pi.data_dir]
-        self.store = SnapshotStore(folder, root, excluded, limits)
-        self.journal = Journal(folder / "journal.jsonl")
-        self.why_off: str | None = None  # set once there can be no more checkpoints
-        self.open_call_id: str | None = None
-        self._open_span: Span | None = None
-        self._open_call_path: object = None  # the file that the open call is to write
-        self._open_shells: deque[Span | None] = deque()  # None for one whose checkpoint failed
-        self._lock = asyncio.Lock()
-        self._has_pruned = False
+    def in_worker(self, function: Callable[[], T]) -> "asyncio.Future[T]":
+        """Run `function` in the project's thread, after all that was handed to it before."""
+        return asyncio.wrap_future(self._worker.submit(function))
 
-    async def with_store(self, function: Callable[[], T]) -> T:
-        """Run `function` in a thread, while nothing else uses the store or the journal."""
+    def tracker(self) -> "Tracker":
+        """The project's tracker, for use in the worker."""
+        if self._tracker is None:
+            from .tracker import Tracker
 
-        def locked() -> T:
-            with self.store.locked():
-                return function()
+            self._tracker = Tracker(self.store, self._warn)
+        return self._tracker
 
-        async with self._lock:
-            return await asyncio.to_thread(locked)
+    async def settled(self) -> None:
+        """Wait until the checkpoints of all calls that have ended are complete."""
+        if self._ending:
+            await asyncio.wait(self._ending)
 
-    async def begin_call(self, call: ToolCallEvent) -> None:
-        """Take the snapshot before a tool call. It also ends the span of a call that is still open."""
-        session = self._pi.context.session
-        if self.why_off or session.leaf_id is None:
-            return
-        entry_key = key_of(session.entry(session.leaf_id))
-        session_id = session.id
+    def catch_up(self) -> None:
+        """Look at the project in the background, so that the next command finds little left to do."""
+        if not self._is_closed:
+            self._worker.submit(self._catch_up)
+
+    async def begin_write(self, checkpoint: Checkpoint, paths: Sequence[Path]) -> None:
+        """Save the files that a call is about to write."""
+        await self.settled()
+
+        def save() -> None:
+            checkpoint.started = time.time()
+            with self._recording(checkpoint):
+                checkpoint.git_before = checkpoint.git_after = read_git_state(self.store.root)
+                for name in map(self.store.name_of, paths):
+                    old = self.store.capture(name)
+                    checkpoint.changes[name] = Change(old, old)
+                self.store.journal.write(checkpoint)
+
+        if _are_small(paths):
+            save()
+        else:
+            await asyncio.to_thread(save)
+
+    async def begin_command(self, checkpoint: Checkpoint) -> None:
+        """Bring the picture of the project up to date before a command."""
 
         def begin() -> None:
-            tree = self.store.snapshot()
-            self._close_span(tree)
-            self._open_span = Span("call", entry_key, tree, session=session_id)
-            self.journal.write(self._open_span)
+            with self._recording(checkpoint):
+                self.tracker().begin(checkpoint)
 
-        self.open_call_id = call.call_id
-        self._open_call_path = call.args.get("path") if call.name in ("edit", "write") else None
-        await self._record(begin)
+        await self.settled()
+        await asyncio.shield(self.in_worker(begin))
+        self._keep_showing_life(checkpoint)
 
-    async def end_call(self, result: ToolResultMessage | None = None) -> None:
-        """Take the snapshot after the open call, and note a file that it wrote but that no snapshot holds."""
-        written = None
-        if result and not result.is_error and isinstance(self._open_call_path, str):
-            written = resolve_path(self._pi.context.cwd, self._open_call_path)
+    def end(self, checkpoint: Checkpoint) -> None:
+        """Complete a checkpoint, in the background unless that is quick."""
+        ended = self.last_change = time.time()
+        # Asked at once, so that what the user saves a moment later is not taken for the command's.
+        touched = self._tracker.touched() if self._tracker and not checkpoint.exact else None
 
-        def end() -> None:
-            span = self._open_span
-            if span is None:
-                return
-            tree = self.store.snapshot()
-            if written and tree == span.before and not self.store.holds(written):
-                span.missed = str(written)
-            self._close_span(tree)
+        def end_write() -> None:
+            checkpoint.ended = ended
+            with self._recording(checkpoint):
+                olds = {name: change.old for name, change in checkpoint.changes.items()}
+                changes = {name: Change(old, self.store.capture(name)) for name, old in olds.items()}
+                checkpoint.changes = {name: one for name, one in changes.items() if not same_version(one.old, one.new)}
+                self.store.journal.write(checkpoint)
 
-        await self._record(end)
-        self.open_call_id = None
+        def end_command() -> None:
+            with self._recording(checkpoint):
+                self.tracker().end(checkpoint, touched, ended)
 
-    async def begin_shell(self) -> None:
-        """Take the snapshot before a !command."""
-        tree = await self._record(self.store.snapshot)
-        self._open_shells.append(Span("shell", "", tree) if tree else None)
-
-    async def end_shell(self, entry_id: str) -> None:
-        """Take the snapshot after the oldest open !command, whose output is now stored as that entry."""
-        if not self._open_shells:
-            return
-        span = self._open_shells.popleft()
-        if span is None:
-            return
-        session = self._pi.context.session
-        span.entry = key_of(session.entry(entry_id))
-        span.session = session.id
-
-        def end() -> None:
-            span.after = self.store.snapshot()
-            if span.matters:
-                self.journal.write(span)
-
-        await self._record(end)
-
-    def _close_span(self, tree: str) -> None:
-        span = self._open_span
-        if span is not None:
-            self._open_span = None
-            span.after = tree
-            self.journal.write(span)
-
-    async def _record(self, function: Callable[[], T]) -> T | None:
-        """Take a checkpoint. A failure is reported and gives `None`, so that it never stops the work."""
-        if self.why_off:
-            return None
-        try:
-            result = await self.with_store(function)
-            if not self._has_pruned:
-                self._has_pruned = True
-                await self.with_store(self._prune)
-        except CheckpointsUnavailable as error:
-            self.why_off = str(error)
-            self._pi.context.ui.notify(f"Checkpoints are off, so /undo cannot restore files: {error}.", "warning")
-        except LullError as error:
-            self._pi.context.ui.notify(f"A checkpoint failed, so /undo may miss a change: {error}", "warning")
+        if checkpoint.id in self._signs_of_life:
+            self._signs_of_life.pop(checkpoint.id).cancel()
+        if not checkpoint.exact:
+            self._finish_in_worker(end_command)
+        elif _are_small([self.store.root / name for name in checkpoint.changes]):
+            end_write()
         else:
-            return result
-        return None
+            self._finish_in_worker(end_write)
+        self.make_room()
 
-    def _prune(self) -> None:
-        """Free old snapshots and lines of the journal, at most once a day."""
-        stamp = self.store.folder / "tidied"
-        now = time.time()
-        with suppress(FileNotFoundError):
-            if stamp.stat().st_mtime > now - DAY:
-                return
-        is_new_store = not stamp.exists()
-        stamp.touch()
-        if not is_new_store:
-            spans = [span for span in self.journal.read() if span.matters and span.time > now - KEEP_JOURNAL_SECONDS]
-            self.journal.replace(spans)
-            recent = [span for span in spans if span.time > now - KEEP_SNAPSHOTS_SECONDS]
-            trees = [span.before for span in recent]
-            trees += [span.after for span in recent if span.after]
-            self.store.keep_only(trees)
-        clear_unused(self.store.folder.parent, KEEP_SNAPSHOTS_SECONDS)
+    def place(self, checkpoint: Checkpoint, entry_key: str) -> None:
+        """Tie the checkpoint of a !command to its entry, which is stored after it has ended."""
+
+        def write() -> None:
+            checkpoint.entry = entry_key
+            with self._recording(checkpoint):
+                self.store.journal.write(checkpoint)
+
+        self._finish_in_worker(write)
+
+    def make_room(self) -> None:
+        """Have the store's size checked, if enough has been added since the last time."""
+        if not self._is_closed:
+            self._worker.submit(self._make_room)
+
+    async def close(self) -> None:
+        """Finish what is under way, and stop watching the project."""
+        await self.settled()
+        self._is_closed = True
+        if self._tracker:
+            self._tracker.stopping = True
+        closing = self.in_worker(lambda: self._tracker.close() if self._tracker else None)
+        self._worker.shutdown(wait=False)
+        await asyncio.shield(closing)
+
+    def _finish_in_worker(self, function: Callable[[], None]) -> None:
+        future = self.in_worker(function)
+        self._ending.add(future)
+        future.add_done_callback(self._ending.discard)
+
+    def _keep_showing_life(self, checkpoint: Checkpoint) -> None:
+        def show() -> None:
+            if self._tracker and not self._is_closed:
+                self._worker.submit(self._tracker.show_life)
+                self._keep_showing_life(checkpoint)
+
+        self._signs_of_life[checkpoint.id] = asyncio.get_running_loop().call_later(SIGN_OF_LIFE_SECONDS, show)
+
+    def _catch_up(self) -> None:
+        if not self._is_closed:
+            self.tracker().catch_up()
+            self._note_permissions()
+
+    def _note_permissions(self) -> None:
+        # A part at a time, so that a command that arrives meanwhile gets its turn.
+        if self.tracker().note_permissions():
+            with suppress(RuntimeError):  # the worker has been shut down
+                self._worker.submit(self._note_permissions)
+
+    def _make_room(self) -> None:
+        from .room import make_room
+
+        limit = self.store.settings.max_total_megabytes
+        slack = limit * MEGABYTE // 20
+        if self._has_made_room and self.store.contents.bytes_added < slack:
+            return
+        self._has_made_room = True
+        self.store.contents.bytes_added = 0
+        with suppress(OSError):
+            if make_room(self.store.data_dir, limit * MEGABYTE - slack):
+                self._warn_once(
+                    f"Checkpoints have reached {limit:,} MB, so the oldest are being cleared and /undo cannot go back "
+                    "as far. To keep more, raise max_total_megabytes under [extensions.rewind]."
+                )
+
+    @contextmanager
+    def _recording(self, checkpoint: Checkpoint) -> Iterator[None]:
+        """Turn a failure into a mark on the checkpoint and one notice."""
+        try:
+            yield
+            self.unwritten.pop(checkpoint.id, None)
+        except Exception as error:
+            checkpoint.unknown = describe_failure(error)
+            self.unwritten[checkpoint.id] = checkpoint
+            with suppress(OSError, LullError):
+                self.store.journal.write(checkpoint)
+        self.failure = checkpoint.unknown
+        if self.failure:
+            self._warn_once(f"A checkpoint failed, so /undo may miss a change: {self.failure}.")
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._warn(text)
+
+
+def _are_small(paths: Sequence[Path]) -> bool:
+    try:
+        statuses = [status_of(path) for path in paths]
+    except OSError:
+        return True
+    return sum(status.st_size for status in statuses if status) <= QUICK_BYTES

@@ -1,119 +1,161 @@
-"""Works out what a restore would change, and makes the change. It blocks: use it in a thread."""
+"""Carries out a restore, so that it can be taken back, and be finished if it is cut short. It blocks.
 
+First all that it will replace is saved and the restore is written to the journal. A marker then says that it is under
+way. Each file is changed in one step, and only if it is still as planned, so doing it all again is harmless.
+"""
+
+import errno
 import os
 import stat
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from lull import LullError, save_file
+from lull import LullError, file_lock, save_file, short_id
 
-from .journal import Span
-from .store import EXECUTABLE_MODE, LINK_MODE, Blob, FileChange, SnapshotStore, is_ignore_file
+from .journal import Change, Checkpoint, Version, same_content, same_version
+from .store import Store, describe_failure
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
-@dataclass
 class Restore:
-    """A planned restore, from one snapshot to another."""
+    """One restore. Between `begin` or `resume` and `release`, no other process takes it for abandoned."""
 
-    now: str  # the snapshot that it starts from
-    result: str
-    files: dict[str, FileChange] = field(default_factory=dict)
-    edited: set[str] = field(default_factory=set)  # those with changes that are not the session's
-    skipped: set[str] = field(default_factory=set)  # changed by the session, but ignored or outside the project
+    def __init__(self, store: Store, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self.failures: dict[str, str] = {}  # by path
+        self.lacks_room = False  # then it stays unfinished
+        self._store = store
+        self._marker = store.data_dir / "unfinished" / f"{store.folder.name}-{checkpoint.id}"
+        self._held = ExitStack()
 
+    def begin(self) -> None:
+        """Save what will be replaced, and record the restore. Raises `OSError`; no file has changed by then."""
+        for path, change in self.checkpoint.changes.items():
+            if change.old and change.old.content:
+                _, data = self._store.read(path)
+                if data is not None:
+                    self._store.contents.save(data, durable=True)
+        self.resume()
+        self._marker.touch()
+        self._store.journal.write(self.checkpoint)
 
-def plan_restore(store: SnapshotStore, undone: Sequence[Span], redone: Sequence[Span] = ()) -> Restore:
-    """Plan to take back some spans and repeat others. The user's work in files that they did not change stays."""
-    now = store.snapshot()
-    present = store.files(now)
-    wanted: dict[str, Blob | None] = {}
-    edited: set[str] = set()
+    def resume(self) -> None:
+        """Take charge of the restore. Raises `TimeoutError` if another process is carrying it out."""
+        self._held.enter_context(file_lock(self._marker.with_suffix(".lock"), timeout=0))
 
-    def replay(span: Span, start: str, end: str) -> None:
-        if not (store.has(start) and store.has(end)):
-            raise LullError("the checkpoints that go back that far have been cleared; /tree can move without the files")
-        for path, change in store.changes(start, end).items():
-            # A span that never ended may include changes that the user made afterwards.
-            if change.old != wanted.get(path, present.get(path)) or span.after is None:
-                edited.add(path)
-            wanted[path] = change.new
+    def apply(self) -> None:
+        """Change the files. What fails is noted in `failures`."""
+        changes = self.checkpoint.changes
+        places = {change.old.identity: path for path, change in changes.items() if _is_unsaved(change.old) and change.old}
+        # Deletions come first, as a folder may become a file.
+        for path, change in sorted(changes.items(), key=lambda item: item[1].new is not None):
+            with self._noting_failure(path):
+                if change.new and _is_unsaved(change.new):
+                    self._move(places[change.new.identity], path, change.new)
+                elif not _is_unsaved(change.old):
+                    self._change(path, change)
+        if not self.lacks_room:
+            self._finish()
 
-    for span in reversed(undone):
-        replay(span, span.after or now, span.before)
-    for span in redone:
-        replay(span, span.before, span.after or now)
+    def cancel(self) -> None:
+        """Give up a restore that has not changed any file."""
+        self.checkpoint.changes = {}
+        self.checkpoint.taken_back = True
+        self._finish()
 
-    differing = {path: blob for path, blob in wanted.items() if blob != present.get(path)}
-    skipped = _ignored_now_or_then(store, present, differing)
-    to_write = {path: blob for path, blob in differing.items() if path not in skipped}
-    files = {path: FileChange(present.get(path), to_write[path]) for path in sorted(to_write)}
-    skipped |= {span.missed for span in (*undone, *redone) if span.missed}
-    result = store.tree_with(now, to_write) if to_write else now
-    return Restore(now, result, files, edited & files.keys(), skipped)
+    def release(self) -> None:
+        """Stop being in charge of the restore."""
+        if not self._marker.exists():
+            with suppress(OSError):
+                self._marker.with_suffix(".lock").unlink()
+        self._held.close()
 
+    def _finish(self) -> None:
+        for path in self.failures:
+            del self.checkpoint.changes[path]
+        self.checkpoint.ended = time.time()
+        with suppress(OSError):  # the marker then stays, and the next start finds nothing left to change
+            self._store.journal.write(self.checkpoint)
+            self._marker.unlink(missing_ok=True)
 
-def _ignored_now_or_then(store: SnapshotStore, present: dict[str, Blob], wanted: dict[str, Blob | None]) -> set[str]:
-    """A change to .gitignore makes files come and go in snapshots that never did on the disk. These are left alone."""
-    if not wanted:
-        return set()
-    ignored_now = {path for path in wanted if path not in present and _is_file(store.root / path)}
-    ignore_files = {path: blob for path, blob in (present | wanted).items() if blob and is_ignore_file(path)}
-    return ignored_now | store.ignored(wanted, ignore_files)
-
-
-def apply_restore(store: SnapshotStore, restore: Restore) -> list[str]:
-    """Write and delete the files. Returns those that failed. Nothing that the snapshot lacks is removed to make way."""
-    to_write = {path: change.new for path, change in restore.files.items() if change.new}
-    to_delete = [path for path in restore.files if path not in to_write]
-    contents = dict(store.contents(to_write))
-    failures = []
-    for path in [*to_delete, *to_write]:  # deletions first: a folder may become a file
-        full = store.root / path
+    @contextmanager
+    def _noting_failure(self, path: str) -> Iterator[None]:
         try:
-            if os.path.realpath(full.parent) != str(full.parent):
-                raise OSError(0, "its folder is now a link")
-            if path in to_write:
-                _write(full, contents[path], to_write[path].mode)
-            else:
-                _delete(full, store.root)
-        except OSError as error:
-            failures.append(f"{path} ({error.strerror})")
-        except LullError as error:
-            cause = str(error).removeprefix(f"{full}: ")
-            failures.append(f"{path} ({cause})")
-    return failures
+            yield
+        except (OSError, LullError) as error:
+            cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+            self.failures[path] = describe_failure(cause)
+            if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+                self.lacks_room = True
+
+    def _change(self, name: str, change: Change) -> None:
+        path = self._real_path(name)
+        present, _ = self._store.read(name)
+        if present and stat.S_ISDIR(present.mode):
+            path.rmdir()
+            present = None
+        if same_version(present, change.new):
+            return
+        if not (same_content(present, change.old) or same_content(present, change.new)):
+            raise LullError("it has been changed again")
+        if change.new is None:
+            path.unlink()
+            self._remove_empty_folders(path)
+        else:
+            _write(path, self._store.contents.load(change.new.content), change.new, present)
+
+    def _move(self, source: str, target: str, version: Version) -> None:
+        present, _ = self._store.read(target)
+        if same_content(present, version):
+            return
+        if present is not None:
+            raise LullError("something else is there now")
+        path = self._real_path(target)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._real_path(source).rename(path)
+        self._remove_empty_folders(self._store.root / source)
+
+    def _real_path(self, name: str) -> Path:
+        path = self._store.root / name
+        if os.path.realpath(path.parent) != str(path.parent):
+            raise LullError("its folder is now a link")
+        return path
+
+    def _remove_empty_folders(self, path: Path) -> None:
+        with suppress(OSError):
+            for folder in path.parents:
+                if self._store.root not in folder.parents or folder.samefile("."):
+                    break
+                folder.rmdir()
 
 
-def _is_file(path: Path) -> bool:
-    return os.path.islink(path) or os.path.isfile(path)
+def unfinished_restores(store: Store) -> list[Restore]:
+    """The project's restores that were begun and not finished, oldest first. Some may still be under way."""
+    markers = {path.name.partition("-")[2]: path for path in store.data_dir.glob(f"unfinished/{store.folder.name}-*")}
+    return [Restore(store, checkpoint) for checkpoint in store.journal.read() if checkpoint.id in markers]
 
 
-def _delete(path: Path, root: Path) -> None:
-    """Delete the file, and the folders that this leaves empty."""
-    path.unlink(missing_ok=True)
-    with suppress(OSError):
-        for folder in path.parents:
-            if folder == root or folder.samefile("."):
-                break
-            folder.rmdir()
+def _is_unsaved(version: Version | None) -> bool:
+    return version is not None and not version.content
 
 
-def _write(path: Path, content: bytes, mode: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_symlink() or (mode == LINK_MODE and path.is_file()):
-        path.unlink()
-    elif path.is_dir():
-        path.rmdir()
-    if mode == LINK_MODE:
-        os.symlink(content, os.fsencode(path))
+def _write(path: Path, data: bytes, version: Version, present: Version | None) -> None:
+    permissions = stat.S_IMODE(version.mode)
+    if present and present.mode == version.mode and not version.is_link and os.access(path, os.W_OK):
+        save_file(path, data)  # it keeps the owner and the other names
         return
-    save_file(path, content)
-    bits = stat.S_IMODE(path.stat().st_mode)
-    is_executable = bool(bits & stat.S_IXUSR)
-    if mode == EXECUTABLE_MODE and not is_executable:
-        read_bits = bits & 0o444
-        path.chmod(bits | (read_bits >> 2))  # whoever may read it may run it
-    elif mode != EXECUTABLE_MODE and is_executable:
-        path.chmod(bits & ~0o111)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".lull-{short_id()}.tmp")
+    try:
+        if version.is_link:
+            os.symlink(data, os.fsencode(scratch))
+        else:
+            scratch.touch(0o600)
+            scratch.write_bytes(data)
+            scratch.chmod(permissions)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,129 @@
+"""Follows the session's calls and !commands, and hands each to the recorder of the project that it runs in."""
+
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from lull import CheckpointCoverage, Context, ExtensionAPI, LullError, ToolCallEvent, ToolInfo, resolve_path
+
+from .journal import Checkpoint, key_of
+from .recorder import Recorder
+from .settings import RewindSettings
+from .store import Store
+
+
+class _Recording(NamedTuple):
+    recorder: Recorder
+    checkpoint: Checkpoint
+
+
+class Calls:
+    """The calls that are under way. A subagent's count as the user's session's, because that is where /undo looks."""
+
+    def __init__(self, pi: ExtensionAPI, settings: RewindSettings, data_dir: Path) -> None:
+        self._pi = pi
+        self._settings = settings
+        self._data_dir = data_dir
+        self._recorders: dict[Path, Recorder] = {}
+        self._open: dict[tuple[str, str], _Recording] = {}  # by the ids of the calling session and the call
+        self._shells_to_place: deque[_Recording] = deque()
+
+    def recorder(self, root: Path) -> Recorder:
+        """The recorder of the project at `root`."""
+        if root not in self._recorders:
+            config_dir, lull_data_dir = self._pi.lull_dirs
+            store = Store(self._data_dir, root, self._settings, [lull_data_dir, config_dir / "auth.json"])
+            self._recorders[root] = Recorder(store, self._warn)
+        return self._recorders[root]
+
+    def catch_up(self, ctx: Context) -> None:
+        """Use the time in which the model thinks for a look at the project."""
+        recorder = self.recorder(ctx.work_root)
+        with suppress(OSError):  # the first checkpoint reports it
+            self._make_data_dir()
+            recorder.catch_up()
+
+    async def begin_call(self, call: ToolCallEvent, tool: ToolInfo | None, ctx: Context) -> None:
+        """Begin the checkpoint of a call that is about to run."""
+        session = self._pi.context.session
+        if session.leaf_id is None:
+            return
+        paths = _written_paths(call, tool, ctx)
+        entry_key = key_of(session.entry(session.leaf_id))
+        checkpoint = Checkpoint("call", entry_key, session.id, exact=paths is not None, call_id=call.call_id)
+        recorder = self._open_recording(checkpoint, ctx)
+        if paths is None:
+            await recorder.begin_command(checkpoint)
+        else:
+            await recorder.begin_write(checkpoint, paths)
+
+    async def begin_shell(self, call_id: str, ctx: Context) -> None:
+        """Begin the checkpoint of a !command."""
+        checkpoint = Checkpoint("shell", "", ctx.session.id, exact=False, call_id=call_id)
+        await self._open_recording(checkpoint, ctx).begin_command(checkpoint)
+
+    def end(self, call_id: str, ctx: Context) -> None:
+        """End the checkpoint of a call or a !command, if it has one."""
+        recording = self._open.pop((ctx.session.id, call_id), None)
+        if recording:
+            recording.recorder.end(recording.checkpoint)
+            if recording.checkpoint.kind == "shell":
+                self._shells_to_place.append(recording)
+
+    def end_calls_of(self, ctx: Context) -> None:
+        """End the checkpoints of this session's calls of whose end no event told, as after an abort."""
+        for (session_id, call_id), recording in list(self._open.items()):
+            if session_id == ctx.session.id and recording.checkpoint.kind == "call":
+                self.end(call_id, ctx)
+
+    def place_shell(self, entry_id: str, ctx: Context) -> None:
+        """Note the entry under which the oldest waiting !command has been stored."""
+        if self._shells_to_place:
+            recorder, checkpoint = self._shells_to_place.popleft()
+            recorder.place(checkpoint, key_of(ctx.session.entry(entry_id)))
+
+    async def answer(self, question: CheckpointCoverage) -> None:
+        """Say whether checkpoints work, and which of the paths they do not cover."""
+        recorder = self.recorder(question.root)
+        try:
+            self._make_data_dir()
+        except OSError:
+            return
+        if question.paths:
+            question.uncovered = await recorder.in_worker(lambda: recorder.tracker().uncovered(question.paths))
+        question.enabled = not recorder.failure
+
+    async def close(self) -> None:
+        """Finish all checkpoints, and stop watching."""
+        while self._open:
+            _, recording = self._open.popitem()
+            recording.recorder.end(recording.checkpoint)
+        while self._recorders:
+            _, recorder = self._recorders.popitem()
+            await recorder.close()
+
+    def _open_recording(self, checkpoint: Checkpoint, ctx: Context) -> Recorder:
+        with suppress(OSError):  # the checkpoint then fails, and reports it
+            self._make_data_dir()
+        recorder = self.recorder(ctx.work_root)
+        self._open[ctx.session.id, checkpoint.call_id] = _Recording(recorder, checkpoint)
+        return recorder
+
+    def _make_data_dir(self) -> Path:
+        return self._pi.data_dir  # it is created, open to the user alone, on being asked for
+
+    def _warn(self, text: str) -> None:
+        with suppress(LullError, RuntimeError):  # the session may have ended meanwhile
+            self._pi.context.ui.notify(text, "warning")
+
+
+def _written_paths(call: ToolCallEvent, tool: ToolInfo | None, ctx: Context) -> list[Path] | None:
+    spelled = tool.written_paths(call.args) if tool else None
+    if spelled is None:
+        return None
+    paths = []
+    for text in spelled:
+        with suppress(LullError):  # the tool will refuse it too
+            paths.append(resolve_path(ctx.cwd, text))
+    return paths

@@ -1,0 +1,120 @@
+"""Decides which recorded changes are not plainly the session's to take back, and says what no restore can."""
+
+import os
+from collections.abc import Sequence
+
+from lull import counted
+
+from .journal import Change, Checkpoint, GitState, same_content
+from .wording import name_place
+
+
+class Doubts:
+    """Judges the changes of `checkpoints`. `everyone` has those of all sessions, and `now` is where git stands."""
+
+    def __init__(self, checkpoints: Sequence[Checkpoint], everyone: Sequence[Checkpoint], now: GitState) -> None:
+        self._checkpoints = checkpoints
+        self._now = now
+        self._exact_by_path: dict[str, list[Checkpoint]] = {}
+        earliest = min((one.started for one in checkpoints), default=0)
+        for other in everyone:
+            if other.exact and other.started >= earliest:
+                for path in other.changes:
+                    self._exact_by_path.setdefault(path, []).append(other)
+        # A content that a restore brings back, or that a command only moved, is no one's only copy.
+        self._first_replaced: dict[str, float] = {}
+        for checkpoint in reversed(checkpoints):
+            for change in checkpoint.changes.values():
+                if change.old:
+                    self._first_replaced[change.old.content or change.old.identity] = checkpoint.started
+
+    def own_changes(self, checkpoint: Checkpoint) -> dict[str, Change]:
+        """A checkpoint's changes, less those that another call or session is known to have made meanwhile."""
+        if checkpoint.exact:
+            return checkpoint.changes
+        own = {}
+        for path, change in checkpoint.changes.items():
+            end = float("inf") if checkpoint.interrupted else checkpoint.ended or checkpoint.started
+            theirs = [
+                other.changes[path]
+                for other in self._exact_by_path.get(path, ())
+                if checkpoint.started <= other.started <= end
+            ]
+            if not theirs or not same_content(theirs[-1].new, change.new):
+                own[path] = change
+            elif not same_content(change.old, theirs[0].old):  # the command changed it first
+                own[path] = change._replace(new=theirs[0].old)
+        return own
+
+    def reasons_to_leave(self, checkpoint: Checkpoint) -> dict[str, str]:
+        """Why each of a checkpoint's files should stay as it is, unless the user says otherwise."""
+        changes = checkpoint.changes
+        before = checkpoint.git_before
+        if before.commit and before.branch != self._now.branch and before.commit != self._now.commit:
+            if not self._came_back(checkpoint):
+                return dict.fromkeys(changes, f"git has moved from {name_place(before)} to {name_place(self._now)}")
+        if checkpoint.exact:
+            return {}
+        arrived = {change.new.identity for change in changes.values() if change.new}
+        lost_unsaved = any(
+            change.old and not change.old.content and change.new is None and change.old.identity not in arrived
+            for change in changes.values()
+        )
+        new_repositories = tuple(
+            os.path.dirname(path) + "/"
+            for path, change in changes.items()
+            if os.path.basename(path) == ".git" and change.old is None and self._is_only_here(checkpoint, change)
+        )
+        reasons = {}
+        for path, change in changes.items():
+            if change.doubt == "late":
+                reasons[path] = "changed after Lull was killed, so probably not by this session"
+            elif path.startswith(new_repositories):
+                reasons[path] = "part of a repository or worktree that was added"
+            elif not self._is_only_here(checkpoint, change):
+                continue
+            elif checkpoint.git_after.stashes < before.stashes:
+                reasons[path] = "it came out of the stash, and may be the only copy"
+            elif change.doubt == "arrived" or (lost_unsaved and change.old is None):
+                reasons[path] = "its content came from elsewhere, and may be the only copy"
+        return reasons
+
+    def notes(self) -> list[str]:
+        """What is unknown about these checkpoints, and what git did meanwhile."""
+        notes = []
+        causes = [one.unknown or "Lull was killed while it ran" for one in self._checkpoints if _is_incomplete(one)]
+        for cause in dict.fromkeys(causes):
+            notes.append(f"What {counted(causes.count(cause), 'call')} changed is unknown, or known in part: {cause}.")
+        if any(one.interrupted for one in self._checkpoints):
+            notes.append("Lull was killed during a command, so some changes counted as that command's may be yours.")
+        states = [one.git_before for one in self._checkpoints if one.git_before != GitState()]
+        if not states:
+            return notes
+        then = states[0]
+        if (then.branch, then.commit) != (self._now.branch, self._now.commit):
+            notes.append(
+                f"Git's HEAD has moved from {name_place(then)} to {name_place(self._now)}. "
+                "Commits and branches are not taken back."
+            )
+        if then.stashes != self._now.stashes:
+            notes.append(f"Git's stash has changed from {then.stashes} to {self._now.stashes}. It is not taken back.")
+        return notes
+
+    def _is_only_here(self, checkpoint: Checkpoint, change: Change) -> bool:
+        """Whether the new content was nowhere in the project before."""
+        if change.new is None or same_content(change.old, change.new):
+            return False
+        replaced = self._first_replaced.get(change.new.content or change.new.identity)
+        return replaced is None or replaced > checkpoint.started
+
+    def _came_back(self, checkpoint: Checkpoint) -> bool:
+        """Whether these checkpoints began on the present branch, so that taking them all back ends on its files."""
+        first = self._checkpoints[0]
+        if first is checkpoint or first.git_before.branch != self._now.branch:
+            return False
+        arrivals = [one for one in self._checkpoints if one.git_after.branch == self._now.branch]
+        return any(one.started >= checkpoint.started and one.git_before.branch != self._now.branch for one in arrivals)
+
+
+def _is_incomplete(checkpoint: Checkpoint) -> bool:
+    return bool(checkpoint.unknown) or (checkpoint.ended is None and not checkpoint.exact)

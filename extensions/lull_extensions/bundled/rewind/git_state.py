@@ -1,0 +1,49 @@
+"""Reads where the user's repository stands from its files, since an edit cannot wait for a git process."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from .journal import GitState
+
+
+def git_folder(root: Path) -> Path:
+    """The folder with the project's HEAD and index. In a linked worktree, `.git` is a file that names it."""
+    link = _text(root / ".git")
+    return root / (link.removeprefix("gitdir: ") or ".git")
+
+
+def common_git_folder(root: Path) -> Path:
+    """The folder with what all worktrees of the repository share."""
+    folder = git_folder(root)
+    return folder / _text(folder / "commondir")
+
+
+def read_git_state(root: Path) -> GitState:
+    """The branch, the commit and the number of stashes. All are empty outside a repository."""
+    head = _text(git_folder(root) / "HEAD")
+    if not head:
+        return GitState()
+    common = common_git_folder(root)
+    stashes = len(_text(common / "logs/refs/stash").splitlines())
+    if not head.startswith("ref: "):
+        return GitState("", head, stashes)
+    ref = head.removeprefix("ref: ")
+    commit = _text(common / ref)
+    packed = common / "packed-refs"
+    if not commit and packed.exists():
+        commit = _packed_commit(packed, packed.stat().st_mtime_ns, ref)
+    return GitState(ref.removeprefix("refs/heads/"), commit, stashes)
+
+
+@lru_cache(8)
+def _packed_commit(file: Path, modified_ns: int, ref: str) -> str:
+    before, found, _ = (_text(file) + "\n").partition(f" {ref}\n")
+    return before.rpartition("\n")[2] if found else ""
+
+
+def _text(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes()).strip()
+    except OSError:
+        return ""

@@ -1,0 +1,177 @@
+"""Works out what taking checkpoints back would do to the files as they are now. It blocks: use it in a thread."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from lull import LullError
+
+from .doubts import Doubts
+from .git import Git
+from .git_state import read_git_state
+from .journal import Change, Checkpoint, Version, same_content, same_version
+from .store import ContentCleared, Store
+
+NOT_SAVED = "not saved, being ignored, too large or a repository's own folder"
+CLEARED = "its checkpoints have been cleared"
+UNTICKED = "you chose to keep it"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The checkpoints to take back and those to repeat, each oldest first."""
+
+    undone: Sequence[Checkpoint]
+    redone: Sequence[Checkpoint] = ()
+    only: Collection[str] = ()  # files or folders; empty for all
+    kept: Collection[str] = ()  # files or folders that the user wants left alone
+    despite_doubts: Collection[str] = ()  # files or folders to restore even where there is a reason not to
+
+
+@dataclass
+class Plan:
+    """A restore that has yet to be carried out. Each change leads from the disk's present state to the wanted one."""
+
+    files: dict[str, Change] = field(default_factory=dict)
+    during_command: set[str] = field(default_factory=set)  # so someone else may have made the change
+    overwritten: set[str] = field(default_factory=set)  # they hold edits by others, which would go
+    merged: set[str] = field(default_factory=set)  # they hold edits by others, which stay
+    doubted: dict[str, str] = field(default_factory=dict)  # left alone unless the user ticks them, and why
+    left: dict[str, str] = field(default_factory=dict)  # left alone in any case, and why
+    notes: list[str] = field(default_factory=list)
+    ran_commands: bool = False
+
+
+class _Move(NamedTuple):
+    """One step in the life of a file, in the direction in which it is to be made."""
+
+    source: Version | None
+    target: Version | None
+    exact: bool
+    doubt: str
+
+
+def is_among(path: str, places: Collection[str]) -> bool:
+    """Whether the path is one of these files, or in one of these folders. "." holds everything."""
+    return path in places or "." in places or any(str(folder) in places for folder in Path(path).parents)
+
+
+def make_plan(store: Store, request: Request) -> Plan:
+    """Plan a restore. Others' work stays: in other files always, in the same file where the two can be told apart."""
+    everyone = store.journal.read()
+    now = read_git_state(store.root)
+    plan = Plan()
+    moves: dict[str, list[_Move]] = {}
+    for checkpoints, backwards in ((request.undone, True), (request.redone, False)):
+        doubts = Doubts(checkpoints, everyone, now)
+        plan.notes += doubts.notes()
+        for checkpoint in reversed(checkpoints) if backwards else checkpoints:
+            plan.ran_commands = plan.ran_commands or not checkpoint.exact
+            reasons = doubts.reasons_to_leave(checkpoint)
+            for path, (old, new, _) in doubts.own_changes(checkpoint).items():
+                if request.only and not is_among(path, request.only):
+                    continue
+                doubt = reasons.get(path, "")
+                if checkpoint.ended is None:  # killed in the middle of a write
+                    new = store.capture(path)
+                if doubt and is_among(path, request.despite_doubts):
+                    doubt = ""
+                source, target = (new, old) if backwards else (old, new)
+                moves.setdefault(path, []).append(_Move(source, target, checkpoint.exact and bool(checkpoint.ended), doubt))
+    for path in sorted(moves):
+        try:
+            _plan_file(store, plan, path, moves[path])
+        except ContentCleared:
+            plan.left[path] = CLEARED
+        except OSError as error:
+            plan.left[path] = error.strerror or str(error)
+        if path in plan.files and request.kept and is_among(path, request.kept):
+            del plan.files[path]
+            plan.left[path] = UNTICKED
+    _leave_unsaved(plan)
+    for marked in (plan.during_command, plan.overwritten, plan.merged):
+        marked.intersection_update(plan.files)
+    plan.notes = list(dict.fromkeys(plan.notes))
+    return plan
+
+
+def _plan_file(store: Store, plan: Plan, path: str, moves: Sequence[_Move]) -> None:
+    present, data = store.read(path)
+    if present and stat.S_ISDIR(present.mode) and not any(_is_folder(move.source) for move in moves):
+        present = None  # a folder is in the file's place, and is gone once its own files are
+    wanted = present
+    for move in moves:
+        if same_version(wanted, move.target):
+            continue
+        if move.doubt:
+            plan.doubted[path] = move.doubt
+            break
+        if not move.exact:
+            plan.during_command.add(path)
+        if same_content(wanted, move.source):
+            wanted = _with_permissions(move, move.target, wanted)
+            continue
+        if data is not None:
+            store.contents.save(data)
+        merged = _merge(store, wanted, move)
+        if merged:
+            plan.merged.add(path)
+        elif wanted is not None:
+            plan.overwritten.add(path)
+        wanted = _with_permissions(move, merged or move.target, wanted)
+    if same_version(present, wanted):
+        return
+    if wanted and wanted.content and not store.contents.refresh(wanted.content):
+        raise ContentCleared(path)
+    plan.files[path] = Change(present, wanted)
+
+
+def _is_folder(version: Version | None) -> bool:
+    return version is not None and stat.S_ISDIR(version.mode)
+
+
+def _with_permissions(move: _Move, version: Version | None, present: Version | None) -> Version | None:
+    """A file keeps its present permissions, unless the move is one that changed them."""
+    if version and present and move.source and move.target and move.source.mode == move.target.mode:
+        if stat.S_IFMT(present.mode) == stat.S_IFMT(version.mode):
+            return version._replace(mode=present.mode)
+    return version
+
+
+def _merge(store: Store, present: Version | None, move: _Move) -> Version | None:
+    """Make the move in a file that has been edited since. Returns `None` if the two touch the same lines."""
+    versions = [one for one in (present, move.source, move.target) if one and one.content and not one.is_link]
+    if len(versions) < 3:
+        return None
+    try:
+        with tempfile.TemporaryDirectory(dir=store.data_dir) as folder:
+            names = ("present", "source", "target")
+            for name, version in zip(names, versions, strict=True):
+                Path(folder, name).write_bytes(store.contents.load(version.content))
+            merged = Git(Path(folder), {"GIT_DIR": os.devnull}).run("merge-file", "--stdout", *names)
+    except LullError:
+        return None
+    return Version(versions[-1].mode, store.contents.save(merged))
+
+
+def _leave_unsaved(plan: Plan) -> None:
+    """What was not saved can be moved back, but is never removed, replaced or recreated."""
+    while True:
+        leaving = {change.old.identity for change in plan.files.values() if change.old and not change.old.content}
+        arriving = {change.new.identity for change in plan.files.values() if change.new and not change.new.content}
+        moved = (leaving & arriving) - {""}
+        impossible = [
+            path
+            for path, (old, new, _) in plan.files.items()
+            if any(version and not version.content and version.identity not in moved for version in (old, new))
+            or (old and new and not (old.content and new.content))
+        ]
+        if not impossible:
+            return
+        for path in impossible:
+            del plan.files[path]
+            plan.left[path] = NOT_SAVED

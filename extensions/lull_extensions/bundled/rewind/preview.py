@@ -1,0 +1,77 @@
+"""Puts a planned restore into words, for the question before it and the report after it."""
+
+from typing import NamedTuple
+
+from lull import escape_name
+
+from .diffs import NOT_WATCHED, ChangeList
+from .journal import Change
+from .plan import Plan
+from .wording import name_files
+
+DURING_COMMAND = "(during a command)"
+
+
+class Preview(NamedTuple):
+    """A line for each file, by path, and the sentences that go with them."""
+
+    warnings: list[str]
+    rows: dict[str, str]  # the files that change
+    doubted_rows: dict[str, str]  # those that change only if they are ticked
+    notes: list[str]
+
+    def text(self, max_rows: int | None = None) -> str:
+        """All of it, or with only the first `max_rows` files of each kind."""
+        lines = list(self.warnings)
+        for rows in (self.rows, self.doubted_rows):
+            lines += list(rows.values())[:max_rows]
+            if max_rows and len(rows) > max_rows:
+                lines.append(f"and {len(rows) - max_rows:,} more")
+        if self.doubted_rows:
+            lines.append("To take back the files marked leave too, add --force.")
+        return "\n".join([*lines, *self.notes])
+
+
+def preview_of(plan: Plan, changes: ChangeList) -> Preview:
+    """Describe the plan. `changes` is what it takes back, for the counts and the renames."""
+    listed = {file.path: file for file in changes.files}
+    renamed_to = {file.renamed_from: file.path for file in changes.files if file.renamed_from}
+    rows = {}
+    for path, change in plan.files.items():
+        if path in renamed_to:
+            continue
+        file = listed.get(path)
+        parts = [f"{_verb_for(change):<9}{escape_name(path)}"]
+        if file and file.renamed_from:
+            parts = [f"{'rename':<9}{escape_name(path)} → {escape_name(file.renamed_from)}"]
+        if file and file.old != file.new:
+            parts.append("binary" if file.binary else f"+{file.removed} −{file.added}")
+        if path in plan.during_command:
+            parts.append(DURING_COMMAND)
+        rows[path] = "  ".join(parts)
+    doubted_rows = {
+        path: f"{'leave':<9}{escape_name(path)}  ({reason})"
+        for path, reason in plan.doubted.items()
+        if path not in plan.files
+    }
+    warnings = []
+    if plan.overwritten:
+        warnings.append(f"Warning: this overwrites your own later edits to {name_files(plan.overwritten)}")
+    notes = []
+    if plan.merged:
+        notes.append(f"Later edits stay in {name_files(plan.merged)}.")
+    for reason in dict.fromkeys(plan.left.values()):
+        paths = [path for path, its_reason in plan.left.items() if its_reason == reason]
+        notes.append(f"Left as they are ({reason}): {name_files(paths)}")
+    notes += plan.notes
+    if plan.ran_commands and not plan.files:
+        notes.append(NOT_WATCHED)
+    return Preview(warnings, rows, doubted_rows, notes)
+
+
+def _verb_for(change: Change) -> str:
+    if change.new is None:
+        return "delete"
+    if change.old is None:
+        return "recreate"
+    return "restore"

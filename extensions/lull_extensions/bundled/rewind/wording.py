@@ -1,0 +1,23 @@
+"""Phrases that several of rewind's messages share."""
+
+from collections.abc import Collection
+
+from lull import escape_name
+
+from .journal import GitState
+
+MAX_FILES_IN_SENTENCE = 8
+
+
+def name_files(paths: Collection[str]) -> str:
+    """The first few paths, and the number of the others."""
+    named = sorted(paths)[:MAX_FILES_IN_SENTENCE]
+    text = ", ".join(escape_name(path) for path in named)
+    if len(paths) > len(named):
+        text += f" and {len(paths) - len(named):,} more"
+    return text
+
+
+def name_place(state: GitState) -> str:
+    """A branch and its commit, such as "main (3f2a1bc)"."""
+    return f"{escape_name(state.branch) or 'no branch'} ({state.commit[:7] or 'no commit'})"
