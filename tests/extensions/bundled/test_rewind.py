@@ -1,5 +1,4 @@
 import asyncio
-import json
 import os
 import shutil
 import subprocess
@@ -254,7 +253,7 @@ async def test_the_users_repository_and_git_set_up_neither_matter_nor_change(sta
     assert after == before
 
 
-async def test_ignored_files_are_never_touched_even_if_the_rules_changed(agent):
+async def test_ignored_files_are_left_to_themselves_even_if_the_rules_changed(agent):
     write(agent.cwd / ".gitignore", "secret\nbuild/\n")
     for name in ("secret", "build/out", "notes"):
         write(agent.cwd / name, "old")
@@ -263,16 +262,17 @@ async def test_ignored_files_are_never_touched_even_if_the_rules_changed(agent):
     await agent.prompt("/undo")
 
     assert (agent.cwd / ".gitignore").read_text() == "secret\nbuild/\n"
-    assert [(agent.cwd / name).read_text() for name in ("secret", "build/out", "notes")] == ["new\n", "old", "new\n"]
+    assert [(agent.cwd / name).read_text() for name in ("secret", "build/out", "notes")] == ["new\n", "old", "old"]
 
 
-async def test_a_written_file_that_no_checkpoint_holds_is_named(agent, tmp_path):
+async def test_a_file_written_outside_the_project_is_covered(agent, tmp_path):
     agent.model.script(call("write", path=str(tmp_path / "outside"), content="x"), say("Done."))
     await agent.prompt("go")
 
     await agent.prompt("/undo")
 
-    assert f"outside the project: {tmp_path / 'outside'}" in agent.user.asked[0]
+    assert f"delete   {tmp_path / 'outside'}" in agent.user.asked[0]
+    assert not (tmp_path / "outside").exists()
 
 
 async def test_diff_shows_the_sessions_changes_and_not_the_users(agent):
@@ -290,22 +290,33 @@ async def test_diff_shows_the_sessions_changes_and_not_the_users(agent):
     assert ("+two" in last, "+new" in last) == (True, False)
 
 
-@pytest.mark.parametrize("cause", ["max_files", "max_megabytes", "git is not installed"])
-async def test_where_it_cannot_work_it_turns_off_with_one_notice(start, tmp_path, monkeypatch, cause):
-    if cause.startswith("max"):
-        write(tmp_path / "home/settings.toml", f"[extensions.rewind]\n{cause} = 1\n")
-    else:
-        monkeypatch.setenv("PATH", str(tmp_path))
-    for name in "ab":
-        write(tmp_path / "project" / name, "x" * 600_000)
+@pytest.mark.parametrize("limit", ["max_files", "max_megabytes", "max_file_megabytes"])
+async def test_what_exceeds_a_limit_is_left_out_alone_and_named(start, tmp_path, limit):
+    write(tmp_path / "home/settings.toml", f"[extensions.rewind]\n{limit} = 1\n")
+    small = write(tmp_path / "project/small", "old")
+    write(tmp_path / "project/large", "x" * 1_200_000)
     agent = await start()
-    agent.model.script(call("write", path="c", content=""), call("write", path="d", content=""), say("Done."))
+    await run(agent, "echo new > small; rm large")
 
+    result = await agent.prompt("/undo --yes")
+
+    assert small.read_text() == "old"
+    assert sum(limit in notice for notice in agent.notices) == 1
+    assert "too large or a repository's own folder): large" in result.text
+
+
+async def test_without_git_writes_are_covered_and_commands_are_said_to_be_unknown(start, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bash").symlink_to(shutil.which("bash"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    agent = await start()
+    agent.model.script(call("write", path="a", content=""), call("bash", command="echo > b"), say("Done."))
     await agent.prompt("go")
 
-    assert names(agent) == ["a", "b", "c", "d"]
-    assert [cause in notice for notice in agent.notices] == [True]
-    assert "checkpoints are off" in (await agent.prompt("/undo")).error
+    result = await agent.prompt("/undo --yes")
+
+    assert names(agent) == ["b"]
+    assert "What 1 call changed is unknown, or known in part: git is not installed" in result.text
 
 
 async def test_two_sessions_in_one_project_each_undo_their_own(start):
@@ -321,14 +332,11 @@ async def test_two_sessions_in_one_project_each_undo_their_own(start):
 
 
 async def test_old_checkpoints_are_cleared_and_undo_says_so(agent):
+    write(agent.cwd / "a", "oldest\n")
     await run(agent, "echo old > a", "echo older > a", prompt="long ago")
-    (folder,) = (agent.home / "extension-data/rewind").iterdir()
-    lines = [json.loads(line) for line in (folder / "journal.jsonl").read_text().split("\n") if line]
-    await run(agent, "echo recent > a", prompt="lately")
-    with (folder / "journal.jsonl").open("a") as journal:
-        journal.writelines(f"\n{json.dumps(line | {'time': line['time'] - 40 * 86_400})}" for line in lines)
-    for path in folder.rglob("*"):
+    for path in (agent.home / "extension-data/rewind/contents").iterdir():
         os.utime(path, (0, 0))
+    await run(agent, "echo recent > a", prompt="lately")
     await agent.reopen()
     await run(agent, "true", prompt="today")
 

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from .commands import RewindCommands
     from .service import Rewind
 
-FIRST_LOOK_DELAY_SECONDS = 0.03  # so that the request is on its way before anything is imported
+LOOK_DELAY_SECONDS = 0.03  # so that the request is on its way before anything is imported
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -78,11 +78,11 @@ def setup(pi: ExtensionAPI) -> None:
     @pi.on("turn_start")
     def while_the_model_thinks(event: TurnStart, ctx: Context) -> None:
         # Outside a repository the first look copies every file, so there it waits for the first command.
-        if event.step == 1 and (ctx.work_root / ".git").exists():
+        if (ctx.work_root / ".git").exists():
             pi.spawn(look_soon(ctx))
 
     async def look_soon(ctx: Context) -> None:
-        await asyncio.sleep(FIRST_LOOK_DELAY_SECONDS)
+        await asyncio.sleep(LOOK_DELAY_SECONDS)
         calls().catch_up(ctx)
 
     @pi.on("tool_call")
@@ -105,8 +105,8 @@ def setup(pi: ExtensionAPI) -> None:
         if ctx.parent is not None or event.name == "!":
             calls().end(event.call_id, ctx)
 
-    def after_run(event: AgentEnd, ctx: Context) -> None:
-        calls().end_calls_of(ctx)
+    async def after_run(event: AgentEnd, ctx: Context) -> None:
+        await calls().finish_calls_of(ctx)
 
     def after_shell_is_stored(event: MessageEnd, ctx: Context) -> None:
         if isinstance(event.message, ShellMessage) and event.entry_id:

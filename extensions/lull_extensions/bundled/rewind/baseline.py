@@ -67,7 +67,12 @@ class Baseline:
         if row.mode == _LINK:
             return Version(stat.S_IFLNK | 0o777, row.blob)
         executable = row.mode == _EXECUTABLE
-        if row.position >= self._noted and now and stat.S_ISREG(now.mode) and bool(now.mode & stat.S_IXUSR) == executable:
+        if (
+            row.position >= self._noted
+            and now
+            and stat.S_ISREG(now.mode)
+            and bool(now.mode & stat.S_IXUSR) == executable
+        ):
             return Version(now.mode, row.blob)
         permissions = self._permissions.get(path, self._usual(executable=executable))
         return Version(stat.S_IFREG | permissions, row.blob)

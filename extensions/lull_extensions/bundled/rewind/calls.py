@@ -71,11 +71,12 @@ class Calls:
             if recording.checkpoint.kind == "shell":
                 self._shells_to_place.append(recording)
 
-    def end_calls_of(self, ctx: Context) -> None:
-        """End the checkpoints of this session's calls of whose end no event told, as after an abort."""
+    async def finish_calls_of(self, ctx: Context) -> None:
+        """Complete the checkpoints of a run, before the user goes on. After an abort, some calls are still open."""
         for (session_id, call_id), recording in list(self._open.items()):
             if session_id == ctx.session.id and recording.checkpoint.kind == "call":
                 self.end(call_id, ctx)
+        await self.recorder(ctx.work_root).settled()
 
     def place_shell(self, entry_id: str, ctx: Context) -> None:
         """Note the entry under which the oldest waiting !command has been stored."""

@@ -165,7 +165,9 @@ class RewindCommands:
         if not arguments.words:
             await self._rewind.mark_taken_back(last)
         if not moving and checkpoint.changes:
-            await self._rewind.tell_model("The user took back an undo, which changed these files:", list(checkpoint.changes))
+            await self._rewind.tell_model(
+                "The user took back an undo, which changed these files:", list(checkpoint.changes)
+            )
         closing = "/redo brings your edits back." if agreed.plan.overwritten else ""
         return _report(f"Took back the {_name_restore(last)}", agreed, restore, arguments, closing)
 

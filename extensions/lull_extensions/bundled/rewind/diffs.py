@@ -74,7 +74,9 @@ def list_changes(store: Store, plan: Plan) -> ChangeList:
             left[path] = str(error)
             continue
         new = store.read(path)[1] if present else None
-        file = FileDiff(path, old, new, during_command=path in plan.during_command, edited_since=path in plan.overwritten)
+        file = FileDiff(
+            path, old, new, during_command=path in plan.during_command, edited_since=path in plan.overwritten
+        )
         files.append(_counted(file))
     notes = list(plan.notes)
     if plan.overwritten:

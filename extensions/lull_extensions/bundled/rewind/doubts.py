@@ -50,9 +50,9 @@ class Doubts:
         """Why each of a checkpoint's files should stay as it is, unless the user says otherwise."""
         changes = checkpoint.changes
         before = checkpoint.git_before
-        if before.commit and before.branch != self._now.branch and before.commit != self._now.commit:
-            if not self._came_back(checkpoint):
-                return dict.fromkeys(changes, f"git has moved from {name_place(before)} to {name_place(self._now)}")
+        is_elsewhere = before.commit and before.branch != self._now.branch and before.commit != self._now.commit
+        if is_elsewhere and not self._came_back(checkpoint):
+            return dict.fromkeys(changes, f"git has moved from {name_place(before)} to {name_place(self._now)}")
         if checkpoint.exact:
             return {}
         arrived = {change.new.identity for change in changes.values() if change.new}

@@ -78,6 +78,11 @@ class Checkpoint:
         return self.kind in ("rewind", "revert")
 
 
+def is_unsaved(version: Version | None) -> bool:
+    """Whether something was there, of which the store has no copy."""
+    return version is not None and not version.content
+
+
 def same_content(one: Version | None, other: Version | None) -> bool:
     """Whether two versions are known to hold the same, whatever their permissions."""
     if one is None or other is None:

@@ -13,7 +13,7 @@ from lull import LullError
 from .doubts import Doubts
 from .git import Git
 from .git_state import read_git_state
-from .journal import Change, Checkpoint, Version, same_content, same_version
+from .journal import Change, Checkpoint, Version, is_unsaved, same_content, same_version
 from .store import ContentCleared, Store
 
 NOT_SAVED = "not saved, being ignored, too large or a repository's own folder"
@@ -81,7 +81,9 @@ def make_plan(store: Store, request: Request) -> Plan:
                 if doubt and is_among(path, request.despite_doubts):
                     doubt = ""
                 source, target = (new, old) if backwards else (old, new)
-                moves.setdefault(path, []).append(_Move(source, target, checkpoint.exact and bool(checkpoint.ended), doubt))
+                moves.setdefault(path, []).append(
+                    _Move(source, target, checkpoint.exact and bool(checkpoint.ended), doubt)
+                )
     for path in sorted(moves):
         try:
             _plan_file(store, plan, path, moves[path])
@@ -103,12 +105,17 @@ def _plan_file(store: Store, plan: Plan, path: str, moves: Sequence[_Move]) -> N
     present, data = store.read(path)
     if present and stat.S_ISDIR(present.mode) and not any(_is_folder(move.source) for move in moves):
         present = None  # a folder is in the file's place, and is gone once its own files are
+    if present and is_unsaved(moves[0].source):
+        present = present._replace(content="")
     wanted = present
     for move in moves:
         if same_version(wanted, move.target):
             continue
         if move.doubt:
             plan.doubted[path] = move.doubt
+            break
+        if wanted and wanted.content and (is_unsaved(move.source) or is_unsaved(move.target)):
+            plan.left[path] = NOT_SAVED
             break
         if not move.exact:
             plan.during_command.add(path)
@@ -136,9 +143,9 @@ def _is_folder(version: Version | None) -> bool:
 
 def _with_permissions(move: _Move, version: Version | None, present: Version | None) -> Version | None:
     """A file keeps its present permissions, unless the move is one that changed them."""
-    if version and present and move.source and move.target and move.source.mode == move.target.mode:
-        if stat.S_IFMT(present.mode) == stat.S_IFMT(version.mode):
-            return version._replace(mode=present.mode)
+    keeps_mode = move.source and move.target and move.source.mode == move.target.mode
+    if keeps_mode and version and present and stat.S_IFMT(present.mode) == stat.S_IFMT(version.mode):
+        return version._replace(mode=present.mode)
     return version
 
 

@@ -34,7 +34,9 @@ async def ask(ctx: Context, rewind: Rewind, request: Request, title: str, comman
         shown = await prepare(rewind, request)
         preview = shown.preview
         if not ctx.has_ui:
-            raise LullError(f"{title}\n{_text(preview, None)}\nNothing was changed. To go ahead, add --yes to {command}")
+            raise LullError(
+                f"{title}\n{_text(preview, None)}\nNothing was changed. To go ahead, add --yes to {command}"
+            )
         chosen = request
         if ctx.ui.has_terminal and (shown.plan.during_command or preview.doubted_rows):
             from .tick_screen import TickScreen

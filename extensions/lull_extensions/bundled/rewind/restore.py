@@ -14,7 +14,7 @@ from pathlib import Path
 
 from lull import LullError, file_lock, save_file, short_id
 
-from .journal import Change, Checkpoint, Version, same_content, same_version
+from .journal import Change, Checkpoint, Version, is_unsaved, same_content, same_version
 from .store import Store, describe_failure
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -49,13 +49,15 @@ class Restore:
     def apply(self) -> None:
         """Change the files. What fails is noted in `failures`."""
         changes = self.checkpoint.changes
-        places = {change.old.identity: path for path, change in changes.items() if _is_unsaved(change.old) and change.old}
+        places = {
+            change.old.identity: path for path, change in changes.items() if is_unsaved(change.old) and change.old
+        }
         # Deletions come first, as a folder may become a file.
         for path, change in sorted(changes.items(), key=lambda item: item[1].new is not None):
             with self._noting_failure(path):
-                if change.new and _is_unsaved(change.new):
+                if change.new and is_unsaved(change.new):
                     self._move(places[change.new.identity], path, change.new)
-                elif not _is_unsaved(change.old):
+                elif not is_unsaved(change.old):
                     self._change(path, change)
         if not self.lacks_room:
             self._finish()
@@ -136,10 +138,6 @@ def unfinished_restores(store: Store) -> list[Restore]:
     """The project's restores that were begun and not finished, oldest first. Some may still be under way."""
     markers = {path.name.partition("-")[2]: path for path in store.data_dir.glob(f"unfinished/{store.folder.name}-*")}
     return [Restore(store, checkpoint) for checkpoint in store.journal.read() if checkpoint.id in markers]
-
-
-def _is_unsaved(version: Version | None) -> bool:
-    return version is not None and not version.content
 
 
 def _write(path: Path, data: bytes, version: Version, present: Version | None) -> None:

@@ -115,7 +115,9 @@ class Rewind:
         session = self._session
         leaf_key = key_of(session.entry(session.leaf_id)) if session.leaf_id else ""
         state = read_git_state(self.store.root)
-        return Checkpoint(kind, leaf_key, session.id, changes=dict(files), git_before=state, git_after=state, title=title)
+        return Checkpoint(
+            kind, leaf_key, session.id, changes=dict(files), git_before=state, git_after=state, title=title
+        )
 
     async def carry_out(self, checkpoint: Checkpoint, moving: IdleContext | None = None) -> Restore:
         """Restore the files. With `moving`, the conversation goes to the checkpoint's destination too."""

@@ -44,7 +44,9 @@ class Tracker:
 
     def note_permissions(self) -> bool:
         """Go on with the part of the first look that no command waits for. Returns whether more is left."""
-        return self._tree is not None and not (self.stopping or self._running) and self._tree.baseline.note_permissions()
+        return (
+            self._tree is not None and not (self.stopping or self._running) and self._tree.baseline.note_permissions()
+        )
 
     def begin(self, checkpoint: Checkpoint) -> None:
         """Take in what others have changed, and give what changes from now on to this command."""

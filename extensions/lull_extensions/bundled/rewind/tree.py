@@ -68,7 +68,7 @@ class Tree:
         """
         settings = self._store.settings
         self._files_left = settings.max_files
-        self._bytes_left = min(settings.max_megabytes, settings.max_total_megabytes / 2) * MEGABYTE
+        self._bytes_left = min(settings.max_megabytes * MEGABYTE, settings.max_total_megabytes * MEGABYTE // 2)
         listing = self._list(self._suspects(touched))
         updates: dict[str, _Seen] = {}
         # Small files first, so that a limit leaves out as few as possible.
@@ -151,9 +151,8 @@ class Tree:
         for path, status in statuses.items():
             version = self._version(path)
             seen = self._seen.get(path)
-            if os.path.basename(path) == ".git":
-                ignored.add(path)
-            elif seen and seen.ignored and version and version.identity == identity_of(status):
+            is_still_ignored = seen and seen.ignored and version and version.identity == identity_of(status)
+            if is_still_ignored or os.path.basename(path) == ".git":
                 ignored.add(path)
             elif not (version and version.content) and path not in self._tracked_folders:
                 to_ask.append(path)
@@ -175,9 +174,8 @@ class Tree:
         unsaved = Version(status.st_mode, "", identity_of(status))
         if ignored:
             return _Seen(unsaved, ignored=True)
-        if seen and seen.version and seen.changed_ns == status.st_ctime_ns:
-            if seen.version.identity == unsaved.identity:
-                return seen
+        if seen and seen.changed_ns == status.st_ctime_ns and same_version(seen.version, unsaved):
+            return seen
         is_settled = status.st_ctime < time.time() - CLOCK_TICK_SECONDS
         changed_ns = status.st_ctime_ns if is_settled else 0
         if status.st_size > min(self._store.max_file_bytes, self._bytes_left) or self._files_left <= 0:
