@@ -91,13 +91,15 @@ def list_changes(store: Store, plan: Plan) -> ChangeList:
 def _counted(file: FileDiff) -> FileDiff:
     if any(b"\0" in data[:8000] for data in (file.old, file.new) if data):
         return replace(file, binary=True)
+    if not (file.old and file.new):
+        return replace(file, added=len(_lines(file.new)), removed=len(_lines(file.old)))
     signs = [line[:1] for line in _hunk_lines(file.old, file.new)]
     return replace(file, added=signs.count(b"+"), removed=signs.count(b"-"))
 
 
 def _hunk_lines(old: bytes | None, new: bytes | None) -> Iterator[bytes]:
-    old_lines = io.BytesIO(old or b"").readlines()
-    new_lines = io.BytesIO(new or b"").readlines()
+    old_lines = _lines(old)
+    new_lines = _lines(new)
     # The lines that both share at each end are set aside, which makes a small change in a long file quick.
     start = max(0, _shared_lines(old_lines, new_lines) - _CONTEXT_LINES)
     end = max(0, _shared_lines(old_lines[start:][::-1], new_lines[start:][::-1]) - 2 * _CONTEXT_LINES)
@@ -118,6 +120,10 @@ def _hunk_lines(old: bytes | None, new: bytes | None) -> Iterator[bytes]:
             else:
                 yield from (b"-" + line for line in old_lines[old_from:old_to])
                 yield from (b"+" + line for line in new_lines[new_from:new_to])
+
+
+def _lines(data: bytes | None) -> list[bytes]:
+    return io.BytesIO(data or b"").readlines()  # unlike `splitlines`, it does not break at a lone CR
 
 
 def _shared_lines(one: list[bytes], other: list[bytes]) -> int:

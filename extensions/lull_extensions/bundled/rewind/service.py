@@ -1,7 +1,7 @@
 """The session's changes as the commands and the review screen use them: listed, planned and taken back."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -37,12 +37,12 @@ class Rewind:
         """Whether a call that may have changed files has ended since then."""
         return self._recorder.last_change >= time
 
-    async def changes(self, scope: Literal["prompt", "session"]) -> ChangeList:
-        """What the last prompt has changed, or the whole of this branch."""
+    async def changes(self, scope: Literal["prompt", "session"], only: Collection[str] = ()) -> ChangeList:
+        """What the last prompt has changed, or the whole of this branch; in all files, or `only` in these."""
         checkpoints = await self.checkpoints()
         inputs = self.inputs(checkpoints)
         start = inputs[-1].parent_id if scope == "prompt" and inputs else None
-        return await self.list_changes(Request(self.since(checkpoints, start)))
+        return await self.list_changes(Request(self.since(checkpoints, start), only=only))
 
     async def changes_of_call(self, call_id: str) -> ChangeList:
         """What one call or !command changed. It waits for the look after a command."""
@@ -132,7 +132,7 @@ class Rewind:
                 raise LullError(f"nothing was changed, because {error}") from None
             await self._run(restore.apply)
         finally:
-            self._recorder.in_worker(restore.release)  # after `apply`, which Esc does not stop
+            await self._run(restore.release)  # after `apply`, which Esc does not stop
         self._recorder.make_room()
         return restore
 
@@ -152,7 +152,7 @@ class Rewind:
             try:
                 await self._run(restore.apply)
             finally:
-                self._recorder.in_worker(restore.release)
+                await self._run(restore.release)
             leaf_id = ctx.session.leaf_id
             has_not_moved = leaf_id is not None and key_of(ctx.session.entry(leaf_id)) == checkpoint.entry
             if checkpoint.kind == "rewind" and checkpoint.session == ctx.session.id and has_not_moved:

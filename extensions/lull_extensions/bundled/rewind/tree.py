@@ -103,7 +103,9 @@ class Tree:
         if touched is None or any(os.path.basename(path) == ".gitignore" for path in touched):
             for folder in self._tracked_folders:
                 self.watcher.watch(folder)
-            return {*(touched or ()), *self.baseline.differing(), *self._unreliable, *self._seen}
+            # Git does not list a repository that was made in a tracked folder.
+            nested = [os.path.join(name, ".git") for name in self._tracked_folders if os.path.lexists(f"{self._root}/{name}/.git")]
+            return {*(touched or ()), *nested, *self.baseline.differing(), *self._unreliable, *self._seen}
         suspects = set(touched)
         for path in touched & self._tracked_folders:
             suspects.update(self.baseline.under(path))

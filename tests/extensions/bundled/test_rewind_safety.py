@@ -1,0 +1,350 @@
+"""What /undo must never cost: the only copy of a file, other people's work, or another branch's files."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support.rewind import files, git, names, prompts, run
+from support.rewind import start as start
+
+from lull import CheckpointCoverage
+from lull.testing import call, say
+from lull_extensions.bundled.rewind import restore, watcher
+from support import servers
+from support.agents import write
+from support.command import launch, lull, wait_for
+
+TEN_LINES = "".join(f"line {number}\n" for number in range(10))
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A committed repository, whose files are older than anything that the test does."""
+    folder = tmp_path / "project"
+    write(folder / ".gitignore", ".env\n*.db\nbuild/\n")
+    write(folder / "a.txt", TEN_LINES)
+    write(folder / "lib/b.txt", "b\n")
+    write(folder / "key", "secret\n").chmod(0o600)
+    write(folder / ".env", "KEY=1\n")
+    write(folder / "lib/data.db", "rows\n")
+    write(folder / "build/out", "built\n")
+    write(tmp_path / "outside.txt", "the only copy\n")
+    for path in [*folder.rglob("*"), tmp_path / "outside.txt"]:
+        os.utime(path, (1e9, 1e9))
+    git(folder, "init", "-b", "main")
+    git(folder, "config", "user.name", "A")
+    git(folder, "config", "user.email", "a@example.com")
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", "First")
+    return folder
+
+
+@pytest.fixture
+async def agent(start, project):
+    return await start()
+
+
+@pytest.fixture(params=["watched", "listed"])
+def both_ways_of_looking(request, monkeypatch):
+    if request.param == "listed":
+        monkeypatch.setattr(watcher.Watcher, "works", False)
+
+
+def edit(path, old, new):
+    return call("edit", path=path, edits=[{"oldText": old, "newText": new}])
+
+
+async def do(agent, *steps):
+    agent.model.script(*steps, say("Done."))
+    await agent.prompt("go")
+
+
+async def undo(agent, arguments=""):
+    result = await agent.prompt(f"/undo {arguments} --yes")
+    assert result.error is None
+    return result.text
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["mv .env .env.bak", "mv .env old.db", "mv lib/b.txt c.txt", "mkdir vendor; mv lib vendor/lib", "rm key a.txt"],
+)
+async def test_what_was_moved_or_removed_comes_back_whole(agent, command, both_ways_of_looking):
+    git(agent.cwd / "lib", "init")
+    before = files(agent.cwd)
+    await run(agent, command)
+    after = files(agent.cwd)
+
+    await undo(agent)
+    assert files(agent.cwd) == before
+
+    await agent.prompt("/redo --yes")
+    assert files(agent.cwd) == after
+
+
+@pytest.mark.parametrize(
+    ("command", "only_copy"),
+    [
+        ("mv ../outside.txt .", "outside.txt"),
+        ("mv ../outside.txt a.txt", "a.txt"),
+        ("mv build out", "out/out"),
+        ("cat .env > env.txt; rm .env", "env.txt"),
+        ("git stash pop", "stashed.txt"),
+        ("git worktree add -q tree", "tree/a.txt"),
+    ],
+)
+async def test_what_the_session_did_not_create_stays_and_is_named(agent, command, only_copy):
+    write(agent.cwd / "stashed.txt", "a day of work\n")
+    git(agent.cwd, "stash", "-u")
+    await run(agent, command)
+    content = (agent.cwd / only_copy).read_text()
+
+    assert f"leave    {only_copy}" in await undo(agent)
+    assert (agent.cwd / only_copy).read_text() == content
+
+
+async def test_a_removed_repository_is_named_and_its_files_come_back(agent):
+    write(agent.cwd / "nested/c.txt", "c\n")
+    git(agent.cwd / "nested", "init")
+    await run(agent, "rm -rf nested")
+
+    assert "own folder): nested/.git" in await undo(agent)
+    assert (agent.cwd / "nested/c.txt").read_text() == "c\n"
+
+
+async def test_a_save_while_the_model_thinks_is_what_comes_back(agent, both_ways_of_looking):
+    def save_then_remove(request):
+        write(agent.cwd / "a.txt", "saved just now\n")
+        write(agent.cwd / "mine.txt", "mine\n")
+        return call("bash", command="rm a.txt")
+
+    await do(agent, call("bash", command="true"), edit("lib/b.txt", "b", "c"), save_then_remove)
+    await undo(agent)
+
+    assert (agent.cwd / "a.txt").read_text() == "saved just now\n"
+    assert (agent.cwd / "mine.txt").exists()
+
+
+async def test_changes_during_a_command_are_marked_or_known_to_be_another_sessions(agent, start, tmp_path):
+    other = await start()
+    agent.model.script(call("bash", command="echo ready; until [ -e ../go ]; do sleep 0.02; done"), say("Done."))
+    await agent.session.submit("wait")
+    await agent.seen("tool_execution_update")
+    await do(other, call("write", path="theirs.txt", content="theirs"))
+    write(agent.cwd / "mine.txt", "mine\n")
+    write(tmp_path / "go", "")
+    await agent.idle()
+
+    await agent.prompt("/undo --keep mine.txt")
+    assert {"mine.txt", "theirs.txt"} <= set(names(agent))
+
+    await agent.prompt("/redo")
+    await agent.prompt("/undo")
+    assert "delete   mine.txt  +0 −1  (during a command)" in agent.user.asked[-1]
+    assert "theirs.txt" not in agent.user.asked[-1]
+
+
+async def test_the_users_edit_elsewhere_in_the_same_file_stays(agent):
+    await do(agent, edit("a.txt", "line 1", "agent"))
+    path = write(agent.cwd / "a.txt", (agent.cwd / "a.txt").read_text().replace("line 8", "mine"))
+
+    assert "+mine" not in (await agent.prompt("/diff")).text
+    await undo(agent)
+
+    assert path.read_text() == TEN_LINES.replace("line 8", "mine")
+
+
+async def test_one_branchs_files_are_written_onto_another_only_by_force(agent):
+    await run(agent, "echo agent > a.txt; git commit -qam Second")
+    git(agent.cwd, "checkout", "-b", "other")
+    write(agent.cwd / "a.txt", "other\n")
+    git(agent.cwd, "commit", "-am", "Third")
+
+    assert "git has moved from main" in await undo(agent, "--files")
+    assert (agent.cwd / "a.txt").read_text() == "other\n"
+
+    await undo(agent, "--force")
+    assert (agent.cwd / "a.txt").read_text() == TEN_LINES
+
+
+async def test_old_bytes_outlast_the_repository_and_a_commit_is_named(agent):
+    await run(agent, "echo agent > a.txt; git commit -qam Second")
+    shutil.rmtree(agent.cwd / ".git/objects")
+
+    assert "HEAD has moved from main" in await undo(agent)
+    assert (agent.cwd / "a.txt").read_text() == TEN_LINES
+
+
+async def test_files_that_git_converts_hides_or_ignores_come_back_exactly(agent, both_ways_of_looking):
+    folder = agent.cwd
+    write(folder / ".gitattributes", "*.crlf text eol=crlf\n*.big filter=lfs\n")
+    (folder / "text.crlf").write_bytes(b"one\r\ntwo\r\n")
+    write(folder / "model.big", "weights\n")
+    write(folder / f".git/lfs/objects/aa/aa/{'a' * 64}", "weights\n")
+    pointer = f"version https://git-lfs.github.com/spec/v1\\noid sha256:{'a' * 64}\\nsize 8\\n"
+    git(folder, "config", "filter.lfs.clean", f"cat >/dev/null; printf '{pointer}'")
+    for name in ("text.crlf", "model.big"):
+        os.utime(folder / name, (1e9, 1e9))
+    git(folder, "add", "-f", "text.crlf", "model.big", ".gitattributes", "lib/data.db")
+    git(folder, "update-index", "--assume-unchanged", "a.txt")
+    write(folder / "a.txt", "hidden from git\n")
+    before = files(folder)
+    await run(agent, "echo new | tee text.crlf model.big a.txt lib/data.db")
+
+    await undo(agent)
+
+    assert files(folder) == before
+
+
+async def test_only_what_changed_is_copied(agent):
+    await run(agent, "echo new > a.txt")
+
+    assert len(list((agent.home / "extension-data/rewind/contents").iterdir())) == 2
+
+
+async def test_a_change_that_no_checkpoint_can_see_is_not_denied(agent):
+    await run(agent, "echo more >> build/out")
+
+    assert "inside ignored folders" in (await agent.prompt("/diff")).text
+
+
+async def test_any_tool_that_names_its_paths_is_covered_exactly_in_ignored_files_too(agent):
+    @agent.pi.register_tool(writes=lambda args: args["paths"])
+    def blank(paths: list[str]) -> str:
+        for path in paths:
+            write(agent.cwd / path, "")
+        return "Blanked."
+
+    before = files(agent.cwd)
+    await do(agent, call("blank", paths=[".env", "build/out"]))
+
+    assert "during a command" not in await undo(agent)
+    assert files(agent.cwd) == before
+
+
+async def test_files_go_back_without_the_conversation_and_the_model_is_told(agent):
+    await do(agent, edit("a.txt", "line 1", "first"))
+    await do(agent, edit("a.txt", "line 2", "second"), call("write", path="new file", content="new\n"))
+    assert "a.txt" not in (await agent.prompt('/diff "new file"')).text
+
+    await undo(agent, "a.txt")
+    assert (agent.cwd / "a.txt").read_text() == TEN_LINES.replace("line 1", "first")
+    await undo(agent, "--files")
+    assert "new file" not in names(agent)
+    await undo(agent, "--files")
+    assert (agent.cwd / "a.txt").read_text() == TEN_LINES
+
+    await do(agent)
+    assert prompts(agent) == ["go"] * 3
+    assert "took back your changes to these files" in "".join(agent.sent())
+    assert "- new file" in "".join(agent.sent())
+
+
+async def test_a_redo_after_another_prompt_keeps_files_and_conversation_together(agent):
+    await run(agent, "touch one", prompt="one")
+    await undo(agent)
+    assert agent.user.editor_text == "one"
+    await run(agent, "touch two", prompt="two")
+
+    await agent.prompt("/redo --yes")
+
+    assert prompts(agent) == ["one"]
+    assert {"one", "two"} & set(names(agent)) == {"one"}
+
+
+async def test_another_session_brings_back_what_an_undo_overwrote(agent, start):
+    await run(agent, "echo agent > a.txt")
+    write(agent.cwd / "a.txt", "mine\n")
+    await undo(agent)
+    other = await start()
+
+    listed = (await other.prompt("/redo list")).text
+    await other.prompt(f"/redo {listed.split()[0]} --yes")
+
+    assert (agent.cwd / "a.txt").read_text() == "mine\n"
+
+
+async def test_a_rename_is_shown_as_one(agent):
+    await run(agent, "mv a.txt c.txt; echo more >> c.txt")
+
+    assert "rename from a.txt\nrename to c.txt" in (await agent.prompt("/diff")).text
+    assert "rename   c.txt → a.txt" in await undo(agent)
+
+
+@pytest.mark.parametrize("arguments", ["nowhere", "--nonsense", "'open", "--keep", "''"])
+async def test_bad_arguments_change_nothing(agent, arguments):
+    await run(agent, "touch new")
+
+    assert (await agent.prompt(f"/undo --yes {arguments}")).error
+    assert "new" in names(agent)
+
+
+async def test_a_restore_that_ran_out_of_room_is_finished_at_the_next_start(agent, monkeypatch):
+    before = files(agent.cwd)
+    await run(agent, "echo new | tee a.txt key lib/b.txt")
+    real_write = restore._write
+
+    def fill_up(path, *rest):
+        if path.name != "a.txt":
+            raise OSError(28, "No space left on device")
+        real_write(path, *rest)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(restore, "_write", fill_up)
+        assert "No space left" in (await agent.prompt("/undo --yes")).error
+    await agent.reopen()
+    await agent.idle()
+
+    assert files(agent.cwd) == before
+    assert any("has now been finished" in notice for notice in agent.notices)
+
+
+async def test_the_store_keeps_to_its_cap_and_says_so(start, project, tmp_path):
+    write(tmp_path / "home/settings.toml", "[extensions.rewind]\nmax_total_megabytes = 2\n")
+    agent = await start()
+    await run(agent, *["head -c 500000 /dev/urandom > data"] * 6)
+    await run(agent, "echo last > data")
+
+    await undo(agent)
+
+    assert (project / "data").stat().st_size == 500_000
+    assert sum(path.stat().st_size for path in (agent.home / "extension-data/rewind/contents").iterdir()) < 2_000_000
+    assert sum("max_total_megabytes" in notice for notice in agent.notices) == 1
+
+
+async def test_a_store_that_cannot_be_written_blocks_no_tool_and_denies_no_change(start, project, tmp_path):
+    write(tmp_path / "home/extension-data", "a file in the folder's place")
+    agent = await start()
+
+    await do(agent, call("write", path="one", content=""), call("bash", command="touch two"))
+
+    assert {"one", "two"} <= set(names(agent))
+    assert "What 2 calls changed is unknown" in (await agent.prompt("/diff")).text
+
+
+async def test_other_extensions_learn_what_is_covered(agent):
+    paths = [agent.cwd / name for name in ("a.txt", "new.txt", ".env", "lib", "build/out", "new.db", ".git/config")]
+    question = CheckpointCoverage(agent.cwd, paths)
+
+    await agent.pi.events.emit("rewind:coverage", question)
+
+    assert (question.enabled, question.uncovered) == (True, paths[2:])
+
+
+@pytest.mark.process
+def test_a_days_work_after_a_kill_is_not_taken_for_the_agents(project):
+    with servers.FakeServer() as server:
+        server.script(servers.call("bash", command="echo ready; sleep 60"))
+        with launch(*server.flags, "--permissions", "all", "--mode", "json", "-p", "go", cwd=project) as process:
+            wait_for(process, "tool_execution_update")
+            process.kill()
+        (sign_of_life,) = Path(os.environ["LULL_HOME"]).glob("extension-data/rewind/*/looks/*/running")
+        yesterday = sign_of_life.stat().st_mtime - 86_400
+        os.utime(sign_of_life, (yesterday, yesterday))
+        write(project / "a.txt", "a day of work\n")
+
+        done = lull(*server.flags, "-c", "-p", "/undo --yes", cwd=project)
+
+    assert "leave    a.txt  (changed after Lull was killed" in done.stdout
+    assert (project / "a.txt").read_text() == "a day of work\n"
