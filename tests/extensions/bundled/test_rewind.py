@@ -1,14 +1,12 @@
 import asyncio
 import os
 import shutil
-import subprocess
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 
-from lull import Context, ToolResultMessage, UserMessage
-from lull.testing import ScriptedDialogs, call, open_agent, say, together
+from lull import Context, ToolResultMessage
+from lull.testing import call, say, together
 from support import servers
 from support.agents import write
 from support.command import launch, lull, wait_for

@@ -5,8 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.rewind import files, git, names, prompts, run
-from support.rewind import start as start
 
 from lull import CheckpointCoverage
 from lull.testing import call, say
@@ -14,6 +12,8 @@ from lull_extensions.bundled.rewind import restore, watcher
 from support import servers
 from support.agents import write
 from support.command import launch, lull, wait_for
+from support.rewind import files, git, names, prompts, run
+from support.rewind import start as start
 
 TEN_LINES = "".join(f"line {number}\n" for number in range(10))
 

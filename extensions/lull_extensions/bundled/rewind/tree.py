@@ -104,7 +104,8 @@ class Tree:
             for folder in self._tracked_folders:
                 self.watcher.watch(folder)
             # Git does not list a repository that was made in a tracked folder.
-            nested = [os.path.join(name, ".git") for name in self._tracked_folders if os.path.lexists(f"{self._root}/{name}/.git")]
+            nested = [os.path.join(folder, ".git") for folder in self._tracked_folders]
+            nested = [path for path in nested if os.path.lexists(f"{self._root}/{path}")]
             return {*(touched or ()), *nested, *self.baseline.differing(), *self._unreliable, *self._seen}
         suspects = set(touched)
         for path in touched & self._tracked_folders:
