@@ -1,6 +1,6 @@
 """One small adapter per agent: how to configure it, start it, and call its tools.
 
-Each keeps its defaults except: the mock as its model, tools approved, updates and telemetry off.
+Each keeps its defaults except: the mock as its model, updates and telemetry off, and in most scenarios tools approved.
 """
 
 import json
@@ -39,8 +39,12 @@ class Agent(ABC):
         self.tmp = self.state / "tmp"
 
     @abstractmethod
+    def with_default_permissions(self) -> list[str]:
+        """The command that starts the terminal app as it comes."""
+
     def interactive(self) -> list[str]:
-        """The command that starts the terminal app."""
+        """The command that starts the terminal app, so that no tool needs approval."""
+        return self.with_default_permissions()
 
     @abstractmethod
     def configure(self) -> None:
@@ -74,6 +78,10 @@ class Agent(ABC):
         """A call of the agent's tool for reading a file."""
         return ToolCall("read", {"path": str(path)})
 
+    def edit(self, path: str, old: str, new: str) -> ToolCall:
+        """A call of the agent's tool for replacing text in a file."""
+        return ToolCall("edit", {"path": path, "edits": [{"oldText": old, "newText": new}]})
+
     def bash(self, command: str) -> ToolCall:
         """A call of the agent's shell tool."""
         return ToolCall("bash", {"command": command})
@@ -82,13 +90,14 @@ class Agent(ABC):
 class Pi(Agent):
     """pi, from the PEERS folder."""
 
-    def interactive(self) -> list[str]:
+    def with_default_permissions(self) -> list[str]:
         return [peer("js/node_modules/.bin/pi"), "--model", "mock/mock"]
 
     def configure(self) -> None:
         model = {"id": "mock", "contextWindow": CONTEXT_WINDOW}
         provider = {"baseUrl": self.url, "api": "openai-completions", "apiKey": "mock", "models": [model]}
         write(self.home / ".pi/agent/models.json", {"providers": {"mock": provider}})
+        write(self.home / ".pi/agent/settings.json", {"theme": "dark", "defaultThinkingLevel": "medium"})
 
     def env(self) -> dict[str, str]:
         return super().env() | {"PATH": f"{peer('node/bin')}:{SYSTEM_PATH}", "PI_OFFLINE": "1"}
@@ -97,14 +106,17 @@ class Pi(Agent):
 class Lull(Agent):
     """Lull, as LULL or the PATH names it."""
 
-    def interactive(self) -> list[str]:
+    def with_default_permissions(self) -> list[str]:
         name = os.environ.get("LULL", "lull")
         model = ["--base-url", self.url, "--api", "openai-chat", "--model", "mock"]
         command = os.path.abspath(shutil.which(name) or name)
-        return [command, *model, "--context-window", str(CONTEXT_WINDOW), "--permissions", "all"]
+        return [command, *model, "--context-window", str(CONTEXT_WINDOW)]
+
+    def interactive(self) -> list[str]:
+        return [*self.with_default_permissions(), "--permissions", "all"]
 
     def configure(self) -> None:
-        (self.home / "lull").mkdir()
+        write(self.home / "lull/settings.toml", 'theme = "dark"\nthinking = "medium"\n')
 
     def env(self) -> dict[str, str]:
         return super().env() | {"LULL_HOME": str(self.home / "lull")}

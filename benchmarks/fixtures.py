@@ -12,6 +12,7 @@ VOCABULARY = (
     "every stream token session reads writes error retry config path test function keeps small state"
 )
 WORDS = VOCABULARY.split()
+INSTRUCTIONS = "# Working here\n\n" + "- Keep functions small, and run the tests before each commit.\n" * 30
 NEEDLE_WORD = "heliotrope"
 EPOCH_MS = 1_733_234_400_000
 EPOCH_ISO = "2024-12-03T14:00:00.000Z"
@@ -81,10 +82,13 @@ def paragraph(size: int) -> str:
 def cjk(size: int) -> str:
     """Paragraphs of about 2,000 two-cell characters, without a space to wrap at."""
     rng = random.Random(1)
-    letters = [
-        chr(point) for block in ((0x4E00, 0x5A00), (0x3041, 0x3094), (0xAC00, 0xAD00)) for point in range(*block)
-    ]
-    sentences = ("".join(rng.choices(letters, k=24)) + "。" + "\n\n" * (n % 80 == 79) for n in range(size // 25))
+    han, hiragana, hangul = range(0x4E00, 0x5A00), range(0x3041, 0x3094), range(0xAC00, 0xAD00)
+    letters = [chr(point) for point in (*han, *hiragana, *hangul)]
+    sentences = []
+    for number in range(1, size // 25 + 1):
+        sentences.append("".join(rng.choices(letters, k=24)) + "。")
+        if number % 80 == 0:
+            sentences.append("\n\n")
     return "".join(sentences)
 
 

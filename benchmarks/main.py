@@ -18,20 +18,25 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
+import fixtures
 import procs
 from agents import AGENTS, Agent
 from mock_server import Mock
 from report import Sample, number, report
+from repositories import CHANGING, commit_all
 from scaling import SCALING
-from scenarios import SCENARIOS, Rig, Scenario, one_shot, warm_up
+from scenarios import SCENARIOS, Harness, Scenario, one_shot, warm_up
 from terminal import Failure
+
+COMPARED = SCENARIOS | CHANGING
 
 
 def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
     """An argparse type for a comma-separated list of known names."""
 
     def parse(text: str) -> list[str]:
-        if unknown := [name for name in text.split(",") if name not in known]:
+        unknown = [name for name in text.split(",") if name not in known]
+        if unknown:
             raise argparse.ArgumentTypeError(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
         return text.split(",")
 
@@ -41,7 +46,7 @@ def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--agents", type=names_from(AGENTS), default=list(AGENTS), help=",".join(AGENTS))
-    known = [*SCENARIOS, *SCALING]
+    known = [*COMPARED, *SCALING]
     parser.add_argument("--scenarios", type=names_from(known), default=known, help=",".join(known))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--timeout", type=float, default=300, help="seconds allowed for one sample")
@@ -60,11 +65,11 @@ def isolate() -> None:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
-def take(sample: Sample, scenario: Scenario, rig: Rig, screens: Path | None, grace: float = 0.0) -> Sample:
+def take(sample: Sample, scenario: Scenario, harness: Harness, screens: Path | None, grace: float = 0.0) -> Sample:
     """Run one scenario, stop the agent, and fill `sample` in."""
     cpu = time.process_time()
     try:
-        for metric, value in scenario(rig):
+        for metric, value in scenario(harness):
             sample.metrics[metric] = value
     except Failure as failure:
         sample.failure = str(failure)
@@ -72,37 +77,40 @@ def take(sample: Sample, scenario: Scenario, rig: Rig, screens: Path | None, gra
         sample.harness_cpu = time.process_time() - cpu
         sample.load = os.getloadavg()[0]
         procs.stop_all(grace)
-        if rig.terminal:
-            rig.terminal.close()
-    if screens and rig.terminal:
+        if harness.terminal:
+            harness.terminal.close()
+    if screens and harness.terminal:
         screens.mkdir(parents=True, exist_ok=True)
-        (screens / f"{sample.agent}-{sample.scenario}.txt").write_text(rig.terminal.screen())
+        (screens / f"{sample.agent}-{sample.scenario}.txt").write_text(harness.terminal.screen())
     outcome = [f"{metric} = {number(value)}" for metric, value in sample.metrics.items()]
-    outcome += [f"FAILED: {sample.failure}"] if sample.failure else []
+    if sample.failure:
+        outcome.append(f"FAILED: {sample.failure}")
     size = f" {sample.size:,}" if sample.size else ""
     print(f"{sample.agent} {sample.scenario}{size}: {'; '.join(outcome)}", file=sys.stderr)
     return sample
 
 
 def prepare(name: str, agent: Agent, mock: Mock, args: argparse.Namespace) -> None:
-    """Configure the agent, run it once each way, and keep the resulting state."""
+    """Give the agent a repository and settings, run it once each way, and keep the resulting state."""
     for folder in (agent.home, agent.project, agent.tmp):
         folder.mkdir(parents=True)
-    subprocess.run(["git", "init", "--quiet"], cwd=agent.project, env=agent.env(), check=True)
+    (agent.project / "AGENTS.md").write_text(fixtures.INSTRUCTIONS)
+    (agent.project / "main.py").write_text(fixtures.code(2_000))
+    commit_all(agent, agent.project)
     agent.configure()
     for scenario in (warm_up, one_shot):
-        take(Sample(name, "warmup"), scenario, Rig(agent, mock, args.timeout), args.screens, grace=3.0)
+        take(Sample(name, "warmup"), scenario, Harness(agent, mock, args.timeout), args.screens, grace=3.0)
     subprocess.run(["cp", "-a", agent.state, agent.scratch / "warm"], check=True)
 
 
 def cases(agent: str, name: str) -> Iterator[tuple[Sample, Scenario]]:
     """The samples to take for one scenario. Scaling scenarios have two, and are for Lull alone."""
-    if name in SCENARIOS:
-        yield Sample(agent, name), SCENARIOS[name]
+    if name in COMPARED:
+        yield Sample(agent, name), COMPARED[name]
     elif agent == "lull":
         scenario, sizes = SCALING[name]
         for size in sizes:
-            yield Sample(agent, name, size=size), lambda rig, size=size: scenario(rig, size)
+            yield Sample(agent, name, size=size), lambda harness, size=size: scenario(harness, size)
 
 
 def restore(agent: Agent) -> None:
@@ -130,7 +138,7 @@ def main() -> None:
         for _, chosen, (name, agent) in product(range(args.runs), args.scenarios, agents.items()):
             for sample, scenario in cases(name, chosen):
                 restore(agent)
-                samples.append(take(sample, scenario, Rig(agent, mock, args.timeout), args.screens))
+                samples.append(take(sample, scenario, Harness(agent, mock, args.timeout), args.screens))
             if args.json:
                 args.json.write_text(json.dumps([asdict(sample) for sample in samples], indent=1))
     sys.exit(report(samples))

@@ -51,6 +51,7 @@ class Script:
     """Replies for the agent loop, in order. Side requests (titles) offer no tools and get "ok"."""
 
     replies: Sequence[Reply] = ()
+    thinking: float = 0.0  # seconds before each reply
     exchanges: list[Exchange] = field(default_factory=list)
 
     def answer(self, exchange: Exchange) -> Reply:
@@ -110,6 +111,7 @@ class Handler(BaseHTTPRequestHandler):
         exchange = Exchange(self.rfile.read(int(self.headers["Content-Length"])), time.monotonic())
         reply = self.server.script.answer(exchange)
         payloads = [*map(json.dumps, chat_events(reply)), "[DONE]"]
+        time.sleep(self.server.script.thinking)
         self.stream(payloads, reply.rate, exchange)
         exchange.sent = time.monotonic()
 
@@ -125,7 +127,8 @@ class Handler(BaseHTTPRequestHandler):
         if rate is None:
             self.wfile.write(b"".join(chunks))
             return
-        start, batch = time.monotonic(), max(int(rate) // 1000, 1)  # at most 1,000 writes a second
+        start = time.monotonic()
+        batch = max(int(rate) // 1000, 1)  # at most 1,000 writes a second
         for index in range(0, len(chunks), batch):
             time.sleep(max(0.0, start + index / rate - time.monotonic()))
             self.wfile.write(b"".join(chunks[index : index + batch]))
@@ -140,7 +143,7 @@ class Mock(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def play(self, *replies: Reply) -> list[Exchange]:
+    def play(self, *replies: Reply, thinking: float = 0.0) -> list[Exchange]:
         """Start a new script; the returned list grows as requests arrive."""
-        self.script = Script(replies)
+        self.script = Script(replies, thinking)
         return self.script.exchanges

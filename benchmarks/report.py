@@ -23,8 +23,20 @@ RATIOS = {
     ("tools", "wall per step, ms"): 1.0,
     ("flood", "call to final reply, s"): 0.7,
     ("flood", "peak RSS, MB"): 0.5,
+    ("repo15k", "first edit, ms"): 3.0,
+    ("repo15k", "later edits, ms"): 1.0,
+    ("repo15k", "command, ms"): 2.0,
+    ("repo60k", "first edit, ms"): 3.0,
+    ("repo60k", "later edits, ms"): 1.0,
+    ("repo60k", "command, ms"): 2.0,
 }
-CEILINGS = {("idle", "CPU, % of a core"): 0.5}
+# The most that Lull may take, whatever pi does.
+CEILINGS = {
+    ("idle", "CPU, % of a core"): 0.5,
+    ("repo15k", "stored, MB"): 25,
+    ("repo60k", "stored, MB"): 25,
+    ("sandbox", "added to a command, ms"): 20,
+}
 ECHO_MS = 100  # the longest wait for a key that still feels immediate
 NOISE = 1.25  # by how much a cost may seem to outgrow its size
 
@@ -62,7 +74,10 @@ def metrics(samples: list[Sample]) -> list[str]:
 
 def by_scenario(samples: list[Sample]) -> dict[str, list[Sample]]:
     """Group samples by scenario."""
-    return {name: [s for s in samples if s.scenario == name] for name in dict.fromkeys(s.scenario for s in samples)}
+    groups: dict[str, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(sample.scenario, []).append(sample)
+    return groups
 
 
 def judged(value: float | None, most: float | None, unit: str) -> list[str]:
@@ -80,13 +95,15 @@ def comparison(samples: list[Sample]) -> list[list[str]]:
     rows = [["Scenario", "Metric", "Lull", "pi", "Ratio", "At most", "Holds"]]
     for scenario, taken in by_scenario(samples).items():
         for metric in metrics(taken):
-            lull, pi = (median([s for s in taken if s.agent == agent], metric) for agent in ("lull", "pi"))
+            lull = median([sample for sample in taken if sample.agent == "lull"], metric)
+            pi = median([sample for sample in taken if sample.agent == "pi"], metric)
             ratio = lull / pi if lull is not None and pi else None
             key = (scenario, metric)
-            verdict = judged(lull, CEILINGS[key], "") if key in CEILINGS else judged(ratio, RATIOS.get(key), " x")
-            rows.append(
-                [scenario, metric, number(lull), number(pi), "–" if ratio is None else f"{ratio:.2f}", *verdict]
-            )
+            verdict = judged(ratio, RATIOS.get(key), " x")
+            if key in CEILINGS:
+                verdict = judged(lull, CEILINGS[key], "")
+            shown_ratio = "–" if ratio is None else f"{ratio:.2f}"
+            rows.append([scenario, metric, number(lull), number(pi), shown_ratio, *verdict])
     return rows
 
 
@@ -98,10 +115,12 @@ def growth(samples: list[Sample]) -> list[list[str]]:
         most = max(s.size or 1 for s in taken)
         rows.append([scenario, "size", number(least), number(most), f"{most / least:.1f}", "", ""])
         for metric in metrics(taken):
-            small, large = (median([s for s in taken if s.size == size], metric) for size in (least, most))
+            small = median([sample for sample in taken if sample.size == least], metric)
+            large = median([sample for sample in taken if sample.size == most], metric)
             grown = large / small if small and large is not None else None
             if "key echo" in metric:
-                cells = ["", *judged(large and max(small or 0, large), ECHO_MS, " ms")]
+                slowest = None if large is None else max(small or 0, large)
+                cells = ["", *judged(slowest, ECHO_MS, " ms")]
             else:
                 cells = ["–" if grown is None else f"{grown:.1f}", *judged(grown, most / least * NOISE, " x")]
             rows.append(["", metric, number(small), number(large), *cells])
@@ -125,7 +144,8 @@ def report(samples: list[Sample]) -> int:
     failures = Counter(f"{s.agent} {s.scenario}: {s.failure}" for s in samples if s.failure)
     for failure, count in failures.items():
         print(f"Failed, and left out of the figures: {failure} (x{count})")
-    return int(bool(failures) or any(row[-1] == "NO" for rows in tables for row in rows))
+    missed = any(row[-1] == "NO" for rows in tables for row in rows)
+    return 1 if failures or missed else 0
 
 
 if __name__ == "__main__":

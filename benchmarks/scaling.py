@@ -9,7 +9,7 @@ from functools import partial
 import fixtures
 import procs
 from mock_server import Reply, Text, ToolCall
-from scenarios import DONE, Metrics, Rig, submit
+from scenarios import DONE, Harness, Metrics, submit
 from terminal import HISTORY_END, HISTORY_START, NEEDLE, REPLY_END, Failure, Terminal
 
 RATE = 20_000  # deltas a second: fast, yet the text is drawn many times as it grows
@@ -46,10 +46,10 @@ def type_past(terminal: Terminal, mark: str) -> float:
     return terminal.seen[mark]
 
 
-def replies(rig: Rig, *script: Reply) -> Metrics:
+def replies(harness: Harness, *script: Reply) -> Metrics:
     """Measure CPU and key echo while the scripted replies stream."""
-    requests = rig.mock.play(*script)
-    terminal = rig.ready()
+    requests = harness.mock.play(*script)
+    terminal = harness.ready()
     submit(terminal, requests)
     terminal.wait(lambda: requests[0].began, "start of the reply")
     cpu = procs.cpu_seconds()
@@ -59,23 +59,23 @@ def replies(rig: Rig, *script: Reply) -> Metrics:
     yield from echo(terminal)
 
 
-def shape(make: Callable[[int], str], rig: Rig, size: int) -> Metrics:
+def shape(make: Callable[[int], str], harness: Harness, size: int) -> Metrics:
     """Stream one large Markdown construct."""
-    return replies(rig, Text(f"{make(size)}\n\n{DONE}", RATE))
+    return replies(harness, Text(f"{make(size)}\n\n{DONE}", RATE))
 
 
-def argument(rig: Rig, size: int) -> Metrics:
+def argument(harness: Harness, size: int) -> Metrics:
     """Stream a call that writes a large file."""
     content = fixtures.code(size)
-    yield from replies(rig, ToolCall("write", {"path": "large.py", "content": content}, RATE), Text(DONE))
-    if (rig.agent.project / "large.py").read_text() != content:
+    yield from replies(harness, ToolCall("write", {"path": "large.py", "content": content}, RATE), Text(DONE))
+    if (harness.agent.project / "large.py").read_text() != content:
         raise Failure("the file was not written as the call said")
 
 
-def messages(rig: Rig, size: int) -> Metrics:
+def messages(harness: Harness, size: int) -> Metrics:
     """Resume a long session, then scroll, search, open the tree and send a prompt."""
-    requests = rig.mock.play(Text(DONE))
-    terminal = rig.launch(rig.agent.resume(size, marked=True))
+    requests = harness.mock.play(Text(DONE))
+    terminal = harness.launch(harness.agent.resume(size, marked=True))
     echoed = terminal.first_echo()
     terminal.wait(lambda: HISTORY_END in terminal.seen, "last message")
     yield "resume: to usable, ms", (max(echoed, terminal.seen[HISTORY_END]) - terminal.started) * 1000
@@ -115,26 +115,26 @@ def picker(terminal: Terminal, command: str, title: str, name: str) -> Metrics:
     procs.settle()
 
 
-def sessions(rig: Rig, size: int) -> Metrics:
+def sessions(harness: Harness, size: int) -> Metrics:
     """Open the session picker over many sessions, twice."""
-    (folder,) = (rig.agent.home / "lull/sessions").iterdir()  # made by the warm-up
+    (folder,) = (harness.agent.home / "lull/sessions").iterdir()  # made by the warm-up
     for number in range(size):
-        fixtures.write_pi_session(folder / f"{number}.jsonl", rig.agent.project, 20)
-    terminal = rig.ready()
+        fixtures.write_pi_session(folder / f"{number}.jsonl", harness.agent.project, 20)
+    terminal = harness.ready()
     yield from picker(terminal, "/resume", "Resume a session", "first time: ")
     yield from picker(terminal, "/resume", "Resume a session", "again: ")
 
 
-def extensions(rig: Rig, size: int) -> Metrics:
+def extensions(harness: Harness, size: int) -> Metrics:
     """Start with many extensions, and call their tools."""
-    folder = rig.agent.home / "lull/extensions"
+    folder = harness.agent.home / "lull/extensions"
     folder.mkdir(exist_ok=True)
     for number in range(size):
         (folder / f"counter_{number}.py").write_text(EXTENSION.replace("NUMBER", str(number)))
     rng = random.Random(3)
     calls = [ToolCall(f"count_{step % size}", {"text": fixtures.sentence(rng), "word": "a"}) for step in range(50)]
-    requests = rig.mock.play(*calls, Text(fixtures.markdown(10_000) + DONE, 1000))
-    terminal = rig.launch()
+    requests = harness.mock.play(*calls, Text(fixtures.markdown(10_000) + DONE, 1000))
+    terminal = harness.launch()
     terminal.first_echo()
     terminal.send("\r")
     terminal.type_until(lambda: requests, "model request")
@@ -148,7 +148,7 @@ def extensions(rig: Rig, size: int) -> Metrics:
     yield from echo(terminal, "50 calls and a reply: ")
 
 
-SCALING: dict[str, tuple[Callable[[Rig, int], Metrics], tuple[int, int]]] = {
+SCALING: dict[str, tuple[Callable[[Harness, int], Metrics], tuple[int, int]]] = {
     "fence": (partial(shape, fixtures.fence), (125_000, 500_000)),  # characters
     "table": (partial(shape, fixtures.table), (500, 2_000)),  # rows
     "list": (partial(shape, fixtures.items), (1_250, 5_000)),

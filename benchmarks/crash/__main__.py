@@ -29,7 +29,8 @@ FAULTS = (
 def run_chain(lull, seed, index, points, disk):
     """Run one chain of kills in a fresh project. Returns its faults, counts and ages."""
     folder = Path(tempfile.mkdtemp(prefix="lull-crash-")).resolve()
-    disk = disk and Path(tempfile.mkdtemp(dir=disk)).resolve()
+    if disk:
+        disk = Path(tempfile.mkdtemp(dir=disk)).resolve()
     with FakeServer(APIS[index % len(APIS)]) as server:
         chain = Chain(lull, server, folder, f"{seed} {index}", disk)
         chain.run(points)
@@ -62,9 +63,14 @@ def main():
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         sizes = [min(POINTS_PER_PROJECT, left) for left in range(options.points, 0, -POINTS_PER_PROJECT)]
         lull = [options.lull, *options.flags]
-        for work in [pool.submit(run_chain, lull, options.seed, *one, options.disk) for one in enumerate(sizes)]:
+        chains = [
+            pool.submit(run_chain, lull, options.seed, index, points, options.disk)
+            for index, points in enumerate(sizes)
+        ]
+        for work in chains:
             its_faults, its_counts, its_ages = work.result()
-            faults, counts = faults + its_faults, counts + its_counts
+            faults += its_faults
+            counts += its_counts
             for what, seconds in its_ages.items():
                 ages[what] += seconds
             print(f"{counts['points']} points, {faults.total()} faults", file=sys.stderr)
@@ -76,7 +82,7 @@ def main():
     }
     print(json.dumps(report, indent=2))
     late = any(max(found) > MOST_AGE for found in ages.values()) and not options.disk  # a full disk takes neither
-    return int(faults.total() > 0 or late)
+    return 1 if faults.total() or late else 0
 
 
 if __name__ == "__main__":

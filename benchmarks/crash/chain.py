@@ -13,15 +13,18 @@ import subprocess
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 
-from life import PATIENCE, Life
 from model import FILES, FILLER, MARK, Model, marks
+from running_app import PATIENCE, LullProcess
 
 from support.servers_rules import problem
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+KINDS_OF_WORK = {"tool work": 40, "short runs": 30, "long reply": 12, "start": 9, "print": 9}  # with their weights
+MARK_NAMES = {"P": "prompts", "M": "extension messages", "C": "calls", "R": "results", "A": "replies"}
 ENTER = "\r"
 ALT_ENTER = "\x1b[13;3u"
 ESCAPE = "\x1b[27u"
@@ -72,104 +75,125 @@ class Chain:
 
     def _kill_one(self):
         """Start Lull, keep it busy in a random way, and end it with a random signal."""
-        random = self._random
-        kind = random.choices(["tool work", "short runs", "long reply", "start", "print"], [40, 30, 12, 9, 9])[0]
-        number = random.choice(SIGNALS)
-        share = random.random()
-        self.counts.update(["points", number.name, f"in {kind}"])
+        kind = choose(self._random, KINDS_OF_WORK)
+        ending = self._random.choice(SIGNALS)
+        moment = self._random.random()  # how far into the work the kill falls
+        self.counts.update(["points", ending.name, f"in {kind}"])
         self._model.slow = kind == "long reply"
         self._model.last = None
         self._model.brief = kind == "short runs"
+
+        app = self._start_and_keep_busy(kind, moment)
+        killed = time.monotonic()
+        if not app.end(ending):
+            self._fault("hung", app)
+
+        self._check_exit(app, kind, ending)
+        self._note_screen(app, killed)
+        if self._filler:
+            if "No space left" in app.text:
+                self.counts["full disks that the screen told of"] += 1
+            self._filler.unlink(missing_ok=True)
+        for name in FILES:
+            if not eventually(partial(self._is_whole, name)):
+                self.faults["torn files"].append(name)
+
+    def _start_and_keep_busy(self, kind, moment):
+        """Start Lull, and return it at the moment for the kill."""
         requests = len(self._server.requests)
-        life = Life([*self._argv, "-c", *(["-p", self._word()] * (kind == "print"))], self._project, self._env)
+        argv = [*self._argv, "-c"]
+        if kind == "print":
+            argv += ["-p", self._word()]
+        app = LullProcess(argv, self._project, self._env)
         if kind == "start":
-            life.watch(share * self._start_seconds)
+            app.watch(moment * self._start_seconds)
         elif kind == "print":
             self._streaming = {}  # it would no longer be the last thing on the screen
-            if not life.until(lambda: len(self._server.requests) > requests):
-                self._fault("unopenable", life)
+            if not app.until(lambda: len(self._server.requests) > requests):
+                self._fault("unopenable", app)
             self._fill_the_disk()
-            life.watch(share / 3)
-        elif self._open(life):
-            life.send(f" {self._word()}{ENTER}")
-            self._type(life, 0.6 * self._model.slow + 1.2 * share)
-            if self._fill_the_disk():
-                self._type(life, 0.8 * random.random())
-        killed = time.monotonic()
-        if not life.end(number):
-            self._fault("hung", life)
-        statuses = [-number, 128 + number]
+            app.watch(moment / 3)
+        elif self._open(app):
+            app.send(f" {self._word()}{ENTER}")
+            head_start = 0.6 if self._model.slow else 0
+            self._type(app, head_start + 1.2 * moment)
+            if self._filler:
+                self._fill_the_disk()
+                self._type(app, 0.8 * self._random.random())
+        return app
+
+    def _check_exit(self, app, kind, ending):
+        statuses = [-ending, 128 + ending]
         if kind == "print":
             statuses.append(0)  # it may have finished first
             if self._filler:
                 statuses.append(1)  # or failed on the full disk
-        if life.process.returncode not in statuses or re.search("Traceback|unexpected ", life.text):
-            self._fault("crashed", life)
-        self._note_screen(life, killed)
-        if self._filler:
-            self.counts["full disks that the screen told of"] += "No space left" in life.text
-            self._filler.unlink(missing_ok=True)
-        for name in FILES:
-            if not self._settle(lambda name=name: self._is_whole(name)):
-                self.faults["torn files"].append(name)
+        if app.process.returncode not in statuses or re.search("Traceback|unexpected ", app.text):
+            self._fault("crashed", app)
 
     def _fill_the_disk(self):
-        if self._filler:
-            self.counts["full disks"] += 1
-            with suppress(OSError), self._filler.open("wb", buffering=0) as file:
-                while True:
-                    file.write(bytes(1 << 20))
-        return self._filler
+        if not self._filler:
+            return
+        self.counts["full disks"] += 1
+        with suppress(OSError), self._filler.open("wb", buffering=0) as file:
+            while True:
+                file.write(bytes(1 << 20))
 
-    def _open(self, life):
+    def _open(self, app):
+        """Wait for the session, and check what came back after the last kill. Returns whether it opened."""
         began = time.monotonic()
         requests = len(self._server.requests)
-        if not life.until(lambda: READY in life.output):
-            return self._fault("unopenable", life)
+        if not app.until(lambda: READY in app.output):
+            self._fault("unopenable", app)
+            return False
         self._start_seconds = time.monotonic() - began
-        life.watch(self._random.choice([0.04, 0.04, 0.04, 0.25]))
+        app.watch(self._random.choice([0.04, 0.04, 0.04, 0.25]))
         if any(request.port not in self._ports(requests) for request in self._server.requests[requests:]):
-            self._fault("unasked requests", life)
+            self._fault("unasked requests", app)
         if self._streaming:
             oldest = max(self._streaming.values())
             if oldest > 0.5:  # some of it must be there, so give a slow machine the time to draw it
                 deadline = time.monotonic() + 2
-                life.until(lambda: self._streaming.keys() & life.shown.keys() or time.monotonic() > deadline)
-            missing = [age for word, age in self._streaming.items() if word not in life.shown]
+                app.until(lambda: self._streaming.keys() & app.shown.keys() or time.monotonic() > deadline)
+            missing = [age for word, age in self._streaming.items() if word not in app.shown]
             self.ages["partial reply"].append(max(missing, default=0))
             self._streaming = {}
-        life.send(ENTER)  # whatever came back to the editor
+        app.send(ENTER)  # whatever came back to the editor
         return True
 
     def _ports(self, requests):
         """The connections of earlier processes, on which a last request may still arrive."""
         return {request.port for request in self._server.requests[:requests]}
 
-    def _type(self, life, seconds):
+    def _type(self, app, seconds):
+        """Type marked words for this long, each followed by a random key or command."""
         random = Random(self._random.random())
         deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            life.watch(min(left, random.expovariate(1 / 0.07)))
-            if self._model.slow:
-                keys = random.choices(["", ENTER, ALT_ENTER], [18, 1, 1])[0]
-            else:
-                commands = ["/compact", f"/roll {next(self._numbers)}", "/reload"]
-                choices = [
-                    "",
-                    ENTER,
-                    ALT_ENTER,
-                    ESCAPE,
-                    *(f"{ENTER}\x1b[200~{one}\x1b[201~{ENTER}" for one in commands),
-                ]
-                keys = random.choices(choices, [40, 25, 15, 6, 6, 25 if self._model.brief else 5, 2])[0]
-            life.send(f" {self._word()}{keys}")
-            life.watch(random.expovariate(1 / 0.005))  # so that some kills fall just after a key
+        while time.monotonic() < deadline:
+            app.watch(min(deadline - time.monotonic(), random.expovariate(1 / 0.07)))
+            keys = choose(random, self._keys_after_a_word())
+            app.send(f" {self._word()}{keys}")
+            app.watch(random.expovariate(1 / 0.005))  # so that some kills fall just after a key
+
+    def _keys_after_a_word(self):
+        """What may be typed next, each with its weight."""
+        if self._model.slow:
+            return {"": 18, ENTER: 1, ALT_ENTER: 1}
+        return {
+            "": 40,
+            ENTER: 25,
+            ALT_ENTER: 15,
+            ESCAPE: 6,
+            command_keys("/compact"): 6,
+            command_keys(f"/roll {next(self._numbers)}"): 25 if self._model.brief else 5,
+            command_keys("/reload"): 2,
+        }
 
     def _word(self):
         return f"p{next(self._numbers)}z"
 
-    def _note_screen(self, life, killed):
-        ages = {word: max(killed - when, 0) for word, when in life.shown.items()}
+    def _note_screen(self, app, killed):
+        ages = {word: max(killed - when, 0) for word, when in app.shown.items()}
         self._acknowledged |= {word for word in ages if word[0] == "P"}
         self._typed.append({word.upper(): age for word, age in ages.items() if word[0] == "p"})
         if self._model.slow:
@@ -179,13 +203,13 @@ class Chain:
         for path in self._project.parent.rglob("*.tmp"):  # Lull leaves fresh ones, which may be another process's
             os.utime(path, (0, time.time() - 120))
             self.counts["scratch files left by a kill"] += 1
-        life = Life([*self._argv, "-c"], self._project, self._env)
+        app = LullProcess([*self._argv, "-c"], self._project, self._env)
         last = self._word()
-        if self._open(life):
-            life.send(f" {last}{ENTER}")
-            if not life.until(lambda: last.upper() in life.shown):
-                self._fault("unopenable", life)
-        life.end(signal.SIGTERM)
+        if self._open(app):
+            app.send(f" {last}{ENTER}")
+            if not app.until(lambda: last.upper() in app.shown):
+                self._fault("unopenable", app)
+        app.end(signal.SIGTERM)
 
     def _ask_every_session(self):
         found = Counter()
@@ -197,35 +221,56 @@ class Chain:
         return found
 
     def _command(self, *argv):
+        """Run Lull without a terminal. Returns its output, or nothing if it failed."""
         options = {"cwd": self._project, "env": self._env, "stdin": subprocess.DEVNULL, "timeout": PATIENCE}
         done = subprocess.run(argv, capture_output=True, text=True, **options)
-        if done.returncode or "damaged" in done.stderr:
-            self.faults["unopenable" if done.returncode else "damaged lines"].append(done.stderr)
-        return "" if done.returncode else done.stdout
+        if done.returncode:
+            self.faults["unopenable"].append(done.stderr)
+            return ""
+        if "damaged" in done.stderr:
+            self.faults["damaged lines"].append(done.stderr)
+        return done.stdout
 
     def _judge(self, found):
         """Record what was lost, duplicated or run again, given the marks `found` in the sessions."""
         journal = self._read_journal()
-        requests = [one for one in self._server.requests if len(one.raw) == int(one.headers.get("content-length", -1))]
-        ran = Counter(journal["ran"] + [m for name in FILES for m in MARK.findall((self._project / name).read_text())])
-        owed = {*self._acknowledged, *journal["accepted"], *ran, *(mark for one in requests for mark in marks(one))}
+        requests = [request for request in self._server.requests if arrived_whole(request)]
+        ran = Counter(journal["ran"])
+        for name in FILES:
+            ran.update(MARK.findall((self._project / name).read_text()))
+        owed = {*self._acknowledged, *journal["accepted"], *ran}
+        for request in requests:
+            owed.update(marks(request))
+
         self.faults["lost"] += sorted(owed - found.keys())
         self.faults["duplicated"] += sorted(mark for mark, times in found.items() if times > 1)
         self.faults["calls run again"] += [mark for mark, times in ran.items() if times > 1]
-        self.faults["rejected requests"] += filter(None, (problem(request, None) for request in requests))
-        results = {result for request in requests for result in request.results if not MARK.search(result)}
-        self.faults["unexplained results"] += [
-            text for text in results if not re.search("unknown|not run|withheld", text)
-        ]
-        names = {"P": "prompts", "M": "extension messages", "C": "calls", "R": "results", "A": "replies"}
-        self.counts.update([names[mark[0]] for mark in owed] + journal["event"])
-        for typed in filter(None, self._typed):
-            self.ages["draft"].append(max((age for word, age in typed.items() if word not in found), default=0))
+        self._judge_requests(requests)
+
+        self.counts.update(MARK_NAMES[mark[0]] for mark in owed)
+        self.counts.update(journal["event"])
+        for typed in self._typed:
+            if typed:
+                missing = [age for word, age in typed.items() if word not in found]
+                self.ages["draft"].append(max(missing, default=0))
+
+    def _judge_requests(self, requests):
+        """Record requests that a real server would reject, and results that neither a tool nor a kill explains."""
+        results = set()
+        for request in requests:
+            results.update(request.results)
+            rejection = problem(request, None)
+            if rejection:
+                self.faults["rejected requests"].append(rejection)
+        for text in results:
+            if not MARK.search(text) and not re.search("unknown|not run|withheld", text):
+                self.faults["unexplained results"].append(text)
 
     def _inspect_the_machine(self):
         pids = self._read_journal()["pid"]
-        self._settle(lambda: not _sleeping(pids))
-        self.faults["surviving commands"] += (survivors := _sleeping(pids))
+        eventually(lambda: not sleeping(pids))
+        survivors = sleeping(pids)
+        self.faults["surviving commands"] += survivors
         for pid in survivors:
             with suppress(OSError):
                 os.kill(int(pid), signal.SIGKILL)
@@ -243,18 +288,35 @@ class Chain:
     def _is_whole(self, name):
         return re.sub(r"C\d+Z ", "", (self._project / name).read_text()) == f"{FILLER}END\n{FILLER}"
 
-    def _settle(self, condition):
-        """Lull's helper processes finish a save, and end the commands, just after it has died."""
-        deadline = time.monotonic() + 5
-        while not condition() and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return condition()
-
-    def _fault(self, kind, life):
-        self.faults[kind].append(" ".join(life.text.split())[-1500:])
+    def _fault(self, kind, app):
+        self.faults[kind].append(" ".join(app.text.split())[-1500:])
 
 
-def _sleeping(pids):
+def choose(random, weights):
+    """Pick one of a dict's keys, whose values are their weights."""
+    return random.choices(list(weights), list(weights.values()))[0]
+
+
+def command_keys(command):
+    """The keys that send what is in the editor, and then paste and send a slash command."""
+    return f"{ENTER}\x1b[200~{command}\x1b[201~{ENTER}"
+
+
+def arrived_whole(request):
+    """Whether the kill left a request's body complete."""
+    return len(request.raw) == int(request.headers.get("content-length", -1))
+
+
+def eventually(condition):
+    """Whether `condition()` comes true soon. Lull's helpers finish a save, and end commands, just after it has died."""
+    deadline = time.monotonic() + 5
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def sleeping(pids):
+    """Those of the model's background commands that still run."""
     listed = subprocess.run(["ps", "-axo", "pid=,stat=,args="], capture_output=True, text=True).stdout
     rows = (line.split(None, 2) for line in listed.splitlines())
     return [pid for pid, state, command in rows if pid in pids and "Z" not in state and "sleep 60" in command]

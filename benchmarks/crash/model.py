@@ -30,23 +30,26 @@ class Model:
         random = self._random
         number = next(self._numbers)
         if not request.json.get("tools"):
-            return say(" ".join(["Notes:", *marks(request)]), piece=200, delay=0.02 * self.busy)
+            return say(" ".join(["Notes:", *marks(request)]), piece=200, delay=0.02 if self.busy else 0)
         if not self.busy:
             return say("Quiet now.")
         usage = (random.choice([100] * 9 + [127_000]), 20, 0)  # the large one brings a compaction
         if self.slow or random.random() < (0.9 if self.brief else 0.45):
             self.last = number
-            words = (
-                f"w{number}n{at}z" for at in range(200 if self.slow else random.randint(1, 2 if self.brief else 12))
-            )
+            words = [f"w{number}n{at}z" for at in range(self._reply_length())]
             return say(f"{' '.join(words)} A{number}Z", delay=0.02 if self.slow else 0.005, usage=usage)
         return Turn(calls=[self._call() for _ in range(random.randint(1, 3))], piece=100, usage=usage)
+
+    def _reply_length(self):
+        if self.slow:
+            return 200
+        return self._random.randint(1, 2 if self.brief else 12)
 
     def _call(self):
         random = self._random
         mark = f"C{next(self._numbers)}Z"
         if random.random() < 0.5:
             return "edit", {"path": random.choice(FILES), "edits": [{"oldText": "END", "newText": f"{mark} END"}]}
-        stubborn = "trap '' TERM HUP; " * (random.random() < 0.1)
+        stubborn = "trap '' TERM HUP; " if random.random() < 0.1 else ""
         journal = f'printf "ran {mark}\\npid $$\\npid $!\\n" >> "$CRASH_JOURNAL"'
         return "bash", {"command": f"{stubborn}sleep 60 >/dev/null 2>&1 & {journal}; sleep {random.random() / 10:.3f}"}

@@ -7,6 +7,7 @@ from contextlib import suppress
 from lull import AdmissionError
 
 RESULT = re.compile(r"\b[AR]\d+Z")
+DELIVERIES = ("steer", "follow_up", "next_run")
 
 
 def setup(pi):
@@ -32,8 +33,9 @@ def setup(pi):
         if event.message.role == "toolResult" or getattr(event.message, "stop_reason", None) == "stop":
             for mark in RESULT.findall(event.message.text):
                 note("accepted", mark)
-                if mark[0] == "R" and (number := int(mark[1:-1])) % 3 == 0:
-                    await send(f"M{number}Z", deliver_as=("steer", "follow_up", "next_run")[number // 3 % 3])
+                number = int(mark[1:-1])
+                if mark.startswith("R") and number % 3 == 0:
+                    await send(f"M{number}Z", deliver_as=DELIVERIES[number // 3 % len(DELIVERIES)])
 
     @pi.on("session_compact")
     def compacted(event, ctx):

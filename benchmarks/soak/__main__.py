@@ -14,7 +14,7 @@ from random import Random
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE.parent), str(HERE.parents[1] / "tests")]
 
-from crash.life import Life  # noqa: E402
+from crash.running_app import LullProcess  # noqa: E402
 
 from support.servers import APIS, FakeServer, Turn, call, fail, say  # noqa: E402
 
@@ -70,22 +70,25 @@ def soak(options, folder):
         (folder / name).mkdir()
     (folder / "home" / "settings.toml").write_text(SETTINGS)
     (folder / "project" / "notes.txt").write_text("END\n")
-    (journal := folder / "journal").touch()
+    journal = folder / "journal"
+    journal.touch()
     env = {name: os.environ[name] for name in os.environ if name.startswith(("PATH", "PYTHON", "LANG"))}
     env |= {"HOME": str(folder), "LULL_HOME": str(folder / "home"), "SOAK_JOURNAL": str(journal), "TERM": "xterm"}
     with FakeServer(options.api) as server:
-        server.default = model = Model(options.seed)
+        model = Model(options.seed)
+        server.default = model
         flags = [*server.flags, "--permissions", "all", "-e", str(HERE / "pacer.py"), *options.flags]
-        life = Life([options.lull, *flags, "Start."], folder / "project", env)
+        app = LullProcess([options.lull, *flags, "Start."], folder / "project", env)
         steps = 0
         while steps < options.steps or journal.read_text().count('"sample"') < 4:
-            life.watch(0.2)
-            if not life.until(lambda steps=steps: journal.read_text().count('"step"') > steps):
-                life.end(signal.SIGKILL)
-                sys.exit(f"Lull ended or hung after {steps} steps: {' '.join(life.text.split())[-2000:]}")
-            steps, life.output = journal.read_text().count('"step"'), life.output[-20_000:]
+            app.watch(0.2)
+            if not app.until(lambda steps=steps: journal.read_text().count('"step"') > steps):
+                app.end(signal.SIGKILL)
+                sys.exit(f"Lull ended or hung after {steps} steps: {' '.join(app.text.split())[-2000:]}")
+            steps = journal.read_text().count('"step"')
+            app.output = app.output[-20_000:]
             del server.requests[:-10]
-        life.end(signal.SIGTERM)
+        app.end(signal.SIGTERM)
     records = [json.loads(line) for line in journal.read_text().splitlines()]
     counts = model.counts + Counter(record["change"] for record in records if "change" in record)
     logs = [path.read_text() for path in folder.glob("home/logs/*")]
@@ -108,12 +111,13 @@ def main():
     quarter = max(len(samples) // 4, 2)
     ranges = {}
     for what in samples[0]:
-        first, last = ([sample[what] for sample in part] for part in (samples[:quarter], samples[-quarter:]))
+        first = [sample[what] for sample in samples[:quarter]]
+        last = [sample[what] for sample in samples[-quarter:]]
         ranges[what] = {"first quarter": [min(first), max(first)], "last quarter": [min(last), max(last)]}
     grew = [what for what in MUST_NOT_GROW if ranges[what]["last quarter"][0] > ranges[what]["first quarter"][1]]
     seconds = round(time.monotonic() - began)
     print(json.dumps({"grew": grew, "errors": errors, **ranges, "covered": counts, "seconds": seconds}, indent=2))
-    return int(bool(grew or errors))
+    return 1 if grew or errors else 0
 
 
 if __name__ == "__main__":

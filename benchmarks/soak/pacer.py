@@ -13,9 +13,10 @@ def sample():
     """Count what this process holds now."""
     ps = subprocess.Popen(["ps", "-axo", "pid=,ppid=,rss="], stdout=subprocess.PIPE, text=True)
     rows = [tuple(map(int, line.split())) for line in ps.communicate()[0].splitlines()]
+    children = [pid for pid, parent, _ in rows if parent == os.getpid() and pid != ps.pid]
     return {
         "tasks": len(asyncio.all_tasks()),
-        "child processes": sum(parent == os.getpid() and pid != ps.pid for pid, parent, _ in rows),
+        "child processes": len(children),
         "open files": len(os.listdir("/dev/fd")),
         "threads": threading.active_count(),
         "megabytes": next(size for pid, _, size in rows if pid == os.getpid()) // 1000,
@@ -31,7 +32,8 @@ def setup(pi):
 
     async def go_on(ctx):
         memory["round"] = memory.get("round", -1) + 1
-        change = memory["change"] = CHANGES[memory["round"] % len(CHANGES)]
+        change = CHANGES[memory["round"] % len(CHANGES)]
+        memory["change"] = change
         note(change=change)
         if change == "reload":
             await ctx.reload(continue_with="Go on.")
@@ -53,7 +55,9 @@ def setup(pi):
         finally:
             await pi.send_user_message("Go on.")
 
-    pi.on("agent_settled", lambda event, ctx: pi.run_when_idle(go_on, key="soak") and None)
+    @pi.on("agent_settled")
+    def settled(event, ctx):
+        pi.run_when_idle(go_on, key="soak")
 
     @pi.on("turn_end")
     def count(event, ctx):

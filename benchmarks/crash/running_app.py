@@ -21,7 +21,7 @@ def _own_the_terminal():
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
-class Life:
+class LullProcess:
     """A running Lull, from its start to its end."""
 
     def __init__(self, argv, cwd, env):
@@ -54,8 +54,8 @@ class Life:
     def watch(self, seconds):
         """Read its output for this long."""
         deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            self._read(left)
+        while time.monotonic() < deadline:
+            self._read(max(deadline - time.monotonic(), 0))
 
     def until(self, condition):
         """Read its output until `condition()` holds. Returns False if the process ended, or hung, first."""
@@ -85,7 +85,8 @@ class Life:
             time.sleep(min(timeout, 0.002))
             return False
         # From a whole escape sequence on, as a word or a sequence may straddle two reads.
-        start, self.output = max(self.output.rfind(b"\x1b"), 0), self.output + data
+        start = max(self.output.rfind(b"\x1b"), 0)
+        self.output += data
         for word in _WORD.findall(_ESCAPE.sub(b" ", self.output[start:])):
             self.shown.setdefault(word.decode(), time.monotonic())
         return bool(data)
