@@ -51,7 +51,7 @@ async def work(stage):
 
 async def diff(stage):
     await work(stage)
-    await stage.say("/diff")
+    await stage.say("/diff .")
     await stage.until("Includes edits")
 
 

@@ -46,12 +46,14 @@ def setup(pi: ExtensionAPI) -> None:
     @cache
     def calls() -> "Calls":
         from .calls import Calls
+        from .review.summaries import Summaries
 
         pi.on("tool_execution_end", after_call)
         pi.on("tool_result", after_result)
         pi.on("agent_end", after_run)
         pi.on("message_end", after_shell_is_stored)
         pi.on("session_shutdown", close)
+        Summaries(pi, rewind)
         return Calls(pi, settings, data_dir)
 
     def rewind() -> "Rewind":
@@ -130,4 +132,9 @@ def setup(pi: ExtensionAPI) -> None:
     @pi.register_command("diff", required_scopes=["read"], complete=lambda prefix: ["last"])
     async def diff(args: str, ctx: CommandContext) -> CommandResult:
         """Show what this session has changed; /diff last for the last prompt only"""
+        from .review import open_review
+
+        words = args.split()
+        if words in ([], ["last"]) and await open_review(ctx, rewind(), "prompt" if words else "session"):
+            return CommandResult()
         return await commands(ctx).diff(args)
