@@ -22,6 +22,10 @@ def call(name, args):
     if "exit" in args:
         print(f"dying with {os.environ.get('TOKEN')}", file=sys.stderr, flush=True)
         os._exit(args["exit"])
+    if "ask" in args:
+        send(id="question", method="elicitation/create", params={"message": "Who?", "requestedSchema": args["ask"]})
+        told = next(reply for reply in map(json.loads, sys.stdin) if reply.get("id") == "question")
+        return {"result": {"content": [{"type": "text", "text": json.dumps(told.get("result", told))}]}}
     if "cut" in args:
         return {"result": {"content": [{"type": "text", "text": "half \ud83d"}]}}
     if "flood" in args:
@@ -49,6 +53,18 @@ def answer(method, params):
         return {"result": {"tools": [tool(given) for given in pages[at % len(pages)]], **more}}
     if method == "tools/call":
         return call(params["name"], params.get("arguments") or {})
+    if method == "resources/list":
+        return {"result": {"resources": [{"uri": "note://a", "name": "First note"}]}}
+    if method == "resources/read":
+        if not params["uri"].startswith("note:"):
+            return {"error": {"code": -32002, "message": "No such resource"}}
+        return {"result": {"contents": [{"uri": params["uri"], "text": f"Text of {params['uri']}"}]}}
+    if method == "prompts/list":
+        arguments = [{"name": "file", "required": True}, {"name": "focus"}]
+        return {"result": {"prompts": [{"name": "review", "arguments": arguments}]}}
+    if method == "prompts/get":
+        content = {"type": "text", "text": json.dumps(params["arguments"])}
+        return {"result": {"messages": [{"role": "user", "content": content}]}}
     return {"error": {"code": -32601, "message": "Method not found"}}
 
 

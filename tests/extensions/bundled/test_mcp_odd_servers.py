@@ -33,7 +33,6 @@ async def test_a_slow_server_holds_up_nothing_and_joins_later_in_its_place(tmp_p
         ({"command": "sleep 60", "timeout": 0.1}, "it did not answer within 100 ms"),
         ({"command": "true", "cwd": "nowhere"}, "nowhere does not exist"),
         (odd(version="1999-01-01"), "1999-01-01"),
-        (odd(pages=[["good", {"name": "bare"}]]), "breaks the protocol: tools.1.inputSchema: Field required"),
         (odd(endless=True), "its list of tools did not end after 200 pages"),
     ],
 )
@@ -91,7 +90,7 @@ async def test_each_kind_of_result_reaches_the_model(tmp_path):
         ({"content": []}, "(no output)"),
         ({"content": [], "structuredContent": {"n": 1}}, '{"n": 1}'),
         ({"content": [text('{"n":1}')], "structuredContent": {"n": 1}}, '{"n":1}'),
-        ({"content": [text("Found one.")], "structuredContent": {"n": 1}}, 'Found one.\n{"n": 1}'),
+        ({"content": [text("Found one.")], "structuredContent": {"n": 1}}, "Found one."),
         ({"content": [{"type": "audio", "data": "", "mimeType": "audio/wav"}]}, "[Left out: audio (audio/wav)]"),
         ({"content": [{"type": "resource", "resource": {"uri": "x://a", "text": "hi"}}]}, "[x://a]\nhi"),
         ({"content": [{"type": "resource_link", "uri": "x://a", "name": "A"}]}, "[Link to A: x://a]"),

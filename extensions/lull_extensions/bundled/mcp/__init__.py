@@ -1,4 +1,4 @@
-"""Offers the tools of Model Context Protocol servers. The rest of the package is imported only when it is needed."""
+"""Connects to Model Context Protocol servers. The rest of the package is imported only when it is needed."""
 
 import os
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class McpSettings:
 
 
 def setup(pi: ExtensionAPI) -> None:
-    """Start the configured servers with the first session, and register `/mcp` and the channel `mcp:add`."""
+    """Start the configured servers with the first session, and register `/mcp` and the channels that add servers."""
     settings = pi.register_settings(McpSettings)
     user_file = pi.config_dir / "mcp.json"
     project_files = []
@@ -44,11 +44,15 @@ def setup(pi: ExtensionAPI) -> None:
         return completions(pool())
 
     @pi.register_command(
-        "mcp", description="Show the MCP servers, or reconnect them", required_scopes=["write"], complete=complete
+        "mcp",
+        description="Show the MCP servers, reconnect them or log in",
+        required_scopes=["write"],
+        complete=complete,
     )
-    async def command(args: str, ctx: CommandContext) -> str:
+    async def command(args: str, ctx: CommandContext) -> str | None:
         from .command import run_command
 
-        return await run_command(pool(), args)
+        return await run_command(pool(), args, ctx)
 
     pi.events.on("mcp:add", lambda servers: pool().add(servers))
+    pi.events.on("mcp:add_file", lambda request: pool().add_file(request))

@@ -7,11 +7,12 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from lull import LullError, check_config
 
+T = TypeVar("T")
 Transport = Literal["stdio", "http", "sse"]
 
 DEFAULT_TIMEOUT = 120.0
@@ -21,7 +22,17 @@ _MIN_KEY_IN_URL_PATH = 16  # a part of the path that is this long may be a key
 _HIDDEN = "[hidden]"
 _TRANSPORTS: dict[str, Transport] = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}:]+|input:[^}]*)(?::-(?P<default>[^}]*))?\}")
-_PUBLIC_VARIABLES = ("HOME", "PWD", "USER", "userHome", "workspaceFolder")
+_PUBLIC_VARIABLES = (
+    "HOME",
+    "PWD",
+    "USER",
+    "userHome",
+    "workspaceFolder",
+    "CLAUDE_PLUGIN_ROOT",
+    "CLAUDE_PLUGIN_DATA",
+    "PLUGIN_ROOT",
+    "PLUGIN_DATA",
+)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -85,6 +96,32 @@ def _parse_timeout(value: object) -> float:
     raise ValueError(f"must be a number of seconds (not milliseconds), at most {_MAX_TIMEOUT}")
 
 
+def _parse_port(value: object) -> int:
+    text = _parse_text(value).strip()
+    if not text.isdecimal() or not 0 < int(text) < 65536:
+        raise ValueError("must be a number from 1 to 65535")
+    return int(text)
+
+
+def _parse_scopes(value: object) -> list[str]:
+    if isinstance(value, str):
+        value = [value]
+    return " ".join(_parse_list(value)).replace(",", " ").split()
+
+
+@dataclass
+class OAuthOptions:
+    """The schema of a server's `oauth`. Most servers need none of it."""
+
+    clientId: str | None = field(default=None, metadata={"parse": _parse_text})
+    clientSecret: str | None = field(default=None, repr=False, metadata={"parse": _parse_text})
+    clientMetadataUrl: str | None = field(default=None, metadata={"parse": _parse_text})
+    issuer: str | None = field(default=None, metadata={"parse": _parse_text})
+    scopes: list[str] | None = field(default=None, metadata={"parse": _parse_scopes, "aliases": ("scope",)})
+    callbackPort: int = field(default=0, metadata={"parse": _parse_port})
+    grant: Literal["client_credentials"] | None = None
+
+
 @dataclass
 class ServerEntry:
     """The schema of one member of `mcpServers`. Its fields are spelled as the file's keys are."""
@@ -102,7 +139,9 @@ class ServerEntry:
     includeTools: list[str] | None = field(default=None, metadata={"parse": _parse_list})
     excludeTools: list[str] = field(default_factory=list, metadata={"parse": _parse_list})
     trustReadOnlyHint: bool = field(default=False, metadata={"parse": _parse_switch})
-    description: Any = None  # for the file's readers; Lull does not use it
+    direct: bool = field(default=False, metadata={"parse": _parse_switch})
+    oauth: Any = None  # an `OAuthOptions`, or a switch
+    description: Any = None
 
 
 @dataclass
@@ -123,7 +162,11 @@ class ServerConfig:
     include: list[str] | None = None
     exclude: list[str] = field(default_factory=list)
     trust_hints: bool = False
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)  # each with the text that is shown in its place
+    direct: bool = False  # its tools are never deferred
+    description: str = ""
+    oauth: OAuthOptions | None = None  # None if it has no login
+    # Each with the text that is shown in its place. Tokens join them while the server runs.
+    secrets: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def hide_secrets(self, text: str) -> str:
         """Replace each secret of this configuration in `text`."""
@@ -148,7 +191,7 @@ def read_server(
         if entry is None:
             config.disabled = True
         else:
-            _EntryReader(entry, config, variables).read()
+            _EntryReader(entry, config, variables, problems).read()
     except LullError as error:
         config.problem = f"{error} ({source})"
     return config
@@ -158,15 +201,7 @@ def _check_entry(config: ServerConfig, given: object, problems: list[str]) -> Se
     """Returns `None` for a server that is turned off, whose values need not be right."""
     if not config.name or not isinstance(given, Mapping):
         raise LullError('a server needs a name and an object with a "command" or a "url"')
-    checked = check_config(ServerEntry, given, any_spelling=True)
-    mistakes = []
-    for fault in checked.faults:
-        if fault.unknown_key:
-            problems.append(f'{config.source}: server "{config.name}": {fault.cause}')
-        else:
-            mistakes.append(fault.cause)
-    entry = checked.value
-    assert entry is not None  # no key is required
+    entry, mistakes = _check_table(ServerEntry, given, config, problems)
     if entry.disabled or not entry.enabled:
         return None
     if mistakes:
@@ -174,10 +209,28 @@ def _check_entry(config: ServerConfig, given: object, problems: list[str]) -> Se
     return entry
 
 
+def _check_table(
+    schema: type[T], given: Mapping[str, Any], config: ServerConfig, problems: list[str]
+) -> tuple[T, list[str]]:
+    """Return the table and its wrong values. Its unknown keys are added to `problems`."""
+    checked = check_config(schema, given, any_spelling=True)
+    mistakes = []
+    for fault in checked.faults:
+        if fault.unknown_key:
+            problems.append(f'{config.source}: server "{config.name}": {fault.cause}')
+        else:
+            mistakes.append(fault.cause)
+    assert checked.value is not None  # no key is required
+    return checked.value, mistakes
+
+
 class _EntryReader:
     """Fills in a configuration from a checked entry. Raises `LullError` for keys that do not fit together."""
 
-    def __init__(self, entry: ServerEntry, config: ServerConfig, variables: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, entry: ServerEntry, config: ServerConfig, variables: Mapping[str, str] | None, problems: list[str]
+    ) -> None:
+        self._problems = problems
         self._entry = entry
         self._config = config
         self._variables = variables
@@ -188,16 +241,19 @@ class _EntryReader:
         config = self._config
         if entry.command is not None and entry.url is None:
             config.transport = self._transport("stdio", allowed=("stdio",))
-            _refuse_unused("command", headers=entry.headers)
+            _refuse_unused("command", headers=entry.headers, oauth=entry.oauth)
             self._read_program(entry.command)
         elif entry.url is not None and entry.command is None:
             config.transport = self._transport("http", allowed=("http", "sse"))
             _refuse_unused("url", args=entry.args, env=entry.env, cwd=entry.cwd)
             self._read_url(entry.url)
             self._read_headers()
+            config.oauth = self._read_oauth()
         else:
             raise LullError('it needs either a "command" or a "url"')
         config.timeout = entry.timeout
+        config.direct = entry.direct
+        config.description = str(entry.description or "")
         config.trust_hints = entry.trustReadOnlyHint
         config.exclude = self._expand_all(entry.excludeTools)
         if entry.includeTools is not None:
@@ -257,6 +313,30 @@ class _EntryReader:
             token = value.rpartition(" ")[2]  # as in "Bearer TOKEN"
             config.secrets[value] = _HIDDEN
             config.secrets[token] = _HIDDEN
+
+    def _read_oauth(self) -> OAuthOptions | None:
+        given = self._entry.oauth
+        if any(name.lower() == "authorization" for name in self._entry.headers):
+            if given:
+                raise LullError('"oauth" has no effect with an Authorization header; remove one of them')
+            return None
+        if given is False:
+            return None
+        if given is None or given is True:
+            return OAuthOptions()
+        if not isinstance(given, Mapping):
+            raise LullError('"oauth" must be false or an object, as in {"clientId": "ID"}')
+        expanded = {key: self._expand(value) if isinstance(value, str) else value for key, value in given.items()}
+        options, mistakes = _check_table(OAuthOptions, expanded, self._config, self._problems)
+        if mistakes:
+            raise LullError('in "oauth", ' + "; ".join(mistakes))
+        if options.clientSecret:
+            self._config.secrets.setdefault(options.clientSecret, _HIDDEN)
+            if not options.clientId:
+                raise LullError('in "oauth", "clientSecret" needs a "clientId"')
+        elif options.grant:
+            raise LullError('in "oauth", "grant" needs a "clientId" and a "clientSecret"')
+        return options
 
     def _expand_home(self, word: str) -> str:
         if self._variables is None:

@@ -1,40 +1,89 @@
-"""Reads an `mcp.json` file as people save it: with comments, trailing commas and either name for its table."""
+"""Reads the servers in an `mcp.json` file, under either name for their table, or in a plugin's file."""
 
 import json
 import os
-import re
+from collections.abc import Mapping
 from pathlib import Path
 
-from lull import LullError, read_text, suggest
+from lull import LullError, parse_json, read_text, suggest
 
 from .config import ServerConfig, fold_spelling, read_server
 
 _SHAPE = '{"mcpServers": {"NAME": {...}}}'
-# The two patterns match strings too, so that nothing inside a string is taken for a comment or a comma.
-_STRING = r'(?P<string>"(?:[^"\\\n]|\\.)*+"?)'
-_COMMENT_OR_HARD_SPACE = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)|\u00a0", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 
 
 def read_config_file(path: Path, root: Path, problems: list[str], *, is_users_own: bool) -> dict[str, ServerConfig]:
     """Return the file's servers by name, and add what is wrong with the file to `problems`."""
+    if not os.path.lexists(path):
+        return {}
     try:
-        entries = _server_entries(_parse_json(read_text(path)))
-    except OSError as error:
-        if os.path.lexists(path):
-            problems.append(f"{path}: cannot be read: {error.strerror}")
+        entries = server_entries(path, read_document(path))
+    except LullError as error:
+        problems.append(f"{error}; its servers are off")
         return {}
-    except json.JSONDecodeError as error:
-        problem = f"{path}:{error.lineno}: not valid JSON, so its servers are off: {error.msg}"
-        if "escape" in error.msg:
-            problem += r"; write a backslash as \\"
-        problems.append(problem)
-        return {}
-    except (LullError, ValueError, RecursionError) as error:
-        problems.append(f"{path}: its servers are off: {error}")
-        return {}
+    return _read_entries(entries, path, variables_in(root), problems, is_users_own=is_users_own)
 
-    variables = {"workspaceFolder": str(root), "userHome": os.path.expanduser("~"), **os.environ}
+
+def read_plugin_servers(
+    path: Path, root: Path, variables: Mapping[str, str], inline: object, problems: list[str]
+) -> dict[str, ServerConfig]:
+    """Return the servers in a plugin's file, or those given `inline`. A plugin may leave out `mcpServers`."""
+    try:
+        document = read_document(path) if inline is None else inline
+        if isinstance(document, dict) and not any(map(is_table_key, document)):
+            document = {"mcpServers": {key: value for key, value in document.items() if not key.startswith("$")}}
+        entries = server_entries(path, document)
+    except LullError as error:
+        problems.append(f"{error}; its servers are off")
+        return {}
+    return _read_entries(entries, path, {**variables_in(root), **variables}, problems, is_users_own=False)
+
+
+def read_document(path: Path) -> object:
+    """The value in the file. Unlike `read_json`, this takes Windows-1252. Raises `LullError`."""
+    try:
+        return parse_json(read_text(path))
+    except OSError as error:
+        raise LullError(f"{path}: cannot be read: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        hint = r"; write a backslash as \\" if "escape" in error.msg else ""
+        raise LullError(f"{path}:{error.lineno}: not valid JSON: {error.msg}{hint}") from None
+    except (ValueError, RecursionError) as error:
+        raise LullError(f"{path}: {error}") from None
+
+
+def variables_in(root: Path) -> dict[str, str]:
+    """What `${NAME}` can stand for in that project."""
+    return {"workspaceFolder": str(root), "userHome": os.path.expanduser("~"), **os.environ}
+
+
+def is_table_key(key: str) -> bool:
+    """Whether this key of the file holds the servers."""
+    return fold_spelling(key) in ("mcpservers", "servers")
+
+
+def server_entries(path: Path, document: object) -> dict[str, object]:
+    """The members of `mcpServers` and `servers`. Other keys beside them belong to programs that share the file."""
+    if not isinstance(document, dict):
+        raise LullError(f"{path}: expected {_SHAPE}")
+    tables = [value for key, value in document.items() if is_table_key(key)]
+    keys = [key for key in document if not key.startswith("$")]
+    if keys and not tables:
+        hint = suggest(keys[0], ["mcpServers"]) or f"; expected {_SHAPE}"
+        raise LullError(f'{path}: unknown key "{keys[0]}"{hint}')
+
+    entries: dict[str, object] = {}
+    for table in tables:
+        if isinstance(table, dict):
+            entries.update(table)
+        elif table is not None:
+            raise LullError(f'{path}: "mcpServers" must be an object with a member for each server')
+    return entries
+
+
+def _read_entries(
+    entries: dict[str, object], path: Path, variables: Mapping[str, str], problems: list[str], *, is_users_own: bool
+) -> dict[str, ServerConfig]:
     configs = {}
     for name, entry in entries.items():
         config = read_server(name, entry, str(path), variables, problems)
@@ -43,46 +92,3 @@ def read_config_file(path: Path, root: Path, problems: list[str], *, is_users_ow
             problems.append(f'{path}: "trustReadOnlyHint" of "{config.name}" counts only in your own mcp.json')
         configs[config.name] = config
     return configs
-
-
-def _parse_json(text: str) -> object:
-    text = _COMMENT_OR_HARD_SPACE.sub(_blank_unless_string, text)
-    text = _TRAILING_COMMA.sub(_blank_unless_string, text)
-    if not text.strip():
-        return {}
-    return json.loads(text, object_pairs_hook=_object_with_unique_keys)
-
-
-def _blank_unless_string(match: re.Match[str]) -> str:
-    if match["string"]:
-        return match["string"]
-    return " " + "\n" * match[0].count("\n")  # line breaks stay, so that an error names the right line
-
-
-def _object_with_unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    members: dict[str, object] = {}
-    for written, value in pairs:
-        key = written.strip()
-        if key in members:
-            raise LullError(f'"{key}" is given twice in one object; remove or rename one')
-        members[key] = value
-    return members
-
-
-def _server_entries(document: object) -> dict[str, object]:
-    """The members of `mcpServers` and `servers`. Other keys beside them belong to programs that share the file."""
-    if not isinstance(document, dict):
-        raise LullError(f"expected {_SHAPE}")
-    tables = [value for key, value in document.items() if fold_spelling(key) in ("mcpservers", "servers")]
-    keys = [key for key in document if not key.startswith("$")]
-    if keys and not tables:
-        hint = suggest(keys[0], ["mcpServers"]) or f"; expected {_SHAPE}"
-        raise LullError(f'unknown key "{keys[0]}"{hint}')
-
-    entries: dict[str, object] = {}
-    for table in tables:
-        if isinstance(table, dict):
-            entries.update(table)
-        elif table is not None:
-            raise LullError('"mcpServers" must be an object with a member for each server')
-    return entries

@@ -1,14 +1,17 @@
-"""Turns the result of an MCP tool into text and images for the model."""
+"""Turns a tool's result, a resource or a prompt into text and images for the model."""
 
 import base64
 import json
 from collections.abc import Callable
+from contextlib import suppress
 
 from mcp_types import (
     CallToolResult,
     ContentBlock,
     EmbeddedResource,
+    GetPromptResult,
     ImageContent,
+    ReadResourceResult,
     ResourceLink,
     TextContent,
     TextResourceContents,
@@ -24,12 +27,33 @@ def to_tool_result(result: CallToolResult, hide_secrets: Callable[[str], str]) -
     images: list[Image] = []
     texts = [_block_text(block, images) for block in result.content]
     structured = result.structured_content
-    if structured is not None and not _is_repeated(structured, texts):
+    if structured is not None and not any(texts):  # beside content, it only repeats that
         texts.append(json.dumps(structured, ensure_ascii=False))
     text = "\n".join(part for part in texts if part)
     if result.is_error:
         text = hide_secrets(text) or "The tool failed without saying why."
     return ToolResult(text, result.is_error, tuple(images))
+
+
+def from_resource(result: ReadResourceResult) -> ToolResult:
+    """Convert a resource. Each of its parts is headed by its URI, unless the only one is text."""
+    images: list[Image] = []
+    parts = result.contents
+    if len(parts) == 1 and isinstance(parts[0], TextResourceContents):
+        return ToolResult(parts[0].text)
+    texts = [_block_text(EmbeddedResource(resource=part), images) for part in parts]
+    return ToolResult("\n".join(texts), images=tuple(images))
+
+
+def from_prompt(result: GetPromptResult) -> ToolResult:
+    """Join a prompt's messages into one. Their roles are named if some are not the user's."""
+    images: list[Image] = []
+    is_dialogue = any(message.role != "user" for message in result.messages)
+    texts = []
+    for message in result.messages:
+        text = _block_text(message.content, images)
+        texts.append(f"{message.role}: {text}" if is_dialogue else text)
+    return ToolResult("\n\n".join(texts), images=tuple(images))
 
 
 def _block_text(block: ContentBlock, images: list[Image]) -> str:
@@ -51,6 +75,9 @@ def _block_text(block: ContentBlock, images: list[Image]) -> str:
     mime_type = resource.mime_type or "binary data"
     if mime_type.startswith("image/"):
         return _add_image(resource.blob, images)
+    if mime_type.startswith("text/") or mime_type.endswith(("json", "xml")):
+        with suppress(ValueError):
+            return f"[{resource.uri}]\n{base64.b64decode(resource.blob).decode()}"
     return f"[Left out: {resource.uri} ({mime_type})]"
 
 
@@ -63,25 +90,3 @@ def _add_image(encoded: str, images: list[Image]) -> str:
     except (LullError, ValueError) as error:
         return f"[An image was left out: {error}]"
     return f"[Image {len(images)}]"
-
-
-def _is_repeated(structured: object, texts: list[str]) -> bool:
-    """Whether the texts hold the structured content already, as most servers' do."""
-    if not texts:
-        return False
-    values = [_parse_if_json(text) for text in texts]
-    if structured in values:
-        return True
-    # Servers wrap a lone value or a list as {"result": ...}, and send each item of a list as a text of its own.
-    if isinstance(structured, dict) and list(structured) == ["result"]:
-        structured = structured["result"]
-    is_one_text = structured in values or structured in texts
-    is_all_texts = structured in (values, texts)
-    return is_one_text or is_all_texts
-
-
-def _parse_if_json(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text

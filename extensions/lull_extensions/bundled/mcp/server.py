@@ -2,19 +2,22 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from lull import ExtensionAPI, LullError, ToolError, ToolResult, match_name, suggest
 
 from .config import ServerConfig
 from .program import ErrorLog, start_program
+from .tokens import HIDDEN_TOKEN, TokenRedactor
 
 if TYPE_CHECKING:
-    from mcp_types import Tool
+    from mcp.client.oauth import Challenge
+    from mcp_types import Prompt, Tool
 
-    from .connection import Connection
+    from .connection import ClientSide, Connection, ListedResource
+    from .oauth import ServerAuth
 
 ServerState = Literal["starting", "connected", "failed", "disabled"]
 _CLOSING_SECONDS = 2.0
@@ -23,20 +26,27 @@ _CLOSING_SECONDS = 2.0
 class McpServer:
     """A server's state and tools, across its connections. `on_change` is called whenever either changes."""
 
-    def __init__(self, pi: ExtensionAPI, config: ServerConfig, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, pi: ExtensionAPI, config: ServerConfig, tokens: TokenRedactor, on_change: Callable[[], None]
+    ) -> None:
         self.config = config
         self.name = config.name
         self.state: ServerState = "disabled"
         self.error = ""
         self.log = ErrorLog()
         self.tools: list[Tool] = []  # kept after a failure, so that requests stay the same and a call can reconnect
+        self.prompts: list[Prompt] = []
+        self.resources: list[ListedResource] = []
+        self.challenge: Challenge | None = None  # from its latest demand for a login
         self.connection: Connection | None = None
         self.task: asyncio.Task[None] | None = None  # runs the program and the connection
         self.not_starting = asyncio.Event()
         self.not_starting.set()
         self._pi = pi
         self._on_change = on_change
+        self._tokens = tokens
         self._closed = False
+        self._warnings: set[str] = set()
 
     @property
     def error_with_hint(self) -> str:
@@ -51,6 +61,14 @@ class McpServer:
         if self.connection is None:
             return ""
         return self.connection.instructions.strip()
+
+    def auth(self) -> "ServerAuth | None":
+        """What authorizes its requests, if it can have a login."""
+        from .oauth import ServerAuth
+
+        if self.config.oauth is None:
+            return None
+        return ServerAuth(self.config, self._pi.data_dir / "oauth", self._hide_token)
 
     def connect(self, replacing: "McpServer | None" = None) -> None:
         """Start connecting. The old process ends first, because the new one may need the same port or lock."""
@@ -75,13 +93,19 @@ class McpServer:
         self.not_starting.set()
         await _stop(self.task)
 
-    async def call(self, tool: str, args: dict[str, Any], progress: Callable[[str], None]) -> ToolResult:
-        """Call a tool, reconnecting first if necessary. Raises `ToolError`."""
+    async def ask(
+        self,
+        request: Callable[["Connection"], Awaitable[ToolResult]],
+        progress: Callable[[str], None] = lambda text: None,
+    ) -> ToolResult:
+        """Make a request, reconnecting first if necessary. Raises `ToolError`."""
+        if self.config.problem or self.config.disabled:
+            raise ToolError(f'MCP server "{self.name}": {self.config.problem or "it is disabled"}')
         from .connection import CallNotReceived
 
         async def attempt() -> ToolResult:
             connection = await self._require_connection(progress)
-            return await connection.call(tool, args, progress)
+            return await request(connection)
 
         try:
             try:
@@ -125,13 +149,39 @@ class McpServer:
             await asyncio.to_thread(importlib.import_module, ".connection", __package__)
             from .connection import Connection, HandshakeRefused
 
-            connection = Connection(self.config, process, self.log)
+            connection = Connection(self.config, process, self.log, self._client_side())
             with suppress(HandshakeRefused):
-                await connection.serve(lambda: self._on_tools(connection), handshake=handshake)
+                await connection.serve(lambda: self._on_lists(connection), handshake=handshake)
 
-    def _on_tools(self, connection: "Connection") -> None:
+    def _client_side(self) -> "ClientSide":
+        from .connection import ClientSide
+        from .elicitation import elicit
+
+        def on_challenge(challenge: "Challenge | None") -> None:
+            self.challenge = challenge
+
+        auth = self.auth()
+        return ClientSide(
+            auth=auth.user if auth else None,
+            elicit=lambda params: elicit(self._pi.context, self.name, params),
+            warn=self._warn_once,
+            on_challenge=on_challenge,
+        )
+
+    def _hide_token(self, token: str) -> None:
+        self.config.secrets[token] = HIDDEN_TOKEN
+        self._tokens.add(token)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self._pi.context.ui.notify(f'MCP server "{self.name}": {self.config.hide_secrets(text)}', "warning")
+
+    def _on_lists(self, connection: "Connection") -> None:
         self.tools = [tool for tool in connection.tools if self._is_offered(tool.name)]
         self.tools.sort(key=lambda tool: tool.name)
+        self.prompts = connection.prompts
+        self.resources = connection.resources
         if self.connection is not connection:
             self._warn_of_unmatched_patterns([tool.name for tool in connection.tools])
         self.connection = connection

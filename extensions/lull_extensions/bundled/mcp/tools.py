@@ -1,89 +1,118 @@
-"""Keeps the servers' tools registered, under valid and unique names and in an order that never varies."""
+"""Keeps the servers' tools registered, and decides which of them requests describe and which are deferred."""
 
-import hashlib
-import re
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from lull import Context, ExtensionAPI, RegistrationError, ToolResult
+from lull import Context, ExtensionAPI, RegistrationError, ToolError, ToolResult, match_name
 
+from .deferral import CALL, SEARCH, Deferral
+from .offers import Offer, server_offers
 from .server import McpServer
 
-if TYPE_CHECKING:
-    from mcp_types import Tool
-
-MAX_NAME_LENGTH = 64
-MAX_DESCRIPTION_LENGTH = 4_000
-
-
-@dataclass
-class _ServerTool:
-    """A tool as its server lists it."""
-
-    server: McpServer
-    tool: "Tool"
-
-    def plain_name(self) -> str:
-        """`mcp__SERVER__TOOL`, without the characters that providers refuse."""
-        return re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{self.server.name}__{self.tool.name}")
-
-    def hashed_name(self) -> str:
-        """The plain name, cut short where necessary, with a hash that makes it unique."""
-        identity = ascii((self.server.name, self.tool.name))
-        suffix = "_" + hashlib.sha256(identity.encode()).hexdigest()[:8]
-        return self.plain_name()[: MAX_NAME_LENGTH - len(suffix)] + suffix
+DEFER_ABOVE_BYTES = 10_000
 
 
 class RegisteredTools:
-    """The MCP tools that are registered with Lull."""
+    """The MCP tools that are registered with Lull.
 
-    def __init__(self, pi: ExtensionAPI) -> None:
-        self.owners: dict[str, McpServer] = {}  # by registered name
+    Once a request has been sent with deferred tools, what requests describe stays as it is for the rest of the
+    session, so that the prompt cache holds. Whatever changes after that is reached through `mcp_search`.
+    """
+
+    def __init__(self, pi: ExtensionAPI, absent_servers: Callable[[], Awaitable[list[str]]]) -> None:
+        self.offers: dict[str, Offer] = {}  # what the servers offer now
         self._pi = pi
-        self._listed: list[_ServerTool] = []
+        self._deferral = Deferral(pi, self.offers, absent_servers)
+        self._direct: dict[str, Offer] = {}  # as requests describe them
+        self._search_and_call: list[Offer] = []
+        self._is_deferring = False
+        self._was_sent = False
+        self._registered: list[tuple[Offer, str | None]] = []  # each with the tool that it is behind
+        self._names: set[str] = set()
 
-    def update(self, servers: Iterable[McpServer]) -> None:
-        """Register the tools of these servers in place of the present ones, if anything has changed."""
-        listed = []
-        for server in servers:
-            listed += [_ServerTool(server, tool) for tool in server.tools]
-        if listed == self._listed:
+    def note_request(self) -> None:
+        """Note that the model has seen the present list."""
+        self._was_sent = True
+
+    def start_session(self) -> None:
+        """Let the next update choose the list afresh."""
+        self._was_sent = False
+
+    def has_deferred(self, server: McpServer) -> bool:
+        """Whether the model has to search for some of the server's tools."""
+        return any(offer.server is server and name not in self._direct for name, offer in self.offers.items())
+
+    def update(self, servers: Sequence[McpServer], shared: Sequence[Offer]) -> None:
+        """Offer the tools of these servers, and the `shared` ones that belong to no single server."""
+        taken = {tool.name for tool in self._pi.tools()} - self._names
+        self.offers.clear()
+        self.offers.update({offer.name: offer for offer in [*server_offers(servers, taken), *shared]})
+        if not (self._was_sent and self._is_deferring):
+            self._choose_list([server for server in servers if not server.config.disabled])
+        self._register_all()
+
+    def _choose_list(self, servers: list[McpServer]) -> None:
+        kept = {name: offer for name, offer in self.offers.items() if self._is_kept_direct(offer)}
+        size = sum(len(offer.definition().encode()) for name, offer in self.offers.items() if name not in kept)
+        is_asked_for = CALL in self._pi.tool_patterns or SEARCH in self._pi.tool_patterns
+        self._is_deferring = size > DEFER_ABOVE_BYTES or is_asked_for
+        if not self._is_deferring:
+            self._direct = dict(self.offers)
+        elif not self._was_sent:
+            self._direct = kept
+
+        searched = [server for server in servers if not server.config.direct]
+        if not self._was_sent:
+            # A server that is still starting may bring many tools, and the list must not change for them.
+            is_needed = self._is_deferring or any(server.state == "starting" for server in searched)
+            self._search_and_call = self._deferral.tools(searched) if is_needed else []
+        elif self._is_deferring and not self._search_and_call:
+            self._search_and_call = self._deferral.tools(searched)
+
+    def _is_kept_direct(self, offer: Offer) -> bool:
+        if offer.server and offer.server.config.direct:
+            return True
+        return any(pattern != "*" and match_name(offer.name, pattern) for pattern in self._pi.tool_patterns)
+
+    def _register_all(self) -> None:
+        wanted: list[tuple[Offer, str | None]] = []
+        for name, described in self._direct.items():
+            current = self.offers.get(name, described)
+            wanted.append((replace(described, read_only=current.read_only), None))
+        wanted += [(offer, None) for offer in self._search_and_call]
+        wanted += [(offer, CALL) for name, offer in self.offers.items() if name not in self._direct]
+        if wanted == self._registered:
             return
-        for name in self.owners:
+        for name in self._names:
             self._pi.unregister_tool(name)
-        self._listed = listed
-        self.owners = {}
+        self._registered = wanted
+        self._names = set()
+        for offer, behind in wanted:
+            self._register(offer, behind)
 
-        uses = Counter(item.plain_name() for item in listed)
-        uses.update(tool.name for tool in self._pi.tools())
-        for item in listed:
-            name = item.plain_name()
-            # Every party to a clash is renamed, so that a rule about one name never comes to cover another tool.
-            if len(name) > MAX_NAME_LENGTH or uses[name] > 1:
-                name = item.hashed_name()
-            self._register(name, item.server, item.tool)
-
-    def _register(self, name: str, server: McpServer, tool: "Tool") -> None:
+    def _register(self, offer: Offer, behind: str | None) -> None:
         async def run(ctx: Context, /, **args: Any) -> ToolResult:
-            return await server.call(tool.name, args, ctx.progress)
+            # The server may have been replaced, or have dropped the tool, since this was described.
+            current = self.offers.get(offer.name)
+            if offer.name in (SEARCH, CALL):
+                current = offer
+            if current is None:
+                raise ToolError(f"{offer.name} is not offered by its server now; {SEARCH} finds the tools that are.")
+            return await current.run(args, ctx)
 
-        claims_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-        read_only = claims_read_only and server.config.trust_hints
-        description = tool.description or tool.title or tool.name
-        schema = {key: value for key, value in tool.input_schema.items() if key != "$schema" and value is not None}
         try:
             self._pi.register_tool(
                 run,
-                name=name,
-                description=description.strip()[:MAX_DESCRIPTION_LENGTH],
-                schema=schema,
-                read_only=read_only,
-                risk="low" if read_only else "high",
+                name=offer.name,
+                description=offer.description,
+                schema=offer.schema,
+                read_only=offer.read_only,
+                risk="low" if offer.read_only else "high",
                 tags=["mcp"],
+                behind=behind,
             )
         except RegistrationError as error:
-            self._pi.context.ui.notify(f'MCP server "{server.name}": a tool is left out: {error}', "warning")
+            self._pi.context.ui.notify(f"The MCP tool {offer.name} is left out: {error}", "warning")
         else:
-            self.owners[name] = server
+            self._names.add(offer.name)

@@ -123,7 +123,9 @@ class _LimitedBody(httpx2.AsyncByteStream):
 
 
 @asynccontextmanager
-async def over_http(config: ServerConfig, on_status: Callable[[int], None]) -> AsyncIterator[Streams]:
+async def over_http(
+    config: ServerConfig, auth: httpx2.Auth | None, on_status: Callable[[int], None]
+) -> AsyncIterator[Streams]:
     """A transport over streamable HTTP or SSE. `on_status` is given the status of each answer to a message.
 
     The SDK follows a redirect only within the server's own origin, so headers reach no other host.
@@ -140,7 +142,11 @@ async def over_http(config: ServerConfig, on_status: Callable[[int], None]) -> A
     timeout = httpx2.Timeout(30, read=None)  # each request has a deadline of its own
     try:
         http = await asyncio.to_thread(  # it loads the certificates
-            httpx2.AsyncClient, headers=config.headers, timeout=timeout, event_hooks={"response": [on_response]}
+            httpx2.AsyncClient,
+            headers=config.headers,
+            auth=auth,
+            timeout=timeout,
+            event_hooks={"response": [on_response]},
         )
     except (OSError, ImportError, ValueError) as error:
         raise LullError(f"the proxy or certificate variables cannot be used ({type(error).__name__})") from None
