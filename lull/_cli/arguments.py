@@ -20,6 +20,7 @@ flags of the bundled extensions:
 
 other commands:
   lull ext list|new|install|remove|enable|disable|check
+  lull mcp add|list|remove
   lull sessions [--json] [--all]
   lull export [SESSION] [-o FILE]
   lull doctor

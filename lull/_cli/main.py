@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from lull._process.console import FAILED, INTERRUPTED, WRONG_USAGE, print_error
 
-SUBCOMMANDS = ("ext", "sessions", "export", "doctor")  # each is a module of this package, with a `run(argv)`
+SUBCOMMANDS = ("ext", "sessions", "export", "doctor", "mcp")  # each is a module of this package, with a `run(argv)`
 
 
 def main() -> NoReturn:
@@ -59,8 +59,16 @@ def _dispatch_and_flush(argv: list[str]) -> int:
     return status
 
 
+def _is_subcommand(argv: list[str]) -> bool:
+    if argv[:1] == ["mcp"]:  # a prompt can start with that word too
+        from lull._cli.mcp_arguments import is_subcommand
+
+        return is_subcommand(argv[1:])
+    return bool(argv) and argv[0] in SUBCOMMANDS
+
+
 def _dispatch(argv: list[str]) -> int:
-    if argv and argv[0] in SUBCOMMANDS:
+    if _is_subcommand(argv):
         gc.enable()
         subcommand = importlib.import_module(f"lull._cli.{argv[0]}")
         return int(subcommand.run(argv[1:]))
