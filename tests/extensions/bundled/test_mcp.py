@@ -170,3 +170,8 @@ def test_without_configuration_nothing_heavy_is_imported(tmp_path):
 
     assert {f"lull_extensions.bundled.{name}" for name in ("mcp", "background", "todo")} <= imported
     assert not {name for name in imported if name in ("mcp", "pydantic") or ".mcp." in name or ".background." in name}
+
+
+async def test_an_sse_address_without_its_type_gets_a_hint(tmp_path, address):
+    async with agent_with(tmp_path, {"s": {"url": f"{address}/sse", "headers": RIGHT}}) as agent:
+        assert 'add "type": "sse"' in await answer(agent, "/mcp")

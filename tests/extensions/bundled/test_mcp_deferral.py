@@ -2,7 +2,7 @@
 
 import json
 
-from lull.testing import ScriptedDialogs, say
+from lull.testing import ScriptedDialogs, call, say
 from support.mcp_rig import agent_with, odd, use
 from support.outside import eventually
 
@@ -92,3 +92,18 @@ async def test_a_server_or_the_tools_flag_keeps_tools_direct(tmp_path):
         await agent.reopen(tools=["mcp__s__*"])
         assert len(await described(agent)) == 120
         assert (await use(agent, "mcp__a__echo")).is_error
+
+
+async def test_a_deny_rule_holds_through_mcp_call_in_a_subagent_too(tmp_path):
+    async with agent_with(tmp_path, {"s": many()}) as agent:
+        with (tmp_path / "home" / "settings.toml").open("a") as settings:
+            settings.write('[extensions.permissions]\ndeny = ["mcp__s__thing_1"]\n')
+        await agent.reopen()
+        calls = [call("mcp_call", name=f"mcp__s__thing_{n}", arguments={"id": n}) for n in (1, 2)]
+        agent.model.script(call("task", prompt="Try both."), *calls, say("Tried."), say("Done."))
+        await agent.prompt("go")
+
+        denied, allowed = (request.messages[-1] for request in agent.requests[-3:-1])
+        assert denied.text.startswith("The call was not run")
+        assert json.loads(allowed.text)["name"] == "thing_2"
+        assert "mcp__s__thing_2" not in [tool.name for tool in agent.requests[-2].tools]

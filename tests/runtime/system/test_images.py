@@ -66,3 +66,11 @@ def test_attachments(project):
     for name in ("binary", "pipe", "missing", ".git"):
         with pytest.raises(LullError, match=name):
             attach(name, project)
+
+
+def test_a_png_with_a_bad_checksum_in_an_optional_chunk_is_sent_without_that_chunk():
+    whole = picture("PNG")
+    header_end = 33
+    damaged = whole[:header_end] + struct.pack(">I", 3) + b"tEXta\0b" + b"oops" + whole[header_end:]
+
+    assert base64.b64decode(load_image(damaged).data) == whole
