@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from lull_extensions.bundled.rewind.diffs import FileDiff
 
 from lull.testing import call, open_agent, say, together
+from lull_extensions.bundled.rewind.diffs import FileDiff
 from lull_extensions.bundled.rewind.review.hunks import split_hunks
 from support import servers
 from support.stage import Stage
