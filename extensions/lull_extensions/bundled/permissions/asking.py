@@ -26,6 +26,7 @@ class ApprovalNeed:
     why: str = ""  # empty if only the mode asks
     can_save: bool = True  # False where no allow rule would settle it
     broken_settings: bool = False  # only fixing the settings would
+    lacks_sandbox: bool = False  # only the mode asks, as there is no sandbox to run it in
     leaves_sandbox: bool = False  # without the question, a command would run in the sandbox
 
 
@@ -82,7 +83,7 @@ class Question:
             prefix="\n".join(map(_editable_prefix, self._parts)) if self._parts else None,
             on_prefix=self._take_prefixes if self._parts else None,
             outdated=self._allowances.changed,
-            waivable=not self._need.why,
+            waivable=not self._need.why or self._need.lacks_sandbox,
         )
 
     def _choices(self) -> dict[str, Callable[[], None]]:

@@ -169,9 +169,11 @@ class Policy:
         self._on_sandbox(has_sandbox)
         if not has_sandbox:
             why = await asyncio.to_thread(self._why_unsure, action)
-            if why is None and _only_looks(action):
+            if why:
+                return ApprovalNeed(why)
+            if _only_looks(action):
                 return None
-            return ApprovalNeed(why or "There is no working sandbox, and it may do more than look.")
+            return ApprovalNeed("There is no working sandbox, and it may do more than look.", lacks_sandbox=True)
 
         why = await self._why_not_in_sandbox(action, event.args.get("outside_sandbox"), is_planning)
         if why:
