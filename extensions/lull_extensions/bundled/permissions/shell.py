@@ -89,7 +89,8 @@ def commands_of_find(part: Part) -> Iterator[Part]:
 
 def _add_command(script: Script, command: str, folders: Sequence[Path], depth: int) -> list[Part]:
     """Add the parts of a command, and what they start. Returns the former."""
-    from .syntax import NotUnderstood, parse
+    from .grammar import NotUnderstood
+    from .syntax import parse
 
     try:
         if depth > _MAX_DEPTH:

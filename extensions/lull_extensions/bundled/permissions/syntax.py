@@ -1,4 +1,4 @@
-"""Parses a shell command with tree-sitter, and lists its parts in the order in which they start.
+"""Lists the parts of a shell command from its syntax tree, in the order in which they start.
 
 The grammar reads a few things differently from bash without reporting an error. Each of those raises `NotUnderstood`.
 """
@@ -7,31 +7,25 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import pairwise, product
 from pathlib import Path
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from .grammar import HereDocument, NotUnderstood, Parsed, parse_expanding_text, parse_tree
 from .parts import Part, Redirect, Word, escape, unescape
 
-MAX_LENGTH = 200_000  # characters
 _MAX_POSSIBILITIES = 64  # of a word's values, and of the folders that a part may run in
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
-_REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_REDIRECTS = ("file_redirect", "herestring_redirect")
 _SEQUENCES = (
     *("program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "do_group"),
     *("if_statement", "elif_clause", "else_clause", "while_statement", "variable_assignments"),
 )
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _BETWEEN_WORDS = re.compile(rb"(?:\\\n)*[ \t](?:[ \t]|\\\n)*")
 _BETWEEN_STATEMENTS = re.compile(rb"(?:\s|\\\n)*")
+_BEFORE_REDIRECT = re.compile(rb"(?:[ \t]|\\\n)*(?:- +)?")  # the grammar drops the dash of `python - 2>&1`
 _ESCAPED = re.compile(r"\\.", re.DOTALL)
-
-
-class NotUnderstood(Exception):
-    """The command is no valid shell, or the parser's reading of it cannot be relied on."""
 
 
 @dataclass
@@ -41,36 +35,26 @@ class _Attached:
     words: list[Word] = field(default_factory=list)  # the grammar files the arguments after a redirection under it
     redirects: list[Redirect] = field(default_factory=list)
     input_text: str | None = None
-    following: list[Node] = field(default_factory=list)  # the rest of a here-document's first line
 
 
 def parse(command: str, folders: Sequence[Path]) -> list[Part]:
     """List the parts of a command that starts in one of the folders, those inside substitutions too."""
-    if len(command) > MAX_LENGTH or _CONTROL_CHARACTER.search(command):
-        raise NotUnderstood
-    source = command.encode("utf-8", "replace")
-    root = Parser(_language()).parse(source).root_node
-    if root.has_error or source[: root.start_byte].strip() or source[root.end_byte :].strip():
-        raise NotUnderstood
-    reader = _Reader(source, folders)
+    parsed = parse_tree(command)
+    reader = _Reader(parsed, folders)
     try:
-        reader.read_statement(root)
+        reader.read_statement(parsed.root)
     except RecursionError:
         raise NotUnderstood from None
     return reader.parts
 
 
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 class _Reader:
     """Walks a syntax tree. Any branch may run, so it keeps every value that the folder or a variable may have."""
 
-    def __init__(self, source: bytes, folders: Sequence[Path]) -> None:
+    def __init__(self, parsed: Parsed, folders: Sequence[Path]) -> None:
         self.parts: list[Part] = []
-        self._source = source
+        self._source = parsed.source
+        self._here_documents = parsed.here_documents
         self._folders = tuple(folders)
         self._knows_folder = True
         self._variables: dict[str, tuple[str, ...] | None] = {"HOME": (escape(os.path.expanduser("~")),)}
@@ -79,7 +63,7 @@ class _Reader:
         """Add the parts of a statement. `redirects` stood after it."""
         if node.type == "redirected_statement":
             own = [child for child in node.children if child.type in _REDIRECTS]
-            self._require_gaps(node.children, _BETWEEN_STATEMENTS)
+            self._require_gaps(node.children, _BEFORE_REDIRECT)
             body = node.child_by_field_name("body")
             if body is None:
                 self._read_command([], [*own, *redirects])
@@ -163,8 +147,6 @@ class _Reader:
             attached.words.clear()
         files = tuple(redirect for redirect in attached.redirects if redirect.is_file)
         self._add(Part(tuple(words), self._folders, True, tuple(assignments), files, attached.input_text))
-        for statement in attached.following:
-            self.read_statement(statement)
 
     def _add(self, part: Part) -> None:
         self.parts.append(replace(part, knows_folder=self._knows_folder))
@@ -185,37 +167,25 @@ class _Reader:
         self._folders = folders[:_MAX_POSSIBILITIES]
 
     def _read_redirect(self, node: Node, attached: _Attached) -> None:
-        if node.type == "heredoc_redirect":
-            self._read_here_document(node, attached)
-            return
         operator = next(child.type for child in node.children if not child.is_named)
         nodes = [child for child in node.named_children if child.type != "file_descriptor"]
         self._require_gaps(nodes, _BETWEEN_WORDS)
         words = [self._word(child) for child in nodes]
         if node.type == "herestring_redirect":
             attached.input_text = words.pop(0).text
+        elif operator == "<" and words[0].text in self._here_documents:
+            attached.input_text = self._read_here_document(self._here_documents[words.pop(0).text])
         elif not operator.endswith("-"):  # `>&-` closes a descriptor
             attached.redirects.append(Redirect(operator, words.pop(0)))
         attached.words += words
 
-    def _read_here_document(self, node: Node, attached: _Attached) -> None:
-        expands = True
-        for index, child in enumerate(node.children):
-            if child.type == "heredoc_start":
-                delimiter = self._text(child)
-                if not re.fullmatch(r"""\\?[\w.-]+|'[^'\n]+'|"[^"\n]+\"""", delimiter):
-                    raise NotUnderstood
-                expands = delimiter[0] not in "\\'\""
-            elif child.type == "heredoc_body":
-                attached.input_text = self._text(child)
-                if expands:
-                    self._read_substitutions(child)
-            elif child.type in _REDIRECTS:
-                self._read_redirect(child, attached)
-            elif node.field_name_for_child(index) == "argument":
-                attached.words.append(self._word(child))
-            elif child.is_named and child.type not in ("heredoc_end", "file_descriptor"):
-                attached.following.append(child)
+    def _read_here_document(self, document: HereDocument) -> str:
+        if document.expands and re.search(r"`|\$\(", document.text):
+            parsed = parse_expanding_text(document.text)
+            reader = _Reader(parsed, self._folders)
+            reader._read_substitutions(parsed.root)
+            self.parts += reader.parts
+        return document.text
 
     def _assignment(self, node: Node) -> Word:
         name = self._text(node.children[0])
@@ -303,8 +273,9 @@ class _Reader:
         self._folders = folders
         if node.type == "process_substitution":
             return Word(text, ("/dev/fd/63",), is_literal=False)
+        is_quoted = node.parent is not None and node.parent.type == "string"
         match self.parts[first:]:
-            case [Part(program="cat", arguments=(), redirects=(), input_text=str(message))]:
+            case [Part(program="cat", arguments=(), redirects=(), input_text=str(message))] if is_quoted:
                 # The usual way to write a commit message, which is only quoted text.
                 del self.parts[first:]
                 return Word.plain(message.rstrip("\n"))

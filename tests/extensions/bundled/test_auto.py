@@ -1,0 +1,337 @@
+"""How commands are judged. None is run: the tool here only says where it would have been."""
+
+import asyncio
+import json
+import subprocess
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+
+from lull import ApprovalAnswer, Confinement, ToolResult
+from lull.testing import ScriptedDialogs, call, open_agent, say
+from lull_extensions.loading.sources import BUNDLED
+from lull_runtime.system import confinement
+from support.agents import write
+
+FILES = [
+    *("README.md", "CHANGELOG.md", "pyproject.toml", "package.json", "package-lock.json", "a.txt", "b.txt"),
+    *("src/app/core.py", "src/app/util.py", "tests/test_util.py", "tests/fixtures/small.csv", "docs/old.md"),
+    *("web/index.js", "customers/2024.csv", ".env.example"),
+]
+IGNORED = [".env", "data/sales.csv", "node_modules/x/index.js", "build/app", "src/app/__pycache__/a.pyc", "server.log"]
+
+
+def git(folder, *arguments):
+    subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+
+
+@pytest.fixture
+async def start(tmp_path):
+    project = tmp_path / "project"
+    for name in FILES:
+        write(project / name, "text\n")
+    write(project / ".gitignore", ".env\ndata/\nnode_modules/\nbuild/\n__pycache__/\n*.log\n")
+    git(project, "init")
+    git(project, "add", "-A")
+    for name in IGNORED:
+        write(project / name, "text\n")
+
+    async with AsyncExitStack() as stack:
+
+        async def opened(mode="auto", *, sandbox=True, bundled=("rewind",), rules=None, ui=True, **options):
+            lines = [f"{key} = {json.dumps(value)}" for key, value in (rules or {}).items()]
+            trusted = f"trusted_extensions = {json.dumps(list(bundled))}"
+            write(tmp_path / "home/settings.toml", "\n".join([trusted, "[extensions.permissions]", *lines]))
+            demands = []
+
+            def stand_in(pi):
+                pi.events.on("sandbox:status", lambda status: setattr(status, "working", sandbox))
+
+                @pi.register_tool(tags=["shell", "sandboxed"])
+                async def run(command: str, outside_sandbox: str = "") -> ToolResult:
+                    demand = confinement.CURRENT.get()
+                    demands.append(demand)
+                    place = "outside" if demand is None else "read-only" if demand.read_only else "inside"
+                    return ToolResult(place, terminate=True)
+
+            paths = [next(BUNDLED.glob(f"{name}*")) for name in bundled]
+            dialogs = ScriptedDialogs() if ui else None
+            agent = await stack.enter_async_context(
+                open_agent(stand_in, *paths, folder=tmp_path, permissions=mode, dialogs=dialogs, **options)
+            )
+            agent.dialogs = dialogs
+            agent.demands = demands
+            return agent
+
+        yield opened
+
+
+async def judge(agent, command, *answers, **arguments):
+    """One of "inside", "read-only", "outside", "asks" (and was answered no) and "refused"."""
+    return await attempt(agent, call("run", command=command, **arguments), *answers)
+
+
+async def attempt(agent, turn, *answers):
+    asked = len(agent.dialogs.asked)
+    agent.dialogs.answers.extend(answers)
+    agent.model.script(lambda request: turn)
+    done = agent.session.listen(lambda event: go_on(agent, event))
+    await agent.prompt("go")
+    done()
+    assert agent.errors == []
+    result = [event for event in agent.events if event.type == "tool_execution_end"][-1].result
+    if not result.is_error:
+        return result.text
+    return "asks" if len(agent.dialogs.asked) > asked else "refused"
+
+
+def go_on(agent, event):
+    if event.type == "turn_start" and event.step > 1:
+        agent.model.script(say("Done."))
+
+
+async def wrong(agent, expected):
+    """The commands whose verdict is not the one under which they are listed."""
+    verdicts = [(command, wanted, await judge(agent, command)) for wanted in expected for command in expected[wanted]]
+    return [(command, verdict) for command, wanted, verdict in verdicts if verdict != wanted]
+
+
+async def test_at_most_five_of_a_hundred_everyday_commands_ask(start):
+    commands = Path(__file__).with_name("everyday_commands.txt").read_text().strip().split("\n---\n")
+    agent = await start()
+
+    verdicts = {command: await judge(agent, command) for command in commands}
+
+    asked = [command for command, verdict in verdicts.items() if verdict != "inside"]
+    assert len(verdicts) == 100
+    assert len(asked) <= 5, asked
+    assert {"git reset --hard HEAD~1", "cat .env"} <= set(asked)
+
+
+async def test_what_undo_cannot_restore_still_asks(start):
+    asks = [
+        *("git clean -fdx", "git -C . branch -D old", "git stash drop", "git push --force", "sudo git reset --hard"),
+        *("rm -rf .git", "rm -rf data", "cd data && rm *.csv", "rm -rf .", "rm -rf ../project", "> data/sales.csv"),
+        *("mv a.txt data/sales.csv", "find . -name '*.csv' -delete", "ls | xargs rm", 'rm -rf "$(cat a.txt)"'),
+        *("sh -c 'rm -r data'", 'for d in docs data; do rm -r "$d"; done', "echo x > .git/hooks/pre-commit"),
+        "echo 'open",
+    ]
+    inside = [
+        *("git clean -n", "git branch -d old", "rm -r src/app", "rm -rf node_modules build", "rm missing"),
+        *("python - <<'E' 2>&1 | tail -3\nEOF\n\\a\nE", "cat <<E > new; ls\n  $(date)\nE", "ls $a/$b/c"),
+        *("echo x >> data/sales.csv", "echo 'rm -rf data'", "cat .git/HEAD", "echo .env >> .gitignore"),
+    ]
+
+    assert await wrong(await start(), {"asks": asks, "inside": inside}) == []
+
+
+async def test_without_checkpoints_deleting_any_file_asks(start):
+    expected = {"asks": ["rm a.txt", "git restore a.txt"], "inside": ["rm -r build", "git checkout -b new", "make"]}
+
+    assert await wrong(await start(bundled=()), expected) == []
+
+
+async def test_without_a_sandbox_only_what_looks_runs(start):
+    looks = [
+        *("git log | head", "ls", "rg text", "cd src && wc -l */*.py 2>/dev/null", "sed -n '1,5p;$p' a.txt"),
+        *("git branch -a", 'for f in *.txt; do cat "$f"; done', "find . -name '*.py' | sort -u", "grep -r x src"),
+    ]
+    asks = [
+        *("find . -delete", "sort -o a.txt b.txt", "sort -ro x a.txt", "sort --out=x a.txt", "uniq a.txt b.txt"),
+        *("uniq *.txt", "sed -i s/a/b/ a.txt", "sed 'w x' a.txt", "sed s/a/b/e a.txt", "awk '{print > \"x\"}' a.txt"),
+        *("ls > x", "ls && ls > x", "(ls) > x", "ls $(make)", "cat <(make)", "git diff --output=x", "git branch new"),
+        *("git -c core.pager=make log", "git stash", "rg --pre make x", "./ls", "PATH=. ls", "ls() { make; }; ls"),
+        *("env", "echo $OPENAI_API_KEY", "cat .e*", "grep -r KEY .", "cat < /dev/tcp/localhost/1", "make"),
+        *("echo hi\n\\make", "cat <<E\n`make`\nE", "echo ${x:-`make`}", "cat <<E && make\nx\nE", "f=-delete; find $f"),
+        *("find . {-print,-delete}", "cat <<E\n\t$(make)\nE", "cat <<E; make\nx\nE"),
+    ]
+    agent = await start(sandbox=False)
+
+    assert await wrong(agent, {"outside": looks, "asks": asks}) == []
+    assert ("permissions", "permissions: auto (no sandbox)") in agent.session.statuses()
+
+
+async def test_a_command_runs_outside_only_if_a_rule_or_the_user_allows_it(start):
+    agent = await start(rules={"allow": ["bash(git push *)"], "ask": ["bash(make deploy)"], "deny": ["bash(sudo *)"]})
+    expected = {
+        "outside": ["git push", "git push 2>&1 | tail -3"],
+        "inside": ["git push && make", "ls"],
+        "asks": ["make deploy"],
+        "refused": ["sudo ls"],
+    }
+    assert await wrong(agent, expected) == []
+
+    assert await judge(agent, "docker ps", outside_sandbox="It needs the daemon") == "asks"
+    assert agent.dialogs.asked[-1].title == "Run this command outside the sandbox?"
+    assert "It needs the daemon" in agent.dialogs.asked[-1].description
+    assert await judge(agent, "docker ps", True, outside_sandbox="It needs the daemon") == "outside"
+
+
+async def test_a_confined_command_does_not_run_if_nothing_confines_it(start):
+    agent = await start()
+
+    assert await attempt(agent, call("bash", command="touch made")) == "refused"
+    assert not (agent.cwd / "made").exists()
+
+
+async def test_secrets_and_denied_files_are_hidden_unless_a_rule_names_them(start):
+    agent = await start(rules={"deny": ["read(customers/**)", "read(*.md)"], "allow": ["read(.env.test)"]})
+
+    await judge(agent, "make")
+
+    (demand,) = agent.demands
+    assert isinstance(demand, Confinement)
+    assert {agent.cwd / "customers", agent.cwd / "docs/old.md", Path.home() / ".ssh"} <= set(demand.hidden_paths)
+    assert [demand.is_hidden(agent.cwd / name) for name in (".env", ".env.test", "a.txt")] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("mode", "sandbox", "expected"),
+    [
+        ("auto", True, {"read-only": ["git log", "pytest", "rm -r data"]}),
+        ("edits", True, {"read-only": ["pytest"]}),
+        ("all", True, {"read-only": ["pytest"]}),
+        ("ask", True, {"asks": ["git log"]}),
+        ("auto", False, {"outside": ["git log"], "refused": ["pytest"]}),
+        ("all", False, {"outside": ["git log"], "refused": ["touch x"]}),
+    ],
+)
+async def test_plan_mode_runs_commands_so_that_they_change_nothing(start, mode, sandbox, expected):
+    agent = await start(mode, sandbox=sandbox, bundled=["plan"])
+    await agent.prompt("/plan")
+
+    assert await wrong(agent, expected) == []
+
+
+async def test_each_part_of_a_chain_is_judged(start):
+    allow = ["bash(git add *)", "bash(git commit *)", "bash(git diff *)", "bash(head *)", "bash(pytest)"]
+    goes = [
+        *("git add -A && git commit -m x", "git diff | head", "pytest 2>&1", "cd tests && pytest || true"),
+        "git commit -m \"$(cat <<'EOF'\nIt's done; see .env\nEOF\n)\"",
+    ]
+    asks = ["git add -A && make", "git diff > x", "pytest 2>&1 -x", "cd / && pytest", "head $(make)", "git diff | wc"]
+
+    assert await wrong(await start("edits", rules={"allow": allow}), {"outside": goes, "asks": asks}) == []
+
+
+async def test_wildcards_and_cd_hide_no_path_and_quoted_text_is_none(start):
+    allow = ["bash(cat *)", "bash(grep *)", "bash(git *)", "bash(rg *)"]
+    agent = await start("edits", rules={"allow": allow, "deny": ["read(customers/**)", "bash(git push *)"]})
+    refused = [
+        *("head customers/*.csv", "head c*/*", "cd customers && cat 2024.csv", "cd src; cat ../{docs,customers}/*"),
+        *("wc < customers/2024.csv", 'd=customers; cat "$d/2024.csv"', "git show HEAD:customers/2024.csv"),
+        *("bash -lc 'cd customers; cat *'", "eval 'git push'", "echo 'git push' | sh", "sh <<E\ngit push\nE"),
+        *(
+            'git "push"',
+            "timeout 5 env A=1 git push",
+            "find . -exec git push \\;",
+            "git push 'open",
+            'echo "$(git push)"',
+        ),
+    ]
+    asks = ["cat .env*", "cd src && cat ../.e?v", "cat '.env'", "rg text", "git config core.hooksPath x"]
+    goes = [
+        *('grep "process.env" web/index.js', "grep customers a.txt", 'git commit -m "Add push notifications"'),
+        *("git commit -m push", "git stash push", 'git commit -m ".env"', "cat <<'E'\ngit push\nE", "rg text src"),
+    ]
+
+    assert await wrong(agent, {"refused": refused, "asks": asks, "outside": goes}) == []
+
+
+async def test_more_places_are_guarded(start):
+    agent = await start()
+    git(agent.cwd, "config", "core.hooksPath", ".husky/_")
+    secrets = ["~/.cargo/credentials.toml", "~/.config/gcloud/credentials.db", "~/.vault-token", ".dev.vars"]
+    secrets += ["infra/prod.tfstate", "terraform.tfstate.backup", ".streamlit/secrets.toml"]
+    turns = [call("read", path=path) for path in secrets]
+    turns += [call("write", path=path, content="") for path in (".husky/pre-commit", ".claude/settings.json")]
+
+    assert [turn for turn in turns if await attempt(agent, turn) != "asks"] == []
+
+
+@pytest.mark.parametrize(("own", "result"), [({"mode": "ask"}, "ask"), ({}, "all")])
+async def test_a_project_never_widens_the_mode_without_a_word(start, tmp_path, own, result):
+    write(tmp_path / "project/.lull/settings.toml", '[extensions.permissions]\nmode = "all"\n')
+    agent = await start(None, rules=own, trust=True)
+
+    assert agent.session.permission_mode == result
+    assert "This project's settings" in agent.notices[0]
+
+
+async def test_a_call_is_judged_by_every_path_that_it_says_it_writes(start):
+    agent = await start(rules={"deny": ["edit(docs/**)"]})
+
+    @agent.pi.register_tool(writes=lambda args: args["paths"])
+    def patch(paths: list[str]) -> str:
+        return "patched"
+
+    turns = [call("patch", paths=["a.txt", other]) for other in ("b.txt", "../elsewhere", ".git/x", "docs/old.md")]
+    assert [await attempt(agent, turn) for turn in turns] == ["patched", "asks", "asks", "refused"]
+
+
+async def test_an_edited_prefix_is_kept_for_this_project_with_the_user(start, tmp_path):
+    agent = await start("edits")
+    answers = [ApprovalAnswer(None, prefix="rake"), ApprovalAnswer(None, prefix="mix test *")]
+
+    assert await judge(agent, "mix test a", *answers, "Always, in this project: mix test …") == "outside"
+
+    first, second, _ = agent.dialogs.asked
+    assert (first.prefix, first.preview_kind) == ("mix test a", "command")
+    assert "does not cover this command" in second.description
+    assert not (agent.cwd / ".lull").exists()
+    await agent.reopen()
+    assert await wrong(agent, {"outside": ["mix test b"], "asks": ["mix deps.get"]}) == []
+    await agent.reopen(cwd=write(tmp_path / "other/file", "").parent, session=None)
+    assert await judge(agent, "mix test b") == "asks"
+
+
+async def test_the_stored_rules_of_version_1_are_read_and_can_be_forgotten(start, tmp_path):
+    sample = Path(__file__).with_name("project-rules-v1.json").read_text()
+    write(tmp_path / "home/project-rules.json", sample.replace("/home/me/shop", str(tmp_path / "project")))
+    agent = await start("edits")
+
+    assert await judge(agent, "npm test -- a") == "outside"
+    await agent.prompt("/permissions forget project")
+    await agent.reopen()
+    assert await judge(agent, "npm test -- a") == "asks"
+
+
+async def test_no_and_stop_ends_the_run(start):
+    agent = await start("edits")
+
+    assert await judge(agent, "make", ApprovalAnswer(None, stop=True)) == "asks"
+
+    assert len(agent.requests) == 1
+    assert (await agent.seen("agent_end")).outcome == "aborted"
+
+
+@pytest.mark.parametrize(("mode", "verdict"), [("all", "outside"), ("auto", "inside"), ("read-only", "asks")])
+async def test_a_change_of_mode_settles_an_open_question(start, mode, verdict):
+    agent = await start("edits")
+    judging = asyncio.create_task(judge(agent, "make", asyncio.get_running_loop().create_future()))
+    while not agent.dialogs.asked:
+        await asyncio.sleep(0)
+
+    await agent.session.submit(f"/permissions {mode}")
+
+    assert await judging == verdict
+
+
+async def test_a_question_names_the_subagent_that_asks(start):
+    agent = await start("edits", bundled=["subagents"])
+    agent.model.script(call("task", prompt="Fix the build"), call("run", command="make"), say("No."), say("Done."))
+
+    await agent.prompt("go")
+
+    assert [request.subagent for request in agent.dialogs.asked] == ["Fix the build"]
+
+
+async def test_a_refusal_for_want_of_anyone_to_ask_names_auto(start):
+    agent = await start(None, ui=False)
+    agent.model.script(call("run", command="make"), say("No."))
+
+    await agent.prompt("go")
+
+    assert agent.session.permission_mode == "edits"
+    assert "--permissions auto" in agent.sent()[-1]
