@@ -18,11 +18,11 @@ from lull_runtime.providers.knowledge import ModelKnowledge
 from lull_runtime.providers.listings import Listing
 from lull_runtime.providers.model_server import SHORTEST_SECRET, ModelServer
 from lull_runtime.providers.notices import Notices
+from lull_runtime.providers.own_servers import OwnServers
 from lull_runtime.providers.presets import ALIASES, PRESETS, Preset
 from lull_runtime.providers.unmet_settings import RESERVED_FIELDS, unmet_settings
 from lull_runtime.system.paths import Paths
 
-_START_UP_SECONDS = 1.0  # that a server at an address of the user's own has to describe a model that is named
 _NO_FLAGS = EndpointFlags()
 
 
@@ -49,7 +49,7 @@ class Catalog:
         self._knowledge = ModelKnowledge(paths.data / "cache", self._client, lambda: self.endpoints)
         self._chosen: dict[str, list[str]] = {}  # the ids that were resolved, by provider
         self._described: set[Model] = set()  # all that were handed out, as opposed to those that a caller made
-        self._checked_for_cuts: set[str] = set()  # models' names
+        self._own_servers = OwnServers(self._client, self._knowledge, self.notices)
         self._secrets: list[str] = []
         self._secrets_read_from: Settings | None = None
 
@@ -223,27 +223,11 @@ class Catalog:
         async with aclosing(self._client.stream(server, request, self.settings.timeouts)) as pieces:
             async for piece in pieces:
                 if isinstance(piece, AssistantMessage) and server.api == "openai-chat" and not server.official:
-                    await self._check_for_cut(request, piece)
+                    overflow = await self._own_servers.silent_cut(request, piece)
+                    if overflow:
+                        await self.up_to_date(request.model)  # tells the user which window is used from now on
+                        raise overflow
                 yield piece
-
-    async def _check_for_cut(self, request: Request, reply: AssistantMessage) -> None:
-        """Ollama cuts a prompt that is too long, and only its count shows that. Raises ProviderError if it did."""
-        model = request.model
-        if model.name in self._checked_for_cuts or model.name in self._knowledge.loaded_windows:
-            return
-        sent = local_servers.tokens_if_undercounted(request, reply.usage)
-        if sent is None:
-            return
-        self._checked_for_cuts.add(model.name)
-        window = await self._knowledge.measure_ollama_window(model.provider, model.id, load=False)
-        counted = reply.usage.total - reply.usage.output
-        if window and window < min(sent, model.context_window):
-            message = f"Ollama cut the prompt to {counted:,} tokens, to fit its window of {window:,}"
-            raise ProviderError(message, "overflow", context_window=window)
-        listing = self._knowledge.listing(model.provider) or Listing()
-        if window is None and "ollama" in (model.provider, listing.software):
-            cut = f"Ollama counted {counted:,} tokens of about {sent:,}, so it seems to have cut the prompt."
-            self.notices.once(f"{cut} {self.how_to_raise_window(model)}")
 
     def prepare(self, request: Request) -> None:
         """Encode the messages ahead of time. They keep their bytes for the request that sends them."""
@@ -368,7 +352,7 @@ class Catalog:
         if model_id is None and listing and listing.models and self._is_hosted(name):
             model_id = next(iter(listing.models))
         if model_id is None or self._must_ask_about(name, model_id):
-            model_id = await self._ask_server(server, model_id)
+            model_id = await self._own_servers.ask_about(server, model_id, is_local=self.provider(name).local)
         self._chosen.setdefault(name, []).append(model_id)
         return self._knowledge.describe(name, [model_id])[0]
 
@@ -385,46 +369,9 @@ class Catalog:
             return False
         return listing is None or not listing.fetched or listing.software is not None
 
-    async def _ask_server(self, server: ModelServer, model_id: str | None) -> str:
-        """Learn what the server says of the model, or of its first one, and return the id."""
-        await self._client.ready(server)
-        from lull_runtime.providers.transport import UnreachableError
-
-        fetch = self._knowledge.fetch(server.name)
-        if model_id and not self.provider(server.name).local:
-            await asyncio.wait([fetch], timeout=_START_UP_SECONDS)
-            if not fetch.done():
-                return model_id  # the first request takes in what has arrived by then
-        try:
-            listing = await asyncio.shield(fetch)
-        except ProviderError as error:
-            if model_id is None or isinstance(error, UnreachableError):
-                raise local_servers.listing_failed(server, error) from None
-            return model_id
-        model_id = model_id or next(iter(listing.models), None)
-        if model_id is None:
-            raise local_servers.no_models(server)
-        facts = listing.find(model_id)
-        if facts is None and listing.software:  # gateways, though, often serve more than they list
-            raise _no_such_model(server.name, model_id, list(listing.models))
-        if facts and facts.tools is False:
-            raise local_servers.no_tools(model_id)
-        if facts and listing.software == "ollama":
-            if facts.window_is_guess:
-                await self._knowledge.measure_ollama_window(server.name, model_id, load=True)
-            elif facts.context_window:
-                self._knowledge.loaded_windows[f"{server.name}/{model_id}"] = facts.context_window
-        return model_id
-
 
 def _pick(provider: str, model_id: str | None, models: Sequence[Model]) -> Model:
     for model in models:
         if model_id is None or model.id == model_id:
             return model
-    raise _no_such_model(provider, model_id, [model.id for model in models])
-
-
-def _no_such_model(provider: str, model_id: str | None, ids: list[str]) -> SetupError:
-    some = ", ".join(ids[:8]) or "none"
-    advice = suggest(model_id or "", ids) or f"; it has {some}"
-    return SetupError(f'{provider} has no model "{model_id or "by default"}"{advice}')
+    raise local_servers.no_such_model(provider, model_id, [model.id for model in models])

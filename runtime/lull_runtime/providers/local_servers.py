@@ -1,6 +1,6 @@
 """Checks a server that the user has just chosen: Ollama, llama.cpp, LM Studio, vLLM or any other URL."""
 
-from lull_runtime.errors import SetupError
+from lull_runtime.errors import SetupError, suggest
 from lull_runtime.messages import Usage
 from lull_runtime.models import Api, Model, ProviderError, Request
 from lull_runtime.providers.families import model_from_name
@@ -73,6 +73,13 @@ def listing_failed(server: ModelServer, error: ProviderError) -> SetupError:
         return SetupError(f"{cause}; {advice}")
     advice = server.key_hint if error.kind == "auth" else "check the URL, or name a model with --model"
     return SetupError(f"could not list the models of {server.address}: {cause}; {advice}")
+
+
+def no_such_model(provider: str, model_id: str | None, ids: list[str]) -> SetupError:
+    """Make the error, with advice, for a model that is not among the provider's `ids`."""
+    some = ", ".join(ids[:8]) or "none"
+    advice = suggest(model_id or "", ids) or f"; it has {some}"
+    return SetupError(f'{provider} has no model "{model_id or "by default"}"{advice}')
 
 
 def no_tools(model_id: str) -> SetupError:

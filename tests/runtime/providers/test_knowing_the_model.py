@@ -26,7 +26,9 @@ def at_openrouter(server, connect):
     server.default = say("ok")
 
     def opened(model="acme/reasoner", **options):
-        return connect(f"openrouter/{model}", f"providers.openrouter.base_url = '{server.url}'", base_url=None, **options)
+        return connect(
+            f"openrouter/{model}", f"providers.openrouter.base_url = '{server.url}'", base_url=None, **options
+        )
 
     return opened
 
@@ -57,7 +59,7 @@ async def test_a_damaged_cache_is_fetched_again(damage, at_openrouter, tmp_path)
 
 
 async def test_a_listing_that_hangs_holds_up_neither_start_nor_answer(server, connect, monkeypatch):
-    monkeypatch.setattr("lull_runtime.providers.catalog._START_UP_SECONDS", 0)
+    monkeypatch.setattr("lull_runtime.providers.own_servers._START_UP_SECONDS", 0)
     monkeypatch.setattr("lull_runtime.providers.knowledge._FIRST_REQUEST_SECONDS", 0)
     answer = threading.Event()
     server.pages["/v1/models"] = lambda _: answer.wait() and {"data": []}
@@ -68,7 +70,7 @@ async def test_a_listing_that_hangs_holds_up_neither_start_nor_answer(server, co
         answer.set()
 
 
-@pytest.mark.parametrize(("model", "window"), [("mistralai/codestral", 256_000), ("gemini-99", 1_048_576)])
+@pytest.mark.parametrize(("model", "window"), [("x-ai/grok-4", 256_000), ("gemini-99", 1_048_576)])
 async def test_without_a_listing_the_window_comes_from_genai_prices_and_then_the_name(model, window, at_openrouter):
     session = await at_openrouter(model)
     await session.prompt("hi")
