@@ -108,9 +108,9 @@ async def test_only_a_yes_runs_a_command_and_cancel_closes_the_question(server, 
 
 
 async def test_each_way_that_a_prompt_ends_has_its_answer(server, project):
-    async with open_editor(project, *server.flags, "--max-steps", 2, "--permissions", "all") as editor:
+    async with open_editor(project, *server.flags, "--max-steps", 3, "--permissions", "all") as editor:
         session = await editor.new()
-        server.script(say("half of it", truncated=True), call("ls"), call("ls"), fail(401, "bad key"))
+        server.script(*[say("half of it", truncated=True)] * 3, *[call("ls")] * 3, fail(401, "bad key"))
         assert await editor.prompt(session, "a") == "max_tokens"
         assert await editor.prompt(session, "b") == "max_turn_requests"
         with pytest.raises(RequestError, match="bad key"):

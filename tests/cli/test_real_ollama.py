@@ -17,10 +17,11 @@ WITH_TOOLS = """{{ range .Tools }}{{ .Function.Name }} {{ end }}{{ range .Messag
 {{ .Content }}<|im_end|>
 {{ end }}<|im_start|>assistant
 """
+QUICK = "PARAMETER num_thread 1\nPARAMETER num_predict 4"
 # The newest comes first in Ollama's list.
 MODELS = {
     "wide": f'TEMPLATE """{WITH_TOOLS}"""\nPARAMETER num_ctx 32768',
-    "narrow": f'TEMPLATE """{WITH_TOOLS}"""\nPARAMETER num_ctx 1024',
+    "narrow": f'TEMPLATE """{WITH_TOOLS}"""\nPARAMETER num_ctx 256',
     "usual": f'TEMPLATE """{WITH_TOOLS}"""',
     "toolless": 'TEMPLATE "{{ .Prompt }}"',
 }
@@ -43,7 +44,7 @@ def address(tmp_path_factory):
         with log.open("wb") as file, subprocess.Popen(["cat"], stdin=server.stderr, stdout=file):
             try:
                 for name, lines in MODELS.items():
-                    recipe = write(folder / name, f"FROM {GGUF}\n{lines}\n")
+                    recipe = write(folder / name, f"FROM {GGUF}\n{lines}\n{QUICK}\n")
                     subprocess.run([OLLAMA, "create", name, "-f", recipe], env=env, check=True, capture_output=True)
                 yield f"http://{host}/v1"
             finally:
@@ -67,7 +68,8 @@ def test_a_window_above_what_the_model_was_trained_for_is_not_believed(run):
 
 
 def test_the_default_model_has_tools_and_too_large_a_window_is_lowered(run):
-    done = run("--model", "ollama", "--context-window", 64_000, "--max-steps", 1, "--mode", "json", "-p", "Say hi.")
+    flags = ["--model", "ollama", "--context-window", 64_000, "--max-steps", 1, "--tools", "ls"]
+    done = run(*flags, "--mode", "json", "-p", "Say hi.")
     said = json.dumps(events(done.stdout))
     assert "toolless" not in said
     assert "cuts longer prompts, so that is used in place of 64,000" in said
