@@ -142,8 +142,9 @@ def _find(program: str, package: str) -> str:
 def _mounts(layout: Layout) -> list[str]:
     """Each mount covers those before it."""
     mounts = ["--ro-bind", "/", "/", "--dev", "/dev", "--bind", "/proc", "/proc"]
-    for path in ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"):
-        mounts += ["--ro-bind-try", path, path]
+    if os.geteuid() == 0:  # root owns the kernel's settings, and needs no capability to change them
+        for path in ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"):
+            mounts += ["--ro-bind-try", path, path]
     mounts += ["--tmpfs", "/run", "--bind", str(layout.temp), "/tmp"]
     options = dict.fromkeys(layout.visible, "--ro-bind")
     options |= dict.fromkeys(layout.writable, "--bind")

@@ -9,6 +9,14 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import sys
 
+_SOCK_DIAG = 4
+
+
+def _make(family: int) -> _socket.socket:
+    if family == _socket.AF_NETLINK:
+        return _socket.socket(family, _socket.SOCK_RAW, _SOCK_DIAG)
+    return _socket.socket(family)
+
 
 def _serve(address: str) -> None:
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # orphans come to this process, and need no reaping then
@@ -17,7 +25,7 @@ def _serve(address: str) -> None:
     lull.connect(address)
     while request := lull.recv(1):
         try:
-            made = _socket.socket(request[0])
+            made = _make(request[0])
         except OSError:  # a kernel without IPv6
             lull.send(b"-")
             continue

@@ -6,7 +6,6 @@ which passes a connection on once the user has allowed that port.
 
 import asyncio
 import os
-import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -16,11 +15,10 @@ from .backend import Gatekeeper
 from .connections import Connection, Handler, Listeners, relay
 from .destinations import LOCAL, Destination
 from .procfs import Address
+from .servers import NewSocket, host_socket, on_loopback
 
 _POLL_SECONDS = 0.25
 _DNS_PORT = 53  # a resolver would knock there before any command had asked for a host
-
-NewSocket = Callable[[socket.AddressFamily], socket.socket]
 
 
 class _Forwards:
@@ -48,7 +46,7 @@ class Ports:
         self._holder = holder
         self._inside_socket = inside_socket
         self._gatekeeper = gatekeeper
-        self._published = _Forwards(listeners, socket.socket, lambda address: partial(self._pass_in, address))
+        self._published = _Forwards(listeners, host_socket, lambda address: partial(self._pass_in, address))
         self._doors = _Forwards(listeners, inside_socket, lambda address: partial(self._pass_out, address))
         self._updating = asyncio.Lock()
         self._commands = 0
@@ -82,12 +80,12 @@ class Ports:
 
     async def _publish(self) -> None:
         async with self._updating:
-            servers = await asyncio.to_thread(procfs.listening, self._holder) - self._doors.open.keys()
+            servers = on_loopback(self._inside_socket, self._holder) - self._doors.open.keys()
             await self._published.update({address for address in servers if address.port not in self.private})
 
     async def _update_doors(self) -> None:
         async with self._updating:
-            servers = procfs.listening(os.getpid()) - self._published.open.keys()
+            servers = on_loopback(host_socket, os.getpid()) - self._published.open.keys()
             ports = {address.port for address in servers} - {_DNS_PORT}
             self.closed = {port for port in ports if self._gatekeeper.verdict(Destination(LOCAL, port)) is False}
             await self._doors.update({address for address in servers if address.port in ports - self.closed})
@@ -99,4 +97,4 @@ class Ports:
         destination = Destination(LOCAL, address.port)
         allowed = self._gatekeeper.verdict(destination)
         if allowed or await self._gatekeeper.permits(destination, procfs.client_at(self._holder, client.peer_port)):
-            await relay(client, await Connection.through(socket.socket(address.family), address))
+            await relay(client, await Connection.through(host_socket(address.family), address))

@@ -13,18 +13,10 @@ from .destinations import Client
 _LISTENING = "0A"
 _ACCEPTS_CONNECTIONS = "00010000"
 _TABLES = {"tcp": socket.AF_INET, "tcp6": socket.AF_INET6}
-# The loopback addresses on which a server answers, by the address that it is bound to.
-_ANSWERS_ON = {
-    "0.0.0.0": ["127.0.0.1"],
-    "127.0.0.1": ["127.0.0.1"],
-    "::ffff:127.0.0.1": ["127.0.0.1"],
-    "::": ["127.0.0.1", "::1"],
-    "::1": ["::1"],
-}
 
 
 class Address(NamedTuple):
-    """A loopback address and a port."""
+    """An IP address and a port."""
 
     ip: str
     port: int
@@ -41,15 +33,9 @@ class _TcpSocket(NamedTuple):
     inode: str
 
 
-def listening(pid: int) -> set[Address]:
-    """The loopback addresses that have a server, in the network of that process."""
-    found = set()
-    for table in _TABLES:
-        for entry in _tcp_sockets(pid, table):
-            if entry.state != _LISTENING:
-                break  # the kernel lists servers first
-            found |= {Address(ip, entry.address.port) for ip in _ANSWERS_ON.get(entry.address.ip, [])}
-    return found
+def tcp_servers(pid: int) -> list[Address]:
+    """The addresses that servers are bound to, in the network of that process."""
+    return [entry.address for table in _TABLES for entry in _tcp_sockets(pid, table) if entry.state == _LISTENING]
 
 
 def unix_servers() -> set[Path]:
