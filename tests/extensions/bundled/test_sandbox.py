@@ -129,6 +129,13 @@ async def test_a_socket_of_the_hosts_cannot_be_reached(sandboxed, elsewhere):
     assert told == "covered"
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root sees into another user's folders")
+async def test_another_users_private_socket_does_not_stop_roots_sandbox(sandboxed, elsewhere):
+    with socket.create_server(str(elsewhere / "agent"), family=socket.AF_UNIX):
+        os.chown(elsewhere, 65534, 65534)
+        assert await script(await sandboxed(), "echo $LULL_SANDBOX") == "1"
+
+
 async def test_the_file_tools_see_the_commands_own_tmp(sandboxed):
     agent = await sandboxed()
     name = f"/tmp/lull-test-{os.urandom(4).hex()}"

@@ -69,7 +69,7 @@ class Access:
         self._configured = [pattern.strip().lower() for pattern in configured]
         self._project = project
         self._answers: dict[str, bool] = pi.memory.setdefault("answers", {})
-        self._installers: dict[Client, str] = {}  # package managers that the user let out, with the choice
+        self._installers: dict[Client, str] = {}  # the choice for each package manager, until the next command
         self._questions: dict[str, asyncio.Task[None]] = {}
         self._dismissed: set[str] = set()  # not asked about again until the next command
         self._turn = asyncio.Lock()
@@ -115,6 +115,7 @@ class Access:
         """Collect the attempts of one command. Its end waits for open questions, and an abort withdraws them."""
         attempts = Attempts()
         self._dismissed.clear()
+        self._installers.clear()
         self._attempts.append(attempts)
         try:
             yield attempts
@@ -140,7 +141,6 @@ class Access:
     def forget_session(self) -> None:
         """Drop the answers that were for the session."""
         self._answers.clear()
-        self._installers.clear()
 
     def forget_all(self) -> None:
         """Drop the stored answers too."""

@@ -8,10 +8,12 @@ import json
 import os
 import shutil
 import socket
+import stat
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
+from typing import Any
 
 from lull import Process, one_line
 
@@ -121,7 +123,8 @@ async def _accept(server: socket.socket, holder: Process) -> socket.socket:
     server.setblocking(False)
     accepted = asyncio.create_task(asyncio.get_running_loop().sock_accept(server))
     try:
-        await asyncio.wait([accepted, holder.exited], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [accepted, holder.exited]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not accepted.done():
             said = one_line((await holder.stderr.read()).decode(errors="replace"), 200)
             raise SandboxError(f"bubblewrap does not start ({said or 'it says nothing'}): {cure()}")
@@ -167,6 +170,14 @@ def _reachable_sockets(layout: Layout) -> list[Path]:
     for named in procfs.unix_servers():
         path = real(named)
         is_covered = is_below(path, [*layout.hidden, Path("/dev")])
-        if layout.shows(path) and not is_covered and os.path.exists(path):
+        if layout.shows(path) and not is_covered and os.path.exists(path) and _is_within_reach(path):
             found.add(path)
     return sorted(found)
+
+
+def _is_within_reach(path: Path) -> bool:
+    """Inside, root cannot enter another user's private folder, not even to mount something there."""
+    if os.geteuid() != 0:
+        return True
+    folders = [parent.stat() for parent in path.parents]
+    return all(folder.st_uid == 0 or folder.st_mode & stat.S_IXOTH for folder in folders)

@@ -47,19 +47,20 @@ class Destination:
 
 @dataclass(frozen=True)
 class Client:
-    """The process that makes a connection."""
+    """The program that makes a connection."""
 
-    pid: int
     program: str
 
     @classmethod
-    def of(cls, pid: int, words: list[str]) -> "Client":
+    def of(cls, words: list[str]) -> "Client":
         """Name a process by its command line: `python -m pip install` is pip."""
         names = [word.rpartition("/")[2] for word in words if not word.startswith("-")] or ["a command"]
         program = names[0]
         if _INTERPRETER.fullmatch(program) and len(names) > 1 and "-c" not in words and "-e" not in words:
             program = names[1]
-        return cls(pid, re.sub(r"(-cli)?\.[cm]?js$", "", program))
+        if program == "__pip-runner__.py":  # how pip starts itself to fetch what a build needs
+            program = "pip"
+        return cls(re.sub(r"(-cli)?\.[cm]?js$", "", program))
 
     @property
     def installs_packages(self) -> bool:

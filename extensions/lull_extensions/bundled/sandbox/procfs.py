@@ -66,7 +66,7 @@ def client_at(holder: int, port: int) -> Client | None:
             if links & _open_files(process):
                 # npm rewrites its command line into one string with spaces.
                 words = os.fsdecode((process / "cmdline").read_bytes()).replace("\0", " ").split()
-                return Client.of(int(process.name), words)
+                return Client.of(words)
     return None
 
 

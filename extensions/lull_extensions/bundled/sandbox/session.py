@@ -147,8 +147,7 @@ class SessionSandbox:
     async def _hold_open(self, outcome: "asyncio.Future[_Started | SandboxError]") -> None:
         pi = self._pi
         try:
-            if self._root == Path("/"):
-                raise SandboxError("the project is the whole file system; start Lull in the project's folder")
+            _check_project(self._root)
             folder = self._folder()
             with closing(Listeners()) as listeners:
                 async with open_backend(pi.open_process, folder, listeners, self._access) as backend:
@@ -165,7 +164,7 @@ class SessionSandbox:
             _settle(outcome, SandboxError(str(error)))
             if pi.memory.get("told") != str(error):
                 pi.memory["told"] = str(error)
-                pi.context.ui.notify(f"No sandbox, so commands that change things ask first. {error}.", "warning")
+                pi.context.ui.notify(f"No sandbox, so commands that change things ask first: {error}.", "warning")
 
     def _folder(self) -> SessionFolder:
         """The session's private folder, which a reload keeps."""
@@ -193,6 +192,14 @@ class SessionSandbox:
         folder = self._pi.memory.pop("folder", None)
         if folder:
             await asyncio.to_thread(folder.close)
+
+
+def _check_project(root: Path) -> None:
+    """Raise SandboxError for a project that a sandbox cannot serve."""
+    if root == Path("/"):
+        raise SandboxError("the project is the whole file system; start Lull in the project's folder")
+    if os.geteuid() == 0 and root.stat().st_uid != 0:
+        raise SandboxError("root has no rights over another user's files in a sandbox; run Lull as the project's owner")
 
 
 def _settle(outcome: "asyncio.Future[_Started | SandboxError]", error: SandboxError) -> None:
