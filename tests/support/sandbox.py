@@ -11,6 +11,7 @@ from functools import cache
 import pytest
 
 from lull.testing import call, say
+from support.agents import write
 
 
 @cache
@@ -43,6 +44,12 @@ async def use(agent, tool, **args):
 
 async def bash(agent, command, **args):
     return await use(agent, "bash", command=command, **args)
+
+
+async def script(agent, text, **args):
+    """Run text from a file, so that it is the sandbox that judges it and not a rule."""
+    write(agent.cwd / "job.sh", text)
+    return await bash(agent, "bash job.sh", **args)
 
 
 @contextmanager

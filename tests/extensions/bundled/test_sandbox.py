@@ -11,7 +11,7 @@ import pytest
 
 from lull.testing import ScriptedDialogs, call, say
 from support.agents import write
-from support.sandbox import bash, sandboxed, use
+from support.sandbox import bash, sandboxed, script, use
 
 __all__ = ["sandboxed"]
 
@@ -29,12 +29,6 @@ def repository(folder):
     git(folder, "add", ".")
     git(folder, "commit", "-qm", "first")
     return folder
-
-
-async def script(agent, text):
-    """Run text from a file, so that it is the sandbox that judges it and not a rule."""
-    write(agent.cwd / "job.sh", text)
-    return await bash(agent, "bash job.sh")
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from lull_extensions.bundled.sandbox.backend import Layout
 from lull_extensions.bundled.sandbox.proxy import ProxyRequest
 from lull_extensions.bundled.sandbox.seatbelt import profile
 from support.agents import write
-from support.sandbox import bash, sandboxed, web_server
+from support.sandbox import bash, sandboxed, script, web_server
 
 __all__ = ["sandboxed"]
 
@@ -55,7 +55,7 @@ async def test_a_host_asks_once_and_goes_through_the_users_proxy(sandboxed, user
 
     assert await fetch(agent, "http://docs.test/a", "http://DOCS.test/b") == "served\nserved"
     tunnel = r"exec 3<>/dev/tcp/127.0.0.1/${https_proxy##*:}; printf 'CONNECT docs.test:443 HTTP/1.1\r\n\r\nhi\n' >&3"
-    assert (await bash(agent, f"{tunnel}; tail -n 1 <&3")) == "HI"
+    assert (await script(agent, f"{tunnel}; tail -n 1 <&3")) == "HI"
     assert dialogs.asked == ["Let fetch reach docs.test?"]
     assert users_proxy.requests[0] == ("http://docs.test/a", "Basic bWU6cEBzcw==")
     assert users_proxy.requests[2][0] == "docs.test:443"
@@ -134,7 +134,7 @@ async def test_a_dev_server_is_reached_by_later_commands_and_from_the_host(sandb
     agent = await sandboxed(dialogs=dialogs)
     write(agent.cwd / "page", "hello")
     serve = f"{sys.executable} -S -m http.server -b 127.0.0.1 {port} >log 2>&1 & echo $! >pid"
-    await bash(agent, f"{serve}; until (: <>/dev/tcp/127.0.0.1/{port}) 2>&-; do sleep 0.05; done", timeout=20)
+    await script(agent, f"{serve}; until (: <>/dev/tcp/127.0.0.1/{port}) 2>&-; do sleep 0.05; done", timeout=20)
 
     assert await fetch(agent, f"http://localhost:{port}/page") == "hello"
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
