@@ -46,10 +46,10 @@ async def bash(agent, command, **args):
     return await use(agent, "bash", command=command, **args)
 
 
-async def script(agent, text, **args):
+async def script(agent, text):
     """Run text from a file, so that it is the sandbox that judges it and not a rule."""
     write(agent.cwd / "job.sh", text)
-    return await bash(agent, "bash job.sh", **args)
+    return await bash(agent, "bash job.sh")
 
 
 @contextmanager

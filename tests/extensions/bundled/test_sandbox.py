@@ -4,12 +4,14 @@ import asyncio
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from lull.testing import ScriptedDialogs, call, say
+from support import servers
 from support.agents import write
 from support.sandbox import bash, sandboxed, script, use
 
@@ -232,6 +234,21 @@ async def test_no_process_is_left(sandboxed, ending):
         await agent.seen("tool_execution_update")
         agent.session.abort()
         await agent.idle()
+    assert await is_released(lifeline)
+    os.close(lifeline)
+
+
+@pytest.mark.process
+async def test_no_process_is_left_when_lull_is_killed(sandboxed, tmp_path):
+    write(tmp_path / "job.sh", "exec 3>lifeline; setsid sleep 600 & echo >&3; sleep 600")
+    os.mkfifo(tmp_path / "lifeline")
+    with servers.FakeServer() as server:
+        server.script(servers.call("bash", command="bash job.sh"))
+        argv = [sys.executable, "-m", "lull", "-p", "go", "--permissions", "auto", *server.flags]
+        with subprocess.Popen(argv, cwd=tmp_path, stdin=subprocess.DEVNULL) as lull:
+            lifeline = await asyncio.to_thread(os.open, tmp_path / "lifeline", os.O_RDONLY)
+            assert os.read(lifeline, 1) == b"\n"
+            lull.kill()
     assert await is_released(lifeline)
     os.close(lifeline)
 

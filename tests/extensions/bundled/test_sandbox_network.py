@@ -133,8 +133,9 @@ async def test_a_dev_server_is_reached_by_later_commands_and_from_the_host(sandb
     dialogs = ScriptedDialogs()
     agent = await sandboxed(dialogs=dialogs)
     write(agent.cwd / "page", "hello")
+    write(agent.cwd / "wait.sh", f"until (: <>/dev/tcp/127.0.0.1/{port}) 2>&-; do sleep 0.05; done")
     serve = f"{sys.executable} -S -m http.server -b 127.0.0.1 {port} >log 2>&1 & echo $! >pid"
-    await script(agent, f"{serve}; until (: <>/dev/tcp/127.0.0.1/{port}) 2>&-; do sleep 0.05; done", timeout=20)
+    await bash(agent, f"{serve}; bash wait.sh", timeout=20)
 
     assert await fetch(agent, f"http://localhost:{port}/page") == "hello"
     reader, writer = await asyncio.open_connection("127.0.0.1", port)

@@ -59,14 +59,14 @@ class ProjectFiles:
         hidden = _outermost(hidden)
         return replace(layout, hidden=hidden, stand_ins=self._stand_ins_for(hidden))
 
-    def show_what_is_named(self, command: str) -> None:
+    def show_what_is_named(self, command: str, env: Mapping[str, str]) -> None:
         """From now on, let commands read the entries of the host's /tmp that this one names and has none of."""
         mentions = _TMP_PATH.findall(command)
         made = {text for maker, text in mentions if maker}
         for text in {text for _, text in mentions} - made:
             path = Path(os.path.normpath(text))
             entry = Path(*path.parts[:3])
-            if entry.parent != TMP or not os.path.exists(path) or is_below(path, self._visible(os.environ)):
+            if entry.parent != TMP or not os.path.exists(path) or is_below(path, self._visible(env)):
                 continue
             if self._is_mounted(entry) or not os.path.lexists(self.temp / entry.name):
                 self._folder.shown.add(entry)

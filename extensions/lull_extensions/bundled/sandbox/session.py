@@ -71,7 +71,7 @@ class SessionSandbox:
         files = started.files
         command = " ".join(launch.argv)
         if backend.has_own_tmp:
-            files.show_what_is_named(command)
+            files.show_what_is_named(command, launch.env)
         current_run = self._pi.context.run
         layout = await asyncio.to_thread(files.layout, confinement, launch.env, current_run and current_run.id)
         temp = TMP if backend.has_own_tmp else files.temp
