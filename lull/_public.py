@@ -6,6 +6,7 @@ from lull_extensions.channels import CheckpointCoverage
 from lull_extensions.children import ChildSession
 from lull_extensions.commands import Command, CommandResult, Receipt
 from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo
+from lull_extensions.endpoint import Endpoint
 from lull_extensions.extension import ExtensionInfo
 from lull_extensions.extension_settings import ExtensionSettings
 from lull_extensions.front_end import PromptEditor
@@ -26,6 +27,7 @@ from lull_runtime.agent.runtime import ContextUsage
 from lull_runtime.config.checking import Checked, Fault, check_config
 from lull_runtime.config.front_matter import read_front_matter
 from lull_runtime.config.json_files import parse_json, read_json
+from lull_runtime.config.keys import Grant
 from lull_runtime.config.templates import split_arguments
 from lull_runtime.errors import (
     AdmissionError,
@@ -101,9 +103,13 @@ from lull_runtime.messages import (
     UserMessage,
 )
 from lull_runtime.models import THINKING_LEVELS, Delta, Model, Price, Provider, ProviderError, Request, ToolSpec
+from lull_runtime.providers.sign_in.flow import BrowserAnswer, SignInFlow
+from lull_runtime.providers.sign_in.http import SignInError, SignInHttp
+from lull_runtime.providers.sign_in.ways import SignIn
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.storage.totals import Totals
+from lull_runtime.system.browser import open_browser
 from lull_runtime.system.command_runner import CommandOutput, Launch, RunLaunch
 from lull_runtime.system.confinement import Confinement, SandboxPath, SandboxStatus
 from lull_runtime.system.encodings import read_text
@@ -140,6 +146,7 @@ __all__ = [
     "AssistantMessage",
     "BeforeAgentStart",
     "BeforeProviderRequest",
+    "BrowserAnswer",
     "Checked",
     "CheckpointCoverage",
     "ChildSession",
@@ -157,6 +164,7 @@ __all__ = [
     "CustomMessage",
     "Delta",
     "Dialogs",
+    "Endpoint",
     "Entry",
     "Event",
     "ExtensionAPI",
@@ -164,6 +172,7 @@ __all__ = [
     "ExtensionInfo",
     "ExtensionSettings",
     "Fault",
+    "Grant",
     "Heartbeat",
     "IdleContext",
     "IdleHandle",
@@ -222,6 +231,10 @@ __all__ = [
     "SessionView",
     "SetupError",
     "ShellMessage",
+    "SignIn",
+    "SignInError",
+    "SignInFlow",
+    "SignInHttp",
     "StaleContextError",
     "StorageError",
     "Subscription",
@@ -258,6 +271,7 @@ __all__ = [
     "load_image",
     "match_name",
     "one_line",
+    "open_browser",
     "open_session",
     "parse_json",
     "path_matcher",

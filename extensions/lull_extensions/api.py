@@ -28,7 +28,7 @@ from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.config.search_paths import ResourceFolder, ResourceKind
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
 from lull_runtime.events import DeliverAs, Origin, PendingMessage
-from lull_runtime.messages import Route
+from lull_runtime.messages import Image, Route
 from lull_runtime.models import Model, ThinkingLevel
 from lull_runtime.storage.inbox import InboxItem, Placement, key_for
 from lull_runtime.storage.log import record
@@ -48,6 +48,16 @@ def is_message(item: InboxItem) -> bool:
 
 def _is_seconds(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0 and math.isfinite(value)
+
+
+def _checked_images(images: Sequence[Image]) -> tuple[Image, ...]:
+    if not isinstance(images, Sequence) or not all(_is_image(image) for image in images):
+        raise AdmissionError("images must be a list of lull.Image, each with its data as a base64 string")
+    return tuple(images)
+
+
+def _is_image(value: object) -> bool:
+    return isinstance(value, Image) and isinstance(value.data, str) and isinstance(value.mime_type, str)
 
 
 class ExtensionAPI(Registration):
@@ -157,6 +167,7 @@ class ExtensionAPI(Registration):
         ttl: float | None = None,
         if_idle: bool = False,
         display: bool = True,
+        images: Sequence[Image] = (),
     ) -> Admission:
         """Put text before the model. It is on disk when this returns, and is delivered exactly once."""
         refuse_inside_filter()
@@ -183,17 +194,20 @@ class ExtensionAPI(Registration):
             ttl=ttl,
             if_idle=if_idle,
             display=bool(display),
+            images=_checked_images(images),
         )
         return await self._send(send)
 
     async def send_user_message(
-        self, text: str, *, deliver_as: DeliverAs = "follow_up", literal: bool = False
+        self, text: str, *, deliver_as: DeliverAs = "follow_up", literal: bool = False, images: Sequence[Image] = ()
     ) -> Admission:
         """Send text as if the user had typed it. Text that names a command is refused, unless `literal`."""
         refuse_inside_filter()
         if not literal:
             self._host.commands.refuse_command_text(text, ", or pass literal=True")
-        return await self._send(Send(text, self._origin("user_message"), deliver_as, wake=deliver_as == "steer"))
+        origin = self._origin("user_message")
+        wake = deliver_as == "steer"
+        return await self._send(Send(text, origin, deliver_as, wake=wake, images=_checked_images(images)))
 
     async def schedule_continuation(self, text: str, *, delay: float) -> Admission:
         """Start a run after `delay` seconds. The session is not idle until it has settled, and an abort cancels it."""

@@ -11,6 +11,7 @@ from lull_extensions.command_runners import guarded_runner
 from lull_extensions.commands import Command, CommandResult, Commands, Completer, make_command
 from lull_extensions.context import CommandContext, Context
 from lull_extensions.descriptors import Descriptor
+from lull_extensions.endpoint import Endpoint, as_preset
 from lull_extensions.event_types import TypedOn
 from lull_extensions.extension import Extension, Function, ToolMetadata
 from lull_extensions.flags import Flag, FlagValue
@@ -301,12 +302,22 @@ class Registration(ExtensionHandle, TypedOn):
         self._host.flags.register(flag)
 
     @live
-    def register_provider(self, name: str, provider: Provider, models: Sequence[Model]) -> None:
-        """Add models, as `name/id`, whose requests go to `provider.stream(request)`."""
-        if not (callable(getattr(provider, "stream", None)) and models and all(isinstance(m, Model) for m in models)):
+    def register_provider(self, name: str, provider: Provider | Endpoint, models: Sequence[Model]) -> None:
+        """Add models, as `name/id`. Their requests go to an `Endpoint`, or to `provider.stream(request)`."""
+        catalog = self._runtime.catalog
+        if not all(isinstance(model, Model) for model in models or ()):
+            raise RegistrationError(f'the models of the provider "{name}" must be a list of lull.Model')
+        if isinstance(provider, Endpoint):
+            owner = self._registry.last_that(lambda other: name in other.providers)
+            if owner or name in self._extension.providers:
+                raise RegistrationError(f'there already is a provider named "{name}"; choose another name')
+            catalog.endpoints.add(name, as_preset(name, provider, models, self._host.caller, self._extension))
+            self._extension.on_unload.add(lambda: catalog.endpoints.remove(name))
+        elif callable(getattr(provider, "stream", None)) and models:
+            guarded = GuardedProvider(self._host.caller, self._extension, provider)
+            catalog.register(name, guarded, [changed(model, provider=name) for model in models])
+        else:
             raise RegistrationError(f'the provider "{name}" needs a stream(request) method and a list of lull.Model')
-        guarded = GuardedProvider(self._host.caller, self._extension, provider)
-        self._runtime.catalog.register(name, guarded, [changed(model, provider=name) for model in models])
         self._extension.providers.append(name)
 
     @live

@@ -1,11 +1,13 @@
-"""`lull doctor`: checks the settings, keys, terminal, tools and extensions. It contacts nothing."""
+"""`lull doctor`: checks the settings, keys, network, terminal, tools and extensions. It contacts nothing."""
 
 import codecs
 import locale
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from lull import __version__
@@ -16,9 +18,12 @@ from lull._process.console import DONE, FAILED, print_line
 from lull_extensions.install.inventory import Inventory
 from lull_extensions.loading.sources import POLICY, package_folders
 from lull_runtime.config.instructions import load_instructions
+from lull_runtime.config.keys import has_passed
 from lull_runtime.config.search_paths import ResourceFolder, load_resources, project_has_config
+from lull_runtime.config.settings import CLOUD_PARTS
 from lull_runtime.errors import LullError, NoModelError, SetupError
 from lull_runtime.providers.catalog import Catalog
+from lull_runtime.providers.endpoints import ProviderInfo
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.decoding import decode
 from lull_runtime.system.paths import Paths
@@ -104,17 +109,78 @@ def _check_keys(inventory: Inventory) -> Iterator[Finding]:
         yield Finding("broken", f"other users can get at {auth_file}; run: chmod 600 {auth_file}")
 
     for provider in catalog.providers():
+        in_settings = provider.name in inventory.settings.current.providers
+        if in_settings or (provider.key_source and not provider.opt_in):
+            yield _check_provider(catalog, provider)
+    yield _check_default_model(inventory, catalog)
+
+
+def _check_provider(catalog: Catalog, provider: ProviderInfo) -> Finding:
+    name = provider.name
+    endpoints = catalog.endpoints
+    preset = endpoints.preset(name)
+    try:
+        server = endpoints.server(name)
+        way = endpoints.sign_in(name)
+    except SetupError as error:
+        only_lacks_key = provider.needs_key and not provider.key_source
+        return Finding("note" if only_lacks_key else "broken", str(error))
+
+    configured = endpoints.configured(name)
+    unused = [part for part in CLOUD_PARTS if getattr(configured, part)]
+    if preset and preset.cloud:
+        unused = [part for part in unused if part not in preset.cloud.variables]
+    if configured.sign_in_url and way is None:
+        unused.append("sign_in_url")
+    if unused:
+        return Finding("note", f"providers.{name}.{unused[0]} has no effect on this provider; remove it")
+
+    text = f"{name}: {provider.key_description or 'needs no key'}"
+    if preset and preset.cloud:
+        text += f", for {server.address}"
+    if way and configured.sign_in_url:
+        text += f"; it signs in at {way.url}"
+    if provider.key_source == "command":
+        program = _missing_program(configured.api_key_command or "")
+        if program:
+            return Finding("broken", f"providers.{name}.api_key_command needs {program}, which is not on PATH")
+        return Finding("ok", f"{text} (not run)")
+    grant = catalog.credentials.grant(name)
+    if provider.key_source == "sign_in" and grant and has_passed(grant.expires_at):
+        if grant.refresh_token is None:
+            return Finding("note", f"{name}: the sign-in has expired; use /login {name}")
+        text += "; its token has expired, and the next request refreshes it"
+    return Finding("ok", f"{text} (not tried)")
+
+
+def _missing_program(command: str) -> str | None:
+    """The program that a shell command starts with, if the shell would not find it. The command is not run."""
+    first_word = next(iter(command.split()), "")
+    if not re.fullmatch(r"[\w./~-]+", first_word):
+        return None  # only the shell can tell what it means
+    look_up = [shell_path(), "-c", f"command -v -- {first_word}"]
+    return None if run_program(look_up, cwd=Path.home(), timeout=PROGRAM_SECONDS).ok else first_word
+
+
+def _check_network(inventory: Inventory) -> Iterator[Finding]:
+    """Say what the proxy and certificate variables amount to, if any is set."""
+    import httpx
+
+    from lull_runtime.providers import network
+
+    for variable, path in network.named_authorities().items():
+        network.certificates()  # it raises if one cannot be loaded
+        yield Finding("ok", f"{variable} adds the certificate authorities in {path}")
+    catalog = Catalog(inventory.settings, inventory.paths)
+    for provider in catalog.providers():
         if not provider.key_source and provider.name not in inventory.settings.current.providers:
             continue
         try:
-            catalog.check_provider(provider.name)
-        except SetupError as error:
-            only_lacks_key = provider.needs_key and not provider.key_source
-            yield Finding("note" if only_lacks_key else "broken", str(error))
-        else:
-            keys = {"env": f"a key in {provider.key_variable}", "stored": "a stored key", None: "needs no key"}
-            yield Finding("ok", f"{provider.name}: {keys[provider.key_source]} (not tried)")
-    yield _check_default_model(inventory, catalog)
+            proxy = network.proxy_for(httpx.URL(catalog.endpoints.server(provider.name).address))
+        except (SetupError, httpx.InvalidURL):
+            continue  # the check of the keys has reported it
+        if proxy:
+            yield Finding("ok", f"{provider.name} is reached through the proxy {proxy.url}")
 
 
 def _check_default_model(inventory: Inventory, catalog: Catalog) -> Finding:
@@ -129,7 +195,7 @@ def _check_default_model(inventory: Inventory, catalog: Catalog) -> Finding:
 
     provider = catalog.provider(name)
     if provider.needs_key and not provider.key_source:
-        way_out = f"set {provider.key_variable} or use /login"
+        way_out = f"set {provider.key_variable} or use /login" if provider.key_variable else f"use /login {name}"
         return Finding("broken", f"the default model is of {name}, which has no key; {way_out}")
     model = model or provider.default_model or "(the first that it lists)"
     return Finding("ok", f"the default model is {name}/{model}")
@@ -250,6 +316,7 @@ def _check_bindings(inventory: Inventory) -> Iterator[Finding]:
 CHECKS: dict[str, Check] = {
     "settings": _check_settings,
     "keys": _check_keys,
+    "network": _check_network,
     "terminal": _check_terminal,
     "tools": _check_tools,
     "extensions": _check_extensions,

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from lull_runtime.config.credentials import Credentials
+from lull_runtime.config.keys import Grant
 from support.command import LULL, lull
 from support.servers import FakeServer
 
@@ -70,3 +72,25 @@ def test_a_terminal_that_cannot_draw_is_named(home):
 
     assert process.returncode == 1
     assert any('TERM is "dumb"' in line for line in lines)
+
+
+def test_sign_ins_commands_clouds_and_the_network_are_checked_without_running_anything(home, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:{KEY}@proxy.test:3128")
+    (home / "settings.toml").write_text(
+        f'[providers.vertex]\nproject = "p"\napi_key_command = "touch {home}/ran"\n'
+        '[providers.azure]\napi_key_command = "true"\n'
+        '[providers.groq]\napi_key_command = "no-such-vault read"\n'
+        '[providers.openai]\napi_key_command = "true"\nregion = "eu"\n'
+    )
+    Credentials(home / "auth.json").set("chatgpt", Grant(KEY, "refresh-0123456789", expires_at=1))
+
+    done = lull("doctor")
+
+    assert "vertex: a key from a command, for https://aiplatform.googleapis.com/v1/projects/p/" in done.stdout
+    assert "azure needs a resource" in done.stdout
+    assert "providers.groq.api_key_command needs no-such-vault" in done.stdout
+    assert "providers.openai.region has no effect" in done.stdout
+    assert "chatgpt: signed in; its token has expired" in done.stdout
+    assert "vertex is reached through the proxy http://proxy.test:3128" in done.stdout
+    assert KEY not in done.stdout
+    assert not (home / "ran").exists()

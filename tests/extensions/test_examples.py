@@ -145,3 +145,11 @@ async def test_remote_shell(start, tmp_path):
     await agent.prompt("go")
 
     assert agent.sent()[-1] == "there's project"
+
+
+async def test_company_gateway(start):
+    """Its sign-in is walked through in the tests of the terminal app."""
+    agent = await start(EXAMPLES / "company_gateway.py")
+
+    with pytest.raises(lull.SetupError, match="not signed in to Company gateway"):
+        await agent.pi.set_model("company")

@@ -21,6 +21,7 @@ _ROUTES = {
     "/chat/completions": "openai-chat",
     "/responses": "openai-responses",
     "/messages": "anthropic",
+    ":streamRawPredict": "anthropic",
     ":streamGenerateContent": "gemini",
 }
 

@@ -24,7 +24,8 @@ def problem(request, dialect):
 
 
 def model_of(request):
-    return re.search("/models/(.+):", request.path)[1] if request.api == "gemini" else request.json["model"]
+    in_path = re.search("/models/(.+):", request.path)
+    return in_path[1] if in_path else request.json["model"]
 
 
 def history(payload):
@@ -81,7 +82,11 @@ def _chat(payload, request, dialect):
 
 
 def _anthropic(payload, request, dialect):
-    _need("anthropic-version" in request.headers, "anthropic-version is required")
+    if request.path.endswith(":streamRawPredict"):  # Vertex
+        _need("anthropic_version" in payload and "model" not in payload, "Vertex takes a version and no model")
+        payload = payload | {"model": model_of(request)}
+    else:
+        _need("anthropic-version" in request.headers, "anthropic-version is required")
     thinking, most = payload.get("thinking", {}), payload["max_tokens"]
     _need("budget_tokens" not in thinking or 1024 <= thinking["budget_tokens"] < most, "bad thinking budget")
     _need(not re.search("opus-5-[56]", payload["model"]) or thinking.get("type") in (None, "adaptive"), "bad thinking")

@@ -64,6 +64,7 @@ class Send:
     if_idle: bool = False
     display: bool = True
     delay: float = 0.0
+    images: tuple[Image, ...] = ()
 
 
 def refuse_inside_filter() -> None:
@@ -112,9 +113,7 @@ class Admissions:
                 if event._handled:
                     return Admission(key, enqueued=False)
                 _check_text(event.text, may_be_blank=bool(images), after="input")
-                content: tuple[Text | Image, ...] = tuple(images)
-                if event.text.strip():
-                    content = (Text(event.text), *images)
+                content = _with_images(event.text, images)
                 item = self._add(UserMessage(content), key, deliver_as, wake=deliver_as != "next_run")
                 self._budget.reset_steps()
                 self.announce(item)
@@ -125,7 +124,7 @@ class Admissions:
         refuse_inside_filter()
         origin = send.origin
         key = key_for(origin.extension, send.id)
-        _check_text(send.text)
+        _check_text(send.text, may_be_blank=bool(send.images))
         with self._work.hold(Activity("admitting_message", extension=origin.extension or HOST)):
             while key in self._being_filtered:  # an earlier send of the same id goes first
                 await self._being_filtered[key].wait()
@@ -134,7 +133,7 @@ class Admissions:
             self._require_idle(send)
             self._being_filtered[key] = asyncio.Event()
             try:
-                text = await self.filter(send.text, origin, send.metadata)
+                text = await self.filter(send.text, origin, send.metadata, may_be_blank=bool(send.images))
                 still_wanted()
                 self._require_idle(send)
                 item = self._add_sent(text, key, send)
@@ -162,7 +161,7 @@ class Admissions:
         self._bus.post(InboxEnqueued(item.describe()))
         self._work.wake_driver()
 
-    async def filter(self, text: str, origin: Origin, metadata: Any = None) -> str:
+    async def filter(self, text: str, origin: Origin, metadata: Any = None, *, may_be_blank: bool = False) -> str:
         """Pass text through the `synthetic` handlers. Raises `AdmissionError` if one fails."""
         token = _inside_filter.set(True)
         try:
@@ -171,7 +170,7 @@ class Admissions:
             raise AdmissionError(f"the message was not admitted: {error}") from error
         finally:
             _inside_filter.reset(token)
-        _check_text(event.text, after="synthetic")
+        _check_text(event.text, may_be_blank=may_be_blank, after="synthetic")
         return event.text
 
     async def added_text(self, text: str, extension: str | None, route: Route) -> Json:
@@ -242,12 +241,13 @@ class Admissions:
 
     def _add_sent(self, text: str, key: str, send: Send) -> InboxItem:
         origin = send.origin
+        content = _with_images(text, send.images) if send.images else text
         message: AnyMessage
         if origin.route in ("user_message", "command"):
-            message = UserMessage(text)
+            message = UserMessage(content)
         else:
             source = origin.extension or HOST
-            message = CustomMessage(source, text, send.display, checked_copy(send.metadata), origin.route)
+            message = CustomMessage(source, content, send.display, checked_copy(send.metadata), origin.route)
         return self._add(
             message,
             key,
@@ -275,6 +275,12 @@ class Admissions:
     def _require_idle(self, send: Send) -> None:
         if send.if_idle and self._is_busy():
             raise SessionBusyError("a run is under way or due; send without if_idle, or from pi.run_when_idle")
+
+
+def _with_images(text: str, images: Sequence[Image]) -> tuple[Text | Image, ...]:
+    if text.strip():
+        return (Text(text), *images)
+    return tuple(images)
 
 
 def _check_text(text: str, *, may_be_blank: bool = False, after: str | None = None) -> None:

@@ -403,13 +403,17 @@ class Runtime:
         """Fill the caches that the next request needs. Yields wherever it may be paused or dropped."""
         return warm_up(self.current, self.selection, self.catalog)
 
-    async def complete(self, prompt: str, *, history: bool = False) -> str:
+    async def complete(
+        self, prompt: str, *, history: bool = False, model: str | None = None, system: str | None = None
+    ) -> str:
         """Ask the model on the side, without tools. Only the usage is stored."""
+        asked = await self.catalog.resolve(model) if model else self.require_model()
         if history:
             messages = list(self.redactor.messages(self.current.history.messages))
-            prompt = with_conversation(prompt, messages, self.require_model().context_window)
-        system = "Do what the request asks, and answer with the result alone."
-        return await self._calls.side_request("complete", system, prompt)
+            prompt = with_conversation(prompt, messages, asked.context_window)
+        if system is None:
+            system = "Do what the request asks, and answer with the result alone."
+        return await self._calls.side_request("complete", system, prompt, model=asked)
 
     async def call_tool(self, tool: Tool, args: Json, progress: Callable[[str], None]) -> ToolResult:
         """Run a tool for an extension, through the gates and filters. Nothing is stored."""

@@ -22,7 +22,7 @@ _TOKEN_PATH = "/api/accounts/oauth/token"
 _DISCOVERY_PATH = "/.well-known/openid-configuration"
 _PORT = 1455
 _CLOCK_SKEW = 300  # seconds
-_PLAN_REFUSED = "ChatGPT did not allow Lull to use your plan; /login chatgpt asks for that again, and /login openai takes an API key"
+_PLAN_REFUSED = "ChatGPT did not allow Lull to use your plan; /login chatgpt asks again, /login openai takes a key"
 
 
 async def sign_in(flow: SignInFlow) -> Grant:
@@ -80,7 +80,7 @@ async def refresh(grant: Grant, http: SignInHttp) -> Grant:
     tokens = await http.post(grant.data["url"] + _TOKEN_PATH, form=form)
     if "scope" in tokens and not _allows_plan(tokens):
         raise SignInError("Lull may no longer use your plan", "invalid_grant")
-    return Grant.from_tokens({"refresh_token": grant.refresh_token} | tokens, grant.data)
+    return Grant.from_tokens(tokens, grant.data)
 
 
 async def revoke(grant: Grant, http: SignInHttp) -> None:

@@ -6,14 +6,16 @@ import hashlib
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.errors import LullError
-from lull_runtime.providers.sign_in import redirects
 from lull_runtime.providers.sign_in.http import SignInError, SignInHttp
 from lull_runtime.system.browser import open_browser
 from lull_runtime.system.safe_text import one_line
+
+if TYPE_CHECKING:
+    from lull_runtime.providers.sign_in.redirects import Redirect
 
 _REASON_CHARS = 300
 
@@ -91,7 +93,9 @@ class SignInFlow:
         The redirect must carry `state`. For a server that returns none, put it in `path` and turn off `check_state`.
         Raises SignInError if the redirect carries an error.
         """
-        async with redirects.listen(path, port, self.state if check_state else None) as redirect:
+        from lull_runtime.providers.sign_in.redirects import listen
+
+        async with listen(path, port, self.state if check_state else None) as redirect:
             address = link(redirect.url)
             pasting = asyncio.ensure_future(self._take_pasted(redirect, address, open_browser(address)))
             either: list[asyncio.Future[Any]] = [pasting, redirect.parameters]
@@ -108,7 +112,7 @@ class SignInFlow:
             raise SignInError(f"the sign-in was refused: {reason}", parameters["error"])
         return BrowserAnswer(redirect.url, parameters)
 
-    async def _take_pasted(self, redirect: redirects.Redirect, link: str, opened: bool) -> None:
+    async def _take_pasted(self, redirect: "Redirect", link: str, opened: bool) -> None:
         """Ask until the user pastes the right address or gives up."""
         problem = ""
         while not redirect.parameters.done():

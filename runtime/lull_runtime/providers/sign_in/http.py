@@ -7,7 +7,6 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from lull_runtime.errors import LullError
 from lull_runtime.messages import Json
 from lull_runtime.providers.model_server import SHORTEST_SECRET, without_query
-from lull_runtime.providers.transport import Transport
 from lull_runtime.system.safe_text import one_line
 
 REQUEST_SECONDS = 30
@@ -45,6 +44,8 @@ class SignInHttp:
     async def _exchange(
         self, url: str, headers: Mapping[str, str], body: bytes | None, fields: Mapping[str, object]
     ) -> Json:
+        from lull_runtime.providers.transport import Transport
+
         transport = Transport()
         try:
             status, data = await transport.exchange(

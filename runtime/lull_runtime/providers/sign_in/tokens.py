@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -93,6 +93,8 @@ class SignedInKey:
             if error.code in _FINAL_CODES:
                 self.credentials.replace_grant(self.provider, grant, None)
             raise
+        if renewed.refresh_token is None:  # not every server replaces it
+            renewed = replace(renewed, refresh_token=grant.refresh_token)
         self.credentials.replace_grant(self.provider, grant, renewed)
 
     async def _refresh(self, stale_key: str) -> None:
