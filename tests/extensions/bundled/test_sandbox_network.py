@@ -81,6 +81,16 @@ async def test_with_nobody_to_ask_only_the_settings_allow(sandboxed, users_proxy
     assert len(users_proxy.requests) == 1
 
 
+async def test_the_settings_take_addresses_as_users_write_them(sandboxed, users_proxy, tmp_path):
+    allowed = f'["https://Docs.test/page", " 127.0.0.1:{users_proxy.port}", "5432"]'
+    write(tmp_path / "home/settings.toml", f'[extensions.sandbox]\nallow = {allowed}\nwritable = ["gone"]\n')
+    agent = await sandboxed()
+
+    assert await fetch(agent, "http://docs.test/", f"http://localhost:{users_proxy.port}/") == "served\nserved"
+    assert any('"5432" is no host' in notice for notice in agent.notices)
+    assert any("gone does not exist" in notice for notice in agent.notices)
+
+
 async def test_an_install_takes_one_question_which_the_project_remembers(sandboxed, users_proxy):
     dialogs = ScriptedDialogs(FOR_PROJECT, NO, NO)
     agent = await sandboxed(dialogs=dialogs)

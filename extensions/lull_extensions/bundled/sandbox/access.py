@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Literal
 
 from lull import ExtensionAPI, LullError, file_lock, match_name, one_line, save_file
 
-from .destinations import Client, Destination
+from .destinations import Client, Destination, name_of
 
 FOR_SESSION = "Allow for this session"
 FOR_PROJECT = "Always allow, in this project"
@@ -66,7 +66,7 @@ class Access:
 
     def __init__(self, pi: ExtensionAPI, configured: Sequence[str], project: ProjectHosts) -> None:
         self._pi = pi
-        self._configured = [pattern.strip().lower() for pattern in configured]
+        self._configured = list(_patterns(pi, configured))
         self._project = project
         self._answers: dict[str, bool] = pi.memory.setdefault("answers", {})
         self._installers: dict[Client, str] = {}  # the choice for each package manager, until the next command
@@ -180,6 +180,17 @@ class Access:
                     self._installers[client] = choice
                 for attempts in self._attempts:
                     attempts.allowed.append(name)
+
+
+def _patterns(pi: ExtensionAPI, configured: Sequence[str]) -> Iterator[str]:
+    for text in configured:
+        try:
+            if "*" in text:
+                yield text.strip().lower().rpartition("://")[2].rstrip("/")
+            else:
+                yield name_of(text)
+        except LullError as error:
+            pi.context.ui.notify(f"In allow under [extensions.sandbox], {error}.", "warning")
 
 
 def _question(destination: Destination, client: Client | None) -> str:

@@ -2,6 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from lull import LullError
 
 LOCAL = "localhost"
 _LOCAL_NAMES = re.compile(r"localhost|.+\.localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
@@ -43,6 +46,19 @@ class Destination:
         if self.port in _WEB_PORTS and not self.is_local:
             return host
         return f"{host}:{self.port}"
+
+
+def name_of(address: str) -> str:
+    """The name of a destination as a user may write it, as a URL too. Raises LullError if it is none."""
+    address = address.strip()
+    try:
+        url = urlsplit(address if "://" in address else f"//{address}")
+        destination = Destination.of(url.hostname or "", url.port or 443)
+    except ValueError:
+        destination = None
+    if destination is None or destination.host.isdigit() or (destination.is_local and not url.port):
+        raise LullError(f'"{address}" is no host; write it as example.com or localhost:5432')
+    return destination.name
 
 
 @dataclass(frozen=True)

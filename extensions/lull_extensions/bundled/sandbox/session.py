@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from lull import (
     CommandContext,
@@ -26,7 +25,7 @@ from lull import (
 from .access import FOR_PROJECT, Access, ProjectHosts
 from .backend import TMP, Backend, SandboxError
 from .connections import Listeners
-from .destinations import Destination
+from .destinations import name_of
 from .environment import sandbox_environment
 from .files import LOADED_BY_LULL, ProjectFiles
 from .folder import SessionFolder
@@ -55,6 +54,9 @@ class SessionSandbox:
         self._access = Access(pi, allow, hosts)
         self._task: asyncio.Task[None] | None = None  # holds the sandbox open
         self._outcome: asyncio.Future[_Started | SandboxError] | None = None
+        for text in writable:
+            if not os.path.exists(self._root / os.path.expanduser(text)):
+                pi.context.ui.notify(f"In writable under [extensions.sandbox], {text} does not exist.", "warning")
         pi.on("session_shutdown", self._on_session_shutdown)
 
     async def problem(self) -> str | None:
@@ -111,7 +113,7 @@ class SessionSandbox:
                 return await self._describe()
             case ["allow", address]:
                 ctx.require_scope("approve", "/sandbox allow")
-                name = _parse_destination(address).name
+                name = name_of(address)
                 self._access.allow(name, FOR_PROJECT)
                 return f"Commands in this project may reach {name}."
             case ["forget"]:
@@ -205,11 +207,3 @@ def _check_project(root: Path) -> None:
 def _settle(outcome: "asyncio.Future[_Started | SandboxError]", error: SandboxError) -> None:
     if not outcome.done():
         outcome.set_result(error)
-
-
-def _parse_destination(address: str) -> Destination:
-    try:
-        url = urlsplit(address if "://" in address else f"//{address}")
-        return Destination.of(url.hostname or "", url.port or 443)
-    except ValueError:
-        raise LullError(f'"{address}" is no host; write it as example.com or localhost:5432') from None
