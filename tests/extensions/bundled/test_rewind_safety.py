@@ -348,3 +348,12 @@ def test_a_days_work_after_a_kill_is_not_taken_for_the_agents(project):
 
     assert "leave    a.txt  (changed after Lull was killed" in done.stdout
     assert (project / "a.txt").read_text() == "a day of work\n"
+
+
+async def test_calls_made_while_checkpoints_were_off_are_not_denied(agent):
+    await agent.prompt("/extensions disable rewind")
+    await run(agent, "touch new")
+    await agent.prompt("/extensions enable rewind")
+
+    assert "unknown, or known in part: no checkpoint was taken" in (await agent.prompt("/diff")).text
+    assert "no checkpoint was taken" in await undo(agent)

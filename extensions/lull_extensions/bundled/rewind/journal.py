@@ -9,7 +9,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -168,6 +168,24 @@ def _parse(line: bytes) -> tuple[int, Checkpoint]:
         for path, (old, new, doubt) in values["changes"].items()
     }
     return written, checkpoint
+
+
+def unrecorded(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry], read_only: Set[str]) -> list[Checkpoint]:
+    """A stand-in for each call on the branch that ran and may have changed files, but has no checkpoint."""
+    recorded = {checkpoint.entry for checkpoint in checkpoints if checkpoint.kind == "call"}
+    missing = []
+    keys: list[str] = []  # of the last message, and of the entries since
+    for entry in branch:
+        message = entry.message
+        may_have_written = (
+            isinstance(message, ToolResultMessage) and message.duration is not None and message.name not in read_only
+        )
+        if may_have_written and keys and recorded.isdisjoint(keys):
+            missing.append(Checkpoint("call", keys[-1], "", unknown="no checkpoint was taken", id=keys[-1]))
+        if message is not None:
+            keys = []
+        keys.append(key_of(entry))
+    return missing
 
 
 def on_branch(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry]) -> list[Checkpoint]:

@@ -182,6 +182,8 @@ class Recorder:
         self._has_made_room = True
         self.store.contents.bytes_added = 0
         with suppress(OSError):
+            if self._tracker:
+                self._tracker.keep_contents()
             if make_room(self.store.data_dir, limit * MEGABYTE - slack):
                 self._warn_once(
                     f"Checkpoints have reached {limit:,} MB, so the oldest are being cleared and /undo cannot go back "

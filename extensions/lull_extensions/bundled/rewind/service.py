@@ -9,7 +9,7 @@ from lull import CustomMessage, Entry, ExtensionAPI, IdleContext, LullError, Ses
 
 from .diffs import ChangeList, FileDiff, list_changes
 from .git_state import read_git_state
-from .journal import Change, Checkpoint, key_of, on_branch
+from .journal import Change, Checkpoint, key_of, on_branch, unrecorded
 from .legacy import migrate
 from .plan import Plan, Request, make_plan
 from .recorder import Recorder
@@ -82,7 +82,9 @@ class Rewind:
             return self._read()
 
         await self._recorder.settled()
-        return await self._run(read)
+        recorded = await self._run(read)
+        read_only = {tool.name for tool in self._pi.tools() if tool.read_only}
+        return [*recorded, *unrecorded(recorded, branches[0], read_only)]
 
     def inputs(self, checkpoints: Sequence[Checkpoint]) -> list[Entry]:
         """The branch's prompts and !commands. A !command that changed nothing, such as a look at files, is left out."""
@@ -167,7 +169,12 @@ class Rewind:
         lines = [opening, *(f"- {path}" for path in paths[:MAX_FILES_FOR_MODEL])]
         if len(paths) > MAX_FILES_FOR_MODEL:
             lines.append(f"and {len(paths) - MAX_FILES_FOR_MODEL:,} more")
-        await self._pi.send_message("\n".join([*lines, "Read them again before you rely on them."]), display=False)
+        lines.append("Read them again before you rely on them.")
+        # One message holds them all, since each waiting message takes a row above the editor.
+        earlier = self._pi.pending_messages()
+        await self._pi.send_message("\n".join([*(message.text for message in earlier), *lines]), display=False)
+        for message in earlier:
+            await self._pi.cancel_message(message.key)
 
     async def _revert_to(self, file: FileDiff, wanted: dict[str, bytes | None]) -> None:
         checkpoints = await self.checkpoints()

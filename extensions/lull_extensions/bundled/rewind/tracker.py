@@ -48,6 +48,11 @@ class Tracker:
             self._tree is not None and not (self.stopping or self._running) and self._tree.baseline.note_permissions()
         )
 
+    def keep_contents(self) -> None:
+        """Keep what the next checkpoint will need from being cleared first."""
+        if self._tree:
+            self._tree.keep_contents()
+
     def begin(self, checkpoint: Checkpoint) -> None:
         """Take in what others have changed, and give what changes from now on to this command."""
         checkpoint.unknown = self._look(self.touched())

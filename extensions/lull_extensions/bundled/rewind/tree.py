@@ -83,6 +83,12 @@ class Tree:
             self._seen |= updates
         return changes
 
+    def keep_contents(self) -> None:
+        """Mark the saved contents of the present files as needed: they are the old ones of the next change."""
+        for seen in self._seen.values():
+            if seen.version and seen.version.content:
+                self._store.contents.refresh(seen.version.content)
+
     def covers(self, name: str) -> bool:
         """Whether all that is at this path, or is created there, could be restored."""
         if os.path.isabs(name) or name == "." or ".git" in Path(name).parts:
