@@ -29,6 +29,7 @@ MAX_DIFF_CHARACTERS = 400_000
 MAX_RESTORES_LISTED = 20
 _UNDO_USAGE = "/undo [PATH... | ENTRY_ID] [--files] [--keep PATH] [--force] [--yes]"
 _REDO_USAGE = "/redo [list | ID] [--keep PATH] [--force] [--yes]"
+_HOW_TO_REDO = "/redo takes this back."
 _DECLINED = "Nothing was changed."
 
 
@@ -128,7 +129,7 @@ class RewindCommands:
         if staying:
             opening = "The user took back a later part of this conversation. What it did to these files stays:"
             await self._rewind.tell_model(opening, staying)
-        return _report(f"Went back to {destination.description}", agreed, restore, arguments, "/redo takes this back.")
+        return _report(f"Went back to {destination.description}", agreed, restore, arguments, _HOW_TO_REDO)
 
     async def _undo_files(
         self, entry: Entry, checkpoints: Sequence[Checkpoint], only: Sequence[str], arguments: Arguments
@@ -144,7 +145,7 @@ class RewindCommands:
         restore = await self._rewind.carry_out(self._rewind.new_restore("revert", f"took {subject}", agreed.plan.files))
         opening = f"The user took back your changes to these files, to how they were {destination.description}:"
         await self._rewind.tell_model(opening, list(restore.checkpoint.changes))
-        return _report(f"Took {subject}", agreed, restore, arguments, "/redo takes this back.")
+        return _report(f"Took {subject}", agreed, restore, arguments, _HOW_TO_REDO)
 
     async def _redo(
         self, moving: IdleContext | None, last: Checkpoint, checkpoints: Sequence[Checkpoint], arguments: Arguments
@@ -243,6 +244,8 @@ def _report(opening: str, agreed: Agreed, restore: Restore, arguments: Arguments
         sentences.append(f"Your later edits to {name_files(plan.overwritten)} were overwritten.")
     sentences += [*describe_failures(restore), closing]
     preview = agreed.preview._replace(warnings=[])
+    if preview.doubted_rows and closing == _HOW_TO_REDO:
+        preview = preview._replace(notes=[*preview.notes, "To take back all: /redo, then /undo again with --force."])
     if "--yes" not in arguments.flags:
         preview = preview._replace(rows={})
     text = f"{' '.join(sentences).rstrip()}\n{preview.text()}".rstrip()

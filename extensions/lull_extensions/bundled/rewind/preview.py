@@ -27,8 +27,6 @@ class Preview(NamedTuple):
             lines += list(rows.values())[:max_rows]
             if max_rows and len(rows) > max_rows:
                 lines.append(f"and {len(rows) - max_rows:,} more")
-        if self.doubted_rows:
-            lines.append("To take back the files marked leave too, add --force.")
         return "\n".join([*lines, *self.notes])
 
 

@@ -53,9 +53,12 @@ async def ask(ctx: Context, rewind: Rewind, request: Request, title: str, comman
 
 
 def _text(preview: Preview, max_rows: int | None) -> str:
-    if preview.rows:
-        return preview.text(max_rows)
-    return f"No file will be restored.\n{preview.text(max_rows)}".rstrip()
+    parts = [preview.text(max_rows)]
+    if not preview.rows:
+        parts.insert(0, "No file will be restored.")
+    if preview.doubted_rows:
+        parts.append("--force takes back the files marked leave too.")
+    return "\n".join(parts).rstrip()
 
 
 def _with_ticks(request: Request, shown: Agreed, ticked: set[str]) -> Request:
