@@ -172,21 +172,21 @@ class AdaptationStore:
     """The adaptations of each model, by its server's address and its id. They are kept on disk for a week."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._known: dict[str, Adaptations] = {}
 
     def get(self, address: str, model_id: str) -> Adaptations:
         """What this run or an earlier one has learnt."""
         key = f"{address} {model_id}"
         if key not in self._known:
-            self._known[key] = _decode(read_cache(self._path, _VERSION).get(key))
+            self._known[key] = _decode(read_cache(self.path, _VERSION).get(key))
         return self._known[key]
 
     def put(self, address: str, model_id: str, adaptations: Adaptations) -> None:
         """Remember adaptations with which a request got through."""
         key = f"{address} {model_id}"
         self._known[key] = adaptations
-        saved = read_cache(self._path, _VERSION)
+        saved = read_cache(self.path, _VERSION)
         saved[key] = {
             "time": time.time(),
             "quirks": sorted(adaptations.quirks),
@@ -194,7 +194,7 @@ class AdaptationStore:
             "images": adaptations.most_images or 0,
             "output": adaptations.most_output or 0,
         }
-        write_cache(self._path, _VERSION, saved)
+        write_cache(self.path, _VERSION, saved)
 
 
 def _decode(saved: Json | None) -> Adaptations:

@@ -89,10 +89,20 @@ class AdaptingRequest:
             self._store.put(self._server.address, model.id, self._adaptations)
         for remedy in self._applied:
             self._notices.once(f"{model.name} {remedy.notice}.", (remedy.topic or remedy.notice, model.name))
-        # Also when an earlier run learnt it: the user who attaches an image expects it to be seen.
-        sees_images = model.images and "no_images" not in self._adaptations.quirks
-        if not sees_images and _has_new_image(self._request):
-            self._notices.once(f"{model.name} cannot see images, so they are left out.", ("images", model.name))
+        self._tell_of_losses()
+
+    def _tell_of_losses(self) -> None:
+        """What the user has supplied is never dropped without a word, even if an earlier run learnt to drop it."""
+        model = self._request.model
+        refused = [name for name, value in self._request.extra_body.items() if self._known.refuses(name, value)]
+        if _has_new_image(self._request):
+            if not model.images:
+                self._notices.once(f"{model.name} cannot see images, so they are left out.", ("images", model.name))
+            elif "no_images" in self._known.quirks:
+                refused.append("images")
+        for name in refused:
+            text = f"Not sending {name}, which {model.name} refused earlier. To try again, delete {self._store.path}"
+            self._notices.once(text, (name, model.name))
 
 
 def _has_new_image(request: Request) -> bool:

@@ -49,6 +49,7 @@ class Catalog:
         self._knowledge = ModelKnowledge(paths.data / "cache", self._client, lambda: self.endpoints)
         self._chosen: dict[str, list[str]] = {}  # the ids that were resolved, by provider
         self._described: set[Model] = set()  # all that were handed out, as opposed to those that a caller made
+        self._checked_fallbacks: set[str] = set()
         self._own_servers = OwnServers(self._client, self._knowledge, self.notices)
         self._secrets: list[str] = []
         self._secrets_read_from: Settings | None = None
@@ -141,7 +142,8 @@ class Catalog:
         omitted = preset.rules.omit if preset else ()
         for warning in unmet_settings(model, wanted_window, configured, self._knowledge.facts(name, model.id), omitted):
             self.notices.once(warning)
-        if configured.fallback:
+        if configured.fallback and configured.fallback not in self._checked_fallbacks:
+            self._checked_fallbacks.add(configured.fallback)
             self._check_fallback(model, configured.fallback)
         return model
 

@@ -121,7 +121,10 @@ class ModelKnowledge:
 
     def _address(self, provider: str) -> str:
         """The provider is part of it, because a plan and a key list different models at one address."""
-        return f"{provider} {without_query(self._endpoints().info(provider).base_url or '')}"
+        endpoints = self._endpoints()
+        preset = endpoints.preset(provider)
+        base_url = endpoints.configured(provider).base_url or (preset.base_url if preset else "")
+        return f"{provider} {without_query(base_url)}"
 
     async def _fetch(self, provider: str) -> Listing:
         server = self._endpoints().server(provider)

@@ -86,7 +86,7 @@ _CHAT_RULES = (
 def remedies(error: ProviderError, sent: RequestEncoder) -> Iterator[Remedy]:
     """Yield the changes that could answer this error, the most likely first."""
     words = str(error)
-    yield from _for_output_limit(words, sent)
+    yield from _for_output_limit(words, error.context_window, sent)
     # Local servers report what their chat template refuses as an error of their own.
     is_template_error = error.kind == "transient" and error.status in (500, None) and _says(words, _REFUSES)
     if error.kind != "invalid" and not is_template_error:
@@ -114,7 +114,7 @@ def _numbers(words: str) -> list[int]:
     return [int(number) for number in re.findall(r"(?<![\w.\[-])\d{1,9}(?![\w-]|\.\d)", words)]
 
 
-def _for_output_limit(words: str, sent: RequestEncoder) -> Iterator[Remedy]:
+def _for_output_limit(words: str, window: int | None, sent: RequestEncoder) -> Iterator[Remedy]:
     asked = sent.output_limit()
     if not asked:
         return
@@ -124,6 +124,9 @@ def _for_output_limit(words: str, sent: RequestEncoder) -> Iterator[Remedy]:
         if affordable // 2 in range(_LEAST_OUTPUT, asked):
             notice = "counts the output limit against your allowance, so a lower one is sent"
             yield Remedy(replace(sent.adaptations, affordable_output=affordable // 2), notice)
+    elif window and asked > window // 4 and _says(words, rf"{_OUTPUT_LIMIT}|in the (output|completion)"):
+        notice = "counts the output limit against its window, so a lower one is sent"
+        yield Remedy(replace(sent.adaptations, affordable_output=window // 4), notice)
     elif _says(words, _OUTPUT_LIMIT) and not _says(words, r"context|input"):
         lower = [number for number in _numbers(words) if number in range(_LEAST_OUTPUT, asked)]
         if lower:
@@ -216,7 +219,7 @@ def _without_field(words: str, adaptations: Adaptations, parent: str, name: str,
         refused = json.dumps(value)
         shown += f" = {refused}"
     changed = replace(adaptations, refused_fields=adaptations.refused_fields | {(name, refused)})
-    return Remedy(changed, f"refuses {shown}, so it is no longer sent")
+    return Remedy(changed, f"refuses {shown}, so it is no longer sent", name)
 
 
 def _without_thinking(payload: Json, adaptations: Adaptations) -> Iterator[Remedy]:

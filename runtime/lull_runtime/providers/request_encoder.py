@@ -77,7 +77,8 @@ class RequestEncoder(ABC):
         self.request = replace(request, messages=adaptations.messages(request.messages))
         self.level = nearest_level(self.model, request.thinking)
         self.system = "\n\n".join(part for part in request.system if part.strip())
-        self.max_output = self.within_limits(self.model.max_output or server.rules.max_output)
+        route_limit = min(server.rules.max_output or 0, self.model.context_window // 4)
+        self.max_output = self.within_limits(self.model.max_output or route_limit)
         self.replays_thinking = True
 
     def within_limits(self, tokens: int | None) -> int | None:

@@ -123,6 +123,22 @@ async def test_an_output_limit_that_spends_the_allowance_is_lowered(server, conn
     assert server.requests[-1].json["max_tokens"] == 3500
 
 
+async def test_an_output_limit_that_fills_the_window_is_lowered(server, connect):
+    server.script(fail(400, "'max_tokens' is too large: 32000. The maximum context length is 32768 tokens"), say("ok"))
+    assert (await (await connect("claude-opus-5-5")).prompt("hi")).text == "ok"
+    assert server.requests[-1].json["max_tokens"] == 8192
+
+
+async def test_a_field_of_the_users_that_an_earlier_run_learnt_to_drop_is_still_reported(server, connect):
+    server.default = refusing("temperature", fail(400, "temperature is not supported with this model"))
+    for _ in range(2):
+        session = await connect(settings="providers.custom.models.fake.body.temperature = 0.2")
+        await session.prompt("hi")
+        (warning,) = session.warnings
+        assert "temperature" in warning
+    assert len(server.requests) == 3
+
+
 async def test_side_requests_are_adapted_and_asked_again_too(server, connect):
     server.script(fail(422, "stream_options: Extra inputs are not permitted"), say("", thinking="hm"), say("notes"))
     session = await connect()
