@@ -72,7 +72,7 @@ def test_an_import_reaches_no_secret_and_leaves_only_a_trusted_project(paths, pr
 
 def test_an_unusable_instruction_file_is_reported(paths, project, put):
     os.mkfifo(project / "AGENTS.md")
-    (project / "CLAUDE.md").symlink_to(put(project.parent / "id_rsa", "private"))
+    (project / "CLAUDE.md").symlink_to(put(project.parent / "diary.txt", "private"))
     loaded, problems = load_instructions(paths, project)
     assert loaded == []
     assert "not a regular file" in problems[0]
