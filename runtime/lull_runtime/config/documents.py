@@ -1,6 +1,5 @@
 """Finds and reads the Markdown files that people write for the model: instructions, skills and templates."""
 
-import filecmp
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -74,6 +73,6 @@ def load_by_name(files: Iterable[Path], load: Callable[[Path], _Document], probl
             problems.append(str(error))
         else:
             first = by_name.setdefault(document.name, document)
-            if first is not document and not filecmp.cmp(first.path, path, shallow=False):
+            if first is not document and first.path.read_bytes() != path.read_bytes():
                 problems.append(f'{path}: not loaded: {first.path} is also named "{first.name}"; rename one')
     return [by_name[name] for name in sorted(by_name)]

@@ -104,7 +104,7 @@ class InstructionReader:
     def _read_file(self, path: Path, within: Path | None, it_leads: str) -> str:
         """Instructions load without trust, so a cloned project must not get a private file sent to the model."""
         target = Path(os.path.realpath(path, strict=True))
-        if is_secret_path(path) or is_secret_path(target):
+        if is_secret_path(path) or is_secret_path(target) or target.name == "auth.json":  # the last holds Lull's keys
             raise OSError(0, "it may hold secrets")
         if target.suffix.lower() != ".md":
             leaves = within is not None and not target.is_relative_to(os.path.realpath(within))

@@ -79,7 +79,7 @@ async def test_a_guard_covers_commands_background_commands_and_subagents(team, p
 async def test_every_piece_of_an_edit_is_seen_and_can_be_changed(team, project):
     file = put(project / "a.txt", "one two")
     new = {"file_path": str(file), "old_string": "two", "new_string": "hooked"}
-    hooks = on("PreToolUse", f"grep -q two && {printing(updatedInput=new)}; :", "Edit|Write")
+    hooks = on("PreToolUse", f"grep -q two && {printing(updatedInput=new)}; :", "EDIT, Write")
     async with team(hooks | on("PostToolUse", f"{LOG}; echo Lint it >&2; exit 2", "Edit")) as agent:
         edits = [{"oldText": "one", "newText": "1"}, {"oldText": "two", "newText": "2"}]
         result = await result_of(agent, call("edit", path="a.txt", edits=edits))
@@ -245,22 +245,23 @@ async def test_stored_decisions_of_the_first_version_are_read(team, project):
 async def test_a_mistake_costs_one_hook_and_the_unsupported_is_named_once(team, project, monkeypatch, capfd):
     hooks = on("UserPromptSubmit", "echo sound") | on("PreToolUse", "true", "(") | on("TeammateIdle", "true")
     hooks["Stop"] = [{"hooks": [{"type": "prompt", "prompt": "Done?"}]}]
+    hooks |= on("PostToolUse", "true", "Wirte")
     settings = {"hooks": hooks, "statusLine": {}, "permissions": {"deny": ["WebFetch(domain:a.example)"]}}
     put(project / ".claude/settings.json", "").write_text(f"// ours\r\n{json.dumps(settings)[:-1]},}}", "utf-16")
-    named = ("TeammateIdle", '"prompt"', "statusLine", "WebFetch(domain:a.example)")
+    named = ('mean "Write"', "TeammateIdle", '"prompt"', "statusLine", "WebFetch(domain:a.example)")
     async with team() as agent:
         await agent.prompt("go")
         assert agent.sent() == ["go", "sound"]
         await agent.reopen()
         told = "\n".join(agent.notices)
         assert told.count("no regular expression") == 2
-        assert [told.count(name) for name in named] == [1] * 4
+        assert [told.count(name) for name in named] == [1] * 5
 
     monkeypatch.chdir(project)
     monkeypatch.setattr(doctor, "CHECKS", {"claude": doctor.CHECKS["claude"]})
     assert doctor.run([]) == 1
     report = capfd.readouterr().out
-    assert [report.count(name) for name in named] == [1] * 4
+    assert [report.count(name) for name in named] == [1] * 5
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ EVENTS = (
 DEFAULT_TIMEOUT = 600.0
 _SHAPE = '[{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check.sh"}]}]'
 _KEYS = ("type", "command", "args", "timeout", "if", "async", "once", "statusMessage", "onFailure", "description")
+_GUARDED_TOOLS = ("bash", "read", "edit", "write")
 _PLAIN_NAMES = re.compile(r"[\w\s|,-]+")
 _WORD = re.compile(r"[^\s;|&<>()]+")
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
@@ -73,7 +75,7 @@ class Hook:
         if self.matcher in ("", "*") or not names:
             return True
         if _PLAIN_NAMES.fullmatch(self.matcher):
-            return any(wanted.strip() in names for wanted in re.split("[|,]", self.matcher))
+            return any(name.lower() in _names_in(self.matcher) for name in names)
         return any(re.search(self.matcher, name) for name in names)
 
     def applies_to(self, call: ClaudeCall) -> bool:
@@ -170,6 +172,8 @@ class HookTable:
         args = handler.get("args")
         if not isinstance(command, str) or not command.strip() or "\0" in command:
             raise ValueError('it needs a "command", as text')
+        if re.search("[\ud800-\udfff]", f"{command}{args}"):
+            raise ValueError("its command has an escape that is no character")
         if args is not None and not (isinstance(args, list) and all(isinstance(word, str) for word in args)):
             raise ValueError('"args" must be a list of strings')
         hook = Hook(
@@ -187,6 +191,15 @@ class HookTable:
             failure_blocks=_checked_choice(handler, "onFailure", ("continue", "block")) == "block",
         )
         self.hooks.append(hook)
+        if event in TOOL_EVENTS and _PLAIN_NAMES.fullmatch(hook.matcher):
+            self._name_misspelt_tools(hook.matcher)
+
+    def _name_misspelt_tools(self, matcher: str) -> None:
+        """Only a near miss counts, since extensions and servers add tools of any name."""
+        for name in _names_in(matcher):
+            meant = get_close_matches(name, _GUARDED_TOOLS, n=1, cutoff=0.75)
+            if meant and name != meant[0]:
+                self.unsupported.append(f'the tool "{name}" in a matcher (did you mean "{meant[0].title()}"?)')
 
     def _name_unknown_keys(self, event: str, table: dict[str, Any], known: Sequence[str]) -> None:
         self.unsupported += [f'"{key}" in a {event} hook' for key in table if key not in known]
@@ -199,6 +212,10 @@ def event_named(written: str) -> str | None:
     """The event of this name in any letter case, if Lull has it."""
     folded = written.strip().replace("_", "").lower()
     return next((event for event in EVENTS if event.lower() == folded), None)
+
+
+def _names_in(matcher: str) -> list[str]:
+    return [name.strip().lower() for name in re.split("[|,]", matcher)]
 
 
 def _as_list(value: object) -> list[object]:
