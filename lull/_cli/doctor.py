@@ -1,5 +1,6 @@
 """`lull doctor`: checks the settings, keys, network, terminal, tools and extensions. It contacts nothing."""
 
+import asyncio
 import codecs
 import locale
 import os
@@ -15,6 +16,8 @@ from lull._cli import claude_report
 from lull._cli.arguments import Parser, current_folder
 from lull._cli.load_check import check_loading
 from lull._process.console import DONE, FAILED, print_line
+from lull_extensions.bundled.sandbox import probe
+from lull_extensions.bundled.sandbox.backend import SandboxError
 from lull_extensions.install.inventory import Inventory
 from lull_extensions.loading.sources import POLICY, package_folders
 from lull_runtime.config.instructions import load_instructions
@@ -27,6 +30,7 @@ from lull_runtime.providers.endpoints import ProviderInfo
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.decoding import decode
 from lull_runtime.system.paths import Paths
+from lull_runtime.system.processes import open_process
 from lull_runtime.system.programs import run_program
 from lull_runtime.system.safe_text import one_line
 from lull_runtime.system.supervisor import shell_path
@@ -259,6 +263,15 @@ def _check_program(command: list[str], if_missing: Verdict, consequence: str) ->
     return Finding("ok", first_line or path)
 
 
+def _check_sandbox(inventory: Inventory) -> Iterator[Finding]:
+    try:
+        name = asyncio.run(probe.check(lambda argv: open_process(argv, inventory.cwd)))
+    except SandboxError as error:
+        yield Finding("note", f"there is none, so commands that change things ask first; {error}")
+    else:
+        yield Finding("ok", f"{name} refused a write outside and a connection to a local server")
+
+
 def _check_extensions(inventory: Inventory) -> Iterator[Finding]:
     for problem in inventory.problems():
         yield Finding("broken", problem)
@@ -319,6 +332,7 @@ CHECKS: dict[str, Check] = {
     "network": _check_network,
     "terminal": _check_terminal,
     "tools": _check_tools,
+    "sandbox": _check_sandbox,
     "extensions": _check_extensions,
     "claude": _check_hooks,
     "themes": _check_themes,

@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import sys
 from itertools import takewhile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.keys import Grant
 from support.command import LULL, lull
+from support.sandbox import why_no_sandbox
 from support.servers import FakeServer
 
 pytestmark = pytest.mark.process
@@ -94,3 +96,11 @@ def test_sign_ins_commands_clouds_and_the_network_are_checked_without_running_an
     assert "vertex is reached through the proxy http://proxy.test:3128" in done.stdout
     assert KEY not in done.stdout
     assert not (home / "ran").exists()
+
+
+def test_it_probes_the_sandbox_and_names_the_cure(home, monkeypatch):
+    if not why_no_sandbox():
+        assert "bubblewrap refused a write outside" in lull("doctor").stdout
+    if sys.platform == "linux":
+        monkeypatch.setenv("PATH", str(home))
+        assert "bwrap is missing: install the package bubblewrap" in lull("doctor").stdout
