@@ -15,8 +15,7 @@ from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.models import ErrorKind, ProviderError
 from lull_runtime.providers import server_errors
 from lull_runtime.providers.model_server import ModelServer, without_query
-from lull_runtime.providers.network import certificate_advice, proxy_for
-from lull_runtime.providers.network import certificates as certificates
+from lull_runtime.providers.network import certificate_advice, certificates, proxy_for
 
 _ERROR_BYTES = 64_000
 _SIGN_IN_BYTES = 1_000_000
