@@ -301,7 +301,7 @@ class Input(Change, name="input", closed=True, text=str):
     """The user typed a prompt; nothing is stored yet."""
 
     text: str
-    _handled: list[bool] = field(default_factory=list)
+    _handled: list[bool] = field(default_factory=list, init=False)
 
     def handled(self) -> None:
         """Consume the prompt: nothing is stored or sent, and no later handler sees it."""
