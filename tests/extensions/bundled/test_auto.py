@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lull import ApprovalAnswer, Confinement, ToolResult
-from lull.testing import ScriptedDialogs, call, open_agent, say
+from lull.testing import ScriptedDialogs, call, open_agent, say, together
 from lull_extensions.loading.sources import BUNDLED
 from lull_runtime.system import confinement
 from support.agents import write
@@ -91,17 +91,32 @@ def go_on(agent, event):
         agent.model.script(say("Done."))
 
 
+async def judge_all(agent, commands):
+    """The verdict on each command. They come in one reply, which is quicker than a run for each."""
+    results = []
+    done = agent.session.listen(lambda event: event.type == "tool_execution_end" and results.append(event.result))
+    await attempt(agent, together(*(call("run", command=command) for command in commands)))
+    done()
+    asked = {request.call_id for request in agent.dialogs.asked}
+    verdicts = {}
+    for command, result in zip(commands, results, strict=True):
+        refusal = "asks" if result.call_id in asked else "refused"
+        verdicts[command] = refusal if result.is_error else result.text
+    return verdicts
+
+
 async def wrong(agent, expected):
     """The commands whose verdict is not the one under which they are listed."""
-    verdicts = [(command, wanted, await judge(agent, command)) for wanted in expected for command in expected[wanted]]
-    return [(command, verdict) for command, wanted, verdict in verdicts if verdict != wanted]
+    wanted = {command: verdict for verdict, commands in expected.items() for command in commands}
+    verdicts = await judge_all(agent, list(wanted))
+    return [(command, verdict) for command, verdict in verdicts.items() if verdict != wanted[command]]
 
 
 async def test_at_most_five_of_a_hundred_everyday_commands_ask(start):
     commands = Path(__file__).with_name("everyday_commands.txt").read_text().strip().split("\n---\n")
     agent = await start()
 
-    verdicts = {command: await judge(agent, command) for command in commands}
+    verdicts = await judge_all(agent, commands)
 
     asked = [command for command, verdict in verdicts.items() if verdict != "inside"]
     assert len(verdicts) == 100
@@ -335,3 +350,13 @@ async def test_a_refusal_for_want_of_anyone_to_ask_names_auto(start):
 
     assert agent.session.permission_mode == "edits"
     assert "--permissions auto" in agent.sent()[-1]
+
+
+async def test_a_result_can_end_the_run_once_its_step_is_stored(start):
+    agent = await start("all")
+    agent.model.script(together(call("run", command="make"), call("read", path="a.txt")))
+
+    result = await agent.prompt("go")
+
+    assert (result.outcome, len(agent.requests)) == ("done", 1)
+    assert agent.stored().count('"toolResult"') == 2
