@@ -1,7 +1,9 @@
 """Logging in to a server, with a fake authorization server on loopback."""
 
 import asyncio
+import shlex
 import stat
+import sys
 
 import httpx
 import pytest
@@ -75,3 +77,10 @@ async def test_a_login_that_is_denied_cancelled_or_impossible_says_so(tmp_path, 
         assert (await answer(agent, "/mcp login s")).endswith('not logged in to "s": it was cancelled')
         assert "has no login" in await answer(agent, "/mcp login local")
         assert await answer(agent, "/mcp logout s") == 'You are not logged in to "s".'
+
+
+async def test_the_browser_is_opened_at_the_login_page(tmp_path, server, monkeypatch):
+    visit = "import sys, httpx; httpx.get(sys.argv[1], follow_redirects=True, trust_env=False)"
+    monkeypatch.setenv("BROWSER", shlex.join([sys.executable, "-c", visit]))
+    async with agent_with(tmp_path, {"s": {"url": f"{server.url}/mcp"}}) as agent:
+        assert (await answer(agent, "/mcp login s")).startswith('Logged in to "s"')

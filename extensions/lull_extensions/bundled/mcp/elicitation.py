@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_types import ElicitRequestFormParams, ElicitRequestParams, ElicitRequestURLParams, ElicitResult
 
-from lull import UI, Context, clean_text, one_line
+from lull import UI, Context, clean_text, one_line, open_browser
 
 _ANSWER = "Answer"
 _DECLINE = "Decline"
@@ -42,7 +42,8 @@ async def _visit(ui: UI, question: str, url: str) -> ElicitResult:
         return ElicitResult(action="decline")
     if not await ui.confirm(question, f"Open this page?\n{clean_text(url)}"):
         return ElicitResult(action="decline")
-    ui.notify(f"Go to {url}")
+    ui.notify(f"If no browser opens, go to {url}")
+    open_browser(url)
     return ElicitResult(action="accept")
 
 

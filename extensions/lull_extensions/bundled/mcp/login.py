@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 import httpx2
 from mcp.client.oauth import OAuthError, authorize_in_browser
 
-from lull import Context, LullError, one_line
+from lull import Context, LullError, one_line, open_browser
 
 from .oauth import ServerAuth, describe_oauth_error
 from .server import McpServer
@@ -23,6 +23,7 @@ async def log_in(server: McpServer, ctx: Context) -> None:
         # The SDK's loopback address redirects to the real page, which is the one that works from another machine.
         page = (await _ask_listener(start_url)).headers["location"]
         ctx.ui.notify(f'To log in to "{server.name}", open this page:\n{page}')
+        open_browser(start_url)
         if ctx.has_ui and not await _take_pasted_redirect(ctx, server.name, start_url):
             was_cancelled = True
             raise OAuthError
