@@ -1,7 +1,7 @@
 """What a tool call would do, in the terms that rules use."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from .named_files import named_files
 from .places import Target
 from .shell import Script, read_command
 
+_MAX_GUESSES = 200
 Kind = Literal["read", "edit", "bash", "other"]
 KINDS: dict[str, Kind] = {"read": "read", "grep": "read", "edit": "edit", "write": "edit", "bash": "bash"}
 
@@ -35,7 +36,10 @@ class Action:
     @cached_property
     def named_files(self) -> list[Target]:
         """The files that the command names, with wildcards expanded and `cd` followed."""
-        paths = dict.fromkeys(path for part in self.script.parts for path in named_files(part))
+        parts = self.script.parts
+        if not self.script.is_understood:  # each word starts a guess, so the rest would only be repeats
+            parts = [*parts[:_MAX_GUESSES], *(replace(part, words=part.words[:1]) for part in parts[_MAX_GUESSES:])]
+        paths = dict.fromkeys(path for part in dict.fromkeys(parts) for path in named_files(part))
         return [Target.of_path(path) for path in paths]
 
     @cached_property

@@ -116,6 +116,7 @@ class Question:
             return []
         rules = self._allowances.rules if self._need.can_save else self._allowances.grants
         parts = self._allowances.uncovered_parts(rules, action, looking_is_free=self._mode == "auto")
+        parts = parts or self._allowances.uncovered_parts(rules, action, looking_is_free=False)
         if not all(map(plain_words, parts)) or self._guards.why_guarded(action):
             return []
         return parts
