@@ -1,6 +1,8 @@
 """A set-up made for Claude Code: hooks, commands, skills, rules and plugins."""
 
+import asyncio
 import json
+import os
 import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -313,3 +315,15 @@ async def test_a_plugin_is_installed_used_and_disabled(team, project, monkeypatc
         await agent.prompt("again")
         assert agent.sent()[-1] == "again"
         assert "greet" not in [command.name for command in agent.session.commands()]
+
+
+async def test_an_abort_ends_a_hook_and_the_call_is_not_run(team, project):
+    os.mkfifo(project / "started")
+    async with team(on("PreToolUse", "echo > started; sleep 60")) as agent:
+        agent.model.script(call("write", path="a", content=""))
+        await agent.session.submit("go")
+        await asyncio.to_thread((project / "started").read_text)
+        agent.session.abort()
+        await agent.idle()
+        assert agent.session.outcome == "aborted"
+        assert not (project / "a").exists()
