@@ -12,9 +12,15 @@ import pytest
 from support.agents import on_disk
 from support.servers import FakeServer, say
 from support.sign_in_server import SCOPES, SignInServer
+from support.stage import Stage
 
 EXAMPLE = Path(__file__).parents[2] / "extensions/examples/company_gateway.py"
 PLAN_MODELS = {"models": [{"slug": "hidden", "visibility": "hide"}, {"slug": "gpt-6.2-sol", "visibility": "list"}]}
+
+
+@pytest.fixture
+def stage():
+    return Stage()
 
 
 @pytest.fixture
