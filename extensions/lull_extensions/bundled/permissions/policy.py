@@ -142,6 +142,8 @@ class Policy:
             return False
         if not os.path.isabs(path) or self._rules.doubt or self._rules.first_match("ask", action):
             return False
+        if self._guards.why_guarded(action):
+            return False
         if self._mode() != "auto" and not await self._sandboxing.is_planning():
             return False
         real = await self._sandboxing.real_place(Path(os.path.normpath(path)), changes=not action.read_only)

@@ -1,9 +1,10 @@
 """The allow rules that hold in one project. They are stored with the user, so a repository cannot bring its own."""
 
 import json
+import os
 from pathlib import Path
 
-from lull import LullError, file_lock, save_file
+from lull import LullError, file_lock, read_json, save_file
 
 _VERSION = 1
 
@@ -39,13 +40,9 @@ class ProjectRules:
             raise LullError(f"cannot write {self.path}: {error}") from error
 
     def _read_all(self) -> dict[str, list[str]]:
-        try:
-            stored = json.loads(self.path.read_bytes())
-        except FileNotFoundError:
+        if not os.path.lexists(self.path):
             return {}
-        except (OSError, ValueError) as error:
-            raise LullError(f"cannot read {self.path}: {error}") from error
-        match stored:
+        match read_json(self.path):
             case {"version": 1, "allow": dict(projects)} if all(isinstance(one, list) for one in projects.values()):
                 return projects
         raise LullError(f"cannot read {self.path}: it is not of version {_VERSION} of its format")
