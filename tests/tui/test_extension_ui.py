@@ -8,7 +8,8 @@ import pytest
 from lull import LullError, RegistrationError
 from lull.testing import ScriptedDialogs, hang, open_agent
 from support.agents import write
-from support.servers import FakeServer
+from support.editor import open_editor
+from support.servers import FakeServer, say
 from support.stage import Stage
 from support.terminal import Terminal
 
@@ -137,6 +138,16 @@ async def test_scripted_dialogs_have_an_editor():
     async with open_agent(dialogs=dialogs) as agent:
         agent.pi.context.ui.set_editor_text("text")
         assert dialogs.editor_text == "text"
+
+
+async def test_an_acp_client_is_shown_the_text_that_was_meant_for_the_editor(tmp_path):
+    source = 'def setup(pi):\n    pi.on("agent_end", lambda event, ctx: ctx.ui.set_editor_text("try again"))\n'
+    extension = write(tmp_path / "suggest.py", source)
+    with FakeServer("openai-chat") as server:
+        server.default = say("Done.")
+        async with open_editor(tmp_path, *server.flags, "-e", str(extension)) as editor:
+            await editor.prompt(await editor.new(), "go")
+            assert "> For your next prompt:\n> try again" in editor.text()
 
 
 LENDER = """

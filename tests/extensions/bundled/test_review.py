@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from lull import Notification
 from lull.testing import call, open_agent, say, together
 from lull_extensions.bundled.rewind.diffs import FileDiff
 from lull_extensions.bundled.rewind.review.hunks import split_hunks
@@ -178,11 +179,21 @@ async def test_a_command_names_its_files_and_the_run_ends_with_a_sum(stage):
         await stage.until("the command changed cart.py")
 
 
+async def test_the_sum_counts_a_subagents_changes_and_only_those_of_this_run():
+    async with open_agent(discover_extensions=True) as agent:
+        agent.model.script(call("write", path="a", content="a\n"), say("Done."))
+        await agent.prompt("first")
+        agent.model.script(call("task", prompt="Do it."), call("bash", command="seq 3 > b"), say("Did."), say("Done."))
+        await agent.prompt("second")
+        lines = [event.text for event in agent.events if isinstance(event, Notification)]
+        assert lines == [f"1 file changed, +{count} -0 · /diff to review" for count in (1, 3)]
+
+
 async def test_a_run_that_changed_nothing_says_nothing():
     async with open_agent(discover_extensions=True) as agent:
         agent.model.script(call("bash", command="true"), say("Done."))
         await agent.prompt("go")
-        assert [event for event in agent.events if getattr(event, "extension", None) == "rewind"] == []
+        assert [event for event in agent.events if isinstance(event, Notification)] == []
 
 
 def test_reverting_every_hunk_gives_the_old_bytes():
