@@ -159,9 +159,9 @@ class TerminalDialogs:
         return await self._view.input_area.ask(panel, unasked=True)
 
     async def _ask_for_approval(self, request: ApprovalRequest) -> ApprovalAnswer:
-        own_options = [_NO, _NO_WITH_REASON, _NO_AND_STOP]
+        own_options = [_NO, _NO_AND_STOP, _NO_WITH_REASON]
         if request.prefix is not None:
-            own_options.append(_EDIT_PREFIX)
+            own_options.insert(0, _EDIT_PREFIX)
         options = [*request.choices, *own_options]
         preview = partial(self._preview, request)
         while True:
