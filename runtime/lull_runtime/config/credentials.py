@@ -15,6 +15,7 @@ from lull_runtime.system.files import write_whole
 from lull_runtime.system.locks import updating
 
 VERSION = 1
+_ENDED = "sign_in_ended"
 _SIGN_IN_FIELDS = ("refresh_token", "expires_at", "refresh_at", "data")
 
 
@@ -63,18 +64,25 @@ class Credentials:
             entry = document["providers"].setdefault(provider, {})
             entry.pop("sign_in", None)
             entry.update(stored)
+            document.get("installation", {}).get(provider, {}).pop(_ENDED, None)
 
-    def replace_grant(self, provider: str, old: Grant, new: Grant | None) -> None:
-        """Put `new` in the place of `old`, or remove that. If the user has since signed in or out, that stands."""
+    def replace_grant(self, provider: str, old: Grant, new: Grant) -> None:
+        """Put `new` in the place of `old`. If the user has since signed in or out, that stands."""
         self.note_secret(new)
         with self._changing() as document:
-            entries = document["providers"]
-            if entries.get(provider, {}).get("key") != old.key:
-                return
-            if new is None:
-                del entries[provider]
-            else:
-                entries[provider].update(_encode(new))
+            if _holds(document, provider, old):
+                document["providers"][provider].update(_encode(new))
+
+    def end_grant(self, provider: str, old: Grant, reason: str) -> None:
+        """Remove a sign-in that the server has ended, and keep the reason for `why_ended`."""
+        with self._changing() as document:
+            if _holds(document, provider, old):
+                del document["providers"][provider]
+                document.setdefault("installation", {}).setdefault(provider, {})[_ENDED] = reason
+
+    def why_ended(self, provider: str) -> str | None:
+        """Why the server ended the last sign-in, if it did. Another request or process may have learnt of it."""
+        return self.installation(provider).get(_ENDED)
 
     def remove(self, provider: str) -> bool:
         """Forget the provider's key or sign-in. Returns whether there was one."""
@@ -166,6 +174,10 @@ def _empty_document() -> Json:
 
 def _holds_key(entry: object) -> bool:
     return isinstance(entry, dict) and isinstance(entry.get("key"), str)
+
+
+def _holds(document: Json, provider: str, grant: Grant) -> bool:
+    return bool(document["providers"].get(provider, {}).get("key") == grant.key)
 
 
 def _encode(key: str | Grant) -> Json:

@@ -200,7 +200,8 @@ class Endpoints:
                 ways = f"{info.key_variable} or {ways}"
             return f"{info.title} needs a key; set {ways}, or start lull and use /login {info.name}"
         if info.key_variable is None:
-            return f"you are not signed in to {info.title}; start lull and use /login {info.name}"
+            cause = self.credentials.why_ended(info.name) or f"you are not signed in to {info.title}"
+            return f"{cause}; start lull and use /login {info.name}"
         return f"{info.title} needs a key; set {info.key_variable}, or start lull and use /login"
 
     def secrets(self) -> list[str]:

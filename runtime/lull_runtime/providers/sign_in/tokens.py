@@ -71,8 +71,7 @@ class SignedInKey:
             raise ProviderError(self._could_not_refresh(error), error.kind) from None
         except SignInError as error:
             if error.code in _FINAL_CODES:
-                message = f"the sign-in to {self.provider} has ended: {error}; use /login {self.provider}"
-                raise ProviderError(message, "auth") from None
+                raise ProviderError(f"{self._has_ended(error)}; use /login {self.provider}", "auth") from None
             is_passing = error.status is not None and (error.status >= 500 or error.status in (408, 429))
             raise ProviderError(self._could_not_refresh(error), "transient" if is_passing else "auth") from None
         except LullError as error:
@@ -91,7 +90,7 @@ class SignedInKey:
             raise ProviderError(f"it took more than {_REFRESH_SECONDS} s", "transient") from None
         except SignInError as error:
             if error.code in _FINAL_CODES:
-                self.credentials.replace_grant(self.provider, grant, None)
+                self.credentials.end_grant(self.provider, grant, self._has_ended(error))
             raise
         if renewed.refresh_token is None:  # not every server replaces it
             renewed = replace(renewed, refresh_token=grant.refresh_token)
@@ -125,8 +124,12 @@ class SignedInKey:
         except LullError as error:
             raise ProviderError(str(error), "auth") from None
         if grant is None:
-            raise ProviderError(f"you are signed out of {self.provider}; use /login {self.provider}", "auth")
+            cause = self.credentials.why_ended(self.provider) or f"you are signed out of {self.provider}"
+            raise ProviderError(f"{cause}; use /login {self.provider}", "auth")
         return grant
+
+    def _has_ended(self, cause: object) -> str:
+        return f"the sign-in to {self.provider} has ended: {cause}"
 
     def _could_not_refresh(self, cause: object) -> str:
         return f"could not refresh the sign-in to {self.provider}: {cause}"
