@@ -31,7 +31,8 @@ async def start(tmp_path):
             return agent
 
         yield opened
-        assert [error for agent in agents for error in agent.errors] == []
+        errors = [error for agent in agents for error in agent.errors]
+        assert not errors, errors
 
 
 async def run(agent, *commands, prompt="go"):

@@ -16,6 +16,7 @@ from support.rewind import start as start
 
 NAMES = ["a.txt", "b.txt", "c.txt", "lib/d.txt", "lib/e.txt", "one.secret", "lib/two.secret"]
 GIT_COMMANDS = ["git add -A; git commit -qm more", "git stash -u", "git stash pop", "git checkout -q {branch}"]
+RESTORES = ["/undo", "/undo", "/undo --force", "/undo --files", "/redo", "/undo a.txt"]
 STEPS = 30
 
 
@@ -54,6 +55,10 @@ class History:
         actions += [self.take_back_exactly, self.die_in_a_command, self.die_in_a_restore]
         for _ in range(STEPS):
             await self.random.choice(actions)(self.random.choice(self.agents))
+        # By chance no restore may have removed anything, and this one does.
+        self.agents[0].model.script(call("write", path="last.txt", content=next(self.texts)), say("Done."))
+        await self.agents[0].prompt("write")
+        await self.restore(self.agents[0], "/undo")
 
     async def write(self, agent):
         name = self.random.choice(NAMES)
@@ -110,8 +115,8 @@ class History:
         assert not list(agent.home.glob("extension-data/rewind/unfinished/*")), "a restore was left unfinished"
         await self.check_recovery(before, earlier)
 
-    async def restore(self, agent):
-        command = self.random.choice(["/undo", "/undo", "/undo --force", "/undo --files", "/redo", "/undo a.txt"])
+    async def restore(self, agent, command=None):
+        command = command or self.random.choice(RESTORES)
         before = self.disk()
         earlier = await self.restores(agent)
         result = await agent.prompt(f"{command} --yes")
