@@ -46,6 +46,8 @@ class Recorder:
 
     def in_worker(self, function: Callable[[], T]) -> "asyncio.Future[T]":
         """Run `function` in the project's thread, after all that was handed to it before."""
+        if self._is_closed:
+            raise LullError("the session has ended")
         return asyncio.wrap_future(self._worker.submit(function))
 
     def tracker(self) -> "Tracker":
@@ -141,10 +143,10 @@ class Recorder:
     async def close(self) -> None:
         """Finish what is under way, and stop watching the project."""
         await self.settled()
-        self._is_closed = True
         if self._tracker:
             self._tracker.stopping = True
         closing = self.in_worker(lambda: self._tracker.close() if self._tracker else None)
+        self._is_closed = True
         self._worker.shutdown(wait=False)
         await asyncio.shield(closing)
 
