@@ -17,14 +17,16 @@ from lull_extensions.scopes import Scopes
 from lull_extensions.threads import ExtensionHandle, on_loop
 from lull_extensions.ui import UI
 from lull_runtime.agent.current_session import SessionView
+from lull_runtime.agent.direct_calls import run_tool
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.runtime import ContextUsage, Runtime
-from lull_runtime.errors import LullError, NotPermittedError, StaleContextError
+from lull_runtime.errors import LullError, NotPermittedError, StaleContextError, suggest
 from lull_runtime.events import Outcome
-from lull_runtime.messages import ToolCall
+from lull_runtime.messages import Json, ToolCall
 from lull_runtime.models import Model, ThinkingLevel
 from lull_runtime.system.paths import project_root
-from lull_runtime.tools.types import ToolUse
+from lull_runtime.system.plain_json import checked_copy
+from lull_runtime.tools.types import ToolResult, ToolUse
 
 T = TypeVar("T")
 
@@ -173,6 +175,27 @@ class Context(ExtensionHandle):
         if not isinstance(model, str | None) or not isinstance(system, str | None):
             raise LullError('model and system must be strings, as in complete(prompt, model="openai/gpt-6-luna")')
         return await self._runtime.complete(prompt, history=history, model=model, system=system)
+
+    @on_loop
+    async def call_tool(self, name: str, args: Json) -> ToolResult:
+        """Run a tool through the same policies, gates and filters as a model's call. A refusal is an error result.
+
+        Inside a tool that replaces another, its own name stands for the one that it replaced.
+        """
+        runtime = self._runtime
+        args = checked_copy(args)
+        tool = runtime.toolbox.all.get(name)
+        if self._use and self._call and self._call.name == name:
+            replaced = self._binding.registry.replaced_by(self._extension, name)
+            if replaced and args == self._call.arguments:  # the same call, which is judged and filtered once
+                return await run_tool(replaced, args, self._use)
+            tool = replaced or tool
+        if tool is None:
+            return ToolResult(f'There is no tool "{name}"' + (suggest(name, runtime.toolbox.all) or "."), is_error=True)
+        if not runtime.toolbox.is_allowed(tool):
+            return ToolResult(f'The call was not run: --tools leaves out "{name}".', is_error=True)
+        progress = self._use.progress if self._use else lambda text: None
+        return await runtime.call_tool(tool, args, progress)
 
     def child_session(
         self,

@@ -406,7 +406,7 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
         choices: Sequence[str] = ("Allow",),
         on_answer: Callable[[str | None], object] | None = None,
         unanswered: str = "",
-        preview_kind: PreviewKind = "text",
+        preview_kind: PreviewKind | None = None,
         prefix: str | None = None,
         on_prefix: Callable[[str], Sequence[str]] | None = None,
         outdated: asyncio.Event | None = None,
@@ -415,6 +415,8 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
         """Ask the user first. Each of `choices` is a yes; `on_answer` gets the choice, or `None` for no."""
         if isinstance(choices, str) or not choices:
             raise ValueError("choices must be a list with at least one way to say yes")
+        if preview_kind is None:  # extensions that were written before there was a kind still get their diff drawn
+            preview_kind = "diff" if (preview or "").startswith(("--- ", "@@ ", "diff ")) else "text"
         if preview_kind not in get_args(PreviewKind):
             raise ValueError(f"preview_kind must be one of {', '.join(get_args(PreviewKind))}, not {preview_kind!r}")
         if (prefix is None) != (on_prefix is None):

@@ -184,9 +184,7 @@ def _notices(path: Path, contents: reader.SessionContents) -> list[str]:
     unknown = sorted({row["type"] for row in contents.entries} - ENTRY_TYPES)
     if unknown:
         types = one_line(", ".join(unknown), 100)
-        notices.append(
-            f"{path.name}: entries of an unknown type ({types}) are kept, but neither shown nor sent"
-        )
+        notices.append(f"{path.name}: entries of an unknown type ({types}) are kept, but neither shown nor sent")
     return notices
 
 

@@ -72,9 +72,7 @@ class Deferral:
         name = args["name"]
         absent = await self._absent_servers()
         if name in self._offers:
-            raise ToolError(
-                f'The call was not sent. Try again, with the parameters of {name} in "arguments".'
-            )
+            raise ToolError(f'The call was not sent. Try again, with the parameters of {name} in "arguments".')
         usable = self._usable()
         full_names = [full for full in usable if full.endswith(f"__{name}")]
         hint = suggest(name, usable) or f"; find its name with {SEARCH}."
