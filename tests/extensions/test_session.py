@@ -29,7 +29,7 @@ def test_open_session_takes_each_option_under_its_name_and_default():
     options = {option.name for option in dataclasses.fields(Options)}
 
     assert parameters.keys() - options == {"dialogs", "on_event"}
-    assert options - parameters.keys() == {"interactive"}
+    assert options - parameters.keys() == {"interactive", "in_terminal_app", "unattended"}
     assert Options.from_names(defaults) == Options()
 
 

@@ -7,7 +7,7 @@ from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, ProviderError, Request
 from lull_runtime.providers.adaptations import Adaptations, AdaptationStore
-from lull_runtime.providers.formats import FORMATS
+from lull_runtime.providers.formats import wire_format
 from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.providers.notices import Notices
 from lull_runtime.providers.refusals import Remedy, remedies
@@ -56,7 +56,7 @@ class AdaptingRequest:
         return self._applied[-1].adaptations if self._applied else self._known
 
     def _encoder(self) -> RequestEncoder:
-        return FORMATS[self._server.api].encoder(self._server, self._request, self._adaptations)
+        return wire_format(self._server.api).encoder(self._server, self._request, self._adaptations)
 
     async def _renew_key(self, error: ProviderError) -> bool:
         """Returns whether there is another key to try. AWS answers 403 to keys that have expired."""

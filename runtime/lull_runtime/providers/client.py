@@ -80,10 +80,10 @@ class ModelClient:
 
     def prepare(self, server: ModelServer, request: Request) -> None:
         """Encode the request's messages, and send nothing."""
-        from lull_runtime.providers.formats import FORMATS
+        from lull_runtime.providers.formats import wire_format
 
         adaptations = self._adaptations.get(server.address, request.model.id)
-        FORMATS[server.api].encoder(server, request, adaptations).pieces()
+        wire_format(server.api).encoder(server, request, adaptations).pieces()
 
     def warm_up(self, server: ModelServer | None) -> None:
         """Import the HTTP libraries and, if `server` needs them, load the certificates. Blocks."""

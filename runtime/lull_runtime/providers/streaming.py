@@ -13,7 +13,7 @@ from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, ProviderError, Request
 from lull_runtime.providers.endless import RepetitionWatch
-from lull_runtime.providers.formats import FORMATS
+from lull_runtime.providers.formats import wire_format
 from lull_runtime.providers.model_server import ModelServer
 from lull_runtime.providers.request_encoder import RequestEncoder, to_json
 from lull_runtime.providers.server_errors import NoQuotaError
@@ -39,7 +39,7 @@ async def stream_reply(
 ) -> AsyncGenerator[Delta | AssistantMessage, None]:
     """Make one attempt: yield deltas and then the whole reply, or raise ProviderError."""
     server = encoder.server
-    parser = FORMATS[server.api].parser()
+    parser = wire_format(server.api).parser()
     repetition = RepetitionWatch()
     headers = encoder.all_headers()
     body = await _apply_before_send(encoder.request, encoder.body(), headers)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from lull_runtime import limits
 from lull_runtime.models import ProviderError
-from lull_runtime.providers.formats import FORMATS
+from lull_runtime.providers.formats import wire_format
 from support.servers import APIS, Turn
 from support.servers_streams import events, frame
 
@@ -18,7 +18,7 @@ JUNK = [None, True, -1, 1e999, "", "\ud800", "error", [], [None], [{}], {}, {"ty
 
 def read(api, *chunks):
     """Parse a body that arrives in these chunks. Returns the reply, and the text that its deltas showed."""
-    parser = FORMATS[api].parser()
+    parser = wire_format(api).parser()
     deltas = []
 
     async def body():

@@ -99,9 +99,17 @@ async def test_every_byte_outside_the_match_survives(tools, encoding, above, bel
         parts = ["".join(text + end for text, end in lines) for lines in (above, below)]
         return mark + middle.join(parts).encode(name, "ignore")
 
-    file = tools.put("f", saved(f"<START{ending}END>"))
-    await tools.swap("f", "START\nEND", "\n".join(new))
-    assert file.read_bytes() == saved(f"<{ending.join(new)}>")
+    before = saved(f"<START{ending}END>")
+    file = tools.put("f", before)
+    try:
+        await tools.swap("f", "START\nEND", "\n".join(new))
+    except ToolError:
+        # Without its mark, a few odd characters of UTF-16 cannot be told from a binary file.
+        assert name.startswith("utf-16")
+        assert not mark
+        assert file.read_bytes() == before
+    else:
+        assert file.read_bytes() == saved(f"<{ending.join(new)}>")
 
 
 TEXTS = st.lists(st.sampled_from(["a\n", "b\n", "c\r\n", "\n", "d\x0ce\n", "f"]), min_size=1, max_size=40).map("".join)

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from .commands import RewindCommands
     from .service import Rewind
 
-LOOK_DELAY_SECONDS = 0.03  # so that the request is on its way before anything is imported
+# So that the request is on its way first. The very first one has the HTTP client to import.
+LOOK_DELAY_SECONDS = 0.03
+FIRST_LOOK_DELAY_SECONDS = 0.15
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -84,7 +86,8 @@ def setup(pi: ExtensionAPI) -> None:
             pi.spawn(look_soon(ctx))
 
     async def look_soon(ctx: Context) -> None:
-        await asyncio.sleep(LOOK_DELAY_SECONDS)
+        has_looked = calls.cache_info().currsize > 0
+        await asyncio.sleep(LOOK_DELAY_SECONDS if has_looked else FIRST_LOOK_DELAY_SECONDS)
         calls().catch_up(ctx)
 
     @pi.on("tool_call")

@@ -1,24 +1,33 @@
 """The four wire formats. Each is an encoder for requests and a parser for replies."""
 
-from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
 
 from lull_runtime.models import Api
-from lull_runtime.providers.formats import anthropic, gemini, openai_chat, openai_responses
 from lull_runtime.providers.request_encoder import RequestEncoder
 from lull_runtime.providers.stream_parser import StreamParser
 
 
-@dataclass(frozen=True)
-class WireFormat:
+class WireFormat(NamedTuple):
     """The two classes that speak one API."""
 
     encoder: type[RequestEncoder]
     parser: type[StreamParser]
 
 
-FORMATS: dict[Api, WireFormat] = {
-    "anthropic": WireFormat(anthropic.AnthropicEncoder, anthropic.AnthropicParser),
-    "gemini": WireFormat(gemini.GeminiEncoder, gemini.GeminiParser),
-    "openai-chat": WireFormat(openai_chat.ChatEncoder, openai_chat.ChatParser),
-    "openai-responses": WireFormat(openai_responses.ResponsesEncoder, openai_responses.ResponsesParser),
+# The module of each, and its two classes. A session mostly uses one, so each is imported on first use.
+_FORMATS: dict[Api, tuple[str, str, str]] = {
+    "anthropic": ("anthropic", "AnthropicEncoder", "AnthropicParser"),
+    "gemini": ("gemini", "GeminiEncoder", "GeminiParser"),
+    "openai-chat": ("openai_chat", "ChatEncoder", "ChatParser"),
+    "openai-responses": ("openai_responses", "ResponsesEncoder", "ResponsesParser"),
 }
+
+
+@cache
+def wire_format(api: Api) -> WireFormat:
+    """The encoder and the parser of an API."""
+    module_name, encoder, parser = _FORMATS[api]
+    module = import_module(f"{__name__}.{module_name}")
+    return WireFormat(getattr(module, encoder), getattr(module, parser))
