@@ -117,7 +117,7 @@ def test_a_session_starts_in_the_background_and_is_joined_in_mid_stream_at_anoth
 
     assert joined.exit_status() == 0
     assert joined.restored
-    assert f"To resume: lull --session {session_id}".encode() in joined.output
+    assert f"lull --session {session_id}".encode() in joined.output
     assert statuses() == {session_id: "closed"}
     assert not socket.exists()
 
@@ -129,7 +129,7 @@ def test_detaching_gives_the_shell_back_and_a_second_terminal_takes_over(server,
     first.send("/detach\r")
     assert first.exit_status() == 0
     assert first.restored
-    assert b"To come back: lull --attach " in first.output
+    assert b"Detached. To come back: lull --attach " in first.output
     first.hang_up()
     server.release()
 

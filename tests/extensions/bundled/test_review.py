@@ -179,19 +179,25 @@ async def test_a_command_names_its_files_and_the_run_ends_with_a_sum(stage):
         await stage.until("the command changed cart.py")
 
 
-async def test_the_sum_counts_a_subagents_changes_and_only_those_of_this_run():
-    async with open_agent(discover_extensions=True) as agent:
-        agent.model.script(call("write", path="a", content="a\n"), say("Done."))
-        await agent.prompt("first")
-        agent.model.script(call("task", prompt="Do it."), call("bash", command="seq 3 > b"), say("Did."), say("Done."))
-        await agent.prompt("second")
-        lines = [event.text for event in agent.events if isinstance(event, Notification)]
-        assert lines == [f"1 file changed, +{count} -0 · /diff to review" for count in (1, 3)]
+async def test_the_sum_counts_a_subagents_changes_and_only_those_of_this_run(stage):
+    async with stage.open(discover_extensions=True, size=(120, 40)):
+        await work(stage, call("write", path="a", content="a\n"))
+        await stage.until("1 file changed, +1 -0 · /diff to review")
+        await work(stage, call("task", prompt="Do it."), call("bash", command="seq 3 > b"), say("Did."))
+        await stage.until("1 file changed, +3 -0 · /diff to review")
 
 
-async def test_a_run_that_changed_nothing_says_nothing():
+async def test_a_run_that_changed_nothing_says_nothing(stage):
+    async with stage.open(discover_extensions=True):
+        await work(stage, call("bash", command="true"))
+        await stage.idle()
+        assert "Done." in stage.screen
+        assert "changed" not in stage.screen
+
+
+async def test_without_a_terminal_the_output_stays_as_scripts_and_editors_know_it():
     async with open_agent(discover_extensions=True) as agent:
-        agent.model.script(call("bash", command="true"), say("Done."))
+        agent.model.script(call("bash", command="touch a"), say("Done."))
         await agent.prompt("go")
         assert [event for event in agent.events if isinstance(event, Notification)] == []
 

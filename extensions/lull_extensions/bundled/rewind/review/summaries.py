@@ -16,7 +16,7 @@ _SHOW_THEIR_OWN_DIFF = ("edit", "write")
 
 
 class Summaries:
-    """Tells the user what changed. Make it after the recorder's handlers, so that it finds each call recorded."""
+    """Tells the terminal's user what changed. Make it after the recorder's handlers, so that it finds each call recorded."""
 
     def __init__(self, pi: ExtensionAPI, rewind: Callable[[], "Rewind"]) -> None:
         self._pi = pi
@@ -34,7 +34,7 @@ class Summaries:
         tool = self._pi.tool(event.name)
         if tool and tool.read_only:
             return
-        if ctx.has_ui and event.name not in _SHOW_THEIR_OWN_DIFF:
+        if ctx.ui.has_terminal and event.name not in _SHOW_THEIR_OWN_DIFF:
             # A task, since the next request must not wait for the look at the tree.
             task = self._pi.spawn(self._name_files(event, ctx))
             self._lines_to_come.add(task)
@@ -50,7 +50,8 @@ class Summaries:
             ctx.ui.notify(f"{subject} changed {_names(changes.files)}")
 
     async def _after_run(self, event: AgentEnd, ctx: Context) -> None:
-        if not self._rewind().has_steps_since(self._run_began):
+        # A script's or an editor's output holds the answer and what went wrong, and nothing else.
+        if not ctx.ui.has_terminal or not self._rewind().has_steps_since(self._run_began):
             return
         if self._lines_to_come:
             await asyncio.wait(self._lines_to_come)
