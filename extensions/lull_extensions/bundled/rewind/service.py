@@ -44,13 +44,15 @@ class Rewind:
         start = inputs[-1].parent_id if scope == "prompt" and inputs else None
         return await self.list_changes(Request(self.since(checkpoints, start), only=only))
 
-    async def changes_of_call(self, call_id: str) -> ChangeList:
-        """What one call or !command changed. It waits for the look after a command."""
+    async def changes_of_call(self, call_id: str, since: float = 0) -> ChangeList:
+        """What one call or !command changed, if it ran `since` then. It waits for the look after a command."""
         session_id = self._session.id
         await self._recorder.settled()
         checkpoints = await self._run(self._read)
         matching = [one for one in checkpoints if one.call_id == call_id and one.session == session_id]
-        return await self.list_changes(Request(matching[-1:]))  # some servers give every call the same id
+        # Some servers give every call the same id, and a call that was refused has no checkpoint.
+        recent = [one for one in matching if one.started >= since]
+        return await self.list_changes(Request(recent[-1:]))
 
     async def changes_since(self, time: float) -> ChangeList:
         """What this session's calls have changed since then."""

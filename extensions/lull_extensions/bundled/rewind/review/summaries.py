@@ -5,7 +5,17 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from lull import AgentEnd, AgentStart, Context, ExtensionAPI, LullError, ToolExecutionEnd, counted, escape_name
+from lull import (
+    AgentEnd,
+    AgentStart,
+    Context,
+    ExtensionAPI,
+    LullError,
+    ToolExecutionEnd,
+    TurnStart,
+    counted,
+    escape_name,
+)
 
 if TYPE_CHECKING:
     from ..diffs import FileDiff
@@ -22,27 +32,33 @@ class Summaries:
         self._pi = pi
         self._rewind = rewind
         self._run_began = time.time()  # it is made before the first change, which may be in the middle of a run
+        self._step_began = self._run_began
         self._lines_to_come: set[asyncio.Task[None]] = set()
         pi.on("agent_start", self._before_run)
+        pi.on("turn_start", self._before_step)
         pi.on("tool_execution_end", self._after_call)
         pi.on("agent_end", self._after_run)
 
     def _before_run(self, event: AgentStart, ctx: Context) -> None:
         self._run_began = time.time()
 
+    def _before_step(self, event: TurnStart, ctx: Context) -> None:
+        self._step_began = time.time()
+
     def _after_call(self, event: ToolExecutionEnd, ctx: Context) -> None:
         tool = self._pi.tool(event.name)
         if tool and tool.read_only:
             return
         if ctx.ui.has_terminal and event.name not in _SHOW_THEIR_OWN_DIFF:
+            since = 0 if event.name == "!" else self._step_began  # a !command can outlast a step
             # A task, since the next request must not wait for the look at the tree.
-            task = self._pi.spawn(self._name_files(event, ctx))
+            task = self._pi.spawn(self._name_files(event, ctx, since))
             self._lines_to_come.add(task)
             task.add_done_callback(self._lines_to_come.discard)
 
-    async def _name_files(self, call: ToolExecutionEnd, ctx: Context) -> None:
+    async def _name_files(self, call: ToolExecutionEnd, ctx: Context, since: float) -> None:
         try:
-            changes = await self._rewind().changes_of_call(call.call_id)
+            changes = await self._rewind().changes_of_call(call.call_id, since)
         except LullError:  # the line at the end of the run says so, once
             return
         if changes.files:
