@@ -25,7 +25,7 @@ from lull_runtime.agent.runtime import Runtime
 from lull_runtime.config.instructions import load_instructions
 from lull_runtime.config.search_paths import load_resources
 from lull_runtime.config.settings_file import SettingsFile
-from lull_runtime.config.system_prompt import ROLE, Guidance, system_prompt
+from lull_runtime.config.system_prompt import HOW_TO_WORK, ROLE, Guidance, system_prompt
 from lull_runtime.errors import NotFoundError, RegistrationError, SetupError, suggest
 from lull_runtime.events import Cleanup, ExtensionError, Origin, SessionShutdown
 from lull_runtime.system import tasks
@@ -46,6 +46,8 @@ class Lifecycle:
         self._results = self.host.results
         runtime.on_leave = self._leave_session
         runtime.on_enter = self._drop_orphaned_messages
+        if options.system_prompt is None:
+            runtime.facts.turn_on(self._facts_of_extensions)
         self._set_up_core()
 
     async def load(self, previous: dict[str, Extension] | None = None) -> None:
@@ -222,11 +224,16 @@ class Lifecycle:
             role = ROLE
             folder = runtime.paths.extensions
             extending = f"To extend Lull itself, read {reference_path()} and write the extension into {folder}."
-            sections.insert(0, Guidance(extending))
+            sections = [HOW_TO_WORK, Guidance(extending), *sections]
         runtime.system = system_prompt(role, runtime.cwd, [*sections, options.append_system_prompt or ""])
         problems += resources.problems
         commands = self.host.commands
         return problems + set_prompt_commands(commands, self._registry.core, runtime.admissions, resources, extensions)
+
+    def _facts_of_extensions(self) -> dict[str, str]:
+        """The text that each extension has published as "fact"."""
+        published = {extension.id: extension.published.get("fact") for extension in self._registry.loaded}
+        return {f"extension {name}": text for name, text in published.items() if isinstance(text, str)}
 
     async def _continue(self, text: str, asker: Extension) -> None:
         """Start the run that follows a reload, and tell the model of any load errors."""

@@ -9,6 +9,7 @@ from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.agent.model_window import SMALL_WINDOW, Offer, fit_offer, result_bytes
+from lull_runtime.agent.session_facts import SessionFacts
 from lull_runtime.events import ContextEvent
 from lull_runtime.messages import Message
 from lull_runtime.models import Request, ToolSpec
@@ -36,12 +37,20 @@ class ContextUsage:
 class ModelContext:
     """Holds the system prompt, and puts each step's request together."""
 
-    def __init__(self, *, bus: Bus, current: CurrentSession, selection: ModelSelection, toolbox: Toolbox) -> None:
+    def __init__(
+        self, *, bus: Bus, current: CurrentSession, selection: ModelSelection, toolbox: Toolbox, facts: SessionFacts
+    ) -> None:
         self._bus = bus
         self._current = current
         self._selection = selection
         self._toolbox = toolbox
-        self.system: Sequence[str] = ()
+        self._facts = facts
+        self.prompt: Sequence[str] = ()  # the system prompt without the session's facts
+
+    @property
+    def system(self) -> Sequence[str]:
+        """The parts of the system prompt."""
+        return self._facts.in_prompt(self.prompt)
 
     def overhead(self) -> int:
         """The tokens of the system prompt and the tools."""

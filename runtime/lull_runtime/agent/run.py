@@ -6,6 +6,7 @@ from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admissions
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Bus
+from lull_runtime.agent.change_notes import ChangeNotes
 from lull_runtime.agent.compaction import Compactor
 from lull_runtime.agent.context_files import ContextFiles
 from lull_runtime.agent.error_reporter import ErrorReporter
@@ -42,6 +43,7 @@ class Run:
         selection: ModelSelection,
         context: ModelContext,
         context_files: ContextFiles,
+        notes: ChangeNotes,
         compactor: Compactor,
         replies: ReplyStreamer,
         tools: ToolRunner,
@@ -57,6 +59,7 @@ class Run:
         self._selection = selection
         self._context = context
         self._context_files = context_files
+        self._notes = notes
         self._compactor = compactor
         self._replies = replies
         self._tools = tools
@@ -124,6 +127,7 @@ class Run:
                 added[addition.placement].append(entry)
             except AdmissionError as error:
                 self._bus.notify(f"Text from {addition.extension} was left out of this run: {error}", "warning")
+        notes = await self._notes.before_run()
         self._work.raise_if_stopping()
         # The handlers took time, in which an input may have been cancelled or have expired.
         still_pending = {item.key for item in self._admissions.pending(lambda item: True)}
@@ -131,7 +135,7 @@ class Run:
         if not any(item.wakes for item in inputs):
             return False
         self._selection.record()
-        await self._deliver([*added["before"], *inputs, *added["after"]])
+        await self._deliver([*notes, *added["before"], *inputs, *added["after"]])
         return True
 
     async def _deliver(self, messages: Sequence[InboxItem | Json]) -> None:
@@ -155,7 +159,7 @@ class Run:
         batch = self._tools.batch(reply, {tool.name for tool in request.tools})
         self._batch = batch
         await self._store_reply(reply)
-        with self._context.results_fitted(len(reply.calls)):
+        with self._context.results_fitted(len(reply.calls)), self._notes.edits.own_changes():
             await batch.run()
         self._ended_by_tool = batch.ends_run
         await self._end_step()
@@ -197,8 +201,9 @@ class Run:
                 self._bus.notify(self._errors.describe(error), "warning")
                 self._may_compact = False
         files = await self._context_files.due(self._selection.require_model().context_window)
-        if files:
-            await self._deliver(files)
+        hidden = [*files, *await self._notes.before_step()]
+        if hidden:
+            await self._deliver(hidden)
         return await self._context.request(self._heartbeat_texts)
 
     async def _recover_from_overflow(self, error: ProviderError) -> bool:

@@ -10,6 +10,7 @@ from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admissions
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Bus, Hooks
+from lull_runtime.agent.change_notes import ChangeNotes
 from lull_runtime.agent.compaction import Compactor
 from lull_runtime.agent.context_files import ContextFiles
 from lull_runtime.agent.current_session import CurrentSession, SessionView
@@ -22,8 +23,10 @@ from lull_runtime.agent.model_context import ContextUsage as ContextUsage
 from lull_runtime.agent.model_context import ModelContext
 from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.agent.navigation import Navigator
+from lull_runtime.agent.outside_edits import OutsideEdits
 from lull_runtime.agent.run import Run
 from lull_runtime.agent.run_result import RunResult, result_of
+from lull_runtime.agent.session_facts import SessionFacts
 from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.agent.streaming_reply import ReplyStreamer
 from lull_runtime.agent.summaries import Summarizer, with_conversation
@@ -57,7 +60,8 @@ class Runtime:
     """A running session without its extensions. It holds no logic, and no part of it knows this class.
 
     Besides its methods, the host uses these parts directly: `session` (a read-only view), `admissions` (messages),
-    `idle` (callbacks), `selection` (the model), `toolbox`, `commands`, `context_files`, `budget` and `loop`.
+    `idle` (callbacks), `selection` (the model), `toolbox`, `commands`, `context_files`, `facts`, `budget`
+    and `loop`.
     """
 
     def __init__(
@@ -100,7 +104,11 @@ class Runtime:
             loop=loop, bus=bus, work=work, current=current, budget=budget, is_busy=self._is_busy
         )
         self.selection = ModelSelection(bus=bus, current=current, catalog=catalog, is_started=lambda: self.started)
-        self._context = ModelContext(bus=bus, current=current, selection=self.selection, toolbox=self.toolbox)
+        self.facts = SessionFacts(cwd, current)
+        self._notes = ChangeNotes(self.facts, OutsideEdits(cwd, current), self.admissions)
+        self._context = ModelContext(
+            bus=bus, current=current, selection=self.selection, toolbox=self.toolbox, facts=self.facts
+        )
         self.context_files = ContextFiles(cwd, bus=bus, current=current, admissions=self.admissions)
         self._shell = UserShell(loop=loop, bus=bus, work=work, current=current, admissions=self.admissions)
         self._calls = ModelCalls(
@@ -165,6 +173,7 @@ class Runtime:
             selection=self.selection,
             context=self._context,
             context_files=self.context_files,
+            notes=self._notes,
             compactor=self._compactor,
             replies=ReplyStreamer(
                 bus=bus, work=work, current=current, calls=self._calls, redactor=self.redactor, errors=self._errors
@@ -375,12 +384,12 @@ class Runtime:
 
     @property
     def system(self) -> Sequence[str]:
-        """The parts of the system prompt."""
+        """The parts of the system prompt. Reading it adds the session's facts to the parts that were set."""
         return self._context.system
 
     @system.setter
     def system(self, parts: Sequence[str]) -> None:
-        self._context.system = parts
+        self._context.prompt = parts
 
     def require_model(self) -> Model:
         """The model. Raises `NoModelError` if there is none."""

@@ -159,7 +159,7 @@ async def test_changes_by_a_child_session_and_by_an_aborted_command_are_undone(a
 
 async def test_it_works_after_a_restart_and_in_a_fork_and_adds_no_entries(agent):
     await run(agent, "touch a")
-    assert not any(entry.type == "custom" for entry in agent.session.entries())
+    assert [entry.data["data"]["namespace"] for entry in agent.session.entries() if entry.type == "custom"] == ["facts"]
     await agent.reopen()
     await agent.prompt("/clone")
 

@@ -27,6 +27,15 @@ def test_lulls_own_prompt_and_tools_take_a_thousand_tokens_at_most(api, server, 
     assert "only these tools are offered: read, write, edit, bash" in done.stderr
 
 
+def test_with_a_large_window_the_prompt_and_the_default_tools_stay_under_2500_tokens(server, tmp_path):
+    server.default = say("ok")
+    lull(*server.flags, "--context-window", 200_000, "--permissions", "auto", "-p", "hi", cwd=tmp_path)
+    request = server.requests[0].json
+    assert "task" in [tool["function"]["name"] for tool in request["tools"]]
+    # Four bytes a token, as Lull estimates. The rest is for `question`, which the app adds, and a git status.
+    assert len(json.dumps(request, separators=(",", ":"))) // 4 < 2_300
+
+
 def test_that_holds_however_many_tools_lull_gains_and_however_long_they_are():
     wordy = [replace(tool, description="Does it. " + "And more. " * 100) for tool in builtin_tools()]
     more = [replace(wordy[0], name=f"tool{number}") for number in range(50)]

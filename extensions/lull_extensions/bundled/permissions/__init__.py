@@ -17,6 +17,14 @@ MODES = {  # from the strictest to the widest
     "auto": "changes inside the project go ahead, commands run in a sandbox",
     "all": "nothing asks",
 }
+_MODES_FOR_MODEL = {
+    "read-only": "You can only read and search; changes and commands are refused.",
+    "ask": "Each change and command needs approval.",
+    "edits": "You may change files in the project. Commands and other changes may need approval.",
+    "auto": "You may change files in the project. Commands run in a sandbox that limits writing and the network, "
+    "or need approval where there is none.",
+    "all": "Nothing is asked or sandboxed, so take care with what cannot be undone.",
+}
 # Where `/permissions next` leads. It is on a key, so it never leads to the strictest or the widest mode.
 NEXT_MODE = {"read-only": "ask", "ask": "edits", "edits": "auto", "auto": "ask", "all": "auto"}
 
@@ -41,7 +49,11 @@ def setup(pi: ExtensionAPI) -> None:
     def mode() -> str:
         return str(pi.memory.get("mode", mode_at_start))
 
-    pi.publish("mode", mode())
+    def publish_mode() -> None:
+        pi.publish("mode", mode())
+        pi.publish("fact", f"Permission mode: {mode()}. {_MODES_FOR_MODEL[mode()]}")
+
+    publish_mode()
 
     @cache
     def policy() -> "Policy":
@@ -117,7 +129,7 @@ def setup(pi: ExtensionAPI) -> None:
             raise LullError(f'"{args}" is no permission mode; use one of {", ".join(MODES)}')
         ctx.require_scope("admin", "changing the permission mode")
         pi.memory["mode"] = chosen
-        pi.publish("mode", chosen)
+        publish_mode()
         show_mode()
         policy().allowances.announce_change()
         return f"The mode is now {chosen}: {MODES[chosen]}."

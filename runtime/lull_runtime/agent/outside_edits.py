@@ -1,0 +1,104 @@
+"""Notices the files that someone else changed after the model saw them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from lull_runtime.agent.current_session import CurrentSession
+from lull_runtime.errors import LullError
+from lull_runtime.messages import AssistantMessage
+from lull_runtime.system.safe_text import escape_name
+from lull_runtime.system.user_files import Stamp, stamp
+from lull_runtime.tools.paths import resolve_path
+from lull_runtime.tools.types import Workspace
+
+_FILE_TOOLS = ("read", "edit", "write")
+_NAMES_SHOWN = 20
+
+
+class OutsideEdits:
+    """Compares the files that the model has seen with how its last tool calls left them.
+
+    What changes while those calls run is taken for the model's own doing.
+    """
+
+    def __init__(self, cwd: Path, current: CurrentSession) -> None:
+        self._cwd = cwd
+        self._current = current
+        self._workspace: Workspace | None = None  # a new one means that another session was opened
+        self._stamps: dict[Path, Stamp | None] = {}  # None for a file that is gone
+        self._changed: dict[Path, None] = {}  # not told yet, in order
+
+    @contextmanager
+    def own_changes(self) -> Iterator[None]:
+        """Stand around the model's tool calls."""
+        self._look()
+        try:
+            yield
+        finally:
+            self._stamps = {path: _stamp_of(path) for path in self._current.workspace.seen}
+            self._changed = {path: None for path in self._changed if not self._is_as_seen(path)}
+
+    def take_note(self, *, look: bool) -> str:
+        """Name, once, each file that has changed. Without `look`, only those noticed before the last tool calls."""
+        if look:
+            self._look()
+        names = [self._name(path) for path in self._changed]
+        self._changed = {}
+        if not names:
+            return ""
+        if len(names) > _NAMES_SHOWN:
+            names[_NAMES_SHOWN:] = [f"and {len(names) - _NAMES_SHOWN} more"]
+        return (
+            f"Changed by the user or another program since you last read them: {', '.join(names)}. "
+            "Read them again before you rely on them, and keep those changes."
+        )
+
+    def _look(self) -> None:
+        workspace = self._current.workspace
+        if workspace is not self._workspace:
+            self._workspace = workspace
+            self._stamps = {}
+            self._changed = dict.fromkeys(self._changed_while_closed())
+        for path, before in self._stamps.items():
+            now = _stamp_of(path)
+            if now != before and path in workspace.seen and not self._is_as_seen(path):
+                self._changed[path] = None
+            self._stamps[path] = now
+
+    def _is_as_seen(self, path: Path) -> bool:
+        seen = self._current.workspace.seen.get(path)
+        try:
+            status = os.stat(path)
+            if seen is None or status.st_size != seen.stamp.size or not path.is_file():
+                return False
+            return seen.matches(status, b"" if seen.digest is None else path.read_bytes())
+        except OSError:
+            return False
+
+    def _changed_while_closed(self) -> Iterator[Path]:
+        """The files that the history's calls name, and that were written after its last entry."""
+        history = self._current.history
+        replies = [message for message in history.messages if isinstance(message, AssistantMessage)]
+        calls = [call for reply in replies for call in reply.calls if call.name in _FILE_TOOLS]
+        if not calls:
+            return
+        closed_at = self._current.log.get(history.sources[-1]).data.get("timestamp")
+        for written in dict.fromkeys(str(call.arguments.get("path")) for call in calls):
+            with suppress(LullError, OSError, ValueError):
+                path = resolve_path(self._cwd, written)
+                if os.path.getmtime(path) > datetime.fromisoformat(str(closed_at)).timestamp():
+                    yield path
+
+    def _name(self, path: Path) -> str:
+        name = escape_name(str(path.relative_to(self._cwd) if path.is_relative_to(self._cwd) else path))
+        return name if os.path.exists(path) else f"{name} (deleted)"
+
+
+def _stamp_of(path: Path) -> Stamp | None:
+    try:
+        return stamp(os.stat(path))
+    except OSError:
+        return None
