@@ -113,6 +113,7 @@ from lull_runtime.system.browser import open_browser
 from lull_runtime.system.command_runner import CommandOutput, Launch, RunLaunch
 from lull_runtime.system.confinement import Confinement, SandboxPath, SandboxStatus
 from lull_runtime.system.encodings import read_text
+from lull_runtime.system.foreground import ForegroundCommand
 from lull_runtime.system.git import QuietGit
 from lull_runtime.system.globs import escape_glob, match_name, path_matcher
 from lull_runtime.system.ids import short_id
@@ -173,6 +174,7 @@ __all__ = [
     "ExtensionInfo",
     "ExtensionSettings",
     "Fault",
+    "ForegroundCommand",
     "Grant",
     "Heartbeat",
     "IdleContext",

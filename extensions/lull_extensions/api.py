@@ -34,6 +34,7 @@ from lull_runtime.storage.inbox import InboxItem, Placement, key_for
 from lull_runtime.storage.log import record
 from lull_runtime.system import files
 from lull_runtime.system.command_output import CommandOutput
+from lull_runtime.system.foreground import ForegroundCommand
 from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.system.processes import Process, open_process
 
@@ -413,7 +414,7 @@ class ExtensionAPI(Registration):
         name = name.removeprefix("--")
         if name not in flags.registered:
             raise NotFoundError(f'no flag "{name}" is registered{suggest(name, flags.registered)}')
-        return flags.value(name)
+        return flags.value(name, self._extension.id)
 
     @on_loop
     async def exec(
@@ -429,6 +430,11 @@ class ExtensionAPI(Registration):
         self._extension.check()
         runner = self._runtime.workspace.runner
         return await runner.run(command, origin="extension", timeout=timeout, cwd=cwd, env=env, on_output=on_output)
+
+    def foreground_commands(self) -> list[ForegroundCommand]:
+        """The commands that the session's `bash` calls are waiting for. Use them on the event loop."""
+        self._extension.check()
+        return [command for command in self._runtime.commands.foreground if command.is_waited_for]
 
     def open_process(
         self, argv: Sequence[str], *, cwd: Path | None = None, env: Mapping[str, str | None] | None = None

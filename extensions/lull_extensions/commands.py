@@ -27,6 +27,8 @@ RESERVED = frozenset(
     | {"tree", "fork", "clone", "compact", "context", "copy", "export", "import", "trust", "quit", "status", "reload"}
     | {"extensions"}
 )
+# A bundled command gives way to the user's own of the same name, so that a new one breaks nobody's. These never did.
+_FIRM = frozenset({"background", "diff", "handoff", "mcp", "permissions", "plan", "redo", "todo", "undo"})
 _NAME = r"\w[\w:.-]*"
 _LINE = re.compile(rf"\s*/({_NAME})(?:\s+(.*))?", re.DOTALL)
 
@@ -58,6 +60,11 @@ class Command:
     def extension(self) -> str | None:
         """The id of its extension; `None` for Lull's own commands, skills and prompt templates."""
         return self.owner.shown_id
+
+    @property
+    def gives_way(self) -> bool:
+        """Whether an extension or a prompt template of the user's may take its name."""
+        return self.owner.source.kind == "bundled" and self.name not in _FIRM | RESERVED
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,8 @@ class Commands:
     @property
     def all(self) -> dict[str, Command]:
         """Every slash command, by name."""
-        return self.prompts | self.built_in | self.registered
+        firm = {name: command for name, command in self.registered.items() if not command.gives_way}
+        return self.registered | self.prompts | self.built_in | firm
 
     def listed(self) -> list[Command]:
         """Every slash command, sorted by name."""
@@ -133,8 +141,9 @@ class Commands:
         is_core_command = owner.source.kind == "core" and owner.in_setup
         if command.name in RESERVED and not (is_core_command or owner.source.kind == "bundled"):
             raise RegistrationError(f"/{command.name} is a built-in command; choose another name")
-        if command.name in self.registered:
-            raise RegistrationError(f"the command /{command.name} is taken by {self.registered[command.name].owner.id}")
+        holder = self.registered.get(command.name)
+        if holder and not (holder.gives_way and owner.source.kind != "bundled"):
+            raise RegistrationError(f"the command /{command.name} is taken by {holder.owner.id}")
         table = self.built_in if owner.source.kind == "core" else self.registered
         table[command.name] = command
         self._runtime.changed()

@@ -238,6 +238,10 @@ class IdleContext(Context):
         """How the last run ended."""
         return self._runtime.outcome
 
+    def fail(self, why: str) -> None:
+        """Tell the user that the work has failed, and make that its outcome, so that `lull -p` exits with 1."""
+        self._runtime.fail(str(why))
+
     async def new_session(self) -> bool:
         """Go on in an empty session."""
         return await self._in_turn(self._runtime.new_session)

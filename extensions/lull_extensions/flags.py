@@ -12,6 +12,8 @@ BUILT_IN = frozenset(
     | {"list-models", "base-url", "api", "context-window", "extension", "no-extensions", "tools", "trust"}
     | {"max-steps", "max-cost", "heartbeat", "scopes", "theme", "demo"}
 )
+# Flags of the bundled extension "until", which give way to those of an extension that had the names first.
+_GIVE_WAY = {"until": "until", "until-rounds": "until"}
 _ARGUMENT = re.compile(r"(?P<flag>--?[A-Za-z][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
 _TYPE_NAMES: dict[type, str] = {bool: "true or false", int: "a whole number", float: "a number", str: "a value"}
 
@@ -65,13 +67,17 @@ class Flags:
         self._arguments = arguments[:end]
         self._literal = arguments[end + 1 :]
         self.registered: dict[str, Flag] = {}
+        self._displaced: dict[str, Flag] = {}
 
     def register(self, flag: Flag) -> None:
         """Add a flag. Raises `RegistrationError` if it is malformed or its name is taken."""
         if not re.fullmatch(r"[a-z][a-z0-9_-]*", flag.name) or flag.type not in _TYPE_NAMES:
             raise RegistrationError(f"--{flag.name} needs a lower-case name and a type of str, int, float or bool")
-        if flag.name in self.registered:
-            raise RegistrationError(f"the flag --{flag.name} is taken by {self.registered[flag.name].extension}")
+        holder = self.registered.get(flag.name)
+        if holder and holder.extension == _GIVE_WAY.get(flag.name) and holder.extension != flag.extension:
+            self._displaced[flag.name] = holder
+        elif holder:
+            raise RegistrationError(f"the flag --{flag.name} is taken by {holder.extension}")
         if flag.name in BUILT_IN:
             raise RegistrationError(f"the flag --{flag.name} is taken by Lull")
         self.registered[flag.name] = flag
@@ -79,9 +85,15 @@ class Flags:
     def forget(self, extension: str) -> None:
         """Remove the flags of an extension that is being unloaded."""
         self.registered = {name: flag for name, flag in self.registered.items() if flag.extension != extension}
+        self._displaced = {name: flag for name, flag in self._displaced.items() if flag.extension != extension}
+        for name in self._displaced.keys() - self.registered.keys():
+            self.registered[name] = self._displaced.pop(name)
 
-    def value(self, name: str) -> FlagValue:
+    def value(self, name: str, asker: str | None = None) -> FlagValue:
         """The value given for a registered flag, or its default. Raises `SetupError` for a wrong value."""
+        displaced = self._displaced.get(name)
+        if displaced and displaced.extension == asker:
+            return displaced.default
         return self._parse(only=name).values.get(name, self.registered[name].default)
 
     def words(self) -> list[str]:

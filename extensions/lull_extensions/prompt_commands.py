@@ -76,7 +76,8 @@ def set_prompt_commands(
 
 
 def _is_taken(name: str, commands: Commands) -> bool:
-    return name in RESERVED or name in commands.all
+    holder = commands.all.get(name)
+    return name in RESERVED or (holder is not None and not holder.gives_way)
 
 
 def _as_prompt(file: Skill | Template, admissions: Admissions, extensions: Sequence[Extension]) -> _Prompt:

@@ -17,6 +17,8 @@ flags of the bundled extensions:
   --permissions read-only|ask|edits|auto|all
                         auto (the app's default) runs commands in a sandbox, unasked;
                         edits (the default of -p and --mode) asks for each
+  --until COMMAND       when the agent has settled, run this; while it fails, send
+                        the agent back, at most --until-rounds times (8)
 
 other commands:
   lull ext list|new|install|remove|enable|disable|check

@@ -163,6 +163,8 @@ class KeyActions:
             from lull_tui.commands.models import cycle_thinking
 
             cycle_thinking(view, session)
+        elif action == "background" and not view.editor.buffer.text and session.is_running:
+            view.jobs.spawn(session.submit("/background move"))
         elif action == "card":
             from lull_tui.commands.extensions import answer_card
 

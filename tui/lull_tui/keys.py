@@ -25,6 +25,7 @@ GROUPS: dict[str, dict[str, Action]] = {
         "follow_up": Action("alt+enter ctrl+q", "Queue a message for after the run"),
         "dequeue": Action("alt+up alt+q", "Take the queued messages back"),
         "interrupt": Action("escape", "Stop the run; the queue returns to the editor"),
+        "background": Action("ctrl+b", "Move the command to the background, when the editor is empty"),
         "pending": Action("alt+w", "Cancel a waiting message or callback"),
         "card": Action("alt+a", "Answer an extension's card"),
         "complete": Action("tab", "Complete a command, argument or path"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from lull_extensions.session import Session
+from lull_runtime.agent.activity import Activity
 from lull_tui.above_editor_content import extension_rows, waiting_items
 from lull_tui.extension_content import slot_rows, slot_text, widget_rows
 from lull_tui.footer_content import footer_facts
@@ -94,6 +95,8 @@ class StatusDisplay:
         placeholder = ""
         if self._session.is_running:
             placeholder = dotted(view.keys.hint("submit", "to steer"), view.keys.hint("follow_up", "to queue"))
+            if any(activity == Activity("tools", "bash") for activity in self._session.activities()):
+                placeholder = dotted(placeholder, view.keys.hint("background", "to background"))
         if view.editor.field.placeholder != placeholder:
             view.editor.field.placeholder = placeholder
             view.input_area.redraw()

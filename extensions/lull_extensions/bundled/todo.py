@@ -95,7 +95,7 @@ def setup(pi: ExtensionAPI) -> None:
 
     @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"])
     async def todo(ctx: Context, items: list[dict[str, Any]]) -> ToolResult:
-        """Replace your to-do list, which the user sees. Use it for work of several steps, and keep it current."""
+        """Replace your to-do list, which the user sees. Use it for three or more steps, and keep it current."""
         todos = _checked_list(items)
         await state.set(todos)
         update_widget(ctx)

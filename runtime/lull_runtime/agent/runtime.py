@@ -295,6 +295,12 @@ class Runtime:
         """How the last run ended."""
         return self._driver.outcome
 
+    def fail(self, why: str) -> None:
+        """Turn the outcome of the last run into an error, and tell the user."""
+        self._driver.outcome = "error"
+        self._driver.error = why
+        self._bus.notify(why, "error")
+
     @property
     def aborted(self) -> bool:
         """True from an abort until the next piece of work begins."""

@@ -15,6 +15,7 @@ from lull_runtime.errors import LullError
 from lull_runtime.events import ToolExecutionEnd, ToolExecutionStart, ToolExecutionUpdate
 from lull_runtime.messages import ShellMessage, Text, ToolResultMessage, now_ms
 from lull_runtime.storage import recovery
+from lull_runtime.system.aliases import read_aliases, with_aliases
 from lull_runtime.system.ids import short_id
 from lull_runtime.tools.types import ToolResult
 
@@ -34,6 +35,7 @@ class UserShell:
         self._current = current
         self._admissions = admissions
         self._tasks: set[asyncio.Task[ShellMessage]] = set()  # asyncio holds tasks only weakly
+        self._aliases: dict[str, str] | None = None  # read for the first command
 
     async def run(self, command: str, *, private: bool) -> ShellMessage:
         """Run and record the command. An abort stops it, and its output so far is kept; cancelling this does not."""
@@ -72,8 +74,10 @@ class UserShell:
             with self._work.hold(Activity("shell", command[:60]), abortable=True):
                 # Awaited, as a handler may have to see the files before the command changes them.
                 await self._bus.emit(ToolExecutionStart(call_id, TOOL_NAME, {"command": command}))
+                if self._aliases is None:
+                    self._aliases = await read_aliases()
                 done = await self._current.workspace.runner.run(
-                    command, origin="user", call_id=call_id, on_output=on_output
+                    with_aliases(command, self._aliases), origin="user", call_id=call_id, on_output=on_output
                 )
         except asyncio.CancelledError:
             return ShellMessage(command, live_output, cancelled=True)

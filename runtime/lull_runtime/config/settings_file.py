@@ -126,6 +126,10 @@ class SettingsFile:
             # A relative name would match whichever project Lull is started in.
             if os.path.isabs(folder) and os.path.realpath(folder) == root:
                 return name
+        try:
+            root.encode()
+        except UnicodeEncodeError:  # the name is not UTF-8, which TOML cannot hold
+            return Path(root).as_uri()
         return root
 
     def _read(self, path: Path, *, project: bool) -> _Layer:

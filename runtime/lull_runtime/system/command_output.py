@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lull_runtime import limits
 from lull_runtime.system import units
 from lull_runtime.system.long_output import OutputFile, fits, tail
+from lull_runtime.system.redraws import Redraws
 
 _BLOCK = 256 * 1024
 _LONGEST_WORD = 4 * _BLOCK
@@ -90,7 +91,7 @@ class OutputDecoder:
 
 
 def _with_line_feeds(data: bytes) -> bytes:
-    """Turn a progress bar's carriage returns into lines, so that nothing it drew over is lost."""
+    """Turn carriage returns into line ends. `Redraws` has thinned out a progress bar's frames before."""
     if b"\r" not in data:
         return data
     if b"\r\r" in data:
@@ -151,6 +152,7 @@ class Capture:
         self._redact = redact
         self._recent = _Recent(_BLOCK)
         self._total = 0
+        self._redraws = Redraws()
         self._decoder = OutputDecoder()
         self._unsaved = bytearray()
         self._open_line = ""
@@ -159,6 +161,12 @@ class Capture:
     def feed(self, data: bytes) -> None:
         """Take the next block of output."""
         self._total += len(data)
+        if self._total > limits.SPILL_BYTES:  # in a flood, only the end is kept, and thinning would keep us busy
+            self._keep(self._redraws.flush() + data)
+        else:
+            self._keep(self._redraws.feed(data))
+
+    def _keep(self, data: bytes) -> None:
         self._recent.add(data)
         if self._file and self._file.full:
             return
@@ -171,6 +179,7 @@ class Capture:
 
     def finish(self) -> tuple[str, Path | None]:
         """Return the text for the model, and the file with all of the output if that was too long."""
+        self._keep(self._redraws.flush())
         text = OutputDecoder().feed(self._recent.take().data, last=True)
         if self._file is None and fits(text):
             return text, None
@@ -236,7 +245,9 @@ class LiveOutput:
         if taken.dropped:
             self._decoder = OutputDecoder()
             self._open_line = "…\n"
-        text = self._open_line + self._decoder.feed(taken.data, last=last)
+        redraws = Redraws()
+        data = redraws.feed(taken.data) + redraws.flush()
+        text = self._open_line + self._decoder.feed(data, last=last)
         self._ticks_waited = 0 if "\n" in text else self._ticks_waited + 1
         end = text.rfind("\n") + 1
         if last or self._ticks_waited > _LIVE_PATIENCE or len(text) - end > _LIVE_BYTES // 2:

@@ -12,11 +12,14 @@ from lull_runtime.system.command_output import Capture, LiveOutput
 from lull_runtime.system.command_output import CommandOutput as CommandOutput
 from lull_runtime.system.confinement import Confinement
 from lull_runtime.system.environment import command_environment
+from lull_runtime.system.foreground import ForegroundCommand
 from lull_runtime.system.processes import Ending, stream
 from lull_runtime.system.supervisor import Supervisor, shell_path
+from lull_runtime.system.working_folder import WorkingFolder
 
 CommandOrigin = Literal["model", "user", "extension"]
 
+_NO_EDITOR = {"EDITOR": "false", "VISUAL": "false"}  # so that `crontab -e` and its like fail, where they would hang
 _TIMED_OUT = 124  # the exit status of the `timeout` program
 
 
@@ -45,7 +48,8 @@ class CommandRunner:
         self, cwd: Path, output_dir: Path, redact: Callable[[str], str], keys: Callable[[], Collection[str]] = tuple
     ) -> None:
         self.wrapper: CommandWrapper | None = None  # a sandbox, or ssh: it decides how and where commands run
-        self._cwd = cwd
+        self.foreground: list[ForegroundCommand] = []  # what the `bash` tool is waiting for
+        self._folder = WorkingFolder(cwd)
         self._output_dir = output_dir
         self._redact = redact
         self._keys = keys  # the providers' keys, which no confined command is given
@@ -74,11 +78,12 @@ class CommandRunner:
         """
         if isinstance(command, str):
             command = (shell_path(), "-c", "--", command)
-        environment = command_environment(self._cwd, env)
+        place = self._folder.find()
+        environment = command_environment(place.folder, {**(_NO_EDITOR if origin == "model" else {}), **(env or {})})
         demanded = confinement.CURRENT.get()
         if demanded:
             environment = _without_keys(environment, self._keys())
-        launch = Launch(tuple(command), self._cwd / (cwd or ""), environment, origin, call_id, demanded)
+        launch = Launch(tuple(command), place.folder / (cwd or ""), environment, origin, call_id, demanded)
         printed = ""
 
         async def run_launch(launch: Launch) -> CommandOutput:
@@ -87,10 +92,10 @@ class CommandRunner:
             printed = result.output.rstrip("\n")
             return result
 
-        if self.wrapper is None:
-            return await run_launch(launch)
-        result = await self.wrapper(launch, run_launch)
-        # Whoever follows the live output would otherwise miss the wrapper's note.
+        result = await (self.wrapper(launch, run_launch) if self.wrapper else run_launch(launch))
+        if place.note and origin != "extension":  # an extension may parse the output
+            result = result.with_note(place.note)
+        # Whoever follows the live output would otherwise miss the notes.
         added = result.output.removeprefix(printed).strip("\n")
         if on_output and added and result.output.startswith(printed):
             on_output(f"\n{added}\n")
@@ -99,6 +104,7 @@ class CommandRunner:
     async def close(self) -> None:
         """End every process that the commands left, and refuse new commands. Takes about a second at most."""
         self._closed = True
+        self._folder.close()
         if self._supervisor.is_in_use:
             # Shielded, so that cancelling the close cannot leave them running.
             await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self._supervisor.end_all))

@@ -7,7 +7,13 @@ from pathlib import Path
 
 from lull_runtime.system.paths import project_root
 
-_UNATTENDED = {"GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "GIT_PAGER": "cat", "PAGER": "cat"}
+_UNATTENDED = {
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_PAGER": "cat",
+    "PAGER": "cat",
+}
 
 
 def command_environment(cwd: Path, changes: Mapping[str, str | None] | None = None) -> dict[str, str]:

@@ -17,10 +17,24 @@ _SIGN_IN = 'echo "+$$" >&0; exec "$@" {stdin}'
 
 
 def shell_path() -> str:
-    """Return the shell that runs commands: bash, or failing that sh."""
+    """Return the shell that runs commands: the user's bash, or failing that the system's shell."""
+    found = shutil.which("bash")
+    # A relative folder on PATH would let a project supply the shell.
+    return found if found and os.path.isabs(found) else _system_shell()
+
+
+def _system_shell() -> str:
+    """The shell that starts a program. It runs outside any sandbox, so PATH is the last resort."""
     if os.path.exists("/bin/bash"):
         return "/bin/bash"
     return shutil.which("bash") or "/bin/sh"
+
+
+def _as_bytes(word: str) -> bytes:
+    try:
+        return os.fsencode(word)
+    except UnicodeEncodeError:  # the locale, such as Latin-1, lacks one of its characters
+        return word.encode("utf-8", "surrogateescape")
 
 
 class Supervisor:
@@ -54,7 +68,7 @@ class Supervisor:
         with self._lock:
             watcher = self._living_watcher()
             child = subprocess.Popen(
-                [shell_path(), "-c", _SIGN_IN.format(stdin=redirection), "lull", *argv],
+                [_system_shell(), "-c", _SIGN_IN.format(stdin=redirection), "lull", *map(_as_bytes, argv)],
                 stdin=watcher.stdin,
                 stdout=stdout,
                 stderr=stderr,

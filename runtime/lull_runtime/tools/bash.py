@@ -5,6 +5,7 @@ from functools import partial
 
 from lull_runtime.messages import Json
 from lull_runtime.system.command_output import CommandOutput
+from lull_runtime.system.foreground import ForegroundCommand, OnOutput
 from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
@@ -19,9 +20,22 @@ _SCHEMA = schemas.record(
 
 async def _run(args: Json, use: ToolUse) -> ToolResult:
     timeout = min(args.get("timeout", 0), _LONGEST_TIMEOUT) or None
-    done = await use.workspace.runner.run(
-        args["command"], origin="model", call_id=use.call_id, timeout=timeout, on_output=use.progress
-    )
+    runner = use.workspace.runner
+
+    async def start(on_output: OnOutput) -> CommandOutput:
+        return await runner.run(
+            args["command"], origin="model", call_id=use.call_id, timeout=timeout, on_output=on_output
+        )
+
+    command = ForegroundCommand(args["command"], timeout, start, use.progress)
+    runner.foreground.append(command)
+    try:
+        done = await command.wait()
+    finally:
+        runner.foreground.remove(command)
+    if isinstance(done, str):
+        text = command.output.rstrip("\n") or "(no output yet)"
+        return ToolResult(f"{text}\n\n[{done}]", details={"summary": "runs in the background"})
     summary = _summary(done, timeout)
     details: Json = {"summary": summary, "exit_code": done.exit_code}
     if done.full_output_path:
@@ -49,8 +63,9 @@ async def _preview(args: Json, _workspace: Workspace) -> str:
 
 TOOL = Tool(
     name="bash",
-    description="Run a bash command in the working directory, with no input. Returns the end of stdout and stderr. "
-    "Start servers in the background: `command >log 2>&1 & echo $!`.",
+    description="Run a bash command in a new shell (cd does not last), with no input, and wait for its end. "
+    "Returns the end of stdout and stderr. Variables do not last either. Nothing can answer a prompt or use an editor. "
+    "A server or watcher never ends: start it with bash_background or, without that, `command >log 2>&1 &`.",
     schema=_SCHEMA,
     run=_run,
     prepare=partial(conform, _SCHEMA),

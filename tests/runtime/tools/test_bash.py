@@ -160,6 +160,5 @@ async def test_a_sequence_runs_without_a_shell(tools):
 async def test_a_command_that_cannot_start_says_why(tools):
     with pytest.raises(ToolError, match="NUL"):
         await tools.bash(command="echo \0")
-    tools.cwd.rmdir()
     with pytest.raises(ToolError, match="does not exist"):
-        await tools.bash(command="true")
+        await tools.workspace.runner.run("true", cwd=tools.cwd / "missing")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from lull import CommandContext, Context, ExtensionAPI, SessionStart, ToolResult
+from lull import CommandContext, Context, ExtensionAPI, InboxEnqueued, SessionStart, ToolResult, call_line
 
 if TYPE_CHECKING:
     from .commands import BackgroundCommands
@@ -16,7 +16,8 @@ START_SCHEMA = {
 OUTPUT_SCHEMA = {
     "properties": {
         "id": {"type": "integer"},
-        "wait": {"type": "number", "minimum": 0, "description": "Seconds to wait for it to end"},
+        "wait": {"type": "number", "minimum": 0, "description": "Seconds to wait for its end, or for the pattern"},
+        "pattern": {"type": "string", "description": "A regex to wait for, such as a server's ready line"},
     },
     "required": ["id"],
 }
@@ -31,8 +32,16 @@ class Started:
     running: dict[str, str] = field(default_factory=dict)  # each command's first words, by number
 
 
+@dataclass
+class BackgroundSettings:
+    """The table `[extensions.background]`."""
+
+    move_after: float = 120  # seconds after which steering moves a command without a timeout to the background
+
+
 def setup(pi: ExtensionAPI) -> None:
     """Register the three tools and `/background`. The code that runs commands is imported on first use."""
+    settings = pi.register_settings(BackgroundSettings)
     state = pi.register_session_state("commands", Started)
 
     def last_number() -> int:
@@ -68,24 +77,42 @@ def setup(pi: ExtensionAPI) -> None:
     pi.events.on("handoff:leaving", note_before_handoff)
     pi.events.on("handoff:arrived", report_after_handoff)
 
-    @pi.register_tool(schema=START_SCHEMA, tags=["shell", "sandboxed", "session"])
+    @pi.on("inbox_enqueued")
+    def let_steering_through(event: InboxEnqueued, ctx: Context) -> None:
+        message = event.message
+        if ctx.run and message.route is None and message.deliver_as == "steer":
+            pi.spawn(commands().move_for_steering(message.key, settings.move_after))
+
+    def command_of(args: dict[str, Any]) -> str:
+        """What a call on a background command is about: its number, and the command while that is known."""
+        return commands().describe(args["id"])
+
+    @pi.register_tool(
+        schema=START_SCHEMA,
+        tags=["shell", "sandboxed", "session"],
+        label="Start in background",
+        subject=lambda args: call_line("bash", args),
+    )
     async def bash_background(ctx: Context, command: str, outside_sandbox: str = "") -> ToolResult:
-        """Start a server, watcher or long command and go on working. You are told when it ends."""
+        """Start a server, watcher or long command and go on working. You are told when it ends; do not poll."""
         return await commands().start(command, ctx)
 
-    @pi.register_tool(schema=OUTPUT_SCHEMA, read_only=True, risk="low", tags=["session"])
-    async def background_output(ctx: Context, id: int, wait: float = 0) -> ToolResult:
-        """Read the new output of a background command."""
-        return await commands().read(id, wait, ctx)
+    @pi.register_tool(
+        schema=OUTPUT_SCHEMA, read_only=True, risk="low", tags=["session"], label="Output of", subject=command_of
+    )
+    async def background_output(ctx: Context, id: int, wait: float = 0, pattern: str = "") -> ToolResult:
+        """Read the new output of a background command. Wait with this, not with sleep."""
+        return await commands().read(id, wait, ctx, pattern)
 
-    @pi.register_tool(schema=STOP_SCHEMA, risk="low", tags=["session"])
+    @pi.register_tool(schema=STOP_SCHEMA, risk="low", tags=["session"], label="Stop", subject=command_of)
     async def background_stop(id: int) -> ToolResult:
         """Stop a background command."""
         return await commands().stop(id)
 
     @pi.register_command(
         "background",
-        description="List the background commands, show the output of one, or stop it",
+        description="List, show or stop background commands, or move the running one there",
+        argument_hint="[NUMBER | stop NUMBER | move]",
         required_scopes=["write"],
         complete=lambda prefix: commands().completions(),
     )

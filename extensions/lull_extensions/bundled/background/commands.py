@@ -1,14 +1,18 @@
-"""Runs the background commands of the current session, and keeps the end of their output."""
+"""Runs the background commands of the current session."""
 
 import asyncio
 import re
+import textwrap
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from lull import (
     AgentEnd,
     AgentStart,
+    CommandOutput,
     Context,
     ExtensionAPI,
+    ForegroundCommand,
     LullError,
     SessionShutdown,
     ToolError,
@@ -16,77 +20,18 @@ from lull import (
     one_line,
 )
 
+from .command import BackgroundCommand
+
 MAX_RUNNING = 16
 MAX_REMEMBERED = 64  # ended commands included
-# Both are within what one tool result may hold.
-KEPT_CHARACTERS = 12_000
-KEPT_LINES = 1_500
 LINES_SHOWN_TO_USER = 40
 MAX_WAIT_SECONDS = 3600
+PATTERN_WAIT_SECONDS = 60  # if the call gives no time of its own
+STEERING_POLL_SECONDS = 0.25
 # Starting a command waits this long, so that one that fails at once is answered with its error.
 START_WAIT_SECONDS = 0.3
 
 _ARGUMENTS = re.compile(r"(?P<stop>stop\s+)?(?P<number>[0-9]{1,9})")
-
-
-class BackgroundCommand:
-    """One command: whether it still runs, and the end of its output."""
-
-    def __init__(self, number: int, text: str) -> None:
-        self.number = number
-        self.text = text
-        self.ending: str | None = None  # how it ended, such as "exit 0"
-        self.failed = False
-        self.task: asyncio.Task[None]
-        # The progress functions of the tool calls that wait for its end. Their results will tell the model of it.
-        self.watchers: list[Callable[[str], None]] = []
-        self.end_message_id: str | None = None
-        self.output = ""
-        self.full_output_path = ""
-        self._unread_characters = 0
-
-    @property
-    def is_running(self) -> bool:
-        """Whether it has neither ended nor been stopped."""
-        return self.ending is None
-
-    @property
-    def status(self) -> str:
-        """How it ended, or "running"."""
-        return self.ending or "running"
-
-    @property
-    def label(self) -> str:
-        """The start of the command, on one line."""
-        return one_line(self.text, 80)
-
-    def add_output(self, text: str) -> None:
-        """Append to the output, drop what is too old, and pass the text to the calls that wait."""
-        self._unread_characters += len(text)
-        output = self.output + text
-        if len(output) > KEPT_CHARACTERS:
-            # Cut between lines where possible, because a redactor cannot recognise half a secret.
-            line_break = output.find("\n", -KEPT_CHARACTERS, -1)
-            start = line_break + 1 if line_break >= 0 else -KEPT_CHARACTERS
-            output = output[start:]
-        self.output = "\n".join(output.split("\n")[-KEPT_LINES:])
-        for watcher in self.watchers:
-            watcher(text)
-
-    def take_report(self) -> ToolResult:
-        """Return the status and the output that the model has not seen, which then counts as read."""
-        unread = self._unread_characters
-        self._unread_characters = 0
-        lines = []
-        if unread > len(self.output):
-            lines.append("[Earlier output was left out.]")
-        new_output = self.output[-unread:] if unread else ""
-        lines.append(new_output.rstrip("\n") or "(no new output)")
-        if self.full_output_path:
-            lines.append(f"[Full output: {self.full_output_path}]")
-        summary = f"background command {self.number}: {self.status}"
-        lines.append(f"[{summary}]")
-        return ToolResult("\n".join(lines), is_error=self.failed, details={"summary": summary})
 
 
 class BackgroundCommands:
@@ -115,6 +60,47 @@ class BackgroundCommands:
         """Start a shell command, and report on its first moment."""
         if not text.strip():
             raise ToolError("the command is empty")
+        command = self._add(text)
+        # The shell stays until what it started with `&` has ended, so that this can still be read and stopped.
+        script = f"trap wait EXIT; {text}"
+        command.task = self._pi.spawn(
+            self._follow(command, lambda: self._pi.exec(script, on_output=command.add_output))
+        )
+        try:
+            await self._record()
+            return await self.read(command.number, START_WAIT_SECONDS, ctx)
+        except asyncio.CancelledError:
+            await self._halt(command, "stopped")  # the model never learns its number
+            raise
+
+    async def move(self, running: ForegroundCommand, why: str) -> BackgroundCommand:
+        """Take over a command that `bash` is waiting for, whose call then returns."""
+        command = self._add(running.text)
+        command.add_output(running.output)
+        command.take_report()  # the call's own result has that much
+        result = running.take_over(f"Still running, as background command {command.number}: {why}.", command.add_output)
+        command.task = self._pi.spawn(self._follow(command, lambda: result))
+        command.task.add_done_callback(lambda _: result.cancel())  # even if the task never took its first step
+        await self._record()
+        return command
+
+    async def move_for_steering(self, message_key: str, after: float) -> None:
+        """While the user's message waits, move each command that has run for `after` seconds and has no timeout."""
+        pi = self._pi
+        while pi.context.run and any(message.key == message_key for message in pi.pending_messages(everyone=True)):
+            for running in pi.foreground_commands():
+                if running.timeout is None and running.seconds >= after and len(self._running()) < MAX_RUNNING:
+                    await self.move(running, "it was moved there for the user's message")
+            await asyncio.sleep(STEERING_POLL_SECONDS)
+
+    def describe(self, number: int) -> str:
+        """Name a command for the user."""
+        command = self._commands.get(number)
+        if command is None:
+            return f"background command {number}"
+        return f"background command {number} ({one_line(command.text, 40)})"
+
+    def _add(self, text: str) -> BackgroundCommand:
         running = self._running()
         if len(running) >= MAX_RUNNING:
             numbers = ", ".join(str(command.number) for command in running)
@@ -126,24 +112,35 @@ class BackgroundCommands:
         number = max([self._last_number(), *self._commands]) + 1
         command = BackgroundCommand(number, text)
         self._commands[number] = command
-        command.task = self._pi.spawn(self._run(command))
-        try:
-            await self._record()
-            return await self.read(number, START_WAIT_SECONDS, ctx)
-        except asyncio.CancelledError:
-            await self._halt(command, "stopped")  # the model never learns its number
-            raise
+        return command
 
-    async def read(self, number: int, wait: float, ctx: Context) -> ToolResult:
-        """Wait up to `wait` seconds for the command to end, and report its new output."""
+    async def read(self, number: int, wait: float, ctx: Context, pattern: str = "") -> ToolResult:
+        """Wait up to `wait` seconds for the command to end or to print the pattern, and report its new output."""
         command = self._find(number)
-        if wait:
-            command.watchers.append(ctx.progress)
+        wanted = _compiled(pattern) if pattern else None
+        found: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def look() -> None:
+            if wanted and not found.done() and command.take_match(wanted):
+                found.set_result(None)
+
+        def watch(text: str) -> None:
+            ctx.progress(text)
+            look()
+
+        look()
+        if wait or wanted:
+            command.watchers.append(watch)
             try:
-                await asyncio.wait([command.task], timeout=min(wait, MAX_WAIT_SECONDS))
+                seconds = min(wait or PATTERN_WAIT_SECONDS, MAX_WAIT_SECONDS)
+                await asyncio.wait([command.task, found], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             finally:
-                command.watchers.remove(ctx.progress)
-        return await self._report(command)
+                command.watchers.remove(watch)
+        report = await self._report(command)
+        if wanted:
+            verdict = "has appeared" if found.done() else "has not appeared"
+            return replace(report, text=f"[The pattern {verdict}.]\n{report.text}")
+        return report
 
     async def stop(self, number: int) -> ToolResult:
         """End the command, and report its last output."""
@@ -155,7 +152,8 @@ class BackgroundCommands:
         """The arguments that `/background` takes now."""
         show = [str(number) for number in self._commands]
         stop = [f"stop {command.number}" for command in self._running()]
-        return show + stop
+        move = ["move"] if self._pi.foreground_commands() else []
+        return show + stop + move
 
     async def run_slash_command(self, args: str) -> str:
         """Carry out `/background`, and return the text to show."""
@@ -163,9 +161,11 @@ class BackgroundCommands:
         if not args:
             rows = [f"{command.number}  {command.status}  {command.label}" for command in self._commands.values()]
             return "\n".join(rows) or "There are no background commands."
+        if args == "move":
+            return await self._move_for_user()
         parsed = _ARGUMENTS.fullmatch(args)
         if parsed is None:
-            raise LullError("use /background, /background NUMBER or /background stop NUMBER")
+            raise LullError("use /background, /background NUMBER, /background stop NUMBER or /background move")
         command = self._find(int(parsed["number"]))
         if not parsed["stop"]:
             lines = command.output.rstrip("\n").split("\n")
@@ -174,6 +174,16 @@ class BackgroundCommands:
             await self._halt(command, "stopped by the user")
             await self._tell_model_of_end(command, wake=False)
         return f"Background command {command.number}: {command.status}."
+
+    async def _move_for_user(self) -> str:
+        waited_for = self._pi.foreground_commands()
+        if not waited_for:
+            return "No command is running in the foreground."
+        try:
+            command = await self.move(waited_for[0], "the user moved it there")
+        except ToolError as error:
+            raise LullError(str(error)) from None  # a limit, and no fault of this extension
+        return f"It goes on in the background; /background {command.number} shows its output."
 
     def _running(self) -> list[BackgroundCommand]:
         return [command for command in self._commands.values() if command.is_running]
@@ -185,16 +195,14 @@ class BackgroundCommands:
         hint = f"there are {known}" if known else "they end with the session, and at a reload"
         raise ToolError(f"there is no background command {number}; {hint}")
 
-    async def _run(self, command: BackgroundCommand) -> None:
-        # The shell stays until what it started with `&` has ended, so that this can still be read and stopped.
-        script = f"trap wait EXIT; {command.text}"
+    async def _follow(self, command: BackgroundCommand, run: Callable[[], Awaitable[CommandOutput]]) -> None:
         try:
-            result = await self._pi.exec(script, on_output=command.add_output)
+            result = await run()
         except ToolError as error:
             command.ending = str(error)
             command.failed = True
         else:
-            command.ending = f"exit {result.exit_code}"
+            command.ending = "timed out" if result.timed_out else f"exit {result.exit_code}"
             command.failed = result.exit_code != 0
             command.full_output_path = str(result.full_output_path or "")
         await self._record()
@@ -209,10 +217,9 @@ class BackgroundCommands:
             await asyncio.wait([command.task])
 
     async def _tell_model_of_end(self, command: BackgroundCommand, *, wake: bool) -> None:
-        text = (
-            f"Background command {command.number} ({command.label}) has ended: {command.status}. "
-            "background_output has its output."
-        )
+        text = f"Background command {command.number} ({command.label}) has ended: {command.status}."
+        if command.last_lines():
+            text += f" Its last lines:\n\n{textwrap.indent(command.last_lines(), '    ')}"
         admission = await self._pi.send_message(text, deliver_as="steer", wake=wake)
         command.end_message_id = admission.id
 
@@ -244,3 +251,11 @@ class BackgroundCommands:
             ctx.ui.notify(f"Background command {command.number} ({command.label}) was stopped.")
         if running:
             await asyncio.wait([command.task for command in running])
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """The pattern as a regular expression or, if it is none, as plain text."""
+    try:
+        return re.compile(pattern, re.MULTILINE)
+    except re.error:
+        return re.compile(re.escape(pattern))
