@@ -14,17 +14,17 @@ class ChangeNotes:
 
     def __init__(self, facts: SessionFacts, edits: OutsideEdits, admissions: Admissions) -> None:
         self.edits = edits
-        self._facts = facts
+        self.facts = facts
         self._admissions = admissions
 
     async def before_run(self) -> list[Json]:
-        """The note, if any, that goes before a run's input. A session's first run stores the facts instead."""
-        await self._facts.store()
-        return await self._note(self._facts.changes(with_branch=True), self.edits.take_note(look=True))
+        """The note, if any, that goes before a run's input. Before the first, it waits for the facts instead."""
+        await self.facts.prepare()
+        return await self._note(self.facts.changes(with_branch=True), self.edits.take_note(look=True))
 
     async def before_step(self) -> list[Json]:
         """The note, if any, that goes before a request. In mid-run, a change of branch is the model's own."""
-        return await self._note(self._facts.changes(with_branch=False), self.edits.take_note(look=False))
+        return await self._note(self.facts.changes(with_branch=False), self.edits.take_note(look=False))
 
     async def _note(self, facts: dict[str, str], files: str) -> list[Json]:
         lines = [line for line in (*facts.values(), files) if line]

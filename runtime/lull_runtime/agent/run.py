@@ -135,6 +135,7 @@ class Run:
         if not any(item.wakes for item in inputs):
             return False
         self._selection.record()
+        self._notes.facts.store()
         await self._deliver([*notes, *added["before"], *inputs, *added["after"]])
         return True
 

@@ -58,11 +58,15 @@ class SessionFacts:
             return [first, *system[1:]]
         return [first, Guidance("\n".join(others)), *system[1:]]
 
-    async def store(self) -> None:
+    async def prepare(self) -> None:
+        """Give git a moment to answer, if the facts have yet to be stored."""
+        if self._are_due:
+            await self._refresh_status()
+
+    def store(self) -> None:
         """Gather and store the facts, unless the branch has them."""
-        if self._from_extensions is None or self._stored() is not None:
+        if not self._are_due:
             return
-        await self._refresh_status()
         data = {"extension": HOST, "namespace": _NAMESPACE, "version": _VERSION, "value": self._gather()}
         self._current.log.append(record(STATE, data))
         self._status = None
@@ -80,6 +84,10 @@ class SessionFacts:
         # What was stored has been redacted, and would otherwise differ for ever.
         redact = self._current.workspace.redact
         return {name: text for name, text in now.items() if text != told.get(name) and redact(text) != told.get(name)}
+
+    @property
+    def _are_due(self) -> bool:
+        return self._from_extensions is not None and self._stored() is None
 
     def _told_by_notes(self) -> Facts:
         """Fold the notes in the history, each once. A compaction or a move in the tree starts the fold again."""

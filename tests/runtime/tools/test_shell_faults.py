@@ -67,7 +67,7 @@ async def test_the_users_commands_know_their_aliases(monkeypatch):
     monkeypatch.setenv("SHELL", shutil.which("bash"))
     write(Path.home() / ".bashrc", """echo "noise's"; alias say='echo' hi="say \\"it's\\" me"\n""")
     async with open_agent() as agent:
-        message = await agent.session.run_shell("true && hi there")
+        message = await agent.session.shell("true && hi there")
     assert message.content == "it's me there\n"
 
 
