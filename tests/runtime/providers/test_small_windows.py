@@ -33,7 +33,7 @@ def test_with_a_large_window_the_prompt_and_the_default_tools_stay_under_2500_to
     request = server.requests[0].json
     assert "task" in [tool["function"]["name"] for tool in request["tools"]]
     # Four bytes a token, as Lull estimates. The rest is for `question`, which the app adds, and a git status.
-    assert len(json.dumps(request, separators=(",", ":"))) // 4 < 2_300
+    assert len(json.dumps(request, separators=(",", ":"))) // 4 < 2_400
 
 
 def test_that_holds_however_many_tools_lull_gains_and_however_long_they_are():

@@ -67,8 +67,8 @@ async def test_the_users_commands_know_their_aliases(monkeypatch):
     monkeypatch.setenv("SHELL", shutil.which("bash"))
     write(Path.home() / ".bashrc", """echo "noise's"; alias say='echo' hi="say \\"it's\\" me"\n""")
     async with open_agent() as agent:
-        message = await agent.session.shell("true && hi there")
-    assert message.content == "it's me there\n"
+        result = await agent.prompt("!true && hi there")
+    assert result.text == "it's me there\n"
 
 
 def test_a_command_may_hold_what_the_locale_lacks(tmp_path):

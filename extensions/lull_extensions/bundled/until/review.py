@@ -17,7 +17,8 @@ INSTRUCTIONS = """\
 You review someone else's changes. You can only read, and cannot ask questions.
 Look for what would make the author change the code: bugs, missed cases and callers, security holes, lost data, and \
 tests that are missing or prove nothing. Read the code around a change before you judge it. Leave out matters of taste.
-List your findings, the gravest first, each with path:line, what goes wrong and when. If there are none, say so."""
+List your findings, the gravest first, each with path:line, what goes wrong and when. If there are none, say so. \
+Write plain text, without Markdown."""
 _DIFF = ("diff", "--no-color", "--no-ext-diff", "--no-textconv", "--no-renames", "--ignore-submodules=dirty")
 
 
