@@ -6,6 +6,7 @@ from lull_extensions.channels import CheckpointCoverage
 from lull_extensions.children import ChildSession
 from lull_extensions.commands import Command, CommandResult, Receipt
 from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo
+from lull_extensions.descriptors import UiItem
 from lull_extensions.endpoint import Endpoint
 from lull_extensions.extension import ExtensionInfo
 from lull_extensions.extension_settings import ExtensionSettings
@@ -52,12 +53,14 @@ from lull_runtime.events import (
     Cleanup,
     CompactionStart,
     ContextEvent,
+    DeliverAs,
     Event,
     ExtensionError,
     Heartbeat,
     InboxEnqueued,
     InboxRemoved,
     Input,
+    Level,
     MessageEnd,
     MessageStart,
     MessageUpdate,
@@ -102,7 +105,17 @@ from lull_runtime.messages import (
     Usage,
     UserMessage,
 )
-from lull_runtime.models import THINKING_LEVELS, Delta, Model, Price, Provider, ProviderError, Request, ToolSpec
+from lull_runtime.models import (
+    THINKING_LEVELS,
+    Delta,
+    Model,
+    Price,
+    Provider,
+    ProviderError,
+    Request,
+    ThinkingLevel,
+    ToolSpec,
+)
 from lull_runtime.providers.sign_in.flow import BrowserAnswer, SignInFlow
 from lull_runtime.providers.sign_in.http import SignInError, SignInHttp
 from lull_runtime.providers.sign_in.ways import SignIn
@@ -130,7 +143,7 @@ from lull_runtime.system.units import size as format_size
 from lull_runtime.system.user_files import save_file
 from lull_runtime.tools.paths import resolve_path
 from lull_runtime.tools.subjects import call_line
-from lull_runtime.tools.types import ToolError, ToolResult
+from lull_runtime.tools.types import Risk, ToolError, ToolResult
 
 __all__ = [
     "SECRETS_IN_HOME",
@@ -164,6 +177,7 @@ __all__ = [
     "ContextUsage",
     "Cost",
     "CustomMessage",
+    "DeliverAs",
     "Delta",
     "Dialogs",
     "Endpoint",
@@ -185,6 +199,7 @@ __all__ = [
     "Input",
     "Job",
     "Launch",
+    "Level",
     "LoadFailure",
     "LoadedFile",
     "LullError",
@@ -215,6 +230,7 @@ __all__ = [
     "RegistrationError",
     "Request",
     "Retry",
+    "Risk",
     "RunInfo",
     "RunLaunch",
     "RunResult",
@@ -246,6 +262,7 @@ __all__ = [
     "Synthetic",
     "Text",
     "Thinking",
+    "ThinkingLevel",
     "ToolCall",
     "ToolCallEvent",
     "ToolError",
@@ -260,6 +277,7 @@ __all__ = [
     "Totals",
     "TurnEnd",
     "TurnStart",
+    "UiItem",
     "Usage",
     "UserMessage",
     "call_line",

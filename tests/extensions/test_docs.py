@@ -22,11 +22,9 @@ def samples(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+REFERENCE = [ROOT / "docs/extensions.md", *sorted(ROOT.glob("docs/extensions/*.md"))]
 SETUPS = [
-    text
-    for page in ("README.md", "docs/extensions.md", "docs/tutorial.md")
-    for text in samples(page)
-    if "def setup" in text
+    text for page in ("README.md", *REFERENCE, "docs/tutorial.md") for text in samples(page) if "def setup" in text
 ]
 
 
@@ -39,10 +37,13 @@ async def test_a_sample_loads_and_lives_through_a_run(source, tmp_path):
         assert not agent.errors
 
 
-@pytest.mark.parametrize(("page", "tested"), [("docs/extensions.md", 0), ("docs/tutorial.md", -2)])
-def test_the_sample_test_passes(page, tested):
+@pytest.mark.parametrize(
+    ("page", "tested", "test_page"),
+    [("docs/extensions.md", 0, "docs/extensions/testing.md"), ("docs/tutorial.md", -2, "docs/tutorial.md")],
+)
+def test_the_sample_test_passes(page, tested, test_page):
     names = {}
-    exec(samples(page)[tested] + samples(page)[-1], names)
+    exec(samples(page)[tested] + samples(test_page)[-1], names)
     (test,) = [value for name, value in names.items() if name.startswith("test_")]
 
     asyncio.run(test()) if inspect.iscoroutinefunction(test) else test()
@@ -78,15 +79,59 @@ def test_a_type_checker_passes_the_samples_and_flags_wrong_handlers(tmp_path):
     assert set(re.findall(r"(\w+\.py:\d+): error", report)) == {f"wrong.py:{line}" for line in (5, 9, 10, 11)}, report
 
 
-def test_what_is_generated_from_the_events_is_up_to_date():
+def test_what_is_generated_from_the_code_is_up_to_date():
     assert subprocess.run([sys.executable, ROOT / "scripts/generate.py", "--check"]).returncode == 0
 
 
-@pytest.mark.parametrize("kind", [lull.ExtensionAPI, lull.CommandContext, lull.UI, lull.SessionView])
-def test_the_reference_names_every_public_member(kind):
-    reference = (ROOT / "docs/extensions.md").read_text()
+OWNERS = {"pi": lull.ExtensionAPI, "ctx": lull.CommandContext, "ctx.ui": lull.UI, "ctx.session": lull.SessionView}
 
-    assert [name for name in dir(kind) if name[0] != "_" and not re.search(rf"[`. ]{name}\b", reference)] == []
+
+def public_members():
+    members = {f"{owner}.{name}" for owner, kind in OWNERS.items() for name in dir(kind) if name[0] != "_"}
+    functions = {f"lull.{name}" for name in lull.__all__ if inspect.isfunction(getattr(lull, name))}
+    return members | functions - {"lull.open_session"}  # which has a page of its own
+
+
+def reference_rows():
+    """The members that each row defines. A table's first heading names their owner; a mention elsewhere is no row.
+
+    A paragraph that opens with a member of `pi` counts as its row.
+    """
+    rows = []
+    for page in REFERENCE:
+        for block in page.read_text().split("\n\n"):
+            paragraph = re.match(r"(?:\*\*.*?\*\* )?`(pi\.\w+)", block)
+            table = re.match(r"\| `(pi|ctx|ctx\.ui|ctx\.session|lull)`", block)
+            if paragraph:
+                rows.append({paragraph[1]})
+            elif table:
+                for cell in re.findall(r"(?m)^\| (.*?) \|", block)[1:]:
+                    names = re.findall(r"`(?:await |async with )?(?:(pi|lull)\.)?(\w+)[^`]*`", cell)
+                    rows.append({f"{owner or table[1]}.{name}" for owner, name in names})
+    return rows
+
+
+def undocumented(rows):
+    return public_members() - set().union(*rows)
+
+
+def test_every_public_member_has_a_row_in_the_reference():
+    assert undocumented(reference_rows()) == set()
+
+
+def test_deleting_any_row_of_the_reference_is_noticed():
+    rows = reference_rows()
+
+    assert [
+        row for row in rows if undocumented([other for other in rows if other is not row]) <= undocumented(rows)
+    ] == []
+
+
+async def test_the_sample_provider_answers(tmp_path):
+    async with open_agent(write(tmp_path / "echo.py", samples("docs/extensions/providers.md")[0])) as agent:
+        await agent.session.set_model("echo/parrot")
+
+        assert (await agent.prompt("hello there")).text == "hello there"
 
 
 async def test_the_embedding_page_lists_exactly_the_public_members_of_a_session(agent):
@@ -106,15 +151,8 @@ async def test_every_public_member_of_a_session_has_a_docstring(agent):
     assert [name for name in attributes if f" {name}: " not in lull.Session.__doc__] == []
 
 
-def test_the_reference_names_every_function_that_lull_exports():
-    reference = (ROOT / "docs/extensions.md").read_text()
-    functions = [name for name in lull.__all__ if inspect.isfunction(getattr(lull, name))]
-
-    assert [name for name in functions if not re.search(rf"[`. ]{name}\b", reference)] == []
-
-
 def test_links_between_the_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
 
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
