@@ -275,3 +275,14 @@ async def test_a_sandbox_that_fails_its_probe_is_not_relied_on(sandboxed, tmp_pa
     assert not (agent.cwd / "made").exists()
     (notice,) = [notice for notice in agent.notices if "No sandbox" in notice]
     assert cause in notice
+
+
+async def test_commands_start_without_the_working_folder_and_ask_without_the_project(sandboxed, tmp_path):
+    root = tmp_path / "moving"
+    (root / "sub").mkdir(parents=True)
+    subprocess.run(["git", "init", "-q"], cwd=root, check=True)
+    agent = await sandboxed(cwd=root / "sub")
+    (root / "sub").rmdir()
+    assert (await bash(agent, "touch a && echo ran")).startswith("ran\n\n[The working folder")
+    root.rename(tmp_path / "moved")
+    assert "needs approval" in await bash(agent, "touch a")

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from lull import (
@@ -78,7 +79,10 @@ class SessionSandbox:
         layout = await asyncio.to_thread(files.layout, confinement, launch.env, current_run and current_run.id)
         temp = TMP if backend.has_own_tmp else files.temp
         env = sandbox_environment(launch.env, cache=files.cache, temp=temp, proxy_port=started.proxy_port)
-        argv = backend.wrap(launch.argv, launch.cwd, layout)
+        cwd = launch.cwd
+        if not os.path.isdir(self._pi.context.cwd) and not layout.shows(cwd):
+            cwd = files.temp  # the stand-in for the working folder lies in the host's /tmp
+        argv = backend.wrap(launch.argv, cwd, layout)
 
         missing = [name for name in LOADED_BY_LULL if not os.path.lexists(self._root / name)]
         try:
@@ -135,6 +139,8 @@ class SessionSandbox:
 
     async def _start(self) -> _Started | SandboxError:
         """Start the sandbox unless it runs, or has failed to start. One that has died is replaced."""
+        if not os.path.isdir(self._root):
+            return SandboxError(f"the project's folder {self._root} was renamed or removed")
         if self._task and self._outcome and self._outcome.done():
             started = self._outcome.result()
             if isinstance(started, _Started) and (self._task.done() or not started.backend.is_alive):
@@ -151,8 +157,9 @@ class SessionSandbox:
         try:
             _check_project(self._root)
             folder = self._folder()
+            open_process = partial(pi.open_process, cwd=self._root)  # the working folder may be gone
             with closing(Listeners()) as listeners:
-                async with open_backend(pi.open_process, folder, listeners, self._access) as backend:
+                async with open_backend(open_process, folder, listeners, self._access) as backend:
                     files = await asyncio.to_thread(
                         ProjectFiles, self._root, folder, self._cache, pi.lull_dirs, self._writable
                     )
