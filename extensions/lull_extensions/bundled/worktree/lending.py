@@ -1,0 +1,57 @@
+"""Answers `worktree:create` and `worktree:release`, with which another extension borrows a worktree for a subagent."""
+
+import asyncio
+from contextlib import ExitStack
+from typing import Any
+
+from lull import ExtensionAPI, LullError, file_lock
+
+from .removing import remove
+from .repository import Repository
+
+
+async def lend(pi: ExtensionAPI, request: dict[str, Any]) -> None:
+    """Open the worktree `name`, or a new one named after `hint`. Sets `path`, `name` and `branch`, or `error`."""
+    try:
+        repository = Repository(pi.context.work_root, pi.lull_dirs[1])
+        worktree = await asyncio.to_thread(repository.open, request.get("name") or "", request.get("hint") or "")
+        if worktree.name not in _held(pi):
+            hold = ExitStack()
+            hold.enter_context(file_lock(worktree.lock, 0))
+            _held(pi)[worktree.name] = hold
+    except (LullError, OSError) as error:
+        request["error"] = str(error)
+        return
+    request["path"] = str(repository.same_folder_in(worktree, pi.context.cwd))
+    request["name"] = worktree.name
+    request["branch"] = worktree.branch
+
+
+async def take_back(pi: ExtensionAPI, request: dict[str, Any]) -> None:
+    """Remove the worktree `name` if nothing would be lost. Sets `removed`, and a `note` that says what is left."""
+    name = request["name"]
+    if name in _held(pi):
+        _held(pi).pop(name).close()
+    request["removed"] = False
+    try:
+        repository = Repository(pi.context.work_root, pi.lull_dirs[1])
+        worktree = repository.find(name)
+    except (LullError, OSError) as error:
+        request["note"] = str(error)
+        return
+    try:
+        await asyncio.to_thread(remove, repository, worktree, pi.live_sessions(worktree.path))
+    except (LullError, OSError) as error:
+        request["note"] = (
+            f"The work is in {worktree.path}: {error}. "
+            f"The user can review it with /worktree diff {name}, and bring it back with /worktree merge {name}."
+        )
+    else:
+        request["removed"] = True
+        request["note"] = f"The worktree {name} held nothing new, and was removed."
+
+
+def _held(pi: ExtensionAPI) -> dict[str, ExitStack]:
+    """The locks of the worktrees that are lent, by name."""
+    held: dict[str, ExitStack] = pi.memory.setdefault("held", {})
+    return held

@@ -1,0 +1,60 @@
+"""Removes a worktree and its branch, if nothing would be lost. Git alone would delete ignored files without a word."""
+
+import filecmp
+import os
+from pathlib import Path
+
+from lull import LiveSession, LullError, counted, file_lock
+
+from .merging import name_some
+from .repository import Repository, Worktree, git, git_paths
+
+
+def remove(repository: Repository, worktree: Worktree, sessions: list[LiveSession]) -> None:
+    """Remove the worktree, in which `sessions` are open. Raises LullError with the reason to keep it."""
+    kept = f"the worktree {worktree.name} is kept"
+    if sessions:
+        raise LullError(f"{kept}, because the session {sessions[0].id[:8]} is open in it; end that first")
+    try:
+        with file_lock(worktree.lock, 0):
+            losses = what_would_be_lost(repository, worktree)
+            if losses:
+                raise LullError(f"{kept}, because it holds {'; '.join(losses)}")
+            git(repository.main, "worktree", "remove", str(worktree.path))
+    except TimeoutError:
+        raise LullError(f"{kept}, because a subagent is at work in it") from None
+    if repository.has_branch(worktree):
+        git(repository.main, "branch", "--delete", "--force", worktree.branch)
+
+
+def what_would_be_lost(repository: Repository, worktree: Worktree) -> list[str]:
+    """A phrase for each kind of thing that exists only in the worktree."""
+    folder = worktree.path
+    losses = []
+    # The branch too, since the worktree may have left it.
+    own = ("--ignore-missing", "HEAD", f"refs/heads/{worktree.branch}")
+    others = (f"--exclude={worktree.branch}", "--branches", "--remotes", "--tags", "main-worktree/HEAD")
+    commits = int(git(folder, "rev-list", "--count", *own, "--not", *others, "--"))
+    if commits:
+        losses.append(f"{counted(commits, 'commit')} neither merged nor pushed")
+
+    status = git_paths(folder, "status", "--porcelain", "--no-renames", "--untracked-files=normal")
+    changed = [line[len("XY ") :] for line in status]
+    if changed:
+        losses.append(f"uncommitted changes ({name_some(changed)})")
+
+    unseen = git_paths(folder, "ls-files", "--others", "--ignored", "--exclude-standard")
+    for line in git_paths(folder, "ls-files", "-v"):
+        tag, _, path = line.partition(" ")
+        if (tag.islower() or tag == "S") and os.path.lexists(folder / path):  # assume-unchanged or skip-worktree
+            unseen.append(path)
+    only_here = [path for path in unseen if not _is_same(folder / path, repository.main / path)]
+    if only_here:
+        losses.append(f"ignored files ({name_some(only_here)})")
+    return losses
+
+
+def _is_same(copy: Path, original: Path) -> bool:
+    if copy.is_symlink():
+        return original.is_symlink() and copy.readlink() == original.readlink()
+    return original.is_file() and filecmp.cmp(copy, original, shallow=False)
