@@ -120,6 +120,7 @@ from lull_runtime.providers.sign_in.flow import BrowserAnswer, SignInFlow
 from lull_runtime.providers.sign_in.http import SignInError, SignInHttp
 from lull_runtime.providers.sign_in.ways import SignIn
 from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.live_sessions import LiveSession
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.storage.totals import Totals
 from lull_runtime.system.browser import open_browser
@@ -132,6 +133,7 @@ from lull_runtime.system.globs import escape_glob, match_name, path_matcher
 from lull_runtime.system.ids import short_id
 from lull_runtime.system.images import load_image
 from lull_runtime.system.locks import file_lock
+from lull_runtime.system.paths import in_main_checkout, worktrees_folder
 from lull_runtime.system.processes import Process
 from lull_runtime.system.programs import ProgramResult, run_program, run_program_async
 from lull_runtime.system.safe_text import clean as clean_text
@@ -200,6 +202,7 @@ __all__ = [
     "Job",
     "Launch",
     "Level",
+    "LiveSession",
     "LoadFailure",
     "LoadedFile",
     "LullError",
@@ -289,6 +292,7 @@ __all__ = [
     "file_lock",
     "format_duration",
     "format_size",
+    "in_main_checkout",
     "is_secret_path",
     "load_image",
     "match_name",
@@ -307,4 +311,5 @@ __all__ = [
     "short_id",
     "split_arguments",
     "suggest",
+    "worktrees_folder",
 ]

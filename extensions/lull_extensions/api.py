@@ -31,10 +31,12 @@ from lull_runtime.events import DeliverAs, Origin, PendingMessage
 from lull_runtime.messages import Image, Route
 from lull_runtime.models import Model, ThinkingLevel
 from lull_runtime.storage.inbox import InboxItem, Placement, key_for
+from lull_runtime.storage.live_sessions import LiveSession, live_sessions
 from lull_runtime.storage.log import record
 from lull_runtime.system import files
 from lull_runtime.system.command_output import CommandOutput
 from lull_runtime.system.foreground import ForegroundCommand
+from lull_runtime.system.paths import project_root
 from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.system.processes import Process, open_process
 
@@ -108,6 +110,11 @@ class ExtensionAPI(Registration):
     def lull_dirs(self) -> tuple[Path, Path]:
         """Lull's own folders: that of settings, keys and extensions, and that of sessions and other data."""
         return self._runtime.paths.config, self._runtime.paths.data
+
+    def live_sessions(self, root: Path) -> list[LiveSession]:
+        """The sessions that any `lull` process has open in the checkout `root`, the most urgent first."""
+        sessions = live_sessions(self._runtime.paths.live)
+        return [session for session in sessions if project_root(Path(session.cwd)) == root]
 
     @property
     def data_dir(self) -> Path:

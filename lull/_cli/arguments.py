@@ -78,6 +78,15 @@ def absolute_path(typed: str) -> str:
     return os.path.abspath(os.path.expanduser(typed))
 
 
+def change_folder(flags: argparse.Namespace, folder: str | Path) -> None:
+    """Go on in another folder. Relative paths that were typed keep their meaning. Raises OSError."""
+    flags.extensions = [absolute_path(typed) for typed in flags.extensions]
+    if os.environ.get("LULL_HOME"):
+        os.environ["LULL_HOME"] = absolute_path(os.environ["LULL_HOME"])
+    os.chdir(folder)
+    os.environ["PWD"] = str(folder)
+
+
 def current_folder() -> Path:
     """The folder in which the command was typed. Raises `SetupError` if it has been deleted."""
     try:
@@ -98,6 +107,8 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
             placeholder = f"\0{position}"
             prompts[placeholder] = word
             words.append(placeholder)
+        elif word == "--worktree":
+            words.append("--worktree=")  # or argparse would take the prompt for the name
         else:
             words.append(word)
 
@@ -151,6 +162,7 @@ def _build_parser() -> Parser:
     add("--stop", metavar="ID", help="end a running session, with its commands")
     add = parser.add_argument_group("working in the background").add_argument
     add("--detach", action="store_true", help="start PROMPT without a terminal, print the session's id, and return")
+    add("--worktree", nargs="?", metavar="=NAME", help="work in a git worktree: a new one, or with =NAME, that one")
 
     add = parser.add_argument_group("models").add_argument
     add("--model", metavar="[PROVIDER/]ID")
@@ -200,6 +212,9 @@ def _refuse_conflicts(flags: argparse.Namespace) -> None:
         raise SetupError("--detach and --attach are for the terminal app; leave out --print and --mode")
     if flags.detach and (flags.resume or flags.attach is not None):
         raise SetupError("--detach starts a session with no terminal; name one with --continue or --session ID")
+    has_own_folder = flags.session or flags.attach is not None or flags.stop is not None or flags.demo
+    if flags.worktree is not None and (has_own_folder or flags.mode == "acp" or flags.list_models):
+        raise SetupError("--worktree does not go with --session, --attach, --stop, --demo, --list-models or --mode acp")
     chooses_model = flags.model or flags.base_url
     chooses_session = flags.session or flags.fork or flags.continue_last or flags.resume or flags.attach
     if flags.demo and (chooses_model or chooses_session):

@@ -156,9 +156,5 @@ def _enter_folder_of_session(flags: Namespace) -> None:
         path = store.find(flags.session)
         if not path.is_relative_to(store.root):
             return
-        # Relative paths would mean something else in the other folder.
         flags.session = str(path)
-        flags.extensions = [arguments.absolute_path(typed) for typed in flags.extensions]
-        if os.environ.get("LULL_HOME"):
-            os.environ["LULL_HOME"] = str(Paths.locate().data)
-        os.chdir(str(read_header(path).get("cwd")))
+        arguments.change_folder(flags, str(read_header(path).get("cwd")))

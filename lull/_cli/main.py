@@ -81,6 +81,10 @@ def _dispatch(argv: list[str]) -> int:
         from lull._cli.running_sessions import stop_session
 
         return stop_session(flags.stop)
+    if flags.worktree is not None:
+        from lull._cli.worktree import enter_worktree
+
+        rest = enter_worktree(flags, rest)
     if wants_terminal_app(flags):
         from lull._cli.terminal_app import run_terminal_app
 

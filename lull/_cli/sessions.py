@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 
 from lull._cli.arguments import Parser, current_folder
 from lull._json import to_json
@@ -9,7 +10,7 @@ from lull._process.console import DONE, print_line
 from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
 from lull_runtime.storage.store import Store
-from lull_runtime.system.paths import Paths
+from lull_runtime.system.paths import Paths, in_main_checkout, project_root, worktrees_folder
 from lull_runtime.system.safe_text import one_line
 
 TITLE_CHARS = 70
@@ -24,19 +25,30 @@ def run(argv: list[str]) -> int:
 
     paths = Paths.locate()
     folder = current_folder()
-    running = [session for session in live_sessions(paths.live) if flags.all or session.cwd == str(folder)]
-    stored = list_sessions(Store(paths.sessions, folder), everywhere=flags.all)
+    folders = [folder]
+    if not flags.all:
+        folders += _copies_in_worktrees(folder, paths)
+    running = [session for session in live_sessions(paths.live) if flags.all or Path(session.cwd) in folders]
+    stored = [info for one in folders for info in list_sessions(Store(paths.sessions, one), everywhere=flags.all)]
+    stored.sort(key=lambda session: session.modified, reverse=True)
     sessions = with_running(stored, [one for one in running if one.path or one.detached], add_unlisted=True)
     if flags.json:
         print(json.dumps(to_json(sessions), indent=1))
     elif sessions:
         for session in sessions:
-            print_line(_describe(session, with_folder=flags.all))
+            print_line(_describe(session, with_folder=flags.all or Path(session.cwd) in folders[1:]))
     elif flags.all:
         print_line("No sessions yet.")
     else:
         print_line("No sessions in this folder; --all lists those of every folder.")
     return DONE
+
+
+def _copies_in_worktrees(folder: Path, paths: Paths) -> list[Path]:
+    """The same folder in each of Lull's worktrees of its repository."""
+    inside = folder.relative_to(project_root(folder))
+    copies = [worktree / inside for worktree in worktrees_folder(paths.data).glob("*/*/")]
+    return [copy for copy in copies if copy != folder and in_main_checkout(copy) == folder]
 
 
 def _describe(session: SessionInfo, *, with_folder: bool) -> str:

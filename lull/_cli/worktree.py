@@ -1,4 +1,4 @@
-"""`--worktree`, and moving between checkouts. A session's folder is fixed before any extension loads."""
+"""`--worktree`. It is not the extension's own flag, since a session's folder is fixed before any extension loads."""
 
 import os
 from argparse import Namespace

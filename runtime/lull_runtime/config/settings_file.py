@@ -12,7 +12,7 @@ from lull_runtime.errors import SetupError
 from lull_runtime.system.decoding import Decoded, decode, decode_file
 from lull_runtime.system.files import write_whole
 from lull_runtime.system.locks import updating
-from lull_runtime.system.paths import Paths, project_root
+from lull_runtime.system.paths import Paths, in_main_checkout, project_root
 
 _USER_ONLY = ("trusted_extensions", "trusted_projects")
 # Each says where a key comes from or where it is sent.
@@ -118,7 +118,7 @@ class SettingsFile:
 
     def _name_of_project(self, decisions: dict[str, bool]) -> str:
         """This project's key in `trusted_projects`: the user's own spelling of its folder, or else the real path."""
-        root = os.path.realpath(self._root)
+        root = os.path.realpath(in_main_checkout(self._root))
         for name in decisions:
             if "\0" in name:
                 continue

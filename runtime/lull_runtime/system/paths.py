@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+_WORKTREES_SUFFIX = "-worktrees"
+
 
 @dataclass(frozen=True)
 class Paths:
@@ -70,6 +72,29 @@ def project_root(cwd: Path) -> Path:
         if os.path.exists(folder / ".git"):
             return folder
     return cwd
+
+
+def worktrees_folder(data: Path) -> Path:
+    """Where Lull's git worktrees are. Not in the folder `data`, which the agent may not change and undo skips."""
+    data = data.resolve()
+    return data.with_name(data.name + _WORKTREES_SUFFIX)
+
+
+def in_main_checkout(path: Path) -> Path:
+    """For a path in one of Lull's worktrees, the same path in the main checkout. Any other is returned as it is."""
+    root = project_root(path)
+    if not root.parent.parent.name.endswith(_WORKTREES_SUFFIX):
+        return path
+    try:
+        git_folder = (root / os.fsdecode((root / ".git").read_bytes()).removeprefix("gitdir:").strip()).resolve()
+        way_back = (git_folder / os.fsdecode((git_folder / "gitdir").read_bytes()).strip()).resolve()
+    except (OSError, ValueError):
+        return path
+    common = git_folder.parent.parent
+    # Any folder can name a repository in its `.git` file. It counts only if the repository names the folder too.
+    if way_back != root.resolve() / ".git" or git_folder.parent.name != "worktrees" or common.name != ".git":
+        return path
+    return common.parent / path.relative_to(root)
 
 
 def folders_down_to(folder: Path, root: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from lull import match_name, one_line, suggest
+from lull import in_main_checkout, match_name, one_line, suggest
 
 from .places import Place
 from .tool_names import RULE, ClaudeCall
@@ -103,7 +103,7 @@ class Hook:
 
     def fingerprint(self) -> str:
         """A digest that changes when the hook does, or a script that its command names."""
-        what = [str(self.file), self.trigger, self.command, self.args]
+        what = [str(in_main_checkout(self.file)), self.trigger, self.command, self.args]
         digest = hashlib.sha256(json.dumps(what).encode())
         for script in self._scripts():
             with suppress(OSError):

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from lull import LullError, file_lock, read_json, save_file
+from lull import LullError, file_lock, in_main_checkout, read_json, save_file
 
 _VERSION = 1
 
@@ -14,7 +14,7 @@ class ProjectRules:
 
     def __init__(self, data_dir: Path, root: Path) -> None:
         self.path = data_dir / "project-rules.json"
-        self._project = str(root)
+        self._project = str(in_main_checkout(root))
 
     def read(self) -> list[str]:
         """The rules, as they are written."""

@@ -21,6 +21,7 @@ from lull import (
     RunLaunch,
     SessionShutdown,
     ToolError,
+    in_main_checkout,
 )
 
 from .access import FOR_PROJECT, Access, ProjectHosts
@@ -49,9 +50,10 @@ class SessionSandbox:
         self._pi = pi
         self._writable = writable
         self._root = pi.context.work_root
-        project_key = hashlib.sha256(os.fsencode(self._root)).hexdigest()[:16]
+        project = in_main_checkout(self._root)
+        project_key = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
         self._cache = pi.data_dir / "caches" / project_key
-        hosts = ProjectHosts(pi.data_dir / "hosts" / f"{project_key}.json", self._root)
+        hosts = ProjectHosts(pi.data_dir / "hosts" / f"{project_key}.json", project)
         self._access = Access(pi, allow, hosts)
         self._task: asyncio.Task[None] | None = None  # holds the sandbox open
         self._outcome: asyncio.Future[_Started | SandboxError] | None = None

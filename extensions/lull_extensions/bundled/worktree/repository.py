@@ -8,7 +8,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from lull import LullError, QuietGit, file_lock, in_main_checkout, suggest
+from lull import LullError, QuietGit, file_lock, in_main_checkout, suggest, worktrees_folder
 
 INCLUDE_FILE = ".worktreeinclude"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*")
@@ -57,10 +57,8 @@ class Repository:
             raise LullError(f"worktrees need a git repository, and {root} is not in one")
         self.root = root
         self.main = in_main_checkout(root)
-        # Beside Lull's data folder, not in it: the agent may not write there, and undo does not look there.
-        data_folder = data_folder.resolve()
         digest = hashlib.sha256(os.fsencode(self.main)).hexdigest()[:8]
-        self.folder = data_folder.with_name(f"{data_folder.name}-worktrees") / f"{self.main.name}-{digest}"
+        self.folder = worktrees_folder(data_folder) / f"{self.main.name}-{digest}"
 
     def worktrees(self) -> list[Worktree]:
         """Lull's worktrees of this repository, by name."""
@@ -90,6 +88,8 @@ class Repository:
             raise LullError(f"worktrees would be in {self.folder}, inside the repository; set LULL_HOME outside it")
         if not git(self.root, "rev-list", "-1", "--ignore-missing", "HEAD", "--"):
             raise LullError("a worktree starts from a commit, and this repository has none yet")
+        if not (self.main / ".git").is_dir():
+            raise LullError(f"{self.main} is a submodule or a worktree that Lull did not make; use the main checkout")
         with file_lock(self.folder / ".lock", _LOCK_SECONDS):
             worktree = Worktree(self.folder / (name or self._free_name(hint)))
             if worktree not in self.worktrees():

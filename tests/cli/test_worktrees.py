@@ -1,0 +1,131 @@
+"""Work in a worktree stays apart, comes back whole, and is never lost to a merge or a removal."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lull_runtime.storage.live_sessions import live_sessions
+from lull_runtime.system.paths import Paths
+from support.command import launch, lull, wait_for
+from support.servers import call, say
+
+BORROWER = """
+def setup(pi):
+    @pi.register_command("borrow")
+    async def borrow(args, ctx):
+        request = {"hint": "Look around"}
+        await pi.events.emit("worktree:create", request)
+        if args:
+            open(request["path"] + "/" + args, "w").close()
+        await pi.events.emit("worktree:release", request)
+        return f"{request['name']} removed={request['removed']}"
+"""
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+    return subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def worktree_of(repository):
+    return Path(git(repository, "worktree", "list", "--porcelain").split("\n\n")[1].split("\n")[0].partition(" ")[2])
+
+
+@pytest.fixture
+def repository(project):
+    (project / "a.txt").write_text("one\n")
+    (project / ".gitignore").write_text(".env\n*.log\n")
+    (project / ".worktreeinclude").write_bytes(b"\xef\xbb\xbf.env\r\n")
+    git(project, "init", "-q")
+    git(project, "add", ".")
+    git(project, "commit", "-qm", "First")
+    (project / ".env").write_text("KEY=1\n")
+    return project
+
+
+@pytest.fixture
+def command(server):
+    def run(line, *flags):
+        done = lull(*server.flags, *flags, "-p", line)
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+def test_work_is_done_apart_reviewed_brought_back_and_only_then_removed(repository, server, command):
+    server.script(call("write", path="new.txt", content="new\n"), say("Done."))
+    assert lull(*server.flags, "-p", "--worktree", "Fix the bug").stdout == "Done.\n"
+    tree = worktree_of(repository)
+    assert tree.name == "fix-the-bug"
+    assert (tree / ".env").read_text() == "KEY=1\n"
+    assert not (repository / "new.txt").exists()
+    assert [one["cwd"] for one in json.loads(lull("sessions", "--json").stdout)] == [str(tree)]
+
+    (tree / "a.txt").write_text("two\n")
+    git(tree, "commit", "-qam", "Second")
+    (tree / "run.log").write_text("kept\n")
+    assert "+new" in command("/worktree diff")[1]
+    status, output = command("/worktree remove")
+    assert status == 1
+    assert "1 commit neither merged nor pushed; uncommitted changes (new.txt); ignored files (run.log)" in output
+
+    git(repository, "commit", "-q", "--allow-empty", "-m", "Meanwhile")
+    assert command("/worktree merge")[0] == 0
+    assert (repository / "new.txt").read_text() == "new\n"
+    assert (repository / "a.txt").read_text() == "two\n"
+    (tree / "run.log").unlink()
+    assert command("/worktree remove")[0] == 0
+    assert not tree.exists()
+    assert git(repository, "branch", "--list", "lull/*") == ""
+
+
+def test_a_merge_that_would_overwrite_or_conflict_changes_nothing(repository, command):
+    command("/worktree new side")
+    tree = worktree_of(repository)
+    (tree / "a.txt").write_text("theirs\n")
+    (repository / "a.txt").write_text("ours\n")
+    assert "uncommitted changes to a.txt" in command("/worktree merge side")[1]
+
+    git(repository, "commit", "-qam", "Ours")
+    status, output = command("/worktree merge side")
+    assert status == 1
+    assert "both sides changed a.txt" in output
+    assert "+theirs" in output
+    assert git(repository, "status", "--porcelain") == ""
+    assert git(tree, "status", "--porcelain") == " M a.txt\n"
+
+
+def test_a_worktree_has_the_trust_of_the_main_checkout_and_is_lent_to_extensions(repository, command):
+
+    (repository / ".lull/extensions").mkdir(parents=True)
+    (repository / ".lull/extensions/borrower.py").write_text(BORROWER)
+    git(repository, "add", ".")
+    git(repository, "commit", "-qm", "Extension")
+    settings = Paths.locate().settings
+    settings.parent.mkdir(parents=True, exist_ok=True)
+    settings.write_text(f'[trusted_projects]\n"{repository}" = true\n')
+
+    assert "look-around removed=True" in command("/borrow", "--worktree=side")[1]
+    assert "look-around removed=False" in command("/borrow result.txt")[1]
+
+
+def test_a_running_session_is_told_of_and_keeps_its_worktree(repository, server, command):
+
+    server.script(call("bash", command="until [ -e ../stop ]; do sleep 0.05; done"), say("Done."))
+    with launch(*server.flags, "--permissions", "all", "--mode", "json", "--worktree=side", "Wait a while") as other:
+        try:
+            wait_for(other, "tool_execution_start")
+            while not live_sessions(Paths.locate().live):
+                assert other.poll() is None
+            assert "is open in it" in command("/worktree remove side")[1]
+            assert "Another Lull is in this checkout" in command("/worktree", "--worktree=side")[1]
+        finally:
+            other.terminate()
+
+
+def test_a_name_cannot_lead_elsewhere(repository, command):
+    status, output = command("Hello", "--worktree=../up")
+    assert status == 2
+    assert "cannot name a worktree" in output
