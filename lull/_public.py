@@ -88,6 +88,7 @@ from lull_runtime.events import (
     ToolResultEvent,
     TurnEnd,
     TurnStart,
+    UserBash,
 )
 from lull_runtime.messages import (
     AnyMessage,
@@ -282,6 +283,7 @@ __all__ = [
     "TurnStart",
     "UiItem",
     "Usage",
+    "UserBash",
     "UserMessage",
     "call_line",
     "check_config",

@@ -16,11 +16,12 @@ from typing import Any
 
 from lull._embed import open_session
 from lull_extensions.api import ExtensionAPI
-from lull_extensions.loading.sources import Given
+from lull_extensions.loading.sources import BUNDLED, Given
 from lull_extensions.session import Session
 from lull_extensions.subscriptions import event_class
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.agent.run_result import RunResult
+from lull_runtime.errors import SetupError
 from lull_runtime.events import ExtensionError, Notice, Notification
 from lull_runtime.models import Request
 from lull_runtime.providers.scripted import (
@@ -49,6 +50,10 @@ __all__ = [
     "say",
     "together",
 ]
+
+# Of the bundled extensions, which a test does not load.
+_BUNDLED_TOOLS = {"handoff", "reload_runtime", "todo", "task"}
+_BUNDLED_COMMANDS = {"background", "diff", "handoff", "mcp", "permissions", "plan", "redo", "todo", "undo"}
 
 
 class ScriptedDialogs:
@@ -187,6 +192,19 @@ class Agent:
         }
         extensions = [*options.pop("extensions", self._extensions), test]
         self.session = await self._open.enter_async_context(open_session(extensions=extensions, **defaults | options))
+        self._refuse_bundled_names()
+
+    def _refuse_bundled_names(self) -> None:
+        """Fail as the extension would in Lull itself. One with a bundled extension's id takes its place there."""
+        bundled_ids = {path.stem for path in BUNDLED.iterdir()}
+        for extension in self.session.supervisor.loaded:
+            if extension.id in bundled_ids or extension.source.kind != "given":
+                continue
+            commands = {command.name for command in self.session.commands() if command.extension == extension.id}
+            taken = [f"/{name}" for name in commands & _BUNDLED_COMMANDS]
+            taken += (extension.tools.keys() - extension.replacing) & _BUNDLED_TOOLS
+            if taken:
+                raise SetupError(f'{extension.id}: the name "{min(taken)}" is taken by a bundled extension; rename it')
 
 
 @asynccontextmanager

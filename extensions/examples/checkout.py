@@ -1,6 +1,6 @@
 """Lets the model tag a point in the conversation and go back to it later, keeping only what it has learnt."""
 
-from lull import Context, ExtensionAPI, IdleContext, SessionStart, ToolError, UserMessage
+from lull import Context, ExtensionAPI, IdleContext, SessionStart, ToolError, ToolResult, UserMessage
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -14,7 +14,7 @@ def setup(pi: ExtensionAPI) -> None:
         pi.set_label(requests[-1].id, name)
         return f"Tagged as {name}."
 
-    async def context_checkout(name: str, findings: str, ctx: Context) -> str:
+    async def context_checkout(name: str, findings: str, ctx: Context) -> ToolResult:
         """Drop the conversation after a tag and keep only `findings`. Files stay as they are."""
         tagged = [entry_id for entry_id, label in ctx.session.labels.items() if label == name]
         if not tagged:
@@ -25,7 +25,7 @@ def setup(pi: ExtensionAPI) -> None:
                 await pi.send_message(f"You explored this and found:\n{findings}", deliver_as="follow_up")
 
         pi.run_when_idle(go_back, key="checkout", cancel_on_abort=True)
-        return "The checkout happens when this turn ends. End it now."
+        return ToolResult(f"Going back to {name}.", terminate=True)
 
     @pi.on("session_start")
     def enable(event: SessionStart, ctx: Context) -> None:

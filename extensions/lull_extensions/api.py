@@ -19,6 +19,7 @@ from lull_extensions.jobs import Job
 from lull_extensions.load_results import LoadFailure
 from lull_extensions.registration import Registration
 from lull_extensions.resource_folders import paths_of_kind
+from lull_extensions.send_checks import checked_send
 from lull_extensions.subscriptions import EventBus, Subscription
 from lull_extensions.threads import live, on_loop
 from lull_extensions.ui import ApprovalRequest
@@ -163,6 +164,7 @@ class ExtensionAPI(Registration):
         self._extension.check()
         return self._host.commands.queue(text, self._extension, last)
 
+    @checked_send
     async def send_message(
         self,
         text: str,
@@ -206,6 +208,7 @@ class ExtensionAPI(Registration):
         )
         return await self._send(send)
 
+    @checked_send
     async def send_user_message(
         self, text: str, *, deliver_as: DeliverAs = "follow_up", literal: bool = False, images: Sequence[Image] = ()
     ) -> Admission:
@@ -217,6 +220,7 @@ class ExtensionAPI(Registration):
         wake = deliver_as == "steer"
         return await self._send(Send(text, origin, deliver_as, wake=wake, images=_checked_images(images)))
 
+    @checked_send
     async def schedule_continuation(self, text: str, *, delay: float) -> Admission:
         """Start a run after `delay` seconds. The session is not idle until it has settled, and an abort cancels it."""
         refuse_inside_filter()

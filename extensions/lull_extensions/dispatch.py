@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterable
+from typing import Self
 
 from lull_extensions.binding import Binding
 from lull_extensions.calling import Caller, Interrupted
@@ -29,6 +31,19 @@ from lull_runtime.system.plain_json import checked_copy
 # A child session passes the same gates and filters as its parent. Its other events reach no handler.
 CHILD_EVENTS = frozenset({"synthetic", "context", "before_provider_request", "tool_call", "tool_result"})
 SECOND_CHANCE_SECONDS = 1.0
+
+
+class _SystemSections(list[str]):
+    """`event.system`. A plain list would take `+= "text"` letter by letter."""
+
+    def extend(self, sections: Iterable[str]) -> None:
+        if isinstance(sections, str):
+            raise TypeError("event.system is a list of sections; use event.system.append(text)")
+        super().extend(sections)
+
+    def __iadd__(self, sections: Iterable[str]) -> Self:  # type: ignore[override,misc]
+        self.extend(sections)
+        return self
 
 
 class Dispatcher:
@@ -76,6 +91,13 @@ class Dispatcher:
         if isinstance(event, ContextEvent):
             await self._handle_context(event, handler)
             return
+        if isinstance(event, Synthetic):
+            handler.extension.running_filters += 1
+            try:
+                await self._call(event, handler)
+            finally:
+                handler.extension.running_filters -= 1
+            return
         summary_before = getattr(event, "summary", None)
         await self._call(event, handler)
         if isinstance(event, BeforeAgentStart | Heartbeat):
@@ -89,6 +111,7 @@ class Dispatcher:
         system = list(event.system)
         messages = list(event.messages)
         tools = dict(event.tools)
+        event.system = _SystemSections(system)
         await self._call(event, handler)
         problem = _unsendable(event, messages)
         if problem:

@@ -45,6 +45,8 @@ class ToolMetadata:
 
     risk: Risk | None = None
     tags: tuple[str, ...] = ()
+    label: str = ""
+    description: str = ""
 
 
 class Extension:
@@ -66,6 +68,8 @@ class Extension:
         self.command_runners: list[CommandWrapper] = []
         self.redactors: list[Callable[[str], str]] = []
         self.tools: dict[str, Tool] = {}
+        self.replacing: set[str] = set()  # the tools that it registered with replace=True
+        self.running_filters = 0  # calls of its `synthetic` handlers that have not returned
         self.tool_metadata: dict[str, ToolMetadata] = {}
         self.resource_folders: list[ResourceFolder] = []
         self.renderers: dict[str, Function] = {}

@@ -28,6 +28,7 @@ from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.config.system_prompt import HOW_TO_WORK, ROLE, Guidance, system_prompt
 from lull_runtime.errors import NotFoundError, RegistrationError, SetupError, suggest
 from lull_runtime.events import Cleanup, ExtensionError, Origin, SessionShutdown
+from lull_runtime.storage import voided
 from lull_runtime.system import tasks
 from lull_runtime.system.pacing import give_way
 
@@ -45,7 +46,7 @@ class Lifecycle:
         self._registry = self.host.registry
         self._results = self.host.results
         runtime.on_leave = self._leave_session
-        runtime.on_enter = self._drop_orphaned_messages
+        runtime.on_enter = self._enter_session
         if options.system_prompt is None:
             runtime.facts.turn_on(self._facts_of_extensions)
         self._set_up_core()
@@ -125,6 +126,7 @@ class Lifecycle:
         for extension in list(self._registry.loaded):
             if extension.id == extension_id:
                 await self._disable(extension)
+        voided.void(self._runtime.paths.sessions, extension_id)
         self._results.note_disabled(extension_id)
         self._drop_orphaned_messages()
         return True
@@ -286,6 +288,17 @@ class Lifecycle:
     async def _leave_session(self) -> None:
         await self.host.jobs.clean_up()
         await _end_tasks(self._registry.loaded, of_session_only=True)
+
+    def _enter_session(self) -> None:
+        """Clear the session of what extensions left in it before they were disabled, or went."""
+        times = voided.voided_times(self._runtime.paths.sessions)
+        if times:
+            for extension_id in voided.with_void_state(self._runtime.session.entries(), times):
+                self.host.states.erase_stored(extension_id)
+            admissions = self._runtime.admissions
+            void = admissions.pending(lambda item: item.data.get("sentAt", 0) < times.get(item.extension or "", 0))
+            admissions.remove(void, "dropped")
+        self._drop_orphaned_messages()
 
     def _drop_orphaned_messages(self) -> None:
         """Drop the messages of extensions that are gone. One that failed to load keeps them, as it may be fixed."""

@@ -159,6 +159,8 @@ class Registration(ExtensionHandle, TypedOn):
         for later in extensions[extensions.index(self._extension) + 1 :]:
             later.tools.pop(tool.name, None)
         self._extension.tools[tool.name] = tool
+        if replace:
+            self._extension.replacing.add(tool.name)
         self._registry.merge_tools()
         return fn
 
@@ -170,8 +172,12 @@ class Registration(ExtensionHandle, TypedOn):
         self._registry.merge_tools()
 
     @live
-    def register_tool_metadata(self, name: str, *, risk: Risk | None = None, tags: Sequence[str] = ()) -> None:
-        """Add tags to any tool, or change its risk. Only a trusted extension can lower the risk of another's."""
+    def register_tool_metadata(
+        self, name: str, *, risk: Risk | None = None, tags: Sequence[str] = (), label: str = "", description: str = ""
+    ) -> None:
+        """Add tags to any tool, or change its risk, label or description. Lowering another's risk needs trust."""
+        if not (isinstance(label, str) and isinstance(description, str)):
+            raise RegistrationError(f'the label and the description of "{name}" must be strings')
         extension = self._extension
         tags = check_metadata(risk or "high", tags)
         tools = self._runtime.toolbox.all
@@ -180,7 +186,9 @@ class Registration(ExtensionHandle, TypedOn):
         if risk and is_lower(risk, tools[name].risk) and tools[name].extension != extension.id:
             extension.require_trust(f'lowering the risk of "{name}"')
         earlier = extension.tool_metadata.get(name, ToolMetadata())
-        extension.tool_metadata[name] = ToolMetadata(risk or earlier.risk, (*earlier.tags, *tags))
+        extension.tool_metadata[name] = ToolMetadata(
+            risk or earlier.risk, (*earlier.tags, *tags), label or earlier.label, description or earlier.description
+        )
         self._registry.merge_tools()
 
     @live

@@ -107,4 +107,5 @@ def _with_metadata(tool: Tool, metadata: ToolMetadata, author: Extension) -> Too
     if metadata.risk and (may_lower or not is_lower(metadata.risk, tool.risk)):
         risk = metadata.risk
     tags = tuple(dict.fromkeys([*tool.tags, *metadata.tags]))
-    return replace(tool, risk=risk, tags=tags)
+    label = metadata.label or tool.label
+    return replace(tool, risk=risk, tags=tags, label=label, description=metadata.description or tool.description)

@@ -32,6 +32,7 @@ from lull_runtime.messages import Image, Json
 from lull_runtime.models import Model, Request, ThinkingLevel
 from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
+from lull_runtime.storage.voided import without_void_state
 from lull_runtime.system import tasks
 from lull_runtime.system.pacing import in_slices
 
@@ -268,7 +269,7 @@ class Session(SessionView):
     async def list_sessions(self, *, everywhere: bool = False) -> list[SessionInfo]:
         """This project's sessions, or all, the last changed first."""
         stored = await asyncio.to_thread(list_sessions, self._runtime.store, everywhere=everywhere)
-        return with_running(stored, live_sessions(self.paths.live))
+        return with_running(without_void_state(stored, self.paths.sessions), live_sessions(self.paths.live))
 
     async def delete_session(self, id_or_path: str | Path) -> None:
         """Delete a session that is not open. Raises `LullError`."""

@@ -10,7 +10,7 @@ from lull_extensions.descriptors import UiItem
 from lull_extensions.extension import Extension
 from lull_extensions.threads import ExtensionHandle, on_loop
 from lull_runtime.agent.runtime import Runtime
-from lull_runtime.errors import LullError, RegistrationError
+from lull_runtime.errors import LullError, RegistrationError, suggest
 from lull_runtime.messages import Json
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import FORGET, STATE, record, record_data
@@ -80,7 +80,10 @@ class SessionState(ExtensionHandle, Generic[M]):
         """Store a value. It is on disk when this returns. Raises `LullError` for a value that the model rejects."""
         self._extension.check()
         plain = self._dump(value) if isinstance(value, self._model) else value
-        self._store(self._validate(plain))
+        validated = self._validate(plain)
+        self._refuse_unknown_fields(value, validated)
+        self._refuse_changed_values(value, validated)
+        self._store(validated)
 
     def changed_in(self, entry: Entry) -> bool:
         """Whether this entry of the session is one that stored a new value of this state."""
@@ -88,6 +91,22 @@ class SessionState(ExtensionHandle, Generic[M]):
         if data is None:
             return False
         return data.get("extension") == self._extension.id and data.get("namespace") == self.namespace
+
+    def _refuse_unknown_fields(self, given: object, validated: M) -> None:
+        names = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+        unknown = {str(name) for name in names} - self._fields - set(self._dump(validated))
+        for name in sorted(unknown):
+            if not name.startswith("_") and not hasattr(validated, name):
+                raise LullError(f'the state "{self.namespace}" has no field "{name}"{suggest(name, self._fields)}')
+
+    def _refuse_changed_values(self, given: M, validated: M) -> None:
+        """What is not plain JSON may be stored only where the model's types bring it back as it was."""
+        before = self._adapter.dump_python(given, warnings=False) if isinstance(given, self._model) else given
+        try:
+            checked_copy(before)
+        except ValueError as error:
+            if before != self._adapter.dump_python(validated, warnings=False):
+                raise LullError(f'the state "{self.namespace}" must be plain JSON, but {error}') from None
 
     def _patch(self, changes: Json) -> Json:
         current = self.get()

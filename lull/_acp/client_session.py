@@ -43,7 +43,7 @@ class ClientSession:
         self._client = client
         self._stored = stored
         self._cwd = cwd
-        self._calls = CallDescriber(cwd, self._subject_of)
+        self._calls = CallDescriber(cwd, self._subject_of, self._label_of)
         self._updates = UpdateSender(self._send_update, self._calls, client_has_notices=client.has_notices)
         # No update may come before the response that opens the session. `None` once that has gone out.
         self._held_updates: list[Json] | None = []
@@ -158,6 +158,10 @@ class ClientSession:
         else:
             return
         self.session.notify(f"The client's MCP servers ({', '.join(mcp_servers)}) are not used: {cause}.", "warning")
+
+    def _label_of(self, name: str) -> str:
+        tool = self.session.tool(name)
+        return tool.label if tool and tool.label else name
 
     def _subject_of(self, name: str, args: Json) -> str:
         tool = self.session.tool(name)

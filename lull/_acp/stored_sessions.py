@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lull_runtime.errors import NotFoundError, SetupError
 from lull_runtime.storage.session_list import SessionInfo, list_sessions
 from lull_runtime.storage.store import Store
+from lull_runtime.storage.voided import without_void_state
 from lull_runtime.system import files
 from lull_runtime.system.paths import Paths
 from lull_runtime.system.plain_json import to_line
@@ -48,7 +49,7 @@ class StoredSessions:
         """The sessions of one folder, or of all, that come after `cursor`."""
         folder = Path("/") if cwd is None else absolute_folder(cwd)
         sessions = list_sessions(Store(self._sessions_folder, folder), everywhere=cwd is None)
-        sessions = sorted(sessions, key=_position, reverse=True)
+        sessions = sorted(without_void_state(sessions, self._sessions_folder), key=_position, reverse=True)
         if cursor:
             last_seen = _parse_cursor(cursor)
             sessions = [info for info in sessions if _position(info) < last_seen]

@@ -25,7 +25,8 @@ _HUNK_HEADER = re.compile(r"^@@ -\d.*\n", re.MULTILINE)
 class CallDescriber:
     """Describes the calls of one session. `subject_of(name, args)` is the tool's own word on what a call is about."""
 
-    def __init__(self, cwd: Path, subject_of: Callable[[str, Json], str]) -> None:
+    def __init__(self, cwd: Path, subject_of: Callable[[str, Json], str], label_of: Callable[[str], str]) -> None:
+        self._label_of = label_of
         self._cwd = cwd
         self._subject_of = subject_of
 
@@ -33,7 +34,7 @@ class CallDescriber:
         """The fields that announce a call."""
         kind = _KINDS.get(name, "other")
         subject = self._subject_of(name, args)
-        title = f"{name} {subject}".strip()
+        title = f"{self._label_of(name)} {subject}".strip()
         if kind == "execute" and subject:  # a command speaks for itself
             title = subject
         call: Json = {"toolCallId": call_id, "title": title, "kind": kind, "rawInput": args}

@@ -15,6 +15,7 @@ from lull_extensions.install.install import Installer, InstallResult
 from lull_extensions.install.inventory import Inventory
 from lull_extensions.loading.sources import POLICY, Source, installed_dir
 from lull_runtime.errors import SetupError, StorageError
+from lull_runtime.storage import voided
 from lull_runtime.system.paths import Paths
 
 RELOAD_HINT = "A running Lull follows after /reload."
@@ -116,6 +117,8 @@ def _set_enabled(inventory: Inventory, name: str, *, enabled: bool) -> None:
     if not enabled:
         disabled.append(name)
     inventory.settings.save(["disabled_extensions"], disabled)
+    if not enabled:
+        voided.void(Paths.locate().sessions, name)
 
     state = "enabled" if enabled else "disabled"
     enabled_here = name not in inventory.settings.current.disabled_extensions

@@ -10,6 +10,7 @@ from lull._process.console import DONE, print_line
 from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
 from lull_runtime.storage.store import Store
+from lull_runtime.storage.voided import without_void_state
 from lull_runtime.system.paths import Paths, in_main_checkout, project_root, worktrees_folder
 from lull_runtime.system.safe_text import one_line
 
@@ -31,6 +32,7 @@ def run(argv: list[str]) -> int:
     running = [session for session in live_sessions(paths.live) if flags.all or Path(session.cwd) in folders]
     stored = [info for one in folders for info in list_sessions(Store(paths.sessions, one), everywhere=flags.all)]
     stored.sort(key=lambda session: session.modified, reverse=True)
+    stored = without_void_state(stored, paths.sessions)
     sessions = with_running(stored, [one for one in running if one.path or one.detached], add_unlisted=True)
     if flags.json:
         print(json.dumps(to_json(sessions), indent=1))

@@ -301,6 +301,7 @@ class Input(Change, name="input", closed=True, text=str):
     """The user typed a prompt; nothing is stored yet."""
 
     text: str
+    deliver_as: Final[DeliverAs] = "steer"
     _handled: list[bool] = field(default_factory=list, init=False)
 
     def handled(self) -> None:
@@ -435,6 +436,17 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
             waivable=waivable,
         )
         self._approvals.append(approval)
+
+
+class UserBash(Gate, name="user_bash", command=str):
+    """A `!command` of the user's is about to run."""
+
+    command: str
+    _blocks: list[str] = field(default_factory=list, init=False)
+
+    def block(self, reason: str) -> None:
+        """Refuse the command; the user is told `reason`, and nothing is stored."""
+        self._blocks.append(_require_text(reason))
 
 
 class SessionGate(Gate):

@@ -40,7 +40,7 @@ async def test_rollover(start):
 async def test_checkout(start):
     agent = await start(EXAMPLES / "checkout.py")
     checkout = call("context_checkout", name="start", findings="it is in a.py")
-    agent.model.script(call("context_tag", name="start"), call("ls"), checkout, say("going back"), say("fixed"))
+    agent.model.script(call("context_tag", name="start"), call("ls"), checkout, say("fixed"))
 
     assert (await agent.prompt("find the bug")).text == "fixed"
     assert agent.sent() == ["find the bug", "You explored this and found:\nit is in a.py"]

@@ -251,7 +251,7 @@ async def test_I6_reload_drops_old_callbacks_visibly_and_keeps_messages(start, t
 async def test_I6_continue_with_tells_the_model_of_load_errors(start):
     agent = await start(discover_extensions=True)
     write(agent.home / "extensions/draft.py", "def setup(pi):\n    pi.on('tool_cal', print)")
-    agent.model.script(call("reload_runtime", next_step="Try the tool."), say("reloading"), say("I see"))
+    agent.model.script(call("reload_runtime", next_step="Try the tool."), say("I see"))
 
     assert (await agent.prompt("extend yourself")).text == "I see"
     assert "Try the tool." in agent.sent()[-1]

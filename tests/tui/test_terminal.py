@@ -265,7 +265,7 @@ def test_the_editor_is_painted_before_the_runtime_is_imported(tmp_path):
 def test_the_agent_writes_a_tool_reloads_and_calls_it_with_no_key_pressed(start, server):
     source = "def setup(pi):\n    @pi.register_tool\n    def shout(text: str) -> str:\n        return text.upper()\n"
     writing = call("write", path=str(Paths.locate().extensions / "shout.py"), content=source)
-    server.script(writing, call("reload_runtime"), say("Reloading."), call("shout", text="it works"))
+    server.script(writing, call("reload_runtime"), call("shout", text="it works"))
     terminal = start("--permissions", "all")
 
     terminal.send("Give yourself a tool\r")

@@ -9,6 +9,7 @@ from lull import (
     LullError,
     SessionShutdown,
     SessionStart,
+    ToolResult,
 )
 
 SCHEMA = {"type": "object", "properties": {"goal": {"type": "string", "description": "What the new session is to do"}}}
@@ -27,10 +28,10 @@ def setup(pi: ExtensionAPI) -> None:
     pi.on("session_start", handoffs.on_session_start)
 
     @pi.register_tool(schema=SCHEMA, risk="medium", tags=["session"])
-    async def handoff(goal: str = "") -> str:
-        """Go on in a new session from a summary of this one. End your turn after calling it."""
+    async def handoff(goal: str = "") -> ToolResult:
+        """Go on in a new session from a summary of this one."""
         handoffs.schedule(goal.strip())
-        return "The handoff happens when this turn ends. End it now."
+        return ToolResult("Handing off.", terminate=True)
 
     @pi.register_command("handoff", required_scopes=["write"])
     def command(goal: str, ctx: CommandContext) -> None:

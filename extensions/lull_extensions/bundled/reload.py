@@ -1,6 +1,6 @@
 """The `reload_runtime` tool: it reloads the extensions once the run has settled, and then continues the task."""
 
-from lull import ExtensionAPI, IdleContext
+from lull import ExtensionAPI, IdleContext, ToolResult
 
 SCHEMA = {
     "type": "object",
@@ -12,11 +12,11 @@ def setup(pi: ExtensionAPI) -> None:
     """Register the tool."""
 
     @pi.register_tool(schema=SCHEMA, risk="medium", tags=["runtime"])
-    async def reload_runtime(next_step: str = "Carry on with the task.") -> str:
-        """Load new or changed Lull extensions. End your turn after calling it; you are then prompted again."""
+    async def reload_runtime(next_step: str = "Carry on with the task.") -> ToolResult:
+        """Load new or changed Lull extensions. You are prompted again afterwards, with any load errors."""
 
         async def reload(ctx: IdleContext) -> None:
             await ctx.reload(continue_with=f"The extensions were reloaded. {next_step}")
 
         pi.run_when_idle(reload, key="reload", last=True, cancel_on_abort=True)
-        return "The reload happens when this turn ends. End it now; you will be told of any load errors."
+        return ToolResult("Reloading.", terminate=True)

@@ -36,6 +36,7 @@ from lull_runtime.system import tasks
 from lull_runtime.system.plain_json import checked_copy, frozen
 
 HOST = "lull"  # the sender of messages that come from no extension
+NO_SENDING_IN_FILTER = "a synthetic handler cannot send messages; send from a pi.run_when_idle callback instead"
 
 # Never reset in the tasks that a filter starts: a filter that sends by way of a task would feed itself for ever.
 _inside_filter: ContextVar[bool] = ContextVar("lull_inside_filter", default=False)
@@ -70,7 +71,7 @@ class Send:
 def refuse_inside_filter() -> None:
     """Raise `ReentrancyError` if the caller is a `synthetic` handler, or a task that one started."""
     if _inside_filter.get():
-        raise ReentrancyError("a synthetic handler cannot send messages; send from a pi.run_when_idle callback instead")
+        raise ReentrancyError(NO_SENDING_IN_FILTER)
 
 
 class Admissions:
@@ -106,7 +107,7 @@ class Admissions:
         with self._work.hold(Activity("admitting_prompt")):
             async with self._typed_order:
                 try:
-                    event = await self._bus.emit(Input(text))
+                    event = await self._bus.emit(Input(text, deliver_as))
                 except HookError as error:
                     raise AdmissionError(f"the prompt was not sent: {error}") from error
                 key = key or key_for(None, None)
@@ -257,6 +258,7 @@ class Admissions:
             id=send.id,
             extension=origin.extension,
             route=origin.route,
+            sentAt=time.time(),
             expiresAt=None if send.ttl is None else time.time() + send.ttl,
         )
 

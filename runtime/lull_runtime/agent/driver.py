@@ -88,6 +88,7 @@ class Driver:
         self._closing = False
         self._unsettled = False  # a run has started, and agent_settled has not fired since
         self._last_job_ended = loop.time()
+        self._startup_callbacks: list[IdleHandle] = []  # asked for in `setup` or the first `session_start`
         self._changes: deque[_RequestedChange] = deque()
         self._callback_waiters: list[asyncio.Future[None]] = []  # the running callback, in wait_for_idle()
         self._rest_waiters: list[asyncio.Future[None]] = []  # anyone else in wait_for_idle()
@@ -95,6 +96,7 @@ class Driver:
     def start(self, parent: "Driver | None" = None) -> None:
         """Start the task. `parent` passes its aborts on to this driver until it is closed."""
         self._parent = parent
+        self._startup_callbacks = self._idle.waiting
         if parent:
             parent._children.add(self)
         self._task = asyncio.create_task(self._drive(), context=self._loop.clean_context())
@@ -130,6 +132,10 @@ class Driver:
             return None  # nothing starts during a callback, unless it is waiting for just that
         # Input outranks idle callbacks: a callback may replace the session that the input is for.
         start = inbox.next_input(self._loop.time())
+        if start and start.typed and self._startup_callback_is_next():
+            if self._is_quiet():
+                self._idle.start_next(self._is_quiet)
+            return None
         if start:
             return _Job(Activity("starting_run"), partial(self._perform_run, start))
         if self._work.holds or self.run_is_due:
@@ -146,6 +152,14 @@ class Driver:
         elif self._heartbeat and self._loop.time() >= self._last_job_ended + self._heartbeat:
             return _Job(Activity("heartbeat"), self._beat)
         return None
+
+    def _startup_callback_is_next(self) -> bool:
+        """Callbacks from start-up go before the first prompt, as they prepare the session for it."""
+        return not self._idle.running and any(handle.state == "waiting" for handle in self._startup_callbacks)
+
+    def _is_quiet(self) -> bool:
+        """Whether nothing is under way, although input may be waiting."""
+        return not (self._closing or self._work.activity or self._work.holds or self._bus.backlog)
 
     async def _sleep(self) -> None:
         """Wait to be woken, or for the next deadline."""

@@ -1,6 +1,6 @@
 """Moves between sessions and within one: a new session, a stored one, a fork, another leaf."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from lull_runtime.agent.activity import Activity
@@ -24,14 +24,16 @@ from lull_runtime.events import (
     SessionStart,
     SessionTree,
 )
-from lull_runtime.messages import Message, SummaryMessage
+from lull_runtime.messages import AssistantMessage, Json, Message, SummaryMessage, Text, ToolResultMessage
 from lull_runtime.storage import recovery
-from lull_runtime.storage.entries import encode_message
+from lull_runtime.storage.entries import Entry, encode_message
 from lull_runtime.storage.history import paired
 from lull_runtime.storage.inbox import Inbox
 from lull_runtime.storage.log import POSITION, SessionLog, record
 from lull_runtime.storage.session_list import save_summary
 from lull_runtime.storage.store import Store
+
+TAKEN_BACK = "The user took this call back, by returning to before its result. What it did may still be in effect."
 
 
 class Navigator:
@@ -91,7 +93,7 @@ class Navigator:
         if not await self._passes(SessionBeforeFork(last_id)):
             return False
         log = self._store.copy(source, branch, source.path)
-        log.append(record(POSITION))  # a first write, which puts the fork on disk
+        log.append(*_taken_back(branch), record(POSITION))  # a first write, which puts the fork on disk
         await self._switch_to(log, "fork")
         return True
 
@@ -110,7 +112,8 @@ class Navigator:
             body = encode_message(SummaryMessage("branch", summary)) | {"fromId": previous_id}
         else:
             body = record(POSITION)
-        log.append(body | {"parentId": entry_id})
+        first, *rest = *_taken_back(log.path_to(entry_id)), body
+        log.append(first | {"parentId": entry_id}, *rest)
         self._current.workspace.seen.clear()  # on this branch the model may never have read those files
         await self._bus.emit_all([SessionTree(log.leaf_id, previous_id)])
         return True
@@ -182,3 +185,19 @@ class Navigator:
                 self._admissions.announce(moved)
         except LullError as error:
             self._errors.report(error)
+
+
+def _taken_back(branch: Sequence[Entry]) -> list[Json]:
+    """Results for the calls that are left open when a branch ends in the middle of a step."""
+    answered = set()
+    for entry in reversed(branch):
+        message = entry.message
+        if isinstance(message, ToolResultMessage):
+            answered.add(message.call_id)
+        elif isinstance(message, AssistantMessage) and message.stop_reason not in ("error", "aborted"):
+            calls = [call for call in message.calls if call.id not in answered]
+            results = [ToolResultMessage(call.id, call.name, (Text(TAKEN_BACK),), is_error=True) for call in calls]
+            return [encode_message(result) for result in results]
+        elif message is not None:
+            break
+    return []

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admissions
-from lull_runtime.agent.bus import Bus
+from lull_runtime.agent.bus import Bus, HookError
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.agent.tool_calls import KEPT_OF_LIVE_OUTPUT, filter_result
 from lull_runtime.agent.work import Work
-from lull_runtime.errors import LullError
-from lull_runtime.events import ToolExecutionEnd, ToolExecutionStart, ToolExecutionUpdate
+from lull_runtime.errors import AdmissionError, LullError
+from lull_runtime.events import ToolExecutionEnd, ToolExecutionStart, ToolExecutionUpdate, UserBash
 from lull_runtime.messages import ShellMessage, Text, ToolResultMessage, now_ms
 from lull_runtime.storage import recovery
 from lull_runtime.system.aliases import read_aliases, with_aliases
@@ -40,11 +40,22 @@ class UserShell:
     async def run(self, command: str, *, private: bool) -> ShellMessage:
         """Run and record the command. An abort stops it, and its output so far is kept; cancelling this does not."""
         with self._work.hold(Activity("starting_shell")):
+            command = await self._pass_gate(command)
             task = self._loop.spawn(self._run_and_record(command, private))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             await asyncio.sleep(0)  # by then the task holds the session itself
         return await asyncio.shield(task)
+
+    async def _pass_gate(self, command: str) -> str:
+        """Return the command as the `user_bash` handlers leave it. Raises `AdmissionError` if one blocks or fails."""
+        try:
+            event = await self._bus.emit(UserBash(command))
+        except HookError as error:
+            raise AdmissionError(f"the command was not run: {error}") from error
+        if event._blocks:
+            raise AdmissionError(f"the command was not run: {event._blocks[0]}")
+        return event.command
 
     async def _run_and_record(self, command: str, private: bool) -> ShellMessage:
         call_id = f"shell-{short_id()}"

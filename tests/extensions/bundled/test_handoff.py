@@ -35,11 +35,11 @@ async def test_the_command_goes_on_in_a_new_session_from_a_summary(agent):
 async def test_with_a_reload_in_the_same_run_the_new_session_has_the_new_tools(agent, order):
     write(agent.home / "extensions/greet.py", GREET)
     first = agent.session.id
-    agent.model.script(together(*map(call, order)), say("Ending."), say("The summary."), say("Going on."))
+    agent.model.script(together(*map(call, order)), say("The summary."), say("Going on."))
 
     await agent.prompt("go")
 
-    assert len(agent.requests) == 4
+    assert len(agent.requests) == 3
     assert "The summary." in agent.sent()[0]
     assert "greet" in [tool.name for tool in agent.requests[-1].tools]
     assert agent.session.id != first
@@ -47,11 +47,8 @@ async def test_with_a_reload_in_the_same_run_the_new_session_has_the_new_tools(a
 
 
 async def test_the_work_also_goes_on_after_a_reload_that_starts_no_run(agent):
-    def queue_reload(request):
-        agent.pi.queue_command("/reload", last=True)
-        return say("Ending.")
-
-    agent.model.script(call("handoff"), queue_reload, say("The summary."), say("Going on."))
+    agent.pi.on("tool_execution_end", lambda event, ctx: agent.pi.queue_command("/reload", last=True))
+    agent.model.script(call("handoff"), say("The summary."), say("Going on."))
 
     assert (await agent.prompt("go")).text == "Going on."
 
@@ -68,12 +65,11 @@ async def test_without_a_summary_the_session_stays(agent, summary):
     assert "this session goes on" in agent.errors[0]
 
 
-@pytest.mark.parametrize("steps", [[hang()], [say("Ending."), hang()]])
-async def test_an_abort_cancels_it(agent, steps):
+async def test_an_abort_cancels_it(agent):
     first = agent.session.id
-    agent.model.script(call("handoff"), *steps)
+    agent.model.script(call("handoff"), hang())
     await agent.session.submit("go")
-    await agent.model.asked(1 + len(steps))
+    await agent.model.asked(2)
 
     agent.session.abort()
     await agent.idle()

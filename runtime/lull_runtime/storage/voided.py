@@ -1,0 +1,58 @@
+"""Remembers when each extension was last disabled. What it stored before then is void, in every session."""
+
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.log import FORGET, STATE, record_data
+from lull_runtime.storage.session_list import SessionInfo
+from lull_runtime.system import files
+
+FILE = "voided-extensions.json"  # in the folder of all sessions
+
+
+def voided_times(sessions_folder: Path) -> dict[str, float]:
+    """When each extension was last disabled, in seconds since 1970."""
+    try:
+        stored = json.loads((sessions_folder / FILE).read_bytes())
+        return {extension: float(when) for extension, when in stored["extensions"].items()}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return {}
+
+
+def void(sessions_folder: Path, extension: str) -> None:
+    """Note that the extension is disabled as of now."""
+    times = voided_times(sessions_folder) | {extension: time.time()}
+    files.make_private_dir(sessions_folder)
+    files.write_whole(sessions_folder / FILE, json.dumps({"version": 1, "extensions": times}).encode())
+
+
+def with_void_state(entries: Iterable[Entry], times: dict[str, float]) -> set[str]:
+    """The extensions whose last state in these entries is from before they were disabled, and not yet forgotten."""
+    stale: set[str] = set()
+    for entry in entries:
+        state = record_data(entry, STATE)
+        extension = str((state or record_data(entry, FORGET) or {}).get("extension"))
+        if extension not in times:
+            continue
+        if state and datetime.fromisoformat(entry.data["timestamp"]).timestamp() < times[extension]:
+            stale.add(extension)
+        else:
+            stale.discard(extension)
+    return stale
+
+
+def without_void_state(sessions: Iterable[SessionInfo], sessions_folder: Path) -> list[SessionInfo]:
+    """Leave void projections out of a listing. A session that was opened since has forgotten them itself."""
+    times = voided_times(sessions_folder)
+    listed = []
+    for session in sessions:
+        if session.state:
+            kept = {name: state for name, state in session.state.items() if times.get(name, 0) < session.modified}
+            session = replace(session, state=kept)
+        listed.append(session)
+    return listed
