@@ -40,6 +40,9 @@ def run(argv: list[str]) -> int:
     except LullError as error:
         print_error(str(error))
         return FAILED
+    except MemoryError:
+        print_error("out of memory; allow Lull more, or start a new session (the saved ones are whole)")
+        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

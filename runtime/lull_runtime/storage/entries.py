@@ -1,8 +1,9 @@
 """Session entries, and how messages are written in them: pi's session format, version 3."""
 
+import sys
+import weakref
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from lull_runtime.messages import (
     AnyMessage,
@@ -20,45 +21,144 @@ from lull_runtime.messages import (
     Usage,
     UserMessage,
 )
+from lull_runtime.storage.lines import LineSource
 from lull_runtime.system.plain_json import frozen
 
-# What decoding raises for stored data of the wrong shape.
 # Those that Lull or pi writes.
 ENTRY_TYPES = {
     *("message", "custom_message", "compaction", "branch_summary", "context_edit"),
     *("model_change", "thinking_level_change", "usage", "label", "session_info", "custom"),
 }
+# What decoding raises for stored data of the wrong shape.
 DAMAGE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 _STORED_API = {"anthropic": "anthropic-messages", "openai-chat": "openai-completions", "gemini": "google-generative-ai"}
 _API = {stored: api for api, stored in _STORED_API.items()}
 _USER_BLOCKS = (Text, Image)
 _ASSISTANT_BLOCKS = (Text, Thinking, ToolCall)
+_BULKY_TYPES = ("message", "custom_message", "custom")  # entries of other types are few, and always stay in memory
+
+
+class _Outline(NamedTuple):
+    """What stays in memory of an unloaded entry: where its line is, and what is asked of every entry in a session."""
+
+    source: LineSource
+    offset: int
+    length: int
+    role: str | None
+    custom_type: str | None
+    inbox_key: str | None
+    timestamp: Any
+    usage: Usage | None
 
 
 class Entry:
-    """One line of a session file. `data` is the line as stored, unknown fields included; do not change it."""
+    """One line of a session file.
+
+    An entry that a compaction has replaced may be unloaded: its `data` and `message` are then read from the file
+    each time that they are asked for.
+    """
 
     def __init__(self, data: Json) -> None:
-        self.data = data
         self.id: str = data["id"]
         self.parent_id: str | None = data.get("parentId")
         self.type: str = data["type"]
+        self._content: Json | _Outline = data
+        self._message: AnyMessage | weakref.ref[AnyMessage] | None = None  # weak while the entry is unloaded
 
     def __repr__(self) -> str:
         return f"Entry({self.type} {self.id})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Entry, (self.data,)  # an open file can be neither copied nor pickled
+
+    @property
+    def data(self) -> Json:
+        """The line as stored, unknown fields included. Do not change it."""
+        content = self._content
+        if not isinstance(content, _Outline):
+            return content
+        row = content.source.read(self.id, content.offset, content.length)
+        if row is None:
+            return {"type": self.type, "id": self.id, "parentId": self.parent_id, "timestamp": content.timestamp}
+        if row.get("parentId") != self.parent_id:
+            return row | {"parentId": self.parent_id}
+        return row
+
+    @data.setter
+    def data(self, data: Json) -> None:
+        self._content = data
+
+    @property
+    def message(self) -> AnyMessage | None:
+        """The message that this entry holds, if any. Built on first use, so opening a long session stays cheap."""
+        known = self._message
+        message = known() if isinstance(known, weakref.ref) else known
+        if message is not None or self.type == "custom":
+            return message
+        try:
+            message = decode_message(self.data)
+        except DAMAGE_ERRORS:
+            message = CustomMessage("lull", f"[Entry {self.id} of this session is damaged and could not be read.]")
+        if message is not None:
+            self._message = message if self.is_loaded else weakref.ref(message)
+        return message
+
     @property
     def role(self) -> str | None:
         """The stored role, if this is an entry of the type `message`. It is cheap: the message is not decoded."""
-        role = self._stored_message().get("role")
-        return role if isinstance(role, str) else None
+        if isinstance(self._content, _Outline):
+            return self._content.role
+        return _shared_name(self._stored_message().get("role"))
+
+    @property
+    def custom_type(self) -> str | None:
+        """The kind of a record, or the source of an extension's message."""
+        content = self._content
+        if isinstance(content, _Outline):
+            return content.custom_type
+        return _shared_name(content.get("customType"))
+
+    @property
+    def inbox_key(self) -> str | None:
+        """The key of the admitted message that this entry delivered, if it did."""
+        content = self._content
+        if isinstance(content, _Outline):
+            return content.inbox_key
+        return str(content["inboxKey"]) if "inboxKey" in content else None
+
+    @property
+    def timestamp(self) -> Any:
+        """When the entry was written, as stored."""
+        content = self._content
+        if isinstance(content, _Outline):
+            return content.timestamp
+        return content.get("timestamp")
+
+    @property
+    def usage(self) -> Usage | None:
+        """The tokens and cost of the request that the entry records. None if there was none, or it failed for free."""
+        content = self._content
+        if isinstance(content, _Outline):
+            return content.usage
+        fields = content.get("message", content)
+        if not isinstance(fields, dict) or "usage" not in fields:
+            return None
+        try:
+            usage = decode_usage(fields["usage"])
+        except DAMAGE_ERRORS:
+            return None
+        if fields.get("stopReason") in ("error", "aborted") and not usage.total:
+            return None
+        return usage
 
     @property
     def is_calls_only(self) -> bool:
         """Whether this is a reply with tool calls and no text. It is cheap: the message is not decoded."""
+        if self.role != "assistant":
+            return False
         content = self._stored_message().get("content")
-        if self.role != "assistant" or not isinstance(content, list):
+        if not isinstance(content, list):
             return False
         types = [block.get("type") for block in content if isinstance(block, dict)]
         return "toolCall" in types and "text" not in types
@@ -66,21 +166,45 @@ class Entry:
     @property
     def detail(self) -> str:
         """The model or thinking level that the entry changed to, or its custom type. Empty if it has none."""
+        if isinstance(self._content, _Outline):
+            return self._content.custom_type or ""
         return str(self.data.get("modelId") or self.data.get("thinkingLevel") or self.data.get("customType") or "")
 
-    @cached_property
-    def message(self) -> AnyMessage | None:
-        """The message that this entry holds, if any. Built on first use, so opening a long session stays cheap."""
-        try:
-            return decode_message(self.data)
-        except DAMAGE_ERRORS:
-            return CustomMessage("lull", f"[Entry {self.id} of this session is damaged and could not be read.]")
+    @property
+    def is_loaded(self) -> bool:
+        """Whether `data` is in memory."""
+        return not isinstance(self._content, _Outline)
+
+    def unload(self, source: LineSource, offset: int, length: int) -> None:
+        """Let go of the data, which is at that place in the file. For the session log alone."""
+        if self.type not in _BULKY_TYPES:
+            return
+        self.type = sys.intern(self.type)
+        self._content = _Outline(
+            source, offset, length, self.role, self.custom_type, self.inbox_key, self.timestamp, self.usage
+        )
+        if self._message is not None and not isinstance(self._message, weakref.ref):
+            self._message = weakref.ref(self._message)
+
+    def with_parent(self, parent_id: str | None) -> "Entry":
+        """Make a copy that hangs from that parent. An unloaded entry is not read for it."""
+        content = self._content
+        if not isinstance(content, _Outline):
+            return Entry(content if parent_id == self.parent_id else content | {"parentId": parent_id})
+        copy = Entry({"type": self.type, "id": self.id, "parentId": parent_id})
+        copy._content = content
+        return copy
 
     def _stored_message(self) -> Json:
         stored = self.data.get("message")
         if self.type == "message" and isinstance(stored, dict):
             return stored
         return {}
+
+
+def _shared_name(value: object) -> str | None:
+    """One string serves all the entries that have this name."""
+    return sys.intern(str(value)) if isinstance(value, str) else None
 
 
 def now_iso() -> str:

@@ -31,11 +31,11 @@ def key_for(extension: str | None, message_id: str | None) -> str:
 def was_admitted(session: Path, key: str) -> bool:
     """Whether the session file holds a whole record of the message with this key. False if it cannot be read."""
     try:
-        rows = reader.read_session(session).entries
+        entries = reader.read_session(session).entries
     except LullError:
         return False
-    for row in rows:
-        data = record_data(Entry(row), INBOX)
+    for entry in entries:
+        data = record_data(entry, INBOX)
         if data and data.get("key") == key:
             return True
     return False
@@ -111,7 +111,7 @@ class Inbox:
         self.admitted: set[str] = set()  # every key ever added
         self._moving: dict[str, Path] = {}  # the session that each unfinished move was to
         for entry in log.entries:
-            if entry.type == "custom" or "inboxKey" in entry.data:
+            if entry.type == "custom" or entry.inbox_key is not None:
                 self._fold(entry)
         self._finish_moves()
         self.park(lambda item: True)
@@ -185,8 +185,8 @@ class Inbox:
     def _fold(self, entry: Entry) -> None:
         data = record_data(entry, INBOX)
         if not data:
-            if "inboxKey" in entry.data:  # the entry delivered that message
-                self._forget(str(entry.data["inboxKey"]))
+            if entry.inbox_key is not None:  # the entry delivered that message
+                self._forget(entry.inbox_key)
             return
         key = str(data.get("key"))
         match data.get("op"):

@@ -1,6 +1,6 @@
 """The session log: an append-only tree of entries, and the position in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from lull_runtime.errors import NotFoundError, StorageError
 from lull_runtime.messages import Json
 from lull_runtime.storage.entries import Entry, now_iso
 from lull_runtime.storage.redaction import Redactor
+from lull_runtime.storage.unloading import Unloader
 from lull_runtime.storage.writer import Writer
 from lull_runtime.system import units
 from lull_runtime.system.ids import short_id
@@ -31,12 +32,12 @@ def record(kind: str, data: Any = None) -> Json:
 
 def is_bookkeeping(entry: Entry) -> bool:
     """Whether the entry is a record about the session as a whole, which belongs to no branch."""
-    return entry.type == "custom" and entry.data.get("customType") in (INBOX, POSITION, FORGET)
+    return entry.type == "custom" and entry.custom_type in (INBOX, POSITION, FORGET)
 
 
 def record_data(entry: Entry, kind: str) -> Json | None:
     """The data of the entry if it is a record of this kind, else None."""
-    if entry.type != "custom" or entry.data.get("customType") != kind:
+    if entry.type != "custom" or entry.custom_type != kind:
         return None
     data = entry.data.get("data")
     return data if isinstance(data, dict) else None
@@ -47,7 +48,7 @@ class _EncodedBatch:
     """Some entries with their lines, encoded ahead of time and not yet redacted."""
 
     entries: list[Entry]
-    lines: bytes
+    lines: bytes | None  # None: some are unloaded, and must not all come into memory at once
 
 
 class SessionLog:
@@ -57,7 +58,7 @@ class SessionLog:
     to the leaf, for Lull and for pi alike.
     """
 
-    def __init__(self, header: Json, rows: Iterable[Json], redactor: Redactor) -> None:
+    def __init__(self, header: Json, entries: Iterable[Entry], redactor: Redactor) -> None:
         self.header = header
         self.id: str = header["id"]
         self.writer: Writer | None = None  # None: kept in memory only
@@ -73,11 +74,13 @@ class SessionLog:
         self._states: dict[tuple[str, str], Json] | None = None
         self._encoded: list[_EncodedBatch] = []
         self._encoded_count = 0
-        for row in rows:
-            parent = row.get("parentId")
-            if parent is not None and not (isinstance(parent, str) and parent in self._by_id):
-                row["parentId"] = self.leaf_id  # its parent was on a damaged line
-            self._index(Entry(row))
+        self._unloader = Unloader()
+        for entry in entries:
+            parent = entry.parent_id
+            if parent is None or (isinstance(parent, str) and parent in self._by_id):
+                self._index(entry)
+            else:
+                self._index(entry.with_parent(self.leaf_id))  # its parent was on a damaged line
 
     @property
     def path(self) -> Path | None:
@@ -135,6 +138,8 @@ class SessionLog:
                 self.writer.write(lines)
         for entry in entries:
             self._index(entry)
+            if entry.type == "compaction":
+                self._unload_replaced(entry)
         return entries
 
     def set_name(self, name: str | None) -> None:
@@ -156,42 +161,43 @@ class SessionLog:
             entry_id = short_id()
         return entry_id
 
-    def copy_of(self, branch: Sequence[Entry]) -> list[Json]:
-        """The rows of a fork: the branch and its labels, without the inbox, which stays with this session."""
-        rows = []
+    def copy_of(self, branch: Sequence[Entry]) -> list[Entry]:
+        """The entries of a fork: the branch and its labels, without the inbox, which stays with this session."""
+        copies = []
         for entry in branch:
             if is_bookkeeping(entry) or entry.id in self._forgotten:
-                rows.append(entry.data | record(POSITION))  # emptied, not dropped: the next entry is its child
+                copies.append(Entry(entry.data | record(POSITION)))  # emptied, not dropped: the next is its child
             else:
-                rows.append(entry.data)
+                copies.append(entry.with_parent(entry.parent_id))
         for entry in branch:
             if entry.id in self.labels:
                 label = {"targetId": entry.id, "label": self.labels[entry.id]}
-                rows.append(self._stamp("label", branch[-1].id) | label)
-        return rows
+                copies.append(Entry(self._stamp("label", branch[-1].id) | label))
+        return copies
 
-    def opening(self) -> list[bytes]:
+    def opening(self) -> Iterator[bytes]:
         """Encode the whole session, as the start of its new file. It comes in parts, which spares a copy of it all."""
         while self.prepare_opening():
             pass
         batches = self._encoded
         self._encoded = []
         self._encoded_count = 0
-        parts = [to_line(self.header)]
+        yield to_line(self.header)
         for batch in batches:
-            if self._redactor.leaves_unchanged(batch.lines):
-                parts.append(batch.lines)
+            if batch.lines is not None and self._redactor.leaves_unchanged(batch.lines):
+                yield batch.lines
             else:
-                rows = [self._redactor.entry(entry.data, lenient=True) for entry in batch.entries]
-                parts.append(b"".join(map(to_line, rows)))
-        return parts
+                yield from map(self._redacted_line, batch.entries)
 
     def prepare_opening(self) -> bool:
         """Encode a few more entries for `opening` ahead of time. Returns False if none was left."""
         entries = self.entries[self._encoded_count : self._encoded_count + _BATCH_ENTRIES]
         if not entries:
             return False
-        self._encoded.append(_EncodedBatch(entries, b"".join(to_line(entry.data) for entry in entries)))
+        lines = None
+        if all(entry.is_loaded for entry in entries):
+            lines = b"".join(to_line(entry.data) for entry in entries)
+        self._encoded.append(_EncodedBatch(entries, lines))
         self._encoded_count += len(entries)
         return True
 
@@ -204,6 +210,19 @@ class SessionLog:
         """Wait until what was written is on the disk."""
         if self.writer:
             self.writer.sync()
+
+    def _redacted_line(self, entry: Entry) -> bytes:
+        line = to_line(entry.data)
+        if self._redactor.leaves_unchanged(line):
+            return line
+        return to_line(self._redactor.entry(entry.data, lenient=True))
+
+    def _unload_replaced(self, compaction: Entry) -> None:
+        if self.writer and self.writer.exists:
+            first_kept = str(compaction.data.get("firstKeptEntryId"))
+            if first_kept not in self._by_id:
+                first_kept = compaction.id
+            self._unloader.unload_before(first_kept, self.writer.path, self._by_id)
 
     def _stamp(self, entry_type: str, parent_id: str | None) -> Json:
         return {"type": entry_type, "id": self.new_id(), "parentId": parent_id, "timestamp": now_iso()}

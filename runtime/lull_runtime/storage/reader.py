@@ -1,7 +1,7 @@
 """Reads a session file of version 1 to 3. A damaged line costs that line only."""
 
 import io
-import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +11,15 @@ from typing import BinaryIO
 from lull_runtime import limits
 from lull_runtime.errors import SetupError
 from lull_runtime.messages import Json
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.lines import Line, LineSource, parse_lines
 from lull_runtime.system import encodings
 
 VERSION = 3  # pi's
 LULL_VERSION = 1  # of what Lull adds
 
-_parse_json = json.JSONDecoder().decode
+READ_WHOLE_BYTES = 8 * limits.MB  # a smaller file is kept in memory, compacted or not
+_COMPACTION = b'"compaction"'
 
 
 @dataclass
@@ -24,14 +27,14 @@ class SessionContents:
     """The parsed lines of a session file."""
 
     header: Json
-    entries: list[Json] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
     damaged: list[int] = field(default_factory=list)  # line numbers
 
 
 def read_header(path: Path) -> Json:
     """Read the first line alone. Raises SetupError unless it is the header of a session that this Lull can open."""
     with _open(path) as file:
-        return _take_header(path, _rows(file))
+        return _take_header(path, parse_lines(file))
 
 
 def is_ours(path: Path) -> bool:
@@ -42,13 +45,18 @@ def is_ours(path: Path) -> bool:
 
 
 def read_session(path: Path) -> SessionContents:
-    """Read a whole session, with its entries brought up to version 3. Raises SetupError."""
+    """Read a session, with its entries brought up to version 3. Raises SetupError.
+
+    In a large file, the entries before the last compaction are unloaded as they are read.
+    """
     with _open(path) as file:
-        rows = _rows(file)
-        contents = SessionContents(_take_header(path, rows))
-        is_version_1 = contents.header.get("version", 1) == 1
+        lines = parse_lines(file)
+        contents = SessionContents(_take_header(path, lines))
+        is_version_1 = contents.header.get("version", 1) == 1  # whose lines lack the ids to be found again by
+        unload_before = 0 if is_version_1 else _compacted_bytes(file)
+        source = LineSource(file) if unload_before else None
         seen_ids: set[str] = set()
-        for number, row in rows:
+        for number, offset, length, row in lines:
             if row is None:
                 contents.damaged.append(number)
                 continue
@@ -58,12 +66,26 @@ def read_session(path: Path) -> SessionContents:
             if not isinstance(entry_id, str) or entry_id in seen_ids:
                 contents.damaged.append(number)
                 continue
-            message = row.get("message")
-            if isinstance(message, dict) and message.get("role") == "hookMessage":  # its name in version 2
-                message["role"] = "custom"
             seen_ids.add(entry_id)
-            contents.entries.append(row)
+            entry = Entry(row)
+            if source and offset < unload_before:
+                entry.unload(source, offset, length)
+            contents.entries.append(entry)
     return contents
+
+
+def _compacted_bytes(file: BinaryIO) -> int:
+    """About where the last compaction is, or 0 to keep all in memory. A wrong guess costs time or memory, no more."""
+    if isinstance(file, io.BytesIO):
+        return 0
+    size = os.fstat(file.fileno()).st_size
+    if size < READ_WHOLE_BYTES:
+        return 0
+    for start in reversed(range(0, size, limits.MB)):
+        found = os.pread(file.fileno(), limits.MB + len(_COMPACTION), start).rfind(_COMPACTION)
+        if found >= 0:
+            return start + found
+    return 0
 
 
 def _is_wide(head: bytes) -> bool:
@@ -85,42 +107,8 @@ def _open(path: Path) -> BinaryIO:
         raise SetupError(f"cannot read the session {path}: {error.strerror}") from error
 
 
-def _rows(file: BinaryIO) -> Iterator[tuple[int, Json | None]]:
-    """Yield the number of each line that is not blank, with its object, or with None if it is damaged."""
-    number = 0
-    while True:
-        line = file.readline(limits.SESSION_LINE_BYTES)
-        if not line:
-            return
-        number += 1
-        if len(line) == limits.SESSION_LINE_BYTES:
-            while line and not line.endswith(b"\n"):
-                line = file.readline(limits.MB)
-            yield number, None
-            continue
-        try:
-            row = _parse_json(line.decode())
-        except (ValueError, RecursionError):
-            # It may have a byte-order mark, a legacy encoding, or the NULs that a power cut leaves.
-            text = encodings.read_line(line.lstrip(b"\0")).strip()
-            if not text:
-                continue
-            row = _parse_or_none(text)
-        if isinstance(row, dict) and isinstance(row.get("type"), str):
-            yield number, row
-        else:
-            yield number, None
-
-
-def _parse_or_none(text: str) -> object:
-    try:
-        return _parse_json(text)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _take_header(path: Path, rows: Iterator[tuple[int, Json | None]]) -> Json:
-    _, header = next(rows, (0, None))
+def _take_header(path: Path, lines: Iterator[Line]) -> Json:
+    *_, header = next(lines, (0, 0, 0, None))
     if header is None or header["type"] != "session" or not isinstance(header.get("id"), str):
         raise SetupError(f"{path} is not a session file: its first line is no session header; it was left as it is")
     known_version = header.get("version", 1) in range(1, VERSION + 1)
@@ -130,10 +118,10 @@ def _take_header(path: Path, rows: Iterator[tuple[int, Json | None]]) -> Json:
     return header
 
 
-def _add_ids(row: Json, earlier: list[Json]) -> None:
+def _add_ids(row: Json, earlier: list[Entry]) -> None:
     """Version 1 is a plain list without ids, whose compactions count lines from the header."""
     row["id"] = f"{len(earlier) + 1:08x}"
-    row["parentId"] = earlier[-1]["id"] if earlier else None
+    row["parentId"] = earlier[-1].id if earlier else None
     first_kept = row.pop("firstKeptEntryIndex", None)
     if isinstance(first_kept, int):
         row["firstKeptEntryId"] = f"{first_kept:08x}"

@@ -44,8 +44,8 @@ class Store:
         self._redactor = redactor or Redactor()
         self._persist = persist
 
-    def create(self, rows: Iterable[Json] = (), parent: Path | None = None) -> SessionLog:
-        """Start a session that holds `rows`. Its file appears with the first entry that is appended."""
+    def create(self, entries: Iterable[Entry] = (), parent: Path | None = None) -> SessionLog:
+        """Start a session that holds `entries`. Its file appears with the first entry that is appended."""
         header: Json = {
             "type": "session",
             "version": reader.VERSION,
@@ -56,7 +56,7 @@ class Store:
         }
         if parent:
             header["parentSession"] = str(parent)
-        log = SessionLog(header, rows, self._redactor)
+        log = SessionLog(header, entries, self._redactor)
         if self._persist:
             created = re.sub("[:.]", "-", header["timestamp"])
             log.writer = writer.Writer(self.folder / f"{created}_{log.id}.jsonl", opening=log.opening)
@@ -98,6 +98,8 @@ class Store:
         """Start a session that holds `branch` of `source`, whose file is `path`."""
         log = self.create(source.copy_of(branch), path)
         for entry in log.entries:
+            if entry.type != "model_change":
+                continue
             endpoint = self.endpoint(entry.data, source.id, path)
             if endpoint:
                 entry.data = entry.data | {"endpoint": endpoint | {"session": log.id}}
@@ -181,7 +183,7 @@ def _read_whole(path: Path) -> reader.SessionContents:
 
 def _notices(path: Path, contents: reader.SessionContents) -> list[str]:
     notices = _damage_notices(path, contents.damaged)
-    unknown = sorted({row["type"] for row in contents.entries} - ENTRY_TYPES)
+    unknown = sorted({entry.type for entry in contents.entries} - ENTRY_TYPES)
     if unknown:
         types = one_line(", ".join(unknown), 100)
         notices.append(f"{path.name}: entries of an unknown type ({types}) are kept, but neither shown nor sent")

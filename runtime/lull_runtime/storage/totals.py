@@ -1,9 +1,6 @@
 """Adds up the tokens and the cost of a session, on every branch."""
 
-from contextlib import suppress
-
 from lull_runtime.messages import Cost, Usage
-from lull_runtime.storage.entries import DAMAGE_ERRORS, Entry, decode_usage
 from lull_runtime.storage.log import SessionLog
 
 
@@ -40,16 +37,8 @@ class Totals:
     def catch_up(self, log: SessionLog) -> "Totals":
         """Count the entries that the log has gained since the last call. Returns this object."""
         for entry in log.entries[self._entries_seen :]:
-            self._add_entry(entry)
+            usage = entry.usage
+            if usage is not None:
+                self.add(usage)
         self._entries_seen = len(log.entries)
         return self
-
-    def _add_entry(self, entry: Entry) -> None:
-        fields = entry.data.get("message", entry.data)
-        if not isinstance(fields, dict) or "usage" not in fields:
-            return
-        with suppress(*DAMAGE_ERRORS):
-            usage = decode_usage(fields["usage"])
-            failed = fields.get("stopReason") in ("error", "aborted")
-            if usage.total or not failed:
-                self.add(usage)

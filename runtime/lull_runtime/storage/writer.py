@@ -2,8 +2,9 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from lull_runtime import limits
@@ -40,7 +41,9 @@ class Writer:
     A reserve file beside the sessions holds some room, which is given up to save a result when the disk is full.
     """
 
-    def __init__(self, path: Path, descriptor: int | None = None, opening: Callable[[], list[bytes]] = list) -> None:
+    def __init__(
+        self, path: Path, descriptor: int | None = None, opening: Callable[[], Iterable[bytes]] = list
+    ) -> None:
         self.path = path
         self._descriptor = descriptor
         self._opening = opening
@@ -127,7 +130,7 @@ class Writer:
             raise
 
     def _create(self, lines: bytes) -> None:
-        self._descriptor = self._publish(*self._opening(), lines)  # the opening holds every earlier entry
+        self._descriptor = self._publish(chain(self._opening(), [lines]))  # the opening holds every earlier entry
         self._unwritten = b""
         with suppress(OSError):
             self._set_reserve_aside()
@@ -138,10 +141,12 @@ class Writer:
         old = self._descriptor
         if self.path.exists():
             self.path.rename(self.path.with_suffix(f".{short_id(4)}.bak"))
-        self._descriptor = self._publish(os.pread(old, size, 0))
+        self._descriptor = self._publish(
+            os.pread(old, min(limits.MB, size - start), start) for start in range(0, size, limits.MB)
+        )
         os.close(old)
 
-    def _publish(self, *parts: bytes) -> int:
+    def _publish(self, parts: Iterable[bytes]) -> int:
         """Create the file and lock it. It gets its name only once it is whole, so no crash leaves it headless."""
 
         def fill_and_lock(descriptor: int) -> None:

@@ -101,7 +101,7 @@ def same_version(one: Version | None, other: Version | None) -> bool:
 
 def key_of(entry: Entry) -> str:
     """How the journal names an entry. An id alone is unique only within its session."""
-    return f"{entry.id}@{entry.data.get('timestamp')}"
+    return f"{entry.id}@{entry.timestamp}"
 
 
 def entry_id_in(key: str) -> str | None:

@@ -222,6 +222,8 @@ class Rewind:
 
 def is_prompt(entry: Entry) -> bool:
     """Whether the user typed it, or a command that they typed sent it."""
+    if entry.role in ("assistant", "toolResult"):
+        return False  # without reading it from the file
     if isinstance(entry.message, CustomMessage):
         return entry.message.route == "command"
     return isinstance(entry.message, UserMessage)
