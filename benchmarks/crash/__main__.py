@@ -14,6 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from chain import Chain
+from detached_chain import DetachedChain
 
 from support.servers import APIS, FakeServer
 
@@ -22,17 +23,17 @@ MOST_AGE = 1.0  # seconds
 FAULTS = (
     *("lost", "duplicated", "unopenable", "damaged lines", "surviving commands", "torn files", "calls run again"),
     *("unasked requests", "rejected requests", "unexplained results", "crashed", "hung", "logged errors"),
-    "leftover files",
+    *("leftover files", "orphans", "ended with the terminal"),
 )
 
 
-def run_chain(lull, seed, index, points, disk):
+def run_chain(kind, lull, seed, index, points, disk):
     """Run one chain of kills in a fresh project. Returns its faults, counts and ages."""
     folder = Path(tempfile.mkdtemp(prefix="lull-crash-")).resolve()
     if disk:
         disk = Path(tempfile.mkdtemp(dir=disk)).resolve()
     with FakeServer(APIS[index % len(APIS)]) as server:
-        chain = Chain(lull, server, folder, f"{seed} {index}", disk)
+        chain = kind(lull, server, folder, f"{seed} {index}", disk)
         chain.run(points)
     if disk:
         shutil.move(disk, folder / "disk")
@@ -50,11 +51,14 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="fixes the moments, signals and keys, not the scheduling")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--disk", help="a small file system to work on, which is filled up before each kill")
+    parser.add_argument("--detached", action="store_true", help="end the terminal, the client or the detached process")
     parser.add_argument("--lull", default=str(Path(sys.executable).with_name("lull")))
     parser.add_argument("flags", nargs="*", help="for Lull, after --")
     options = parser.parse_args()
     if options.disk and (options.jobs > 1 or shutil.disk_usage(options.disk).total > 100_000_000):
         parser.error("--disk takes one job, and a file system of its own of at most 100 MB")
+    if options.disk and options.detached:
+        parser.error("give --disk or --detached, not both")
     began = time.monotonic()
     faults = Counter()
     counts = Counter()
@@ -63,8 +67,9 @@ def main():
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         sizes = [min(POINTS_PER_PROJECT, left) for left in range(options.points, 0, -POINTS_PER_PROJECT)]
         lull = [options.lull, *options.flags]
+        kind = DetachedChain if options.detached else Chain
         chains = [
-            pool.submit(run_chain, lull, options.seed, index, points, options.disk)
+            pool.submit(run_chain, kind, lull, options.seed, index, points, options.disk)
             for index, points in enumerate(sizes)
         ]
         for work in chains:

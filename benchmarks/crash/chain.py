@@ -68,10 +68,14 @@ class Chain:
         """Kill Lull `points` times, then compare what is left with what must be."""
         for _ in range(points):
             self._kill_one()
+        self._stop_what_runs()
         self._model.busy = False
         self._send_the_draft()
         self._judge(self._ask_every_session())
         self._inspect_the_machine()
+
+    def _stop_what_runs(self):
+        """End any session that outlived its kill. Here, none does."""
 
     def _kill_one(self):
         """Start Lull, keep it busy in a random way, and end it with a random signal."""

@@ -67,16 +67,30 @@ class LullProcess:
         return True
 
     def end(self, number):
-        """Send it a signal, and return whether that ended it. What it had written by then counts as shown."""
-        self.process.send_signal(number)
+        """Send it a signal, if any, and return whether it ended. What it had written by then counts as shown."""
+        if number:
+            self.process.send_signal(number)
         self.until(lambda: False)
         ended = self.process.poll() is not None
         self.process.kill()
         self.process.wait()
-        while self._read(0):
+        deadline = time.monotonic() + 1  # a detached session may still be writing
+        while self._read(0) and time.monotonic() < deadline:
             pass
         os.close(self._fd)
         return ended
+
+    def drop_terminal(self):
+        """Close the terminal, as a lost connection does, and return whether that ended it."""
+        self._read(0)
+        os.close(self._fd)
+        try:
+            self.process.wait(PATIENCE)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+            return False
+        return True
 
     def _read(self, timeout):
         try:

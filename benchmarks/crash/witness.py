@@ -20,6 +20,10 @@ def setup(pi):
             await pi.send_message(mark, **options)
             note("accepted", mark)
 
+    @pi.on("session_start")
+    def started(event, ctx):
+        note("process", os.getpid())
+
     @pi.on("input")
     def shout(event, ctx):
         event.text = event.text.upper()  # which tells an accepted prompt from the editor's echo

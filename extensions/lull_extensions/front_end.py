@@ -31,5 +31,8 @@ class TerminalApp(Protocol):
     async def edit_file(self, path: Path, line: int | None) -> None:
         """Open a file in the user's editor program, and wait for it to exit."""
 
+    def move_to(self, folder: Path) -> bool:
+        """Close the session, and start a new one in `folder`. Returns whether it will."""
+
     def diff_rows(self, diff: str, width: int) -> "Iterator[list[Segment]]":
         """Draw a unified diff as the transcript does, in the current theme."""

@@ -247,6 +247,14 @@ class UI(ExtensionHandle):
         """Open a file in the user's editor program and wait for it to exit. Raises `LullError` if that fails."""
         await self._terminal_app("ui.edit_file()").edit_file(self._runtime.cwd / path, line)
 
+    @on_loop
+    async def move_to(self, folder: Path) -> bool:
+        """Close the session, and start a new one in `folder` with the same flags. Returns whether the app will."""
+        if not folder.is_dir():
+            raise LullError(f"{folder} is not a folder")
+        app = self._dialogs.terminal_app
+        return app is not None and app.move_to(folder.resolve())
+
     def diff_rows(self, diff: str, width: int) -> "Iterator[list[Segment]]":
         """Draw a unified diff as the transcript does, for a screen of your own. Rows are made as they are taken."""
         return self._terminal_app("ui.diff_rows()").diff_rows(diff, width)

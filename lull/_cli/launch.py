@@ -108,9 +108,10 @@ async def _run_terminal_app(
             options = in_demo(options, scratch, paced=True)
         return await create_process_session(options, dialogs)
 
+    has_moved = False
     while True:
         submit_first_prompt = None
-        if piped or rest or flags.demo:
+        if (piped or rest or flags.demo) and not has_moved:
             submit_first_prompt = FirstPrompt(piped, demo=flags.demo).submit
         options = LaunchOptions(
             connect,
@@ -126,10 +127,15 @@ async def _run_terminal_app(
             pick_running=flags.attach == "",
         )
         status = await run_app(options)
-        if status != DEMO:
+        # Unless the user quit, the app starts again with a new session.
+        has_moved = isinstance(status, Path)
+        if isinstance(status, Path):
+            arguments.change_folder(flags, status)
+            notices = [f"This is a new session, in {status}."]
+        elif status == DEMO:
+            flags.demo = True
+        else:
             return status
-        # The user chose the demo in the app, which starts again with the demo's own session.
-        flags.demo = True
         flags.resume = False
         flags.continue_last = False
         flags.session = None

@@ -125,6 +125,14 @@ class TerminalDialogs:
 
         await external_editor.edit_file(path, terminal_of(self._view.app), line)
 
+    def move_to(self, folder: Path) -> bool:
+        """End the app, for the command line to start it again in `folder`. Returns whether it will."""
+        if self._view.detacher is None or self._view.detacher.has_detached:
+            return False  # a borrowed terminal cannot be handed to the next app
+        self._view.next_folder = folder
+        self._view.app.exit(0)
+        return True
+
     def diff_rows(self, diff: str, width: int) -> Iterator[list[Segment]]:
         """Draw a unified diff as the transcript does, in the current theme."""
         from lull_tui.transcript.diffs import diff_rows

@@ -1,5 +1,6 @@
 """The parts of the screen. They work before there is a session, and know nothing of one."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual.app import App
@@ -51,6 +52,7 @@ class View:
         self.outbox = Outbox(self.editor, Draft(options.paths.data, options.cwd), self.notices.warn)
         self.welcome_dialog: Panel[Any] | None = None  # the question of the first run, which a command may dismiss
         self.detacher: Detacher | None = None  # once there is a session, if it can leave its terminal
+        self.next_folder: Path | None = None  # where to start again, once the app has ended
         self.terminal_has_focus: bool | None = None  # `None` until the terminal says
 
         theme, keys = read_theme_and_keys(options.paths, options.theme)

@@ -48,6 +48,11 @@ class Detacher:
         """Whether the session has a question open."""
         return self._presence.status == "waiting"
 
+    @property
+    def has_detached(self) -> bool:
+        """Whether the session has left the terminal that started it."""
+        return self._lender.has_left_launcher
+
     def detach(self, goodbye: Goodbye | None = None) -> None:
         """Give the terminal back and go on without one. Raises LullError if there would be no way to come back."""
         self._listen()

@@ -101,11 +101,10 @@ class _Command:
 
     async def _enter(self, worktree: Worktree) -> CommandResult:
         """Ask the terminal app to go there. Other front ends stay where they are."""
-        request = {"folder": self._repository.same_folder_in(worktree, self._ctx.cwd)}
-        if self._ctx.ui.has_terminal:
-            await self._ctx.when_idle(lambda idle: self._pi.events.emit("app:move", request))
+        folder = self._repository.same_folder_in(worktree, self._ctx.cwd)
+        if await self._ctx.when_idle(lambda idle: idle.ui.move_to(folder)):
             return CommandResult()
-        return CommandResult(f"The worktree is {worktree.path}. To work in it: lull --worktree={worktree.name} -c")
+        return CommandResult(f"The worktree is {worktree.path}. To work in it: lull --worktree={worktree.name}")
 
     async def _describe(self, worktree: Worktree) -> str:
         losses = await asyncio.to_thread(what_would_be_lost, self._repository, worktree)

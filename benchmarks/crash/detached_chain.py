@@ -1,0 +1,107 @@
+"""The crash test for a detached session: its terminal is dropped, its client is killed, or its process is."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+from chain import ENTER, READY, Chain, choose, eventually
+from model import FILES
+from running_app import LullProcess
+
+KINDS_OF_WORK = {"tool work": 45, "short runs": 30, "long reply": 15, "attaching": 10}  # with their weights
+ENDINGS = ("terminal dropped", "client killed", "process killed")
+
+
+class DetachedChain(Chain):
+    """A series of mishaps to one detached session, which is started again only when its process was killed."""
+
+    _pid = None  # of the session's process, while it runs
+
+    def _kill_one(self):
+        kind = choose(self._random, KINDS_OF_WORK)
+        ending = self._random.choice(ENDINGS)
+        moment = self._random.random()
+        self.counts.update(["points", ending, f"in {kind}"])
+        self._model.slow = kind == "long reply"
+        self._model.brief = kind == "short runs"
+        if self._pid is None and not self._start_detached():
+            return
+
+        app = self._attach_and_keep_busy(kind, moment)
+        if ending == "terminal dropped":
+            ended = app.drop_terminal()
+        elif ending == "client killed":
+            ended = app.end(signal.SIGKILL)
+        else:
+            self._end_session(lambda: os.kill(self._pid, signal.SIGKILL))
+            # A client that had not connected yet opens the stored session, and stays.
+            ended = app.end(None if READY in app.output else signal.SIGKILL)
+        if not ended:
+            self._fault("hung", app)
+        if "Traceback" in app.text:
+            self._fault("crashed", app)
+        self._acknowledged |= {word for word in app.shown if word[0] == "P"}
+        for name in FILES:
+            if not eventually(lambda name=name: self._is_whole(name)):
+                self.faults["torn files"].append(name)
+
+    def _start_detached(self):
+        """Go on with the last session, detached. Returns whether it started."""
+        word = self._word()
+        if not self._command(*self._argv, "--detach", "-c", word):
+            return False
+        self._acknowledged.add(word.upper())
+        self._pid = int(self._read_journal()["process"][-1])
+        return True
+
+    def _attach_and_keep_busy(self, kind, moment):
+        began = time.monotonic()
+        app = LullProcess([self._lull, "--attach", self._session_id()], self._project, self._env)
+        if kind == "attaching":
+            app.watch(moment * self._start_seconds)
+        elif app.until(lambda: READY in app.output):
+            self._start_seconds = time.monotonic() - began
+            if self._pid not in parents():
+                self._fault("ended with the terminal", app)
+            app.send(f" {self._word()}{ENTER}")
+            self._type(app, 1.2 * moment)
+        else:
+            self._fault("unopenable", app)
+        return app
+
+    def _session_id(self):
+        """The id that the process has now, which a rollover changes. Its record lags behind by a moment."""
+        time.sleep(0.25)
+        records = [json.loads(path.read_text()) for path in self._home.glob("live/*.json")]
+        return next((record["id"] for record in records if record["pid"] == self._pid), "none")
+
+    def _stop_what_runs(self):
+        if self._pid:
+            self._end_session(lambda: self._command(self._lull, "--stop", self._session_id()))
+
+    def _end_session(self, end):
+        """Call `end`, and record each process of the session that is still there afterwards."""
+        running = parents()
+        family = {self._pid}
+        if self._pid in running:
+            while children := {pid for pid, parent in running.items() if parent in family} - family:
+                family |= children
+            end()
+        else:
+            self.faults["ended with the terminal"].append(self._pid)
+        eventually(lambda: not family & parents().keys())
+        for pid in family & parents().keys():
+            self.faults["orphans"].append(pid)
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        self._pid = None
+
+
+def parents():
+    """The parent of each process that runs, by its id."""
+    listed = subprocess.run(["ps", "-axo", "pid=,ppid=,stat="], capture_output=True, text=True).stdout
+    rows = (line.split() for line in listed.splitlines())
+    return {int(pid): int(parent) for pid, parent, state in rows if "Z" not in state}
