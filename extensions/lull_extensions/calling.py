@@ -43,6 +43,10 @@ class Interrupted(LullError):
     """The code was cancelled before it returned."""
 
 
+class SwitchedOff(LullError):
+    """The code was not called, because its extension had to be stopped earlier."""
+
+
 class Stuck(BaseException):
     """Raised inside code that has kept the event loop too long. A loop that retries on errors must not swallow it."""
 
@@ -97,7 +101,15 @@ class Caller:
         self._awaited: dict[asyncio.Future[None], _Awaited] = {}  # by the future that ends the wait
         self._nested = 0.0  # seconds of the current step that were spent in other extension code
         self.blocking: RunningCode | None = None  # the extension code that has the event loop right now
-        self.on_step: Callable[[bool], object] | None = None
+        self.on_step: Callable[[Extension | None], object] | None = None
+        self.switched_off: set[str] = set()  # the ids of the extensions whose code is no longer called
+
+    def require_on(self, extension: Extension) -> None:
+        """Raise `SwitchedOff` if the extension is. Its `setup` still runs at a reload, so its guards stay closed."""
+        if extension.id in self.switched_off and not extension.in_setup:
+            raise SwitchedOff(
+                f"{extension.id} is switched off, as it blocked the app; restart Lull, or disable it in /extensions"
+            )
 
     def now(self, extension: Extension, what: str, function: Callable[..., T], *args: object) -> T:
         """Call a plain function."""
@@ -166,7 +178,7 @@ class Caller:
         def ended(_: object) -> None:
             extension.tasks.pop(task, None)
             error = None if task.cancelled() else task.exception()
-            if error:
+            if error and not isinstance(error, SwitchedOff):
                 self.report(extension, what, error)
 
         task.add_done_callback(ended)
@@ -262,6 +274,7 @@ class Caller:
         self, extension: Extension, what: str, step: Callable[..., T], *args: object, may_cancel: bool = False
     ) -> T:
         """Run extension code that does not yield. On the event loop, warn if it takes long."""
+        self.require_on(extension)
         if not self._runtime.loop.is_here:
             return _without_exits(step, args, may_cancel)
         may_block = extension.in_setup or extension.source.kind in ("core", "bundled")
@@ -271,12 +284,12 @@ class Caller:
         self._nested = 0.0
         started = time.monotonic()
         if self.on_step and outer is None:
-            self.on_step(True)
+            self.on_step(extension)
         try:
             return _without_exits(step, args, may_cancel)
         finally:
             if self.on_step and outer is None:
-                self.on_step(False)
+                self.on_step(None)
             elapsed = time.monotonic() - started
             own = elapsed - self._nested
             self.blocking = outer

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from lull_extensions.binding import Binding
-from lull_extensions.calling import Caller, Interrupted
+from lull_extensions.calling import Caller, Interrupted, SwitchedOff
 from lull_extensions.context import Context
 from lull_extensions.extension import Extension
 from lull_extensions.registry import Handler
@@ -129,6 +129,10 @@ class Dispatcher:
                 raise LullError(f"{name} returned {type(result).__name__}; change the event in place and return None")
             if isinstance(event, ToolCallEvent):
                 event.args = checked_copy(event.args)
+        except SwitchedOff as error:
+            if event.fails_closed:
+                self._binding.top.runtime.notify(f"Refused by the {event.type} guard: {error}.", "warning")
+                raise HookError(str(error)) from error
         except Interrupted as error:
             text = str(error)
             self._binding.top.runtime.notify(f"{text[0].upper()}{text[1:]}.", "warning")

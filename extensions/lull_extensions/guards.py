@@ -46,6 +46,7 @@ def guarded_redactor(caller: Caller, extension: Extension, redactor: Callable[[s
 
     def rule(text: str) -> str:
         try:
+            caller.require_on(extension)
             result = redactor(text)
             if not isinstance(result, str):
                 raise TypeError

@@ -45,6 +45,7 @@ class Lifecycle:
         self._runtime = runtime
         self._registry = self.host.registry
         self._results = self.host.results
+        self.left_out: set[str] = set()  # the ids of the extensions that the user chose to go on without
         runtime.on_leave = self._leave_session
         runtime.on_enter = self._enter_session
         if options.system_prompt is None:
@@ -151,6 +152,8 @@ class Lifecycle:
 
     async def _load_one(self, source: Source, previous: Extension | None) -> None:
         problem = source.problem or self._id_clash(source)
+        if source.id in self.left_out:
+            problem = "it is left out until Lull is restarted, as you chose"
         if problem:
             self._results.note(source, "failed", LoadFailure(source.id, problem, source.path))
             return

@@ -63,8 +63,20 @@ class Supervisor:
         """Whether the extension belongs to this session."""
         return extension is self._host.registry.core or extension in self.loaded
 
-    def on_step(self, callback: Callable[[bool], object]) -> None:
-        """Call `callback(True)` whenever extension code takes the event loop, and `callback(False)` when it yields."""
+    def share_switched_off(self, ids: set[str]) -> None:
+        """Call no code of the extensions in `ids`, a live set. Their guards refuse everything."""
+        self._host.caller.switched_off = ids
+
+    def leave_out(self, extension_id: str) -> None:
+        """Do not load that extension. Call this before the session starts."""
+        self._lifecycle.left_out.add(extension_id)
+
+    def warn(self, text: str, extension_id: str) -> None:
+        """Show a warning about an extension."""
+        self._host.runtime.post(Notification(text, "warning", extension_id))
+
+    def on_step(self, callback: Callable[[Extension | None], object]) -> None:
+        """Call `callback` with each extension whose code takes the event loop, and with `None` when that yields."""
         self._host.caller.on_step = callback
 
     def on_close(self, callback: Callable[[], object]) -> None:

@@ -9,12 +9,15 @@ from lull._process import event_loop
 from lull._process.console import DONE, FAILED, print_error, printable, take_stdout
 from lull._process.sessions import create_process_session
 from lull_extensions.options import Options
+from lull_extensions.supervisor import Supervisor
 from lull_runtime.agent.run_result import RunResult
 from lull_runtime.errors import NotFoundError, NotPermittedError, SetupError
 from lull_runtime.events import ExtensionError, MessageEnd, Notice, Notification, Retry
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.system import units
 from lull_runtime.system.plain_json import to_line
+
+WAITING_SECONDS = 5.0  # between two looks at what the session is waiting for
 
 
 async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: bool) -> int:
@@ -26,6 +29,7 @@ async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: 
 
         session = await create_process_session(options)
         session.listen(printer.print_event)
+        naming = asyncio.create_task(_name_long_waits(session.supervisor))
         try:
             await session.start()
             prompt = first_prompt.build(session)
@@ -39,6 +43,7 @@ async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: 
         finally:
             stopper.disarm()  # nothing may interrupt the saving
             await session.close()
+            naming.cancel()
 
         printer.print_result(result)
         if stopper.status is not None:
@@ -48,6 +53,19 @@ async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: 
         if result.outcome == "aborted":
             print_error("an extension aborted the run")
         return DONE if result.outcome == "done" else FAILED
+
+
+async def _name_long_waits(supervisor: Supervisor) -> None:
+    """Name, once, each call of extension code that is still awaited at a second look. Nobody can press Esc here."""
+    seen = supervisor.awaited
+    named = set()
+    while True:
+        await asyncio.sleep(WAITING_SECONDS)
+        for code in supervisor.awaited:
+            if code not in named and any(code is earlier for earlier in seen):
+                named.add(code)
+                print_error(f"still waiting for {code}")
+        seen = supervisor.awaited
 
 
 class _Stopper:

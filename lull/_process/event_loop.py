@@ -2,19 +2,37 @@
 
 import asyncio
 import gc
+import selectors
 import signal
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from lull._process.console import signal_status
+from lull_runtime.system import stop_deadline
 
 on_exit_attempt: Callable[[BaseException], None] | None = None
+on_busy: Callable[[bool], None] | None = None  # told when each turn of the loop begins and ends
+
+
+class _ReportingSelector(selectors.DefaultSelector):
+    """Tells `on_busy` when the loop waits, and when it goes to work."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        _set_busy(False)
+        ready = super().select(timeout)
+        _set_busy(True)
+        return ready
+
+
+def _set_busy(busy: bool) -> None:
+    if on_busy:
+        on_busy(busy)
 
 
 def run(main: Coroutine[Any, Any, int]) -> int:
     """Run `main` in a new event loop, and return its exit status."""
-    loop = asyncio.new_event_loop()
+    loop = asyncio.SelectorEventLoop(_ReportingSelector())
     asyncio.set_event_loop(loop)
     task = loop.create_task(main)
     stdout = sys.stdout
@@ -30,6 +48,7 @@ def run(main: Coroutine[Any, Any, int]) -> int:
                     raise
                 loop.call_soon(on_exit_attempt, attempt)
     finally:
+        _set_busy(False)
         sys.stdout = stdout
         sys.stderr = stderr
         _end_child_processes()
@@ -47,6 +66,7 @@ def on_stop_signal(stop: Callable[[int], object]) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop, signal_status(number))
+    stop_deadline.install()
 
 
 def resume_garbage_collection() -> None:

@@ -1,26 +1,32 @@
 """Keeps extensions from taking the process down: with `sys.exit()`, stray tasks, prints or code that never yields."""
 
 import asyncio
-import io
 import logging
-import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
-from lull._process import event_loop
-from lull_extensions.calling import Stuck, current
+from lull._process import event_loop, stand_ins
+from lull._process.crash_note import CrashNote
+from lull._process.printing import PrintCatcher
+from lull._process.watchdog import Suspect, Watchdog
+from lull_extensions.calling import RunningCode, SwitchedOff, current
 from lull_extensions.extension import Exited, Extension
+from lull_extensions.loading.importer import is_extension_frame
 from lull_extensions.session import Session
 from lull_extensions.supervisor import Supervisor
-from lull_runtime.system import units
+from lull_runtime.system import stop_deadline
 
 STUCK_SECONDS = 10.0  # how long one call may keep the event loop before it is stopped
 STUCK_LOADING_SECONDS = 60.0  # the same for a setup, whose imports may be slow
+STUCK_AGAIN_SECONDS = 0.5  # the same for an extension that is switched off, and for any after SIGTERM
+
+_switched_off: set[str] = set()  # for all sessions of the process
 
 logger = logging.getLogger("lull")
 
@@ -31,20 +37,25 @@ class ExtensionIsolation:
     Each new session installs its own in place of the last. They serve all `open_sessions`, a live list, newest first.
     """
 
-    def __init__(self, session: Session, open_sessions: list[Session]) -> None:
+    def __init__(self, session: Session, open_sessions: list[Session], crash_note: CrashNote) -> None:
+        self._crash_note = crash_note
+        self._watchdog = Watchdog(self._find_suspect, self._switch_off)
         self._session = session
         self._open_sessions = open_sessions
         self._loop = asyncio.get_running_loop()
 
     def install(self) -> None:
         """Put the hooks in place. `event_loop.run` gives the standard streams back when it ends."""
-        sys.stdout = sys.stderr = _PrintCatcher(self._loop, self._show_printed)
+        sys.stdout = sys.stderr = PrintCatcher(self._loop, self._author, self._show_printed)
         self._loop.set_exception_handler(self._on_loop_error)
         self._loop.set_task_factory(self._create_task)
         threading.excepthook = self._on_thread_error
         event_loop.on_exit_attempt = lambda attempt: self._report(attempt, None, "a timer")
-        signal.signal(signal.SIGALRM, self._on_alarm)
-        self._session.supervisor.on_step(self._set_alarm)
+        event_loop.on_busy = self._on_busy
+        self._on_busy(True)
+        stand_ins.install(self._loop, self._running_outsider)
+        self._session.supervisor.on_step(self._on_step)
+        self._session.supervisor.share_switched_off(_switched_off)
 
     def _supervisors(self) -> list[Supervisor]:
         return [session.supervisor for session in self._open_sessions]
@@ -110,25 +121,85 @@ class ExtensionIsolation:
     def _on_task_ended(self, task: asyncio.Task[Any], extension: Extension) -> None:
         extension.tasks.pop(task, None)
         error = _unretrieved_error(task)
-        if error:
+        if error and not isinstance(error, SwitchedOff):
             self._supervisor_of(extension).report(error, extension, "a task")
 
-    def _time_limit(self) -> float:
-        for session in self._open_sessions:
-            if session.supervisor.in_setup:
-                return STUCK_LOADING_SECONDS
-        return STUCK_SECONDS
+    def _on_busy(self, busy: bool) -> None:
+        self._watchdog.set_busy(busy)
+        if not busy:
+            self._crash_note.set("")
 
-    def _set_alarm(self, extension_has_loop: bool) -> None:
-        signal.setitimer(signal.ITIMER_REAL, self._time_limit() if extension_has_loop else 0)
+    def _on_step(self, extension: Extension | None) -> None:
+        self._watchdog.reset()
+        self._crash_note.set(extension.id if extension and _is_outsider(extension) else "")
 
-    def _on_alarm(self, number: int, frame: object) -> None:
-        """Raise `Stuck` inside the extension code that has kept the event loop."""
+    def _on_stack(self, frame: FrameType | None) -> tuple[Extension, str] | None:
+        """The extension with the outermost function on the stack, and that function's name."""
+        found = None
+        while frame:
+            if is_extension_frame(frame):
+                found = frame.f_code
+            frame = frame.f_back
+        if found is None:
+            return None
+        for supervisor in self._supervisors():
+            for extension in supervisor.loaded:
+                if _is_file_of(extension, found.co_filename):
+                    return extension, found.co_qualname.rpartition("<locals>.")[2]
+        return None
+
+    def _author(self) -> Extension | None:
+        """The extension whose code is calling, in any thread."""
+        extension = current.get()
+        if extension:
+            return extension
+        found = self._on_stack(sys._getframe())
+        return found[0] if found else None
+
+    def _running_outsider(self) -> Extension | None:
+        extension = self._author()
+        return extension if extension and _is_outsider(extension) else None
+
+    def _find_suspect(self, frame: FrameType | None) -> Suspect | None:
+        """The extension code that the main thread is in: what the host has called, or else what the stack shows."""
         for supervisor in self._supervisors():
             code = supervisor.blocking
-            if code:
-                limit = units.duration(self._time_limit())
-                raise Stuck(f"{code.what} of {code.extension} blocked the app for {limit} and was stopped")
+            for extension in supervisor.loaded:
+                if code and code.extension == extension.id:
+                    return Suspect(extension, code, _time_limit(extension), called_by_host=True)
+        found = self._on_stack(frame)
+        if found is None:
+            self._crash_note.set("")
+            return None
+        extension, function = found
+        self._crash_note.set(extension.id)
+        code = RunningCode(extension.id, f"{function}()")
+        return Suspect(extension, code, _time_limit(extension), called_by_host=False)
+
+    def _switch_off(self, suspect: Suspect, why: str) -> None:
+        """Switch off an extension that had to be stopped. One that is stopped in its `setup` just fails to load."""
+        extension = suspect.extension
+        if extension.in_setup or extension.id in _switched_off or not _is_outsider(extension):
+            return
+        _switched_off.add(extension.id)
+        extension.note_error(f"switched off: {why}")
+        text = f"{extension.id} is switched off until Lull is restarted: {why}."
+        self._loop.call_soon_threadsafe(self._supervisor_of(extension).warn, text, extension.id)
+
+
+def _time_limit(extension: Extension) -> float:
+    if stop_deadline.is_running and _is_outsider(extension):
+        return STUCK_AGAIN_SECONDS
+    if extension.in_setup:
+        return STUCK_LOADING_SECONDS
+    if extension.id in _switched_off:
+        return STUCK_AGAIN_SECONDS
+    return STUCK_SECONDS
+
+
+def _is_outsider(extension: Extension) -> bool:
+    """Whether the extension is not part of Lull."""
+    return extension.source.kind not in ("core", "bundled")
 
 
 def _is_file_of(extension: Extension, filename: str) -> bool:
@@ -150,44 +221,3 @@ def _unretrieved_error(task: asyncio.Task[Any]) -> BaseException | None:
     if getattr(task, "_log_traceback", False):
         return task.exception()
     return None
-
-
-class _PrintCatcher(io.TextIOBase):
-    """Stands in for `sys.stdout` and `sys.stderr`. What is printed in one turn of the loop becomes one notification."""
-
-    encoding = "utf-8"
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, show: Callable[[str, Extension | None], None]) -> None:
-        self._loop = loop
-        self._show = show
-        self._pending: dict[Extension | None, list[str]] = {}
-        self._lock = threading.Lock()
-
-    def write(self, text: str) -> int:
-        if not isinstance(text, str):
-            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        with self._lock:
-            is_first = not self._pending
-            self._pending.setdefault(current.get(), []).append(text)
-        if is_first:
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._show_pending)
-        return len(text)
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return 2  # for children that are handed sys.stdout; each front end keeps it away from its own output
-
-    def close(self) -> None:
-        """Stay open, whoever asks."""
-
-    def _show_pending(self) -> None:
-        with self._lock:
-            pending = self._pending
-            self._pending = {}
-        for extension, pieces in pending.items():
-            text = "".join(pieces).rstrip()
-            if text:
-                self._show(text, extension)

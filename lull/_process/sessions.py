@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from lull import __version__
 from lull._process import event_loop
+from lull._process.console import print_error
+from lull._process.crash_note import CrashNote, take_crash_notes
 from lull._process.extension_isolation import ExtensionIsolation
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
@@ -25,7 +27,12 @@ async def create_process_session(options: Options, dialogs: Dialogs | None = Non
     session = await create_session(options, dialogs)
     _open_sessions.insert(0, session)
     session.supervisor.on_close(lambda: _open_sessions.remove(session))
-    ExtensionIsolation(session, _open_sessions).install()
+    notes = session.paths.data / "running" / session.supervisor.sessions_folder.name
+    can_ask = options.interactive and not options.unattended
+    await _tell_of_crashes(session, take_crash_notes(notes), dialogs if can_ask else None)
+    crash_note = CrashNote(notes)
+    session.supervisor.on_close(crash_note.remove)
+    ExtensionIsolation(session, _open_sessions, crash_note).install()
     if not options.interactive:  # the terminal app keeps its own, with a socket to attach to
         Presence(session, __version__)
     logging.basicConfig(
@@ -43,6 +50,16 @@ async def create_process_session(options: Options, dialogs: Dialogs | None = Non
 
     stop_listening = session.listen(on_first_event)
     return session
+
+
+async def _tell_of_crashes(session: Session, extension_ids: list[str], dialogs: Dialogs | None) -> None:
+    """Name the extensions that were running when Lull died, and offer to go on without each."""
+    for name in extension_ids:
+        text = f"The extension {name} was running when Lull last died"
+        if dialogs is None:
+            print_error(f'{text}; to go on without it, add "{name}" to disabled_extensions, or drop its -e')
+        elif await dialogs.confirm(f"Go on without {name}?", f"{text}. Without it, its guards do not apply."):
+            session.supervisor.leave_out(name)
 
 
 def _remove_leftovers(session: Session) -> None:

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from textual import events
 from textual.app import ComposeResult
@@ -61,6 +62,16 @@ class LullApp(QuietApp, inherit_bindings=False):
     def recover_from(self, error: Exception) -> bool:
         """Keep running if the error belongs to an extension's own screen."""
         return self.connection is not None and self.connection.dialogs.fail_custom_screen(error)
+
+    def exit(self, *args: Any, **options: Any) -> None:
+        """End the app, unless it is an extension that asks."""
+        if self.connection:  # until then there are no extensions, and their modules are not imported
+            from lull_extensions.extension import Exited
+            from lull_extensions.loading.importer import is_extension_frame
+
+            if is_extension_frame(sys._getframe(1)):
+                raise Exited("it called app.exit(); to close a screen, call its dismiss()")
+        super().exit(*args, **options)
 
     def get_default_screen(self) -> Screen[None]:
         """Give Textual the screen to start with."""

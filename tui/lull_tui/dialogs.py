@@ -94,10 +94,12 @@ class TerminalDialogs:
         try:
             app.push_screen(screen, dismissed)
             return await answer
-        except Exception:
+        except Exception as error:
+            from lull_tui.screen_errors import readable
+
             app.stylesheet.source = styles_before  # broken CSS would fail every later layout
             app.stylesheet.reparse()
-            raise
+            raise readable(error) from error.__cause__
         finally:
             try:
                 while self._view.shows_custom_screen and app.is_running:

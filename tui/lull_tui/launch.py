@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from lull_runtime.system import stop_deadline
 from lull_tui.detach.launcher import ENDING_SIGNALS
 from lull_tui.launch_options import LaunchOptions
 from lull_tui.terminal.tty import Tty, print_to_shell
@@ -67,6 +68,7 @@ def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
     try:
         for number in ENDING_SIGNALS:
             loop.add_signal_handler(number, handler, number)
+        stop_deadline.install()
         yield
     finally:
         for number, earlier_handler in earlier.items():

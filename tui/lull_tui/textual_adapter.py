@@ -105,6 +105,14 @@ class QuietApp(App[int], inherit_bindings=False):
         """Deal with an error that would end the app. Returns whether the app can go on."""
         return False
 
+    async def _dispatch_message(self, message: Message) -> None:
+        # Textual leaves the app's message loop after any error here, even one that the app has recovered from.
+        try:
+            await super()._dispatch_message(message)
+        except Exception as error:
+            if not self.recover_from(error):
+                raise
+
     def _handle_exception(self, error: Exception) -> None:
         if self.recover_from(error):
             return

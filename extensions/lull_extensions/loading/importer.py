@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from lull_extensions.loading.sources import CORE, Source
@@ -16,6 +16,12 @@ from lull_runtime.errors import RegistrationError
 from lull_runtime.system.decoding import decode
 
 _loads = itertools.count(1)
+_MODULE_PREFIX = "lull_extension_"
+
+
+def is_extension_frame(frame: FrameType) -> bool:
+    """Whether the frame runs the code of an extension that is not bundled."""
+    return str(frame.f_globals.get("__name__")).startswith(_MODULE_PREFIX)
 
 
 class ModuleSource(NamedTuple):
@@ -56,7 +62,7 @@ class Importer:
         self.snapshot = dict(snapshot or {})
         self.root = source.path
         self._source = source
-        self._name = f"lull_extension_{next(_loads)}"
+        self._name = f"{_MODULE_PREFIX}{next(_loads)}"
         self._public_name: str | None = None
 
     def load(self) -> Callable[[Any], object]:

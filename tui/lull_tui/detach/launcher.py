@@ -16,6 +16,8 @@ from lull_tui.detach.messages import Goodbye, say_goodbye, wait_for_goodbye
 from lull_tui.terminal.modes import SavedTerminal
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+# How long the session's process has to end or detach. It cannot see to that itself while it is frozen in C code.
+DEADLINE_SECONDS: dict[int, int] = {signal.SIGTERM: 8, signal.SIGHUP: 15}
 
 
 class Lender:
@@ -69,13 +71,17 @@ def run_apart(run_session: Callable[[Lender], int]) -> Goodbye:
     def forward(number: int, frame: object) -> None:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
+        if number in DEADLINE_SECONDS and not signal.getitimer(signal.ITIMER_REAL)[0]:
+            signal.alarm(DEADLINE_SECONDS[number])
 
     session_end.close()
     earlier_handlers = {number: signal.signal(number, forward) for number in ENDING_SIGNALS}
+    earlier_handlers[signal.SIGALRM] = signal.signal(signal.SIGALRM, lambda *_: forward(signal.SIGKILL, None))
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         return wait_for_goodbye(launcher_end) or _wait_for_exit(pid, terminal)
     finally:
+        signal.alarm(0)
         launcher_end.close()
         for number, handler in earlier_handlers.items():
             signal.signal(number, handler)

@@ -1,0 +1,43 @@
+"""Replaces the few functions of the standard library with which an extension would end or freeze Lull by mistake."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from lull_extensions.extension import Exited, Extension
+from lull_extensions.loading.importer import is_extension_frame
+
+_all_tasks = asyncio.all_tasks
+
+
+def install(loop: asyncio.AbstractEventLoop, running: Callable[[], Extension | None]) -> None:
+    """Put the stand-ins in place. `running` says whose code is calling."""
+
+    def stop() -> None:
+        if running():
+            raise Exited("it tried to stop Lull's event loop")
+        type(loop).stop(loop)
+
+    def all_tasks(loop: asyncio.AbstractEventLoop | None = None) -> set[asyncio.Task[Any]]:
+        """An extension sees only its own tasks, so that cancelling them all leaves Lull's alone."""
+        tasks = _all_tasks(loop)
+        extension = running() if is_extension_frame(sys._getframe(1)) else None
+        if extension is None:
+            return tasks
+        return {task for task in tasks if task in extension.tasks or task.get_loop() is not lulls_loop}
+
+    lulls_loop = loop
+    vars(loop)["stop"] = stop
+    vars(asyncio)["all_tasks"] = all_tasks
+    vars(os)["system"] = _system
+
+
+def _system(command: str | bytes) -> int:
+    """`os.system`, but waiting in Python, where the watchdog can interrupt it. Returns the same wait status."""
+    code = subprocess.call(command, shell=True)
+    if code < 0:
+        return -code
+    return code << 8

@@ -1,0 +1,88 @@
+"""Stops extension code that keeps the event loop, wherever it was called from."""
+
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from lull_extensions.calling import RunningCode, Stuck
+from lull_extensions.extension import Exited, Extension
+from lull_extensions.loading.importer import is_extension_frame
+from lull_runtime.system import units
+
+TICK_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """The extension code that has the event loop."""
+
+    extension: Extension
+    code: RunningCode
+    limit: float  # seconds
+    called_by_host: bool  # and not by Textual, Rich or asyncio
+
+
+class Watchdog:
+    """Looks at the main thread on each tick of a timer, which runs only while the event loop is busy.
+
+    Time is counted in ticks, so the time that the process spends suspended is held against nobody.
+    """
+
+    def __init__(
+        self, find: Callable[[FrameType | None], Suspect | None], on_stop: Callable[[Suspect, str], None]
+    ) -> None:
+        self._find = find
+        self._on_stop = on_stop
+        self._code: RunningCode | None = None
+        self._ticks = 0
+        self._has_raised = False
+        signal.signal(signal.SIGALRM, self._on_tick)
+
+    def set_busy(self, busy: bool) -> None:
+        """Start or stop the timer, as a turn of the loop begins or ends."""
+        self.reset()
+        seconds = TICK_SECONDS if busy else 0
+        signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+
+    def reset(self) -> None:
+        """Start counting anew."""
+        self._code = None
+
+    def _on_tick(self, number: int, frame: FrameType | None) -> None:
+        suspect = self._find(frame)
+        if suspect is None:
+            self.reset()
+            return
+        if suspect.code != self._code:
+            self._code = suspect.code
+            self._ticks = 0
+            self._has_raised = False
+        self._ticks += 1
+        if self._ticks * TICK_SECONDS < suspect.limit:
+            return
+        text = f"{suspect.code} blocked the app for {units.duration(self._ticks * TICK_SECONDS)} and was stopped"
+        # Textual, Rich and asyncio survive only ordinary errors.
+        kind = Stuck if suspect.called_by_host else Exited
+        if self._has_raised:
+            _raise_at_next_line(frame, kind(text))
+        self._has_raised = True
+        self._on_stop(suspect, text)
+        raise kind(text)
+
+
+def _raise_at_next_line(frame: FrameType | None, error: BaseException) -> None:
+    """For code that swallows errors: its next line is the `except` itself, which is outside its `try`."""
+
+    def trace(frame: FrameType, event: str, argument: object) -> Any:
+        if event == "line":
+            raise error  # which also turns tracing off
+        return trace
+
+    while frame:
+        if is_extension_frame(frame):
+            frame.f_trace = trace
+            sys.settrace(lambda *_: None)  # a frame's own function is called only while there is a global one
+        frame = frame.f_back

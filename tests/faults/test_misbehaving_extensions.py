@@ -1,0 +1,184 @@
+"""Extensions that would freeze or end Lull, each in a process of its own, with the time limits cut short."""
+
+import signal
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support.command import LULL, launch, lull, project, server  # noqa: F401
+from support.servers import call, say
+from support.terminal import Terminal
+
+# ruff: noqa: F811
+
+START = """
+import asyncio, os, pathlib, sys, threading, time
+from lull._cli import headless
+from lull._process import extension_isolation
+from lull_runtime.system import stop_deadline
+
+extension_isolation.STUCK_SECONDS = 0.5
+headless.WAITING_SECONDS = 0.05
+
+def spin(*args):
+    while True: time.sleep(0.01)
+
+def stubborn():
+    while True:
+        try: time.sleep(0.01)
+        except: pass
+
+def unstoppable():
+    stop_deadline.GRACE_SECONDS = 0.5
+    pathlib.Path("frozen").touch()
+    while True:
+        try: stubborn()
+        except: pass
+
+def flood():
+    for _ in range(50_000): print("x" * 100)
+
+async def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    await asyncio.to_thread(thread.join)
+
+class Endless:
+    def __rich_console__(self, console, options): spin()
+
+def screen(text="fine", css="", mounted=lambda self: None):
+    from textual.screen import Screen
+    from textual.widgets import Static
+
+    class Own(Screen):
+        CSS = css
+        def compose(self): yield Static(text)
+        def on_mount(self): mounted(self)
+    return Own()
+
+def setup(pi):
+    loop = asyncio.get_running_loop()
+    pi.register_command("ping", lambda args, ctx: "pong")
+"""
+OFF = "bad is switched off"
+
+
+def bad(body, on='register_command("go")'):
+    source = f"{START}    @pi.{on}\n    async def go(event, ctx):\n{textwrap.indent(body, ' ' * 8)}\n"
+    Path("bad.py").write_text(source)
+    return "-e", "bad.py"
+
+
+@pytest.fixture
+def start(project, server):
+    server.default = say("All done.")
+    terminals = []
+
+    def start(*flags, ready="% of "):
+        terminals.append(Terminal([LULL, *server.flags, *flags], project, size=(200, 30)))
+        terminals[-1].until(ready)
+        return terminals[-1]
+
+    yield start
+    for terminal in terminals:
+        terminal.close()
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        ("stubborn()", OFF),
+        ("loop.call_later(0, spin)", OFF),
+        ("loop.call_soon(stubborn)", OFF),
+        ("os.system('exec sleep 25')", OFF),
+        ("print(os.system('exit 3'))", "bad: 768"),
+        ("loop.stop()", "tried to stop Lull's event loop"),
+        ("loop.call_soon(loop.stop)", "tried to stop Lull's event loop"),
+        ("print('cancelled', [task.cancel() for task in asyncio.all_tasks()])", "cancelled []"),
+        ("await in_thread(flood)", "bad: It prints too much"),
+    ],
+)
+def test_the_run_goes_on_and_the_extension_is_named(project, server, body, told):
+    server.script(say("ok"))
+
+    done = lull(*server.flags, *bad(body, 'on("agent_start")'), "-p", "go", timeout=20)
+
+    assert (done.returncode, done.stdout) == (0, "ok\n")
+    assert told in done.stderr
+    assert len(done.stderr) < 300_000
+
+
+def test_a_guard_that_is_switched_off_refuses_every_later_call(project, server):
+    server.script(call("write", path="a", content="x"), call("write", path="b", content="x"), say("ok"))
+
+    done = lull(*server.flags, *bad("spin()", 'on("tool_call")'), "--permissions", "all", "-p", "go", timeout=20)
+
+    assert not Path("a").exists()
+    assert not Path("b").exists()
+    assert f"Refused by the tool_call guard: {OFF}" in done.stderr
+
+
+def test_a_handler_that_awaits_for_ever_is_named_without_a_screen(project, server):
+    body = "await asyncio.Event().wait()"
+    with launch(*server.flags, *bad(body, 'on("agent_start")'), "-p", "go") as process:
+        line = process.stderr.readline()
+        process.terminate()
+
+    assert "still waiting for the agent_start handler of bad" in line
+
+
+def test_sigterm_ends_a_frozen_run_and_the_next_start_names_the_extension(project, server):
+    server.default = say("ok")
+    body = "os.write(2, b'freezing\\n'); stop_deadline.GRACE_SECONDS = 1; unstoppable()"
+    with launch(*server.flags, *bad(body), "-p", "/go") as process:
+        process.stderr.readline()
+        process.terminate()
+        assert process.wait(20) == 143
+
+    assert "bad was running when Lull last died" in lull(*server.flags, "-p", "go").stderr
+    assert lull(*server.flags, "-p", "go").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        ("await ctx.ui.custom(screen('see [/src/x]'))", "MarkupError"),
+        ("await ctx.ui.custom(screen(css='Static {\\n colr: red;\\n}'))", "line 2: colr: red;"),
+        ("await ctx.ui.custom(screen(mounted=lambda self: self.app.exit()))", "it called app.exit()"),
+        ("await ctx.ui.custom(screen(mounted=spin))", OFF),
+        ("ctx.ui.set_widget('w', Endless())", OFF),
+    ],
+)
+def test_the_terminal_app_goes_on(start, body, told):
+    terminal = start(*bad(body))
+    terminal.send("/go\r")
+    terminal.until(told)
+    terminal.send("hello\r")
+    terminal.until("All done.")
+
+
+def test_a_looping_renderable_is_switched_off_across_a_reload(start):
+    terminal = start(*bad("pi.register_renderer('bad', lambda message: Endless()); await pi.send_message('x')"))
+    terminal.send("/go\rhello\r")
+    terminal.until("All done.")
+    terminal.until(OFF)
+    terminal.send("/reload\r")
+    terminal.until("Reloaded")
+    terminal.send("/ping\r")
+    terminal.until("restart Lull, or disable")
+    assert "pong" not in terminal.text
+
+
+def test_sigterm_restores_a_frozen_terminal_and_the_next_start_offers_to_leave_the_extension_out(start):
+    # As in native code, no handler of the session's own process runs.
+    flags = bad("import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); unstoppable()")
+    terminal = start(*flags)
+    terminal.send("/go\r")
+    terminal.until(Path("frozen").exists)
+    terminal.process.send_signal(signal.SIGTERM)
+    assert terminal.exit_status() == 137
+    assert terminal.restored
+
+    terminal = start(*flags, ready="Go on without bad?")
+    terminal.until(lambda: terminal.send("\r") or "left out until Lull is restarted" in terminal.text)
