@@ -1,8 +1,8 @@
 """The Textual app: it puts the view on screen, and passes Textual's events to the parts that handle them."""
 
 import asyncio
+import inspect
 import os
-import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -69,7 +69,7 @@ class LullApp(QuietApp, inherit_bindings=False):
             from lull_extensions.extension import Exited
             from lull_extensions.loading.importer import is_extension_frame
 
-            if is_extension_frame(sys._getframe(1)):
+            if is_extension_frame(inspect.stack(0)[1].frame):
                 raise Exited("it called app.exit(); to close a screen, call its dismiss()")
         super().exit(*args, **options)
 

@@ -3,8 +3,6 @@
 from textual.css.stylesheet import StylesheetParseError
 from textual.css.tokenizer import TokenError
 
-from lull_runtime.errors import LullError
-
 
 def readable(error: Exception) -> Exception:
     """Return an error whose message gives the line of the CSS. Other errors are returned as they are."""
@@ -17,6 +15,6 @@ def readable(error: Exception) -> Exception:
     return error
 
 
-def _at_line(css: str, number: int) -> LullError:
+def _at_line(css: str, number: int) -> ValueError:
     line = "".join(css.splitlines()[number - 1 : number]).strip()
-    return LullError(f"the screen's CSS has an error in its line {number}: {line}")
+    return ValueError(f"the screen's CSS has an error in its line {number}: {line}")
