@@ -39,6 +39,8 @@ class TranscriptFeed:
         elif self.shows_session:
             self._transcript.apply(event)
             self._keep_if_leaving(event)
+            if isinstance(event, events.SessionCompact):
+                self._transcript.unload(self._session.branch())
         else:
             self._early_events.append(event)
             if isinstance(event, events.Notification):

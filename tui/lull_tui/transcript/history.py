@@ -51,6 +51,9 @@ class History:
         self._open_shells: list[ToolCallItem] = []
         self._last_live_answer: str | None = None
 
+        self._live_entry_ids: dict[int, list[str]] = {}  # by slot: the entry of its message, then those of its results
+        self._unloaded_results: dict[int, list[Entry]] = {}  # by slot, for the live ones that were unloaded
+
     def __len__(self) -> int:
         return len(self._slots)
 
@@ -104,6 +107,16 @@ class History:
                     return message.text
         return None
 
+    def unload(self, branch: Sequence[Entry]) -> None:
+        """Drop the live items whose entries have left memory. From now on they are built as stored ones are."""
+        entries = {entry.id: entry for entry in branch}
+        for index, entry_ids in list(self._live_entry_ids.items()):
+            found = [entries[entry_id] for entry_id in entry_ids if entry_id in entries]
+            if len(found) == len(entry_ids) and not found[0].is_loaded:
+                self._slots[index] = found[0]
+                self._unloaded_results[index] = found[1:]
+                del self._live_entry_ids[index]
+
     # Live events
 
     def apply(self, event: events.Event) -> bool:
@@ -116,7 +129,7 @@ class History:
             case events.MessageStart(message=AssistantMessage()):
                 self._forget_streams()
             case events.MessageEnd():
-                self._end_message(event.message, stored=event.entry_id is not None)
+                self._end_message(event.message, event.entry_id)
             case events.ToolExecutionStart():
                 call = self._open_call(event.call_id, event.name)
                 call.args = event.args
@@ -166,18 +179,34 @@ class History:
         self._reply_slot = None
         self._streams = {}
 
-    def _end_message(self, message: AnyMessage, *, stored: bool) -> None:
+    def _end_message(self, message: AnyMessage, entry_id: str | None) -> None:
         if isinstance(message, AssistantMessage):
-            self._end_reply(message, stored=stored)
+            slot = self._open_reply_slot()
+            self._end_reply(message, stored=entry_id is not None)
+            self._note_entry(slot, entry_id)
         elif isinstance(message, ToolResultMessage):
             call = self._open_call(message.call_id, message.name)
             if call.result is not message:
                 call.finish(message)
             del self._open_calls[message.call_id]
+            self._note_result(call, entry_id)
         elif isinstance(message, ShellMessage) and self._open_shells:
             self._end_shell(message)
         else:
-            self.add(*self._message_items(message))
+            slot = self._message_items(message)
+            self._slots.append(slot)
+            self._note_entry(slot, entry_id)
+
+    def _note_entry(self, slot: list[TranscriptItem], entry_id: str | None) -> None:
+        if entry_id is not None:
+            index = next(index for index in reversed(range(len(self))) if self._slots[index] is slot)
+            self._live_entry_ids[index] = [entry_id]
+
+    def _note_result(self, call: ToolCallItem, entry_id: str | None) -> None:
+        for index in reversed(self._live_entry_ids):
+            if entry_id is not None and call in self[index]:
+                self._live_entry_ids[index].append(entry_id)
+                return
 
     def _end_reply(self, message: AssistantMessage, *, stored: bool) -> None:
         """Replace what streamed with the final reply, or with nothing if it was a failed attempt."""
@@ -265,6 +294,7 @@ class History:
 
     def _results_after(self, index: int) -> Iterator[Entry]:
         """Yield the stored results that follow the reply at `index`."""
+        yield from self._unloaded_results.get(index, ())
         for later in range(index + 1, self._stored_count):
             slot = self._slots[later]
             if isinstance(slot, list):

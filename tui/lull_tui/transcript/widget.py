@@ -79,6 +79,11 @@ class Transcript(Widget):
         self._selection = None
         self._invalidate()
 
+    def unload(self, branch: Sequence[Entry]) -> None:
+        """Let go of what a compaction has replaced. It stays in its place, and is read again when it comes near."""
+        self._view.history.unload(branch)
+        self._invalidate()
+
     def apply(self, event: Event) -> None:
         """Show an event of the session."""
         if self._view.history.apply(event):
