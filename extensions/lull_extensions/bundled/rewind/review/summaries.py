@@ -26,7 +26,7 @@ _SHOW_THEIR_OWN_DIFF = ("edit", "write")
 
 
 class Summaries:
-    """Tells the terminal's user what changed. Make it after the recorder's handlers, so that it finds each call recorded."""
+    """Tells the user what changed. Make it after the recorder's handlers, so that it finds each call recorded."""
 
     def __init__(self, pi: ExtensionAPI, rewind: Callable[[], "Rewind"]) -> None:
         self._pi = pi
