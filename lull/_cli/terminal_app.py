@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 from argparse import Namespace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -27,9 +28,18 @@ def run_terminal_app(flags: Namespace, rest: list[str]) -> int:
             print_error(error)
         if goodbye.text:
             print(goodbye.text, end="", flush=True)
+        if goodbye.killed_by:
+            _die_by(goodbye.killed_by)
         if goodbye.attach_next is None:
             return goodbye.status
         flags, rest = arguments.parse(["--attach", goodbye.attach_next])
+
+
+def _die_by(number: int) -> None:
+    """End as the session's process did, so that whoever started `lull` sees one process."""
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 def _show_session(flags: Namespace, rest: list[str]) -> Goodbye:

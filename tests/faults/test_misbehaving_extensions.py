@@ -177,7 +177,7 @@ def test_sigterm_restores_a_frozen_terminal_and_the_next_start_offers_to_leave_t
     terminal.send("/go\r")
     terminal.until(Path("frozen").exists)
     terminal.process.send_signal(signal.SIGTERM)
-    assert terminal.exit_status() == 137
+    assert terminal.exit_status() == -signal.SIGKILL
     assert terminal.restored
 
     terminal = start(*flags, ready="Go on without bad?")

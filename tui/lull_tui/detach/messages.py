@@ -28,6 +28,7 @@ class Goodbye:
     errors: list[str] = field(default_factory=list)  # for standard error
     attach_next: str | None = None  # the id of the session that the user switched to
     ending: bool = False  # the session's process is about to exit, and may print an error first
+    killed_by: int | None = None  # the signal that ended the session's process, as its launcher saw
 
 
 def send_request(connection: socket.socket, request: AttachRequest, terminal: Sequence[int]) -> None:
