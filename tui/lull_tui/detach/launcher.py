@@ -103,4 +103,6 @@ def _wait_for_exit(pid: int, terminal: SavedTerminal) -> Goodbye:
         return Goodbye(os.WEXITSTATUS(wait_status))
     number = os.WTERMSIG(wait_status)
     cause = signal.strsignal(number)
-    return Goodbye(128 + number, errors=[f"the session's process was ended ({cause}); to go on: lull -c"], killed_by=number)
+    return Goodbye(
+        128 + number, errors=[f"the session's process was ended ({cause}); to go on: lull -c"], killed_by=number
+    )
