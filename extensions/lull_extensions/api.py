@@ -245,13 +245,21 @@ class ExtensionAPI(Registration):
             return [item.describe() for item in self._runtime.admissions.pending(is_message)]
         return [item.describe() for item in self._own_messages()]
 
-    def spawn(self, coro: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        """Start a task whose error is reported. It ends at a reload and, unless setup started it, with the session."""
+    def spawn(self, coro: Coroutine[Any, Any, T], *, keep_open: bool = False) -> "asyncio.Task[T]":
+        """Start a task whose error is reported. It ends at a reload and, unless setup started it, with the session.
+
+        With `keep_open`, `-p` waits for it and for the runs that it starts, and a detached session does not close.
+        """
         if not isinstance(coro, Awaitable):
             raise RegistrationError(f"spawn takes a coroutine, as in pi.spawn(work()), not {type(coro).__name__}")
         if not self._extension.alive:
             coro.close()
-        return self._spawn(coro)
+        task = self._spawn(coro)
+        if keep_open:
+            background_work = self._host.binding.background_work
+            background_work.add(task)
+            self._loop.soon(task.add_done_callback, background_work.discard)
+        return task
 
     @live
     def subscribe(self, *names: str) -> Subscription:

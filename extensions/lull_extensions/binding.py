@@ -1,7 +1,9 @@
 """Ties a context to one session: the one that the user drives, or a subagent's."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from lull_extensions.registry import Registry
 from lull_extensions.trust import ProjectTrust
@@ -23,15 +25,17 @@ class Binding:
     parent: "Binding | None" = None
     open_children: list["Binding"] = field(default_factory=list)  # at any depth; the whole family shares this list
     name: str | None = None  # what the user is told that a child is called
+    agent: str | None = None  # the kind of subagent that a child is
+    background_work: set[asyncio.Task[Any]] = field(default_factory=set)  # tasks that keep the session open
 
     @property
     def top(self) -> "Binding":
         """The binding of the session that the user drives."""
         return self.parent.top if self.parent else self
 
-    def open_child(self, runtime: Runtime, name: str) -> "Binding":
+    def open_child(self, runtime: Runtime, name: str, agent: str | None) -> "Binding":
         """Bind a child session. Its owner removes it from `open_children` when it has ended."""
-        child = replace(self, runtime=runtime, parent=self, name=name)
+        child = replace(self, runtime=runtime, parent=self, name=name, agent=agent)
         self.open_children.append(child)
         return child
 

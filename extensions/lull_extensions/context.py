@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from lull_extensions.extension import Extension
 from lull_extensions.scopes import Scopes
 from lull_extensions.threads import ExtensionHandle, on_loop
 from lull_extensions.ui import UI
+from lull_runtime.agent.children import ChildOptions
 from lull_runtime.agent.current_session import SessionView
 from lull_runtime.agent.direct_calls import run_tool
 from lull_runtime.agent.idle import IdleHandle
@@ -24,6 +25,7 @@ from lull_runtime.errors import LullError, NotPermittedError, StaleContextError,
 from lull_runtime.events import Outcome
 from lull_runtime.messages import Json, ToolCall
 from lull_runtime.models import Model, ThinkingLevel
+from lull_runtime.storage.entries import Entry
 from lull_runtime.system.paths import project_root
 from lull_runtime.system.plain_json import checked_copy
 from lull_runtime.tools.types import ToolResult, ToolUse
@@ -76,6 +78,12 @@ class Context(ExtensionHandle):
         if self._binding.parent is None:
             return None
         return Context(self._binding.parent, self._extension)
+
+    @property
+    def agent(self) -> str | None:
+        """In a subagent of a named kind, that name, such as "explore"; otherwise `None`."""
+        self._check()
+        return self._binding.agent
 
     @property
     def cwd(self) -> Path:
@@ -205,10 +213,20 @@ class Context(ExtensionHandle):
         model: str | None = None,
         max_steps: int | None = None,
         name: str | None = None,
+        agent: str | None = None,
+        cwd: Path | None = None,
+        stored: bool = False,
+        resume: Path | Sequence[Entry] | None = None,
+        background: bool = False,
     ) -> AbstractAsyncContextManager[ChildSession]:
         """A session with a context of its own, under this one's policies, gates, filters, dialogs, budget and abort."""
         self._check()
-        return open_child(self._binding, self._extension, instructions, tools, model, max_steps, name)
+        options = ChildOptions(instructions, tools, max_steps, cwd, stored, resume, background)
+        return open_child(self._binding, self._extension, options, model, name, agent)
+
+    def stored_branch(self, path: Path) -> list[Entry]:
+        """Read the conversation in a session file, such as a stored child's. Raises `LullError`."""
+        return list(self._runtime.store.read(path).branch)
 
 
 class IdleContext(Context):

@@ -101,7 +101,8 @@ class Lifecycle:
         await _end_tasks(self._registry.loaded)
         await runtime.wait_until_quiet()
         self._registry.ready.clear()
-        runtime.abort_children()  # they would go on while no gate or filter is loaded
+        for child in self.host.binding.open_children:
+            child.runtime.abort()  # it would go on while no gate or filter is loaded
         previous = {extension.id: extension for extension in self._registry.loaded}
         await self._unload(list(self._registry.loaded), "its extension was reloaded")
         runtime.toolbox.inactive = frozenset()

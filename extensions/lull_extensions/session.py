@@ -139,6 +139,15 @@ class Session(SessionView):
             return RunResult(answer, "error", receipt.error)
         return RunResult(answer, result.outcome, result.error)
 
+    async def finish_background_work(self, result: RunResult) -> RunResult:
+        """After a prompt that gave `result`, wait for background subagents and the runs that their reports start."""
+        background_work = self._host.binding.background_work
+        while background_work and result.outcome != "aborted":
+            later = await self._runtime.result_of(asyncio.wait(background_work))
+            if later.text or later.outcome != "done":
+                result = later
+        return result
+
     def abort(self) -> None:
         """Do what Esc does: stop the run, the running callback, handlers and commands, and park what is queued."""
         self._host.commands.cancel()
@@ -190,7 +199,9 @@ class Session(SessionView):
 
     @property
     def has_background_work(self) -> bool:
-        """Whether a job or a heartbeat is scheduled, or a command is running, although the session may be idle."""
+        """Whether a job or a heartbeat is scheduled, or a command or a subagent is running, even while idle."""
+        if self._host.binding.background_work:
+            return True
         return self._host.jobs.any_due or bool(self._host.options.heartbeat) or self._runtime.workspace.runner.is_busy
 
     @property

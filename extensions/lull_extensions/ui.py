@@ -96,6 +96,7 @@ class DialogQueue:
         self._dialogs = dialogs
         self._turn = asyncio.Lock()
         self._open: str | None = None  # what the user is being asked for
+        self.asked = 0  # the dialogs that are open or wait for their turn
 
     @property
     def available(self) -> bool:
@@ -118,10 +119,15 @@ class DialogQueue:
 
     async def ask(self, what: str, show: Callable[[Dialogs], Awaitable[T]]) -> T | None:
         """Wait for the turn, and return what `show` does; `None` if there are no dialogs."""
-        dialogs = self._dialogs
-        if dialogs is None:
+        if self._dialogs is None:
             return None
+        self.asked += 1
+        try:
+            return await self._show_in_turn(self._dialogs, what, show)
+        finally:
+            self.asked -= 1
 
+    async def _show_in_turn(self, dialogs: Dialogs, what: str, show: Callable[[Dialogs], Awaitable[T]]) -> T | None:
         async def shown() -> T:
             return await show(dialogs)
 
@@ -177,6 +183,11 @@ class UI(ExtensionHandle):
     async def custom(self, screen: Any) -> Any:
         """Show a Textual screen, and return what it is dismissed with."""
         return await self._ask(lambda dialogs: dialogs.custom(screen))
+
+    @property
+    def dialogs_waiting(self) -> int:
+        """How many dialogs wait behind the one that is open. A screen that stays open for long should say so."""
+        return max(0, self._dialogs.asked - 1)
 
     def set_status(self, key: str, text: str | None) -> None:
         """Show `text` in the footer; `None` removes it."""

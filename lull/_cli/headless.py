@@ -36,6 +36,7 @@ async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: 
             if prompt is None:
                 raise SetupError('there is no prompt; give one, as in: lull -p "explain this project"')
             result = await session.prompt(prompt.text, images=prompt.images, literal=prompt.literal)
+            result = await session.finish_background_work(result)
         except asyncio.CancelledError:
             result = RunResult("", "aborted")
         except (NotFoundError, NotPermittedError) as error:

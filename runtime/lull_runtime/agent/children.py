@@ -10,6 +10,7 @@ from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Hooks
 from lull_runtime.agent.runtime import Runtime
 from lull_runtime.errors import SetupError
+from lull_runtime.messages import Cost, Usage
 from lull_runtime.models import Model
 from lull_runtime.storage import recovery
 from lull_runtime.storage.entries import Entry, encode_usage
@@ -49,7 +50,7 @@ async def open_child_runtime(
     root = children_folder(parent_file) if parent_file else parent.paths.sessions
     store = Store(root, cwd, parent.redactor, persist=parent_file is not None)
     log = _open_log(store, options.resume)
-    earlier_entries = len(log.entries)  # what those spent is in the parent already
+    earlier = Totals().catch_up(log)  # of a resumed child, and in the parent already
 
     def create() -> Runtime:
         budget = Budget(options.max_steps, parent=parent.budget)
@@ -67,15 +68,25 @@ async def open_child_runtime(
     async def close() -> None:
         await child.stop(grace)
         await child.close()
-        spent = Totals(skipping=earlier_entries).catch_up(log)
-        if spent.requests and parent.session.id == parent_id:
+        spent = child.session.totals()
+        if spent.requests > earlier.requests and parent.session.id == parent_id:
             body = {"type": "usage", "kind": "child_session", "provider": model.provider, "model": model.id}
-            parent.append(body | {"usage": encode_usage(spent.as_usage())}, happened=True)
+            parent.append(body | {"usage": encode_usage(_usage_since(earlier, spent))}, happened=True)
 
     try:
         yield child
     finally:
         await asyncio.shield(parent.loop.spawn(close()))
+
+
+def _usage_since(earlier: Totals, now: Totals) -> Usage:
+    return Usage(
+        now.input - earlier.input,
+        now.output - earlier.output,
+        now.cache_read - earlier.cache_read,
+        now.cache_write - earlier.cache_write,
+        None if now.unpriced > earlier.unpriced else Cost(total=now.cost - earlier.cost),
+    )
 
 
 def _offered_tools(parent: Runtime, wanted: Iterable[str] | None) -> list[Tool]:

@@ -9,8 +9,8 @@ from lull_runtime.config.documents import read_document
 from lull_runtime.errors import LullError
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-# A key, and a value that goes on over the indented and empty lines below it.
-_ENTRY = re.compile(r"""^["']?(?P<key>[\w-]+)["']?[ \t]*:(?P<value>.*(?:\n(?:[ \t].*)?$)*)""", re.MULTILINE)
+# A key, and a value that goes on over the indented lines, list items and empty lines below it.
+_ENTRY = re.compile(r"""^["']?(?P<key>[\w-]+)["']?[ \t]*:(?P<value>.*(?:\n(?:[ \t].*|- .*)?$)*)""", re.MULTILINE)
 _SIMPLY_QUOTED = re.compile(r"""'[^']*'|"[^"\\]*\"""")
 _COMMENT = re.compile(r"(^|\s)#\s.*", re.MULTILINE)
 

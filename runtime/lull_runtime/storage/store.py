@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,11 @@ def side_folder(sessions_folder: Path) -> Path:
 def side_file(session: Path, kind: SideFileKind) -> Path:
     """The path of a small file that goes with a session, and that can be deleted without harm."""
     return side_folder(session.parent) / f"{session.stem}.{kind}"
+
+
+def children_folder(session: Path) -> Path:
+    """The folder of a session's stored subagents, where no listing of sessions looks."""
+    return session.parent / ".subagents" / session.stem
 
 
 class Store:
@@ -157,6 +163,8 @@ class Store:
             path.unlink(missing_ok=True)
             for kind in get_args(SideFileKind):
                 side_file(path, kind).unlink(missing_ok=True)
+            if children_folder(path).is_dir():
+                shutil.rmtree(children_folder(path))
         except OSError as error:
             raise StorageError(f"could not delete {path}: {error.strerror}") from error
         finally:

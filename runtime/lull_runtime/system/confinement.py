@@ -14,6 +14,7 @@ class Confinement:
     # Whether to hide a file or folder that the sandbox comes across. It may be called from any thread.
     is_hidden: Callable[[Path], bool] | None = None
     hidden_paths: tuple[Path, ...] = ()  # absolute; they need not exist
+    root: Path | None = None  # the project, if it is a subagent's and not the session's
 
     def combined_with(self, other: "Confinement") -> "Confinement":
         """The confinement that meets both demands."""
@@ -26,6 +27,7 @@ class Confinement:
             read_only=self.read_only or other.read_only,
             is_hidden=is_hidden if tests else None,
             hidden_paths=tuple(dict.fromkeys(self.hidden_paths + other.hidden_paths)),
+            root=self.root or other.root,
         )
 
 

@@ -39,7 +39,7 @@ async def test_children_work_side_by_side_in_contexts_of_their_own():
         cast(agent, go=[tasks("a", "b"), say("Done.")], a=[meet, say("From a.")], b=[meet, say("From b.")])
         await agent.prompt("go")
 
-        assert sorted(agent.sent()[2:]) == ["From a.", "From b."]
+        assert agent.sent()[2:] == ["From a.\n\n[subagent task-1]", "From b.\n\n[subagent task-2]"]
         assert [len(last_request_of(agent, name).messages) for name in "ab"] == [3, 3]
         assert [event.delta for event in agent.events if event.type == "tool_execution_update"] == ["ls .\n"] * 2
         assert agent.errors == []
@@ -114,7 +114,7 @@ async def test_a_failed_child_tells_what_it_had_done_and_the_parent_goes_on():
         cast(agent, go=[tasks("a"), say("Done.")], a=[call("write", path="x", content="1"), fail("out of credit")])
 
         assert (await agent.prompt("go")).text == "Done."
-        assert agent.sent()[-1] == "The subagent did not finish: out of credit\n\nIts latest actions:\nwrite x"
+        assert agent.sent()[-1].startswith("The subagent did not finish: out of credit\n\nIts latest actions:\nwrite x")
 
 
 async def test_an_answer_for_the_session_that_one_child_got_holds_for_the_next_and_for_the_parent():
@@ -185,3 +185,91 @@ async def test_the_example_budget_counts_what_the_parent_spent_against_a_child(t
 
         assert "over the budget" in last_request_of(agent, "a").messages[-1].text
         assert not (agent.cwd / "x").exists()
+
+
+async def test_a_named_agent_brings_its_prompt_and_tools_and_its_model_falls_back(tmp_path):
+    text = "---\nname: critic\ndescription: Finds faults\ntools:\n- Read\n- Glob\n- KillShell\nmodel: opus\n---\nBe hard."
+    write(tmp_path / "project/.claude/agents/critic.md", text)
+    async with open_agent(folder=tmp_path, discover_extensions=True, trust=True) as agent:
+        cast(agent, go=[call("task", prompt="a", agent="critic"), say("Done.")], a=[say("Bad.")])
+        await agent.prompt("go")
+
+        assert "critic: Finds faults" in next(t.description for t in agent.requests[0].tools if t.name == "task")
+        assert {tool.name for tool in last_request_of(agent, "a").tools} == {"read", "find"}
+        assert "Be hard." in last_request_of(agent, "a").system[-1]
+        assert any("opus cannot be had" in notice for notice in agent.notices)
+
+
+async def test_a_stored_child_is_in_no_listing_and_takes_a_follow_up_after_reopening():
+    async with open_agent(discover_extensions=True) as agent:
+        follow_up = call("task", prompt="more", agent="task-1")
+        steps = [call("write", path="x", content="new\n"), say("One."), say("Two.")]
+        cast(agent, go=[tasks("a"), say("Done."), follow_up, say("Done.")], a=steps)
+        await agent.prompt("go")
+        await agent.reopen()
+        await agent.prompt("again")
+
+        assert [message.text for message in last_request_of(agent, "a").messages[-2:]] == ["One.", "more"]
+        assert len(await agent.session.list_sessions(everywhere=True)) == 1
+        assert "+new" in (await agent.prompt("/agents task-1")).text
+
+
+async def test_a_background_child_outlasts_esc_can_be_steered_and_reports_once():
+    started, release = asyncio.Event(), asyncio.Event()
+
+    async def wait(request):
+        started.set()
+        await release.wait()
+        return call("ls")
+
+    async with open_agent(discover_extensions=True) as agent:
+        cast(agent, go=[call("task", prompt="a", background=True), say("On."), say("Seen.")], a=[wait, say("Found.")])
+        result = await agent.prompt("go")
+        await started.wait()
+        agent.session.abort()
+        assert agent.session.has_background_work
+        await agent.prompt("/agents task-1 look in src")
+        release.set()
+
+        assert (await agent.session.finish_background_work(result)).text == "Seen."
+        assert last_request_of(agent, "a").messages[-1].text == "look in src"
+        assert sum("Found." in text for text in agent.sent()) == 1
+        await agent.reopen()
+        assert agent.session.pending_messages() == []
+
+
+async def test_a_background_child_that_was_cut_off_reports_once_however_often_the_session_reopens():
+    async with open_agent(discover_extensions=True) as agent:
+        start = call("task", prompt="a", background=True)
+        cast(agent, go=[start, say("On."), say("Seen.")], a=[call("bash", command="touch began; sleep 60")])
+        await agent.prompt("go")
+        await eventually((agent.cwd / "began").exists)
+        await agent.reopen()
+        await agent.reopen()
+        await agent.prompt("well?")
+
+        assert sum("did not finish" in text and "touch began" in text for text in agent.sent()) == 1
+
+
+async def test_the_user_stops_one_child_and_the_parent_goes_on():
+    async with open_agent(discover_extensions=True) as agent:
+        cast(agent, go=[tasks("a"), say("Done.")], a=[call("bash", command="touch began; sleep 60")])
+        run = asyncio.create_task(agent.prompt("go"))
+        await eventually((agent.cwd / "began").exists)
+        await agent.session.submit("/agents task-1 stop")
+
+        assert (await run).text == "Done."
+        assert "the user stopped it" in agent.sent()[-1]
+
+
+async def test_a_child_in_another_folder_is_judged_by_that_folder(tmp_path):
+    write(tmp_path / "home/settings.toml", '[extensions.permissions]\ndeny = ["edit(kept/**)"]')
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    async with open_agent(folder=tmp_path, discover_extensions=True, permissions="edits") as agent:
+        paths = ["x", "kept/y", str(agent.cwd / "z")]
+        cast(agent, a=[*(call("write", path=path, content="1") for path in paths), say("Ok.")])
+        async with agent.pi.context.child_session(cwd=elsewhere) as child:
+            await child.prompt("a")
+
+        assert [path.name for path in elsewhere.iterdir()] == ["x"]
+        assert not (agent.cwd / "z").exists()

@@ -62,6 +62,8 @@ def _register_prompts(pi: ExtensionAPI, place: Place) -> None:
         pi.register_resources("skills", folder, expand=expand)
     for folder in filter(os.path.exists, place.commands):
         pi.register_resources("prompts", folder, expand=expand)
+    for folder in filter(os.path.exists, place.agents):
+        pi.register_resources("agents", folder)
 
 
 async def _expand(place: Place, path: Path, args: str, ctx: CommandContext) -> str:

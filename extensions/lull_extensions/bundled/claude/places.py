@@ -20,6 +20,7 @@ class Place(NamedTuple):
     project: Path | None = None  # the folder that it is in, if it is a project's
     plugin: str | None = None  # the id of the extension that a plugin is installed as
     variables: Mapping[str, str] = {}  # for its hooks' environment and its prompts
+    agents: Sequence[Path] = ()
 
 
 def find_places(config: Path, root: Path, cwd: Path, *, trusted: bool) -> list[Place]:
@@ -41,7 +42,7 @@ def find_places(config: Path, root: Path, cwd: Path, *, trusted: bool) -> list[P
 
 def _claude_folder(owner: Owner, folder: Path, project: Path | None) -> Place:
     settings = [folder / "settings.json", folder / "settings.local.json"]
-    return Place(owner, folder, settings, [folder / "skills"], [folder / "commands"], project)
+    return Place(owner, folder, settings, [folder / "skills"], [folder / "commands"], project, agents=[folder / "agents"])
 
 
 def _lull_folder(owner: Owner, folder: Path, project: Path | None) -> list[Place]:

@@ -29,6 +29,7 @@ def plugin_place(folder: Path, plugin: str, data: Path) -> Place:
         settings=[*_paths(folder, manifest, "hooks", "hooks/hooks.json"), folder / MANIFEST],
         skills=_paths(folder, manifest, "skills", "skills"),
         commands=_paths(folder, manifest, "commands", "commands"),
+        agents=_paths(folder, manifest, "agents", "agents"),
         plugin=plugin,
         variables={"CLAUDE_PLUGIN_ROOT": str(folder), "CLAUDE_PLUGIN_DATA": str(data)},
     )

@@ -116,5 +116,5 @@ def _common_input(hook: Hook, ctx: Context) -> dict[str, Any]:
         "cwd": str(ctx.cwd),
     }
     if ctx.parent:
-        given |= {"agent_id": ctx.session.id, "agent_type": "general-purpose"}
+        given |= {"agent_id": ctx.session.id, "agent_type": ctx.agent or "general-purpose"}
     return given

@@ -27,10 +27,11 @@ _MANIFEST_KEYS = (
     "keywords",
     "commands",
     "skills",
+    "agents",
     "mcpServers",
     "hooks",
 )
-_UNSUPPORTED_ENTRIES = ("agents", "rules", "output-styles", ".lsp.json")
+_UNSUPPORTED_ENTRIES = ("rules", "output-styles", ".lsp.json")
 _UNSUPPORTED_FIELDS = ("allowed-tools", "model", "effort", "context", "agent", "hooks", "user-invocable", "paths")
 
 

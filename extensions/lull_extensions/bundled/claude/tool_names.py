@@ -139,7 +139,7 @@ _TRANSLATIONS: dict[str, Translation] = {
     "grep": _Renamed("Grep", {"ignoreCase": "-i", "context": "-C", "limit": "head_limit"}),
     "find": _Renamed("Glob"),
     "ls": _Renamed("LS"),
-    "task": _Renamed("Agent", other_names=("Task",)),
+    "task": _Renamed("Agent", {"agent": "subagent_type", "background": "run_in_background"}, other_names=("Task",)),
     "todo": _Todo(),
     "web_fetch": _Renamed("WebFetch"),
 }

@@ -59,7 +59,7 @@ def setup(pi: ExtensionAPI) -> None:
     def policy() -> "Policy":
         from .policy import Policy
 
-        return Policy(pi, mode, note_sandbox)
+        return Policy(pi, mode, note_sandbox, pi.context)
 
     def note_sandbox(is_working: bool) -> None:
         nonlocal has_sandbox
@@ -87,7 +87,7 @@ def setup(pi: ExtensionAPI) -> None:
 
     @pi.register_tool_policy
     async def judge(event: ToolCallEvent, ctx: Context) -> None:
-        await policy().judge(event, ctx)
+        await policy().for_folder_of(ctx).judge(event, ctx)
 
     @pi.on("session_start")
     def start(event: SessionStart, ctx: Context) -> None:
@@ -103,7 +103,7 @@ def setup(pi: ExtensionAPI) -> None:
     @pi.on("tool_result")
     def withhold(event: ToolResultEvent, ctx: Context) -> None:
         if event.name == "grep" and not event.is_error:
-            event.text = policy().without_guarded_matches(event.args, event.text)
+            event.text = policy().for_folder_of(ctx).without_guarded_matches(event.args, event.text)
 
     def say_whether_it_only_looks(query: dict[str, Any]) -> None:
         query["only_looks"] = policy().only_looks(query["command"])
@@ -122,7 +122,7 @@ def setup(pi: ExtensionAPI) -> None:
             return "What you allowed for this session asks again."
         if args.split() == ["forget", "project"]:
             ctx.require_scope("approve", "/permissions forget")
-            policy().allowances.forget_project()
+            policy().forget_project()
             return "What you allowed for this project asks again."
         chosen = NEXT_MODE[mode()] if args == "next" else args
         if chosen not in MODES:
@@ -131,7 +131,7 @@ def setup(pi: ExtensionAPI) -> None:
         pi.memory["mode"] = chosen
         publish_mode()
         show_mode()
-        policy().allowances.announce_change()
+        policy().announce_change()
         return f"The mode is now {chosen}: {MODES[chosen]}."
 
 

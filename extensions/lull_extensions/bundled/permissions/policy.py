@@ -33,18 +33,38 @@ class Open(Enum):
 class Policy:
     """The tool policy. `mode` returns the current permission mode, and `on_sandbox` is told whether one works."""
 
-    def __init__(self, pi: ExtensionAPI, mode: Callable[[], str], on_sandbox: Callable[[bool], None]) -> None:
+    def __init__(self, pi: ExtensionAPI, mode: Callable[[], str], on_sandbox: Callable[[bool], None], ctx: Context, rules: Rules | None = None) -> None:
         self._pi = pi
         self._mode = mode
         self._on_sandbox = on_sandbox
-        self._cwd = pi.context.cwd
-        self._root = pi.context.work_root
+        self._cwd = ctx.cwd
+        self._root = ctx.work_root
         self._places = GuardedPlaces(self._root, *pi.lull_dirs)
-        self._rules = Rules.load(pi, self._root)
+        self._rules = rules or Rules.load(pi, self._root)
         self._guards = Guards(self._places, self._rules, self._cwd)
         self._sandboxing = Sandboxing(pi, self._guards, self._root)
         self.allowances = Allowances(pi, self._rules, self._guards, self._root)
+        self._elsewhere: dict[Path, Policy] = {}  # for subagents, by their folder
         self._report_problems(self._rules.problems)
+
+    def for_folder_of(self, ctx: Context) -> "Policy":
+        """The policy for the session of `ctx`, which may be a subagent in a worktree."""
+        if ctx.cwd == self._cwd:
+            return self
+        if ctx.cwd not in self._elsewhere:
+            rules = self._rules.moved(self._root, ctx.work_root)
+            self._elsewhere[ctx.cwd] = Policy(self._pi, self._mode, self._on_sandbox, ctx, rules)
+        return self._elsewhere[ctx.cwd]
+
+    def announce_change(self) -> None:
+        """Have the calls that wait for an answer judged again, in every folder."""
+        for policy in (self, *self._elsewhere.values()):
+            policy.allowances.announce_change()
+
+    def forget_project(self) -> None:
+        """Forget what the user has allowed for this project."""
+        self.allowances.forget_project()
+        self._elsewhere.clear()
 
     async def judge(self, event: ToolCallEvent, ctx: Context) -> None:
         """Block the call, require approval for it, confine it to the sandbox, or let it pass."""

@@ -43,6 +43,12 @@ class Rule:
         rule._command = command
         return rule
 
+    def moved(self, old_root: Path, root: Path) -> "Rule":
+        """The same rule for another checkout of the project."""
+        if self.path is None:
+            return self
+        return Rule(self.text.replace(f"{old_root}/", f"{root}/"), root, self.source)
+
     def surely_matches(self, action: Action) -> bool:
         """For allowing: there is no doubt that the whole action is what the rule means."""
         if self.path:
@@ -157,6 +163,13 @@ class Rules:
                 elif key != "mode":
                     rules._add_doubt(f"{where} is unknown, and may have been meant to forbid something", value)
         return rules
+
+    def moved(self, old_root: Path, root: Path) -> "Rules":
+        """The rules for another checkout of the project. What they forbid in the first one stays forbidden."""
+        lists = {name: [rule.moved(old_root, root) for rule in rules] for name, rules in self.lists.items()}
+        for name in ("ask", "deny"):
+            lists[name] += [rule for rule in self.lists[name] if rule.path]
+        return Rules(lists, [], self.doubt, self.doubt_covers_reads)
 
     def replace_source(self, source: str, table: Mapping[str, Sequence[str]], root: Path) -> None:
         """Take the deny and ask rules that another extension read from `source`, in place of its earlier ones."""

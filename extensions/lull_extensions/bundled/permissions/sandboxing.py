@@ -37,7 +37,7 @@ class Sandboxing:
         found = ctx.run.data if ctx.run else {}
         if "hidden" not in found:
             found["hidden"] = await asyncio.to_thread(self._guards.hidden_paths)
-        return Confinement(is_hidden=self._guards.is_hidden, hidden_paths=found["hidden"])
+        return Confinement(is_hidden=self._guards.is_hidden, hidden_paths=found["hidden"], root=self._root)
 
     async def real_place(self, path: Path, *, changes: bool) -> Path | None:
         """Where the file is that commands see at `path`, if that is in the sandbox's own `/tmp`."""

@@ -75,6 +75,8 @@ class SessionSandbox:
         backend = started.backend
         files = started.files
         command = " ".join(launch.argv)
+        if confinement.root not in (None, self._root):
+            files, confinement = await asyncio.to_thread(self._for_subagent, files, confinement, launch)
         if backend.has_own_tmp:
             files.show_what_is_named(command, launch.env)
         current_run = self._pi.context.run
@@ -127,6 +129,15 @@ class SessionSandbox:
                 self._access.forget_all()
                 return "Every host and local port asks again in this project."
         raise LullError("use /sandbox, /sandbox allow HOST[:PORT] or /sandbox forget")
+
+    def _for_subagent(
+        self, project: ProjectFiles, confinement: Confinement, launch: Launch
+    ) -> tuple[ProjectFiles, Confinement]:
+        """The folders of a subagent that works elsewhere. The project is read-only to it, and its secrets hidden."""
+        assert confinement.root is not None
+        files = ProjectFiles(confinement.root, self._folder(), self._cache, self._pi.lull_dirs, self._writable)
+        hidden = project.layout(confinement, launch.env, launch.call_id).hidden
+        return files, replace(confinement, hidden_paths=(*confinement.hidden_paths, *hidden))
 
     async def _describe(self) -> str:
         started = await self._start()

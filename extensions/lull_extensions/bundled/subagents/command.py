@@ -1,0 +1,100 @@
+"""`/agents`: lists the subagents, and shows, steers or stops one."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from lull import (
+    AnyMessage,
+    AssistantMessage,
+    CommandContext,
+    ExtensionAPI,
+    LullError,
+    ToolResultMessage,
+    UserMessage,
+    clean_text,
+    one_line,
+    suggest,
+)
+
+from .reports import call_text
+from .subagent import Subagent
+from .team import Team
+
+
+class Block(NamedTuple):
+    """A piece of a subagent's conversation. `style` is "diff", or one of Rich's."""
+
+    text: str
+    style: str = ""
+
+
+async def run_command(team: Team, args: str, ctx: CommandContext) -> str | None:
+    """Carry out `/agents`, and return the text to show."""
+    if not args.strip():
+        return _listing(team)
+    name, *rest = args.split(maxsplit=1)
+    subagent = team.subagents.get(name)
+    if subagent is None:
+        raise LullError(f'there is no subagent "{name}"{suggest(name, team.subagents) or "; /agents lists them"}')
+
+    async def tell(text: str) -> str:
+        ctx.require_scope("write", "steering a subagent")
+        if subagent.is_working:
+            await subagent.steer(text)
+        else:
+            await team.start_in_background(subagent, text)
+        return f"Sent to {name}."
+
+    def stop() -> str:
+        ctx.require_scope("write", "stopping a subagent")
+        if not subagent.is_working:
+            return f"{name} has ended already."
+        subagent.stop()
+        return f"Stopped {name}."
+
+    if rest:
+        return stop() if rest[0].strip() == "stop" else await tell(rest[0])
+    ctx.require_scope("read", "opening a subagent")
+    messages = subagent.messages()
+    if not ctx.ui.has_terminal:
+        return "\n".join([heading(subagent), *(block.text for block in blocks(team.pi, messages))])
+
+    from .screen import SubagentScreen
+
+    await ctx.ui.custom(SubagentScreen(subagent, lambda shown: blocks(team.pi, shown), heading, ctx.ui, tell, stop))
+    return None
+
+
+def heading(subagent: Subagent) -> str:
+    """A subagent in one line."""
+    state = "working" if subagent.is_working else "stopped" if subagent.was_stopped else "ended"
+    return one_line(f"{subagent.record.id} · {state} · {subagent.record.title}", 120)
+
+
+def blocks(pi: ExtensionAPI, messages: Iterable[AnyMessage]) -> Iterator[Block]:
+    """The prompts, answers, calls and diffs of a conversation."""
+    for message in messages:
+        if isinstance(message, UserMessage):
+            yield Block(f"› {clean_text(message.text)}", "bold")
+        elif isinstance(message, AssistantMessage):
+            if message.text.strip() or message.error:
+                yield Block(clean_text(message.error or message.text))
+            for call in message.calls:
+                yield Block(one_line(f"● {call_text(pi, call.name, call.arguments)}", 200))
+        elif isinstance(message, ToolResultMessage):
+            if isinstance(message.details, dict) and message.details.get("diff"):
+                yield Block(str(message.details["diff"]), "diff")
+            else:
+                last_line = message.text.strip().split("\n")[-1]
+                yield Block(f"  {one_line(last_line, 200)}", "red" if message.is_error else "dim")
+
+
+def _listing(team: Team) -> str:
+    lines = [heading(subagent) for subagent in team.subagents.values()]
+    if lines:
+        lines.append("/agents ID opens one, /agents ID TEXT steers it, and /agents ID stop stops it.")
+    else:
+        lines.append("This session has had no subagent.")
+    lines += ["", "Named agents:"]
+    lines += [f"  {agent.name}: {one_line(agent.description, 100)}" for agent in team.agents.by_name.values()]
+    return "\n".join([*lines, *team.agents.problems])
