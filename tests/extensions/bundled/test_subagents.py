@@ -188,7 +188,9 @@ async def test_the_example_budget_counts_what_the_parent_spent_against_a_child(t
 
 
 async def test_a_named_agent_brings_its_prompt_and_tools_and_its_model_falls_back(tmp_path):
-    text = "---\nname: critic\ndescription: Finds faults\ntools:\n- Read\n- Glob\n- KillShell\nmodel: opus\n---\nBe hard."
+    text = (
+        "---\nname: critic\ndescription: Finds faults\ntools:\n- Read\n- Glob\n- KillShell\nmodel: opus\n---\nBe hard."
+    )
     write(tmp_path / "project/.claude/agents/critic.md", text)
     async with open_agent(folder=tmp_path, discover_extensions=True, trust=True) as agent:
         cast(agent, go=[call("task", prompt="a", agent="critic"), say("Done.")], a=[say("Bad.")])

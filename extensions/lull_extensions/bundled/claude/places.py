@@ -42,7 +42,9 @@ def find_places(config: Path, root: Path, cwd: Path, *, trusted: bool) -> list[P
 
 def _claude_folder(owner: Owner, folder: Path, project: Path | None) -> Place:
     settings = [folder / "settings.json", folder / "settings.local.json"]
-    return Place(owner, folder, settings, [folder / "skills"], [folder / "commands"], project, agents=[folder / "agents"])
+    return Place(
+        owner, folder, settings, [folder / "skills"], [folder / "commands"], project, agents=[folder / "agents"]
+    )
 
 
 def _lull_folder(owner: Owner, folder: Path, project: Path | None) -> list[Place]:

@@ -33,7 +33,14 @@ class Open(Enum):
 class Policy:
     """The tool policy. `mode` returns the current permission mode, and `on_sandbox` is told whether one works."""
 
-    def __init__(self, pi: ExtensionAPI, mode: Callable[[], str], on_sandbox: Callable[[bool], None], ctx: Context, rules: Rules | None = None) -> None:
+    def __init__(
+        self,
+        pi: ExtensionAPI,
+        mode: Callable[[], str],
+        on_sandbox: Callable[[bool], None],
+        ctx: Context,
+        rules: Rules | None = None,
+    ) -> None:
         self._pi = pi
         self._mode = mode
         self._on_sandbox = on_sandbox
