@@ -61,7 +61,7 @@ def setup(pi: ExtensionAPI) -> None:
             await team().deliver_owed_reports()
 
     # Read-only in itself, so that the calls of one step run together. Each call of a child is judged on its own.
-    @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"])
+    @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"], subject=_subject)
     async def task(
         ctx: Context, prompt: str, agent: str | None = None, background: bool = False, worktree: bool = False
     ) -> ToolResult:
@@ -74,6 +74,11 @@ def setup(pi: ExtensionAPI) -> None:
         from .command import run_command
 
         return await run_command(team(), args, ctx)
+
+
+def _subject(args: dict[str, object]) -> str:
+    agent = f"{args['agent']}: " if args.get("agent") else ""
+    return f"{agent}{args.get('prompt', '')}"
 
 
 def _agent_folders(pi: ExtensionAPI) -> list[Path]:
