@@ -219,10 +219,6 @@ class Runtime:
         """Stop the run, the running callback, handlers and child sessions, and park what is queued."""
         self._driver.abort()
 
-    def abort_children(self) -> None:
-        """Abort the child sessions, and nothing else."""
-        self._driver.abort_children()
-
     # Events
 
     def set_hooks(self, hooks: Hooks) -> None:
