@@ -101,7 +101,7 @@ def _open_log(store: Store, resume: Path | Sequence[Entry] | None) -> SessionLog
     if resume is None:
         return store.create()
     if not isinstance(resume, Path):
-        log = store.create(dict(entry.data) for entry in resume)
+        log = store.create(Entry(dict(entry.data)) for entry in resume)
     elif resume.resolve().is_relative_to(store.root):
         log = store.open(resume)
     else:  # the child of another session, such as the one that this was forked from

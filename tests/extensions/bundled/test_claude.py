@@ -177,7 +177,7 @@ async def test_a_subagent_is_kept_going_too(team):
         agent.model.script(call("task", prompt="do it"), say("Half."), say("Whole."))
         await agent.prompt("go")
         assert "Check it" in agent.sent(2)[-1]
-        assert agent.sent()[-1] == "Whole."
+        assert agent.sent()[-1] == "Whole.\n\n[subagent task-1]"
 
 
 async def test_hooks_on_prompts_sessions_and_compaction(team, project):

@@ -275,3 +275,11 @@ async def test_a_child_in_another_folder_is_judged_by_that_folder(tmp_path):
 
         assert [path.name for path in elsewhere.iterdir()] == ["x"]
         assert not (agent.cwd / "z").exists()
+
+
+async def test_a_child_of_a_session_in_memory_takes_a_follow_up():
+    async with open_agent(discover_extensions=True, persist=False) as agent:
+        cast(agent, go=[tasks("a"), call("task", prompt="more", agent="task-1"), say("Done.")], a=[say("1"), say("2")])
+        await agent.prompt("go")
+
+        assert [message.text for message in last_request_of(agent, "a").messages] == ["a", "1", "more"]

@@ -21,7 +21,7 @@ from lull import (
     one_line,
 )
 
-from .agent_files import Agent
+from .agent_files import GENERAL, Agent
 from .reports import describe, is_finished, report_of
 
 RECORD = "subagent"  # the type of the parent's entries
@@ -130,7 +130,7 @@ class Subagent:
             tools=agent.choose_tools(pi.active_tools()),
             model=agent.choose_model(pi.context.model, pi.models()),
             max_steps=agent.max_steps,
-            name=f"{self.record.id}: {self.record.title}",
+            name=self.record.title if agent is GENERAL else f"{agent.name}: {self.record.title}",
             agent=agent.name,
             cwd=cwd,
             stored=True,
