@@ -1,6 +1,5 @@
 """The crash test for a detached session: its terminal is dropped, its client is killed, or its process is."""
 
-import json
 import os
 import signal
 import subprocess
@@ -19,6 +18,7 @@ class DetachedChain(Chain):
     """A series of mishaps to one detached session, which is started again only when its process was killed."""
 
     _pid = None  # of the session's process, while it runs
+    _id = ""  # as `--detach` printed it
 
     def _kill_one(self):
         kind = choose(self._random, KINDS_OF_WORK)
@@ -51,7 +51,8 @@ class DetachedChain(Chain):
     def _start_detached(self):
         """Go on with the last session, detached. Returns whether it started."""
         word = self._word()
-        if not self._command(*self._argv, "--detach", "-c", word):
+        self._id = self._command(*self._argv, "--detach", "-c", word).strip()
+        if not self._id:
             return False
         self._acknowledged.add(word.upper())
         self._pid = int(self._read_journal()["process"][-1])
@@ -59,7 +60,7 @@ class DetachedChain(Chain):
 
     def _attach_and_keep_busy(self, kind, moment):
         began = time.monotonic()
-        app = LullProcess([self._lull, "--attach", self._session_id()], self._project, self._env)
+        app = LullProcess([self._lull, "--attach", self._id], self._project, self._env)
         if kind == "attaching":
             app.watch(moment * self._start_seconds)
         elif app.until(lambda: READY in app.output):
@@ -72,15 +73,9 @@ class DetachedChain(Chain):
             self._fault("unopenable", app)
         return app
 
-    def _session_id(self):
-        """The id that the process has now, which a rollover changes. Its record lags behind by a moment."""
-        time.sleep(0.25)
-        records = [json.loads(path.read_text()) for path in self._home.glob("live/*.json")]
-        return next((record["id"] for record in records if record["pid"] == self._pid), "none")
-
     def _stop_what_runs(self):
         if self._pid:
-            self._end_session(lambda: self._command(self._lull, "--stop", self._session_id()))
+            self._end_session(lambda: self._command(self._lull, "--stop", self._id))
 
     def _end_session(self, end):
         """Call `end`, and record each process of the session that is still there afterwards."""

@@ -28,6 +28,7 @@ class Presence:
         self._record: LiveRecord | None = None
         self._written: LiveSession | None = None
         self._first_prompts: dict[str, str] = {}  # by the session's id
+        self._ids = [session.id]  # of each session that has been current, the oldest first
         self._timer: asyncio.TimerHandle | None = None
         self._stop_watching = session.watch(self.update_soon)
         session.supervisor.on_close(self._close)
@@ -72,6 +73,8 @@ class Presence:
 
     def _describe(self) -> LiveSession:
         session = self._session
+        if session.id not in self._ids:
+            self._ids.append(session.id)
         return LiveSession(
             id=session.id,
             path=str(session.path) if session.is_saved else None,
@@ -83,6 +86,7 @@ class Presence:
             version=self._version,
             socket=self.socket,
             detached=self.detached,
+            earlier_ids=[one for one in self._ids if one != session.id],
         )
 
     def _first_prompt(self) -> str:

@@ -25,7 +25,7 @@ def session_to_attach(flags: Namespace, notices: list[str]) -> LiveSession | Non
     """
     folder = Paths.locate().live
     if flags.attach:
-        running = _named(flags.attach, live_sessions(folder))
+        running = _named_now_or_earlier(flags.attach, live_sessions(folder))
         flags.session = running.id if running else flags.attach
     else:
         running = _stored_as_chosen(flags, [one for one in live_sessions(folder) if one.detached])
@@ -46,7 +46,7 @@ def session_to_attach(flags: Namespace, notices: list[str]) -> LiveSession | Non
 def stop_session(name: str) -> int:
     """End a running session as quitting would, with its commands. Returns the exit status."""
     folder = Paths.locate().live
-    running = _named(name, live_sessions(folder))
+    running = _named_now_or_earlier(name, live_sessions(folder))
     if running is None:
         _find_stored(name)  # it raises if there is no such session at all
         print_line("That session is not running.")
@@ -86,6 +86,16 @@ def _named(name: str, sessions: list[LiveSession]) -> LiveSession | None:
     if len(found) > 1:
         raise SetupError(f'{len(found)} running sessions have an id that starts with "{name}"; give more of it')
     return found[0] if found else None
+
+
+def _named_now_or_earlier(name: str, sessions: list[LiveSession]) -> LiveSession | None:
+    """Like `_named`. The id that `--detach` printed also finds a process that has gone on in a new session."""
+    name = name.strip()
+    successors = [one for one in sessions if one.detached and any(old.startswith(name) for old in one.earlier_ids)]
+    running = _named(name, sessions)
+    if running is None and name and len(successors) == 1:
+        return successors[0]
+    return running
 
 
 def _stored_as_chosen(flags: Namespace, sessions: list[LiveSession]) -> LiveSession | None:

@@ -32,3 +32,18 @@ async def test_what_is_said_while_a_session_ends_stays_on_the_screen_of_the_next
         await stage.until("/hotkeys for more")
         await stage.until("The server was stopped.")
         assert "Done." not in stage.screen
+
+
+async def test_a_queued_command_does_not_come_back_in_front_of_a_prompt_and_swallow_it():
+    stage = Stage()
+    stage.model.script(hang("Working"))
+    async with stage.open():
+        await stage.type("go\r")
+        await stage.until("Working")
+        await stage.type("/reload\r")
+        await stage.until("when idle")
+        await stage.type("keep this\r")
+        await stage.until("steer")
+        await stage.press("escape")
+        await stage.until("/reload was not carried out")
+        await stage.until("❯ keep this")

@@ -268,3 +268,15 @@ def test_a_mistake_is_reported_at_once_and_leaves_no_process(project, arguments,
     assert (done.returncode, done.stdout) == (2, "")
     assert error in done.stderr
     assert running() == []
+
+
+def test_the_id_that_detach_printed_finds_the_process_after_it_has_changed_sessions(server, terminal):
+    server.script(say("First answer."))
+    session_id = detach(server, "go")
+    screen = terminal("--attach", session_id)
+    screen.until("First answer.")
+    screen.send("/new\r")
+    screen.until(lambda: running()[0].id != session_id)
+
+    assert lull("--stop", session_id).stdout.startswith("Stopped.")
+    assert running() == []

@@ -47,7 +47,7 @@ class Sender:
             key = self._outbox.assign_key(outgoing, session.path)
             await session.submit(text, images=images, deliver_as=deliver_as, key=key)
         except Exception:
-            self._outbox.return_to_editor(outgoing)
+            self._return_to_editor(outgoing)
             raise
         finally:
             self._unfinished.remove(outgoing)
@@ -68,7 +68,14 @@ class Sender:
                 continue
             waiting = [one for one in self._session.waiting_callbacks() if one.name == f"/{line.name}"]
             if waiting and waiting[0].cancel():
-                self._outbox.return_to_editor(outgoing)
+                self._return_to_editor(outgoing)
+
+    def _return_to_editor(self, outgoing: Outgoing) -> None:
+        """Put it back, unless it is a command that would take the editor's text for its arguments."""
+        if self._is_command(outgoing.text) and self._editor.buffer.value.strip():
+            self._outbox.leave_in_history(outgoing)
+        else:
+            self._outbox.return_to_editor(outgoing)
 
     def take_back_parked(self) -> None:
         """Move the user's messages that no run will deliver to the editor, such as after an abort or a crash."""

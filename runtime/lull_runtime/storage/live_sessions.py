@@ -34,6 +34,7 @@ class LiveSession:
     version: str  # of the Lull that runs it
     socket: str | None = None  # where a terminal can attach; only the terminal app has one
     detached: bool = False  # it has left the terminal that started it, whether or not another is attached now
+    earlier_ids: list[str] = dataclasses.field(default_factory=list)  # of the sessions that its process has left
 
 
 class LiveRecord:

@@ -92,6 +92,11 @@ class Outbox:
             self.unsent.remove(outgoing)
             self.save()
 
+    def leave_in_history(self, outgoing: Outgoing) -> None:
+        """Drop a command that was not carried out, and say where to find it."""
+        self.mark_sent(outgoing)
+        self._warn(f"{outgoing.text.split()[0]} was not carried out; the prompt history has it.")
+
     def return_to_editor(self, *messages: Outgoing) -> None:
         """Move messages back from the outbox into the editor."""
         self.unsent = [outgoing for outgoing in self.unsent if outgoing not in messages]
