@@ -10,7 +10,7 @@ from lull_extensions.descriptors import UiItem
 from lull_extensions.endpoint import Endpoint
 from lull_extensions.extension import ExtensionInfo
 from lull_extensions.extension_settings import ExtensionSettings
-from lull_extensions.front_end import PromptEditor
+from lull_extensions.front_end import EditorBuffer, PromptEditor
 from lull_extensions.function_tools import ToolInfo
 from lull_extensions.jobs import Job
 from lull_extensions.load_results import LoadFailure
@@ -54,6 +54,7 @@ from lull_runtime.events import (
     CompactionStart,
     ContextEvent,
     DeliverAs,
+    EntryAppended,
     Event,
     ExtensionError,
     Heartbeat,
@@ -183,8 +184,10 @@ __all__ = [
     "DeliverAs",
     "Delta",
     "Dialogs",
+    "EditorBuffer",
     "Endpoint",
     "Entry",
+    "EntryAppended",
     "Event",
     "ExtensionAPI",
     "ExtensionError",

@@ -17,8 +17,8 @@ from lull_extensions.flags import FlagValue
 from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.jobs import Job
 from lull_extensions.load_results import LoadFailure
-from lull_extensions.registration import Registration
 from lull_extensions.resource_folders import paths_of_kind
+from lull_extensions.screen_registration import ScreenRegistration
 from lull_extensions.send_checks import checked_send
 from lull_extensions.subscriptions import EventBus, Subscription
 from lull_extensions.threads import live, on_loop
@@ -28,7 +28,7 @@ from lull_runtime.agent.admissions import Admission, Send, refuse_inside_filter
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.config.search_paths import ResourceFolder, ResourceKind
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
-from lull_runtime.events import DeliverAs, Origin, PendingMessage
+from lull_runtime.events import DeliverAs, EntryAppended, Origin, PendingMessage
 from lull_runtime.messages import Image, Route
 from lull_runtime.models import Model, ThinkingLevel
 from lull_runtime.storage.inbox import InboxItem, Placement, key_for
@@ -64,7 +64,7 @@ def _is_image(value: object) -> bool:
     return isinstance(value, Image) and isinstance(value.data, str) and isinstance(value.mime_type, str)
 
 
-class ExtensionAPI(Registration):
+class ExtensionAPI(ScreenRegistration):
     """One extension's handle on Lull. It addresses whichever session is current, until the next reload."""
 
     @property
@@ -346,7 +346,9 @@ class ExtensionAPI(Registration):
             data = checked_copy(data)
         except ValueError as error:
             raise LullError(f"an entry's data must be plain JSON, but {error}") from None
-        return self._runtime.append(record(custom_type, data)).id
+        entry = self._runtime.append(record(custom_type, data))
+        self._runtime.post(EntryAppended(entry.id, custom_type, entry.data["data"]))
+        return entry.id
 
     @live
     def publish(self, name: str, value: Any) -> None:

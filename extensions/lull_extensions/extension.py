@@ -19,7 +19,9 @@ from lull_runtime.tools.types import Risk, Tool
 Function = Callable[..., Any]
 LoadState = Literal["loaded", "failed", "disabled", "replaced"]
 Placement = Literal["above", "below"]  # of a widget, seen from the editor
-Slot = Literal["header", "footer", "title", "working_message"]  # the parts of the screen that hold one thing
+# The parts of the screen that hold one thing.
+Slot = Literal["header", "footer", "title", "working_message", "working_indicator", "theme", "editor_highlights"]
+Drawn = Literal["call", "result", "message", "entry", "thinking"]  # what a renderer can draw
 
 KEPT_ERRORS = 5
 
@@ -73,6 +75,8 @@ class Extension:
         self.tool_metadata: dict[str, ToolMetadata] = {}
         self.resource_folders: list[ResourceFolder] = []
         self.renderers: dict[str, Function] = {}
+        self.item_renderers: dict[tuple[Drawn, str], Function] = {}  # these are told `expanded` too
+        self.key_handlers: list[Function] = []
         self.providers: list[str] = []
         self.descriptors: dict[str, Descriptor] = {}
         self.channels: dict[str, list[Function]] = {}

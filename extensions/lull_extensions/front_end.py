@@ -36,3 +36,19 @@ class TerminalApp(Protocol):
 
     def diff_rows(self, diff: str, width: int) -> "Iterator[list[Segment]]":
         """Draw a unified diff as the transcript does, in the current theme."""
+
+
+class EditorBuffer(Protocol):
+    """The prompt as a handler of editor keys gets it. A collapsed paste is one character of `text`."""
+
+    text: str
+    cursor: int
+
+    def move(self, to: int) -> None:
+        """Put the cursor at an offset."""
+
+    def replace(self, start: int, end: int, text: str) -> None:
+        """Replace a range, as one step of undo, and put the cursor after it."""
+
+    def act(self, action: str) -> bool:
+        """Carry out an editing action of the key bindings, such as "word_right" or "undo"."""

@@ -17,6 +17,7 @@ from lull_extensions.options import Options
 from lull_extensions.prompt_commands import set_prompt_commands
 from lull_extensions.registration import check_descriptor
 from lull_extensions.resource_folders import resource_folders
+from lull_extensions.screen_registration import unmatched_renderers
 from lull_extensions.trust import ProjectTrust
 from lull_extensions.ui import Dialogs
 from lull_runtime.agent.admissions import Send
@@ -87,7 +88,8 @@ class Lifecycle:
 
     def announce_problems(self) -> None:
         """Tell the user what went wrong in the latest load."""
-        for problem in self._results.problems:
+        unmatched = unmatched_renderers(self._registry, set(self._runtime.toolbox.all))
+        for problem in [*self._results.problems, *unmatched]:
             self._runtime.notify(problem, "warning")
         for failure in self._results.failures:
             self._runtime.post(ExtensionError(failure.extension, "load", failure.error))

@@ -10,7 +10,8 @@ from lull_extensions.calling import HANDLER_GRACE, STOP_GRACE
 from lull_extensions.commands import Command, Completer, Receipt, make_command, parse
 from lull_extensions.context import CommandContext
 from lull_extensions.descriptors import UiItem
-from lull_extensions.extension import ExtensionInfo, Function, Placement, Slot
+from lull_extensions.extension import Drawn, Extension, ExtensionInfo, Function, Placement, Slot
+from lull_extensions.front_end import EditorBuffer
 from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.lifecycle import Lifecycle
 from lull_extensions.load_results import LoadFailure
@@ -341,15 +342,31 @@ class Session(SessionView):
 
     # What extensions show
 
-    def render(self, name: str, message: object) -> Any:
-        """What an extension's renderer makes of a tool's result or an extension's message; `None` for the default."""
-        extension = self._registry.last_that(lambda extension: name in extension.renderers)
-        if extension is None:
-            return None
+    def render(self, name: str, message: object, kind: Drawn = "result", expanded: bool = False) -> Any:
+        """What an extension's renderer makes of an item of the transcript; `None` for the default."""
+        for extension in reversed(self._registry.all):
+            if (kind, name) in extension.item_renderers:
+                return self._ask(
+                    extension, "a renderer", "rendering", extension.item_renderers[kind, name], message, expanded
+                )
+            if name in extension.renderers and kind in ("result", "message"):
+                return self._ask(extension, "a renderer", "rendering", extension.renderers[name], message)
+        return None
+
+    def offer_key(self, key: str, editor: EditorBuffer) -> bool:
+        """Offer a key that was pressed in the prompt editor to extensions. Returns whether one used it."""
+        for extension in reversed(self._registry.all):
+            for handler in extension.key_handlers:
+                if self._ask(extension, "a key handler", "editor keys", handler, key, editor):
+                    return True
+        return False
+
+    def _ask(self, extension: Extension, what: str, during: str, function: Function, *arguments: object) -> Any:
+        """Call a function that the screen is waiting for. A failure is reported once, and gives `None`."""
         try:
-            return self._host.caller.now(extension, "a renderer", extension.renderers[name], message)
+            return self._host.caller.now(extension, what, function, *arguments)
         except Exception as error:
-            self._host.caller.report_once(extension, "rendering", extension.locate(error))
+            self._host.caller.report_once(extension, during, extension.locate(error))
             return None
 
     def statuses(self) -> list[tuple[str, str]]:

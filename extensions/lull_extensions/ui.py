@@ -1,7 +1,7 @@
 """What extensions can show and ask, and what a front end implements for that."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -216,6 +216,26 @@ class UI(ExtensionHandle):
     def set_working_message(self, text: str | None) -> None:
         """Set what the footer says while the model or its tools work; `None` brings Lull's own words back."""
         self._set_slot("working_message", None if text is None else str(text))
+
+    def set_working_indicator(self, text: str | None) -> None:
+        """Set the mark before the working message; `None` brings the dot back. Set it again to animate it."""
+        self._set_slot("working_indicator", None if text is None else str(text))
+
+    def set_editor_highlights(self, words: Mapping[str, str | Sequence[str]] | None) -> None:
+        """Draw each word, wherever it stands in the editor, in a Rich style; its letters take turns through a list."""
+        from rich.style import Style
+
+        parsed = {}
+        for word, styles in (words or {}).items():
+            if not (isinstance(word, str) and word and styles):
+                raise ValueError('highlights map a word to its style, as in {"TODO": "bold red"}')
+            names = [styles] if isinstance(styles, str) else styles
+            parsed[word] = [Style.parse(name) for name in names]
+        self._set_slot("editor_highlights", parsed or None)
+
+    def set_theme(self, name: str | None) -> None:
+        """Use a theme without saving the choice; `None` brings the user's own back."""
+        self._set_slot("theme", None if name is None else str(name))
 
     @property
     def editor_text(self) -> str:

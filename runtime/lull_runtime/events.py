@@ -270,6 +270,14 @@ class InboxRemoved(Notice, name="inbox_removed"):
     reason: RemovalReason
 
 
+class EntryAppended(Notice, name="entry_appended"):
+    """An extension stored an entry with `append_entry`."""
+
+    entry_id: str
+    custom_type: str
+    data: Any
+
+
 class ExtensionError(Notice, name="extension_error"):
     """Extension code failed. `error` is one line: file, line and cause."""
 

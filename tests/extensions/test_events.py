@@ -23,6 +23,7 @@ async def test_E1_every_declared_event_is_emitted_and_every_emitted_one_is_decla
     agent.model.script(overloaded(), call("bash", command="echo hi"))
     agent.model.otherwise = say("ok")
     await agent.pi.send_message("note")
+    agent.pi.append_entry("mark")
     for text in ("go", "!true", "/thinking low", "/compact", "/clone"):
         await agent.prompt(text)
     await agent.prompt(f"/tree {agent.session.branch()[0].id}")

@@ -153,3 +153,45 @@ async def test_company_gateway(start):
 
     with pytest.raises(lull.SetupError, match="not signed in to Company gateway"):
         await agent.pi.set_model("company")
+
+
+async def test_vim_keys():
+    async with Stage().open(EXAMPLES / "vim_keys.py") as stage:
+        await stage.type("one two")
+        await stage.press("escape")
+        await stage.until("NORMAL")
+        await stage.type("0xzA!")
+
+        assert stage.typed == "ne two!"
+
+
+async def test_footer():
+    async with Stage().open(EXAMPLES / "footer.py") as stage:
+        await stage.until("% full")
+
+
+async def test_issue_numbers(start, tmp_path, monkeypatch):
+    write(tmp_path / "bin/gh", "#!/bin/sh\necho 12; echo 345\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    agent = await start(EXAMPLES / "issue_numbers.py")
+
+    assert await agent.session.trigger_completions("#", "") == ["#12", "#345"]
+
+
+async def test_structured_output(start):
+    agent = await start(EXAMPLES / "structured_output.py")
+    agent.model.script(
+        call("give_verdict", verdict="maybe", reasons=[]), call("give_verdict", verdict="reject", reasons=[])
+    )
+
+    assert (await agent.prompt("review")).outcome == "done"
+    assert (agent.cwd / "verdict.json").read_text() == '{"verdict": "reject", "reasons": []}'
+    assert len(agent.requests) == 2
+
+
+async def test_release_notes(start):
+    agent = await start(EXAMPLES / "release_notes")
+    agent.model.script(say("ok"))
+    await agent.prompt("go")
+
+    assert "Write release notes from" in "".join(agent.requests[0].system)

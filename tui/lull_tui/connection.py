@@ -53,6 +53,7 @@ class Connection:
         self._theme_flag = theme_flag
         self._opened_cards: list[UiItem] = []
         self._theme_setting: str | None = None  # as last read
+        self._extension_theme: object = None  # as last applied
         self._after_change = DelayedCall(REPAINT_SECONDS, self._act_on_change, view.notices.report)
 
         register_commands(view, session)
@@ -124,6 +125,9 @@ class Connection:
         if self.ready and not self._view.is_closing:
             self.sender.take_back_parked()
             self.shortcuts.report_unusable()
+            if self.session.slot("theme") != self._extension_theme:
+                self._extension_theme = self.session.slot("theme")
+                self._apply_theme(reloading=False)
 
     def _on_dialogs_changed(self) -> None:
         self._view.above_editor.redraw()
@@ -162,10 +166,14 @@ class Connection:
         for error in self._view.keys.errors:
             self._view.notices.warn(error)
 
+    def _wanted_theme(self) -> str:
+        chosen = self.session.slot("theme")
+        return str(chosen[1]) if chosen else self.session.settings.theme
+
     def _apply_theme(self, *, reloading: bool) -> None:
         """Load the theme's file afresh. A theme from the command line stays until the setting changes."""
         view = self._view
-        setting = self.session.settings.theme
+        setting = self._wanted_theme()
         setting_changed = self._theme_setting not in (None, setting)
         self._theme_setting = setting
         keep_current = (self._theme_flag or reloading) and not setting_changed

@@ -75,12 +75,27 @@ class KeyActions:
             return
         if view.input_area.panel_key(event) or view.editor.intercept_key(event, view.keys):
             return
+        if self._extension_key(event, action):
+            return
         if action and self._prompt_action(action, repeated=action == previous):
             return
         if action and self._transcript_action(action):
             return
         if not self._session_key(event.key, action):
             view.editor.key(event, view.keys)
+
+    def _extension_key(self, event: events.Key, action: str | None) -> bool:
+        """Offer the key to extensions, unless it is the way to quit or to stop work."""
+        if self.connection is None or action == "clear":
+            return False
+        session = self.connection.session
+        if action == "interrupt" and session.activities():
+            return False
+        key = event.character if event.is_printable and event.character else event.key
+        used = session.offer_key(key, self._view.editor.buffer)
+        if used:
+            self._view.editor.completion.close()
+        return used
 
     def _prompt_action(self, action: str, *, repeated: bool) -> bool:
         view = self._view

@@ -6,6 +6,7 @@ from functools import partial
 
 from lull_extensions.session import Session
 from lull_runtime.agent.activity import Activity
+from lull_runtime.system.safe_text import one_line
 from lull_tui.above_editor_content import extension_rows, waiting_items
 from lull_tui.extension_content import slot_rows, slot_text, widget_rows
 from lull_tui.footer_content import footer_facts
@@ -58,6 +59,7 @@ class StatusDisplay:
         self._paint_footer(activity, asking=asking)
         self._paint_title(busy=bool(activity), asking=asking)
         self._paint_placeholder()
+        self._paint_highlights()
         self._paint_above_editor()
         self._view.header.redraw()
         self._view.footer.redraw()
@@ -82,6 +84,9 @@ class StatusDisplay:
         facts = footer_facts(self._session, activity, way_out)
         if not self._has_started():
             facts = replace(facts, model=())  # it is not chosen yet
+        indicator = self._session.slot("working_indicator")
+        if indicator:
+            facts = replace(facts, indicator=f"{one_line(indicator[1], 20)} ".lstrip())
         self._view.footer.show(facts)
 
     def _paint_title(self, *, busy: bool, asking: bool) -> None:
@@ -100,6 +105,13 @@ class StatusDisplay:
         if view.editor.field.placeholder != placeholder:
             view.editor.field.placeholder = placeholder
             view.input_area.redraw()
+
+    def _paint_highlights(self) -> None:
+        _, highlights = self._session.slot("editor_highlights") or ("", {})
+        field = self._view.editor.field
+        if field.highlights != highlights:
+            field.highlights = highlights
+            self._view.input_area.redraw()
 
     def _paint_above_editor(self) -> None:
         view = self._view

@@ -181,7 +181,9 @@ async def test_a_long_prompt_folds():
 
 async def test_a_renderer_draws_results_and_messages():
     async with staged() as (view, _):
-        view.renderer = lambda name, message: RichText(f"{name} says {message.text}\x1b[2J") if name != "ls" else None
+        view.renderer = lambda name, message, kind, expanded: (
+            RichText(f"{name} says {message.text}\x1b[2J") if name != "ls" and kind != "call" else None
+        )
         play(view, *used("echo", {}, "hi"), CustomMessage("card", "ho"), *used("ls", {}, "x"))
 
         assert shown(view) == "✓ echo  done · 12 ms\n  echo says hi\n\n  card says ho\n\n✓ ls .  done · 12 ms"
@@ -204,7 +206,7 @@ class Endless:
 )
 async def test_a_failing_renderer_gives_way_to_the_default_and_says_so(renderer):
     async with staged(120) as (view, _):
-        view.renderer = renderer
+        view.renderer = lambda name, message, kind, expanded: renderer() if kind == "result" else None
         play(view, *used("echo", {}, "the result"))
 
         assert "│ the result" in shown(view)

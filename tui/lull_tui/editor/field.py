@@ -1,10 +1,12 @@
 """A buffer on screen: wrapping, the cursor, and the keys that edit. The prompt editor and dialogs all use it."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
 from rich.cells import cell_len
+from rich.style import Style
 from textual.events import Key
 
 from lull_runtime.system.safe_text import reveal
@@ -34,6 +36,7 @@ class Field:
         self.cursor = (0, 0)  # column and row, in the rows last drawn
         self.rows_above = 0  # those that were scrolled out of sight
         self.rows_below = 0
+        self.highlights: dict[str, list[Style]] = {}  # by word: the styles that its letters take in turn
         self._secret = secret
         self._lines = lines
         self._width = 76
@@ -117,10 +120,27 @@ class Field:
         spans: list[Span] = []
         done = 0
         for chip in CHIP.finditer(text):
-            spans.append((_visible(text[done : chip.start()]), ""))
+            spans += self._highlighted(start + done, start + chip.start())
             spans.append((self.buffer.chips[chip[0]].label, "accent"))
             done = chip.end()
-        spans.append((_visible(text[done:]), ""))
+        return spans + self._highlighted(start + done, start + len(text))
+
+    def _highlighted(self, start: int, end: int) -> list[Span]:
+        """The spans of a range without chips. A highlighted word may begin before it, or end after it."""
+        text = self.buffer.text
+        styles: dict[int, Style] = {}
+        for word, cycle in self.highlights.items():
+            pattern = re.compile(re.escape(word), re.IGNORECASE)
+            for found in pattern.finditer(text, max(start - len(word), 0), end + len(word)):
+                for letter, offset in enumerate(range(*found.span())):
+                    styles[offset] = cycle[letter % len(cycle)]
+        if not styles:
+            return [(_visible(text[start:end]), "")]
+        spans: list[Span] = []
+        while start < end:
+            following = min(grapheme_end(text, start), end)
+            spans.append((_visible(text[start:following]), styles.get(start, "")))
+            start = following
         return spans
 
     def _wrap(self) -> list[int]:

@@ -17,7 +17,7 @@ from lull_runtime.messages import (
     UserMessage,
 )
 from lull_runtime.storage.entries import Entry
-from lull_tui.transcript.item import Renderer, TranscriptItem
+from lull_tui.transcript.item import EntryItem, Renderer, TranscriptItem
 from lull_tui.transcript.message_items import AnswerItem, CustomMessageItem, PromptItem, SummaryItem, ThinkingItem
 from lull_tui.transcript.notices import extension_error_notice, notification_item, retry_notice, stop_notice
 from lull_tui.transcript.tool_call_item import USER_SHELL, CallState, ToolCallItem
@@ -38,7 +38,7 @@ class History:
     """
 
     def __init__(self, entries: Sequence[Entry], renderer: Renderer, find_tool: FindTool) -> None:
-        self._slots: list[Entry | list[TranscriptItem]] = [entry for entry in entries if entry.type in _SHOWN_TYPES]
+        self._slots: list[Entry | list[TranscriptItem]] = [entry for entry in entries if _is_shown(entry)]
         self._stored_count = len(self._slots)
         self._renderer = renderer
         self._find_tool = find_tool
@@ -138,6 +138,8 @@ class History:
                 self._open_call(event.call_id, event.name).finish(event.result)
             case events.AgentEnd():
                 self._end_run()
+            case events.EntryAppended():
+                self.add(*self._entry_items(event.custom_type, event.data))
             case events.Retry():
                 self.add(retry_notice(event))
             case events.Notification(kind="cut_off"):
@@ -163,6 +165,7 @@ class History:
                 item = self._new_call(event.name or "", {}, "writing")
             elif event.kind == "thinking":
                 item = ThinkingItem()
+                item.renderer = self._renderer
             else:
                 item = AnswerItem()
             self._streams[event.index, event.kind] = item
@@ -266,6 +269,8 @@ class History:
     # Stored entries
 
     def _stored_items(self, index: int, entry: Entry) -> list[TranscriptItem]:
+        if entry.type == "custom":
+            return self._entry_items(entry.detail, entry.data.get("data"))
         message = entry.message
         if message is None:
             return []
@@ -317,6 +322,10 @@ class History:
 
     # Items for messages
 
+    def _entry_items(self, custom_type: str, data: object) -> list[TranscriptItem]:
+        item = EntryItem(custom_type, data, self._renderer)
+        return [item] if item.blocks(expanded=False) or item.blocks(expanded=True) else []
+
     def _new_call(self, name: str, args: Json, state: CallState, call_id: str = "") -> ToolCallItem:
         if name == USER_SHELL:  # no extension draws or labels it
             return ToolCallItem(name, args, state, call_id)
@@ -330,7 +339,10 @@ class History:
             if isinstance(block, Text):
                 items.append(_finished_item(block, streams.get((index, "text"))))
             elif isinstance(block, Thinking):
-                items.append(_finished_item(block, streams.get((index, "thinking"))))
+                thinking = _finished_item(block, streams.get((index, "thinking")))
+                assert isinstance(thinking, ThinkingItem)
+                thinking.renderer = self._renderer
+                items.append(thinking)
             else:
                 items.append(self._new_call(block.name, block.arguments, call_state, block.id))
         notice = stop_notice(message)
@@ -356,6 +368,12 @@ class History:
                 call.finish(message)
                 return [call]
         return []
+
+
+def _is_shown(entry: Entry) -> bool:
+    if entry.type == "custom":
+        return not entry.detail.startswith("lull.")
+    return entry.type in _SHOWN_TYPES
 
 
 def _finished_item(block: Text | Thinking, streamed: TranscriptItem | None) -> AnswerItem:

@@ -1,7 +1,7 @@
 """The base of the transcript's items. An item is what the reader sees as one thing: a prompt, an answer, a call."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from rich.console import RenderableType
 
@@ -11,8 +11,11 @@ from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.renderables import GuardedRenderable, RenderableBlock, failure_block
 from lull_tui.widgets.rows import excerpt
 
-Renderer = Callable[[str, object], RenderableType | None]
-"""Given a tool's or a source's name and its message, returns what an extension draws for it, if any does."""
+if TYPE_CHECKING:
+    from lull_extensions.extension import Drawn
+
+Renderer = Callable[[str, object, "Drawn", bool], RenderableType | None]
+"""Given a name, an item, its kind and whether it is expanded, returns what an extension draws for it, if any does."""
 
 Group = Literal["tools", "thinking"]
 """A set of items that one key opens and closes together."""
@@ -34,7 +37,7 @@ class TranscriptItem:
 
     def __init__(self) -> None:
         self._built: dict[bool, Sequence[Block]] = {}
-        self._renderable: GuardedRenderable | None = None
+        self._drawn: dict[tuple[Drawn, bool], GuardedRenderable] = {}  # by kind, and whether expanded
 
     @property
     def is_compact(self) -> bool:
@@ -62,23 +65,41 @@ class TranscriptItem:
             return True
         return False
 
-    def _custom_view(self, renderer: Renderer | None, name: str, message: object) -> CustomView:
-        """Ask the extensions to draw `message`, unless one already has."""
-        if self._renderable is None and renderer is not None:
+    def _custom_view(
+        self, renderer: Renderer | None, name: str, item: object, kind: "Drawn", expanded: bool
+    ) -> CustomView:
+        """Ask the extensions to draw `item`, unless one already has."""
+        if (kind, expanded) not in self._drawn and renderer is not None:
             try:
-                renderable = renderer(name, message)
+                renderable = renderer(name, item, kind, expanded)
             except (Exception, SystemExit) as error:
                 return CustomView([failure_block(error)])
             if renderable is not None:
-                self._renderable = GuardedRenderable(renderable)
-        return self._renderable_view()
+                self._drawn[kind, expanded] = GuardedRenderable(renderable)
+        return _view_of(self._drawn.get((kind, expanded)))
 
-    def _renderable_view(self) -> CustomView:
-        if self._renderable is None:
-            return CustomView([])
-        if self._renderable.error:
-            return CustomView([failure_block(self._renderable.error)])
-        return CustomView([RenderableBlock("", renderable=self._renderable)], replaces_default=True)
+
+def _view_of(renderable: GuardedRenderable | None) -> CustomView:
+    if renderable is None:
+        return CustomView([])
+    if renderable.error:
+        return CustomView([failure_block(renderable.error)])
+    return CustomView([RenderableBlock("", renderable=renderable)], replaces_default=True)
+
+
+class EntryItem(TranscriptItem):
+    """What an extension stored with `append_entry`. Without a renderer it shows nothing."""
+
+    group = "tools"
+
+    def __init__(self, custom_type: str, data: object, renderer: Renderer) -> None:
+        super().__init__()
+        self._type = custom_type
+        self._data = data
+        self._renderer = renderer
+
+    def build(self, expanded: bool) -> Sequence[Block]:
+        return self._custom_view(self._renderer, self._type, self._data, "entry", expanded).blocks
 
 
 class StaticItem(TranscriptItem):
@@ -105,7 +126,7 @@ class RenderableItem(TranscriptItem):
         self._renderable = GuardedRenderable(renderable)
 
     def build(self, expanded: bool) -> Sequence[Block]:
-        return self._renderable_view().blocks
+        return _view_of(self._renderable).blocks
 
 
 def image_label(image: Image) -> str:

@@ -69,6 +69,7 @@ class ThinkingItem(AnswerItem):
     """The model's reasoning. Closed, it shows its latest line while it streams and its first line afterwards."""
 
     group = "thinking"
+    renderer: Renderer | None = None
 
     def __init__(self, redacted: bool = False) -> None:
         super().__init__(MarkdownDocument("", BAR_MARGIN, _THINKING_STYLE))
@@ -79,6 +80,7 @@ class ThinkingItem(AnswerItem):
 
     def append(self, delta: str) -> None:
         super().append(delta)
+        self._drawn.clear()
         if len(self._opening) < _THINKING_OPENING_CHARS:
             opening = self._opening + delta[:_THINKING_LATEST_CHARS]
             self._opening = opening.lstrip()[:_THINKING_OPENING_CHARS]
@@ -86,6 +88,7 @@ class ThinkingItem(AnswerItem):
 
     def finish(self, text: str) -> bool:
         self._streaming = False
+        self._drawn.clear()
         return super().finish(text)
 
     def build(self, expanded: bool) -> Sequence[Block]:
@@ -93,9 +96,6 @@ class ThinkingItem(AnswerItem):
             return [Block("Thinking (hidden by the provider)", Margin("· "), _THINKING_STYLE)]
         if not self._opening:
             return []
-        if expanded:
-            header = HeaderBlock("", Margin("▾ "), _THINKING_STYLE, label="Thinking")
-            return [header, *self._document.blocks()]
         if self._streaming:
             label = "Thinking…"
             _, _, line = self._latest.rstrip().rpartition("\n")
@@ -103,11 +103,19 @@ class ThinkingItem(AnswerItem):
             label = "Thinking:"
             line, _, _ = self._opening.partition("\n")
         gist = excerpt(line.replace("**", ""), _THINKING_LATEST_CHARS)
-        return [HeaderBlock(f"{label} {gist}", Margin("▸ "), _THINKING_STYLE, max_rows=1)]
+        custom = self._custom_view(self.renderer, "thinking", gist, "thinking", expanded)
+        if custom.replaces_default:
+            return custom.blocks
+        if expanded:
+            header = HeaderBlock("", Margin("▾ "), _THINKING_STYLE, label="Thinking")
+            return [header, *self._document.blocks(), *custom.blocks]
+        return [HeaderBlock(f"{label} {gist}", Margin("▸ "), _THINKING_STYLE, max_rows=1), *custom.blocks]
 
 
 class CustomMessageItem(TranscriptItem):
     """A message from an extension or from Lull itself."""
+
+    group = "tools"
 
     def __init__(self, message: CustomMessage, renderer: Renderer | None) -> None:
         super().__init__()
@@ -116,7 +124,7 @@ class CustomMessageItem(TranscriptItem):
 
     def build(self, expanded: bool) -> Sequence[Block]:
         message = self._message
-        custom = self._custom_view(self._renderer, message.source, message)
+        custom = self._custom_view(self._renderer, message.source, message, "message", expanded)
         if custom.replaces_default:
             return custom.blocks
         label = excerpt(message.source, MAX_LABEL_CHARS)

@@ -124,7 +124,7 @@ class ToolCallItem(TranscriptItem):
     def finish(self, result: ToolResultMessage) -> None:
         """Show the result in place of the live output."""
         self.result = result
-        self._renderable = None
+        self._drawn.clear()
         self._live = _LiveOutput()
         self.set_state("done")
 
@@ -152,8 +152,13 @@ class ToolCallItem(TranscriptItem):
         args = self._early_arguments() if self.state == "writing" else self.args
         subject = self._tool.subject(args)
         blocks: list[Block] = [self._header(subject[:MAX_BLOCK_CHARS], expanded)]
-        if expanded:
+        renderer = None if self.state == "writing" else self._renderer
+        custom = self._custom_view(renderer, self.name, args, "call", expanded)
+        if custom.replaces_default:
+            blocks.clear()
+        elif expanded:
             blocks += self._argument_blocks(subject)
+        blocks += custom.blocks
         if self.result is None:
             blocks += self._output_blocks(self._live.text(), expanded, show_end=True)
         else:
@@ -236,7 +241,7 @@ class ToolCallItem(TranscriptItem):
         return text_blocks(Block, reveal("\n".join(lines)), Margin("    ", "    "), "muted")
 
     def _result_blocks(self, result: ToolResultMessage, expanded: bool) -> list[Block]:
-        custom = self._custom_view(self._renderer, self.name, result)
+        custom = self._custom_view(self._renderer, self.name, result, "result", expanded)
         if custom.replaces_default:
             return custom.blocks
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 from textual import events as ui
@@ -28,6 +29,9 @@ from lull_tui.transcript.search import TranscriptSearch
 from lull_tui.transcript.strips import StripCache, strip_with_offsets
 from lull_tui.transcript.tool_labels import FindTool, no_tool
 from lull_tui.transcript.viewport import START, ScreenLine, Viewport
+
+if TYPE_CHECKING:
+    from lull_extensions.extension import Drawn
 
 _FRAME_SECONDS = 1 / 30
 _DELTA_EVENTS = ("message_update", "tool_execution_update")
@@ -113,10 +117,10 @@ class Transcript(Widget):
         # Both are looked up on each use, since the app may set them after a branch is loaded.
         return Viewport(History(entries, self._ask_renderer, lambda name: self.find_tool(name)))
 
-    def _ask_renderer(self, name: str, message: object) -> RenderableType | None:
+    def _ask_renderer(self, name: str, message: object, kind: "Drawn", expanded: bool) -> RenderableType | None:
         if self.renderer is None:
             return None
-        return self.renderer(name, message)
+        return self.renderer(name, message, kind, expanded)
 
     # Scrolling
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lull_runtime.system.units import duration
 from lull_tui.widgets.row_widget import RowWidget
@@ -26,6 +26,7 @@ class FooterInfo:
     badges: Row = ()
     items: Sequence[Row] = ()  # extensions' status items
     waiting: str = ""  # what the session waits for; it is shown in place of the directory
+    indicator: str = field(default="● ", kw_only=True)
     way_out: str = ""  # the key that ends the wait
 
 
@@ -103,7 +104,7 @@ class Footer(RowWidget):
     def _busy_status(self, width: int) -> tuple[Row, Row]:
         """Return the two ends of the status line. The wait comes first: the level goes, the model, the figures."""
         info = self._info
-        activity = joined([info.badges, [("● ", "accent"), (excerpt(info.waiting), "")]], _SPACE)
+        activity = joined([info.badges, [(info.indicator, "accent"), (excerpt(info.waiting), "")]], _SPACE)
         clock_and_key = [(self._clock_and_key(), "muted")]
         free = width - width_of(activity) - width_of(clock_and_key) - 2
         full = joined([info.model, info.level, info.figures])
