@@ -81,16 +81,19 @@ def main() -> None:
     folder = Path(sys.argv[1] if keep else tempfile.mkdtemp()).resolve()
     url = Mock().url
     peak_unit = 1 if sys.platform == "darwin" else 1024
-    print("| Compacted session | File, MB | Peak memory, MB | CPU, s |\n|---|--:|--:|--:|")
+    print("| Compacted session | File, MB | Opening | Peak memory, MB | CPU, s |\n|---|--:|---|--:|--:|")
     try:
         for number, (name, messages) in enumerate(SESSIONS.items()):
             session = folder / f"{number}.jsonl"
             if not session.exists():
                 write_compacted(session, messages())
-            usage = go_on(session, url)
-            size = session.stat().st_size / MB
-            peak = usage.ru_maxrss * peak_unit / MB
-            print(f"| {name} | {size:.0f} | {peak:.0f} | {usage.ru_utime + usage.ru_stime:.2f} |", flush=True)
+            shutil.rmtree(folder / ".side", ignore_errors=True)
+            for opening in ("first", "with the index"):
+                usage = go_on(session, url)
+                size = session.stat().st_size / MB
+                peak = usage.ru_maxrss * peak_unit / MB
+                cpu = usage.ru_utime + usage.ru_stime
+                print(f"| {name} | {size:.0f} | {opening} | {peak:.0f} | {cpu:.2f} |", flush=True)
     finally:
         if not keep:
             shutil.rmtree(folder)

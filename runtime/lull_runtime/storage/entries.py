@@ -36,7 +36,6 @@ _STORED_API = {"anthropic": "anthropic-messages", "openai-chat": "openai-complet
 _API = {stored: api for api, stored in _STORED_API.items()}
 _USER_BLOCKS = (Text, Image)
 _ASSISTANT_BLOCKS = (Text, Thinking, ToolCall)
-_BULKY_TYPES = ("message", "custom_message", "custom")  # entries of other types are few, and always stay in memory
 
 
 class _Outline(NamedTuple):
@@ -166,7 +165,7 @@ class Entry:
     @property
     def detail(self) -> str:
         """The model or thinking level that the entry changed to, or its custom type. Empty if it has none."""
-        if isinstance(self._content, _Outline):
+        if isinstance(self._content, _Outline) and self.type in ("message", "custom_message", "custom"):
             return self._content.custom_type or ""
         return str(self.data.get("modelId") or self.data.get("thinkingLevel") or self.data.get("customType") or "")
 
@@ -177,14 +176,36 @@ class Entry:
 
     def unload(self, source: LineSource, offset: int, length: int) -> None:
         """Let go of the data, which is at that place in the file. For the session log alone."""
-        if self.type not in _BULKY_TYPES:
-            return
         self.type = sys.intern(self.type)
         self._content = _Outline(
             source, offset, length, self.role, self.custom_type, self.inbox_key, self.timestamp, self.usage
         )
         if self._message is not None and not isinstance(self._message, weakref.ref):
             self._message = weakref.ref(self._message)
+
+    def to_outline(self) -> list[Any]:
+        """What the index stores of an unloaded entry."""
+        assert isinstance(self._content, _Outline)
+        _, *fields, usage = self._content
+        figures = None
+        if usage is not None:
+            cost = usage.cost
+            dollars = cost and [cost.input, cost.output, cost.cache_read, cost.cache_write, cost.total]
+            figures = [usage.input, usage.output, usage.cache_read, usage.cache_write, dollars]
+        return [self.id, self.parent_id, self.type, *fields, figures]
+
+    @staticmethod
+    def from_outline(outline: list[Any], source: LineSource) -> "Entry":
+        """Make an unloaded entry from what `to_outline` returned."""
+        entry_id, parent_id, kind, offset, length, role, custom_type, inbox_key, timestamp, figures = outline
+        usage = None
+        if figures is not None:
+            sent, received, cache_read, cache_write, dollars = figures
+            usage = Usage(sent, received, cache_read, cache_write, dollars and Cost(*dollars))
+        entry = Entry({"id": entry_id, "parentId": parent_id, "type": sys.intern(kind)})
+        role = role and sys.intern(role)
+        entry._content = _Outline(source, offset, length, role, custom_type, inbox_key, timestamp, usage)
+        return entry
 
     def with_parent(self, parent_id: str | None) -> "Entry":
         """Make a copy that hangs from that parent. An unloaded entry is not read for it."""

@@ -17,10 +17,10 @@ Line = tuple[int, int, int, Json | None]
 """A line's number, offset and length, and its object, which is None if the line is damaged."""
 
 
-def parse_lines(file: BinaryIO) -> Iterator[Line]:
-    """Yield each line that is not blank, from the start of the file."""
-    number = 0
-    end = 0
+def parse_lines(file: BinaryIO, lines_before: int = 0) -> Iterator[Line]:
+    """Yield each line that is not blank, from the file's position on."""
+    number = lines_before
+    end = file.tell()
     while True:
         line = file.readline(limits.SESSION_LINE_BYTES)
         if not line:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from lull_runtime import limits
 from lull_runtime.errors import SetupError
 from lull_runtime.messages import Json
+from lull_runtime.storage import index
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.lines import Line, LineSource, parse_lines
 from lull_runtime.system import encodings
@@ -29,6 +30,7 @@ class SessionContents:
     header: Json
     entries: list[Entry] = field(default_factory=list)
     damaged: list[int] = field(default_factory=list)  # line numbers
+    new_index: index.Index | None = None  # to be saved, as the stored one is missing or behind
 
 
 def read_header(path: Path) -> Json:
@@ -44,10 +46,11 @@ def is_ours(path: Path) -> bool:
         return "lull" in header and not _is_wide(file.read(4))
 
 
-def read_session(path: Path) -> SessionContents:
+def read_session(path: Path, index_path: Path | None = None) -> SessionContents:
     """Read a session, with its entries brought up to version 3. Raises SetupError.
 
-    In a large file, the entries before the last compaction are unloaded as they are read.
+    In a large file, the entries before the last compaction are unloaded as they are read. Those that the index at
+    `index_path` describes are not parsed at all.
     """
     with _open(path) as file:
         lines = parse_lines(file)
@@ -55,8 +58,22 @@ def read_session(path: Path) -> SessionContents:
         is_version_1 = contents.header.get("version", 1) == 1  # whose lines lack the ids to be found again by
         unload_before = 0 if is_version_1 else _compacted_bytes(file)
         source = LineSource(file) if unload_before else None
-        seen_ids: set[str] = set()
+        stored = index.load(index_path, file, source) if index_path and source else None
+        if stored:
+            contents.entries = stored.entries
+            contents.damaged = stored.extent.damaged
+            file.seek(stored.extent.size)
+            lines = parse_lines(file, stored.extent.lines)
+        index_is_behind = index_path is not None and unload_before > file.tell()
+        indexed_size = file.tell()
+        seen_ids = {entry.id for entry in contents.entries}
         for number, offset, length, row in lines:
+            is_compacted = offset + length <= unload_before
+            if index_is_behind and not is_compacted:
+                index_is_behind = False
+                if offset > indexed_size:
+                    extent = index.Extent(offset, number - 1, index.checksum(file, offset), list(contents.damaged))
+                    contents.new_index = index.Index(extent, list(contents.entries))
             if row is None:
                 contents.damaged.append(number)
                 continue
@@ -68,7 +85,7 @@ def read_session(path: Path) -> SessionContents:
                 continue
             seen_ids.add(entry_id)
             entry = Entry(row)
-            if source and offset < unload_before:
+            if source and is_compacted:
                 entry.unload(source, offset, length)
             contents.entries.append(entry)
     return contents

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -19,8 +20,8 @@ from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.ids import new_id
 from lull_runtime.system.safe_text import one_line
 
-# The reply that is streaming, the summary for listings, and the `!commands` that are running.
-SideFileKind = Literal["partial", "summary", "commands"]
+# The reply that is streaming, the summary for listings, the `!commands` that are running, and the index.
+SideFileKind = Literal["partial", "summary", "commands", "index"]
 
 _DAMAGED_LINES_NAMED = 5
 
@@ -77,9 +78,12 @@ class Store:
         else:
             descriptor = writer.open_locked(path)
             try:
-                contents = _read_whole(path)
+                index_path = side_file(path, "index")
+                contents = _read_whole(path, index_path)
                 log = SessionLog(contents.header, contents.entries, self._redactor)
                 log.writer = writer.Writer(path, descriptor)
+                if contents.new_index:  # not now, while the user waits
+                    log.writer.before_unlock = partial(contents.new_index.save, index_path)
             except BaseException:
                 os.close(descriptor)
                 raise
@@ -182,8 +186,8 @@ def _id_in_name(path: Path) -> str:
     return path.stem.partition("_")[2]
 
 
-def _read_whole(path: Path) -> reader.SessionContents:
-    contents = reader.read_session(path)
+def _read_whole(path: Path, index_path: Path | None = None) -> reader.SessionContents:
+    contents = reader.read_session(path, index_path)
     if contents.damaged:
         contents.entries = close_gaps(contents.entries)
     return contents

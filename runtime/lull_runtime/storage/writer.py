@@ -45,6 +45,7 @@ class Writer:
         self, path: Path, descriptor: int | None = None, opening: Callable[[], Iterable[bytes]] = list
     ) -> None:
         self.path = path
+        self.before_unlock: Callable[[], None] | None = None  # called on closing, once all is written
         self._descriptor = descriptor
         self._opening = opening
         self._closed = False
@@ -96,6 +97,8 @@ class Writer:
         try:
             if self._unwritten:
                 self.write(b"")
+            if self.before_unlock and not self._closed:
+                self.before_unlock()
         finally:
             self._closed = True
             if self._descriptor is not None:

@@ -8,10 +8,11 @@ import pytest
 
 from lull_runtime.errors import StorageError
 from lull_runtime.messages import AssistantMessage, Text, Usage, UserMessage
+from lull_runtime.storage import lines
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.history import History
 from lull_runtime.storage.inbox import Inbox
-from lull_runtime.storage.store import Store
+from lull_runtime.storage.store import Store, side_file
 from lull_runtime.storage.totals import Totals
 from lull_runtime.system import files
 
@@ -35,6 +36,23 @@ def compact(log):
 
 def texts(log):
     return [entry.message.text for entry in log.branch if entry.role == "assistant"]
+
+
+def damage_second_entry(path):
+    stored = path.read_bytes().splitlines(keepends=True)
+    stored[2] = b"#" + stored[2][1:]
+    path.write_bytes(b"".join(stored))
+
+
+def described(log):
+    entries = [(one.id, one.parent_id, one.type, one.role, one.timestamp, one.usage, one.data) for one in log.entries]
+    return entries, log.problems, log.leaf_id, log.name
+
+
+def open_and_close(store, path):
+    log = store.open(path)
+    log.writer.close()
+    return log
 
 
 @pytest.fixture
@@ -76,7 +94,7 @@ def test_a_live_compaction_unloads_what_it_replaced(store):
         compact(log)
     log.writer.close()
 
-    assert [entry.type for entry in log.entries if entry.is_loaded] == ["compaction", "message", "compaction"]
+    assert [entry.type for entry in log.entries if entry.is_loaded] == ["message", "compaction"]
     assert [entry.data for entry in log.entries] == [json.loads(line) for line in log.path.open().readlines()[1:]]
 
 
@@ -123,9 +141,7 @@ def test_a_line_that_an_editor_takes_out_costs_that_line_only(store, path):
 
 
 def test_the_child_of_a_damaged_line_is_forked_with_its_new_parent(store, path):
-    lines = path.read_bytes().splitlines(keepends=True)
-    lines[2] = b"#\n"
-    path.write_bytes(b"".join(lines))
+    damage_second_entry(path)
     first, child = store.fork(path).entries[:2]
 
     assert child.data["parentId"] == first.id
@@ -138,3 +154,49 @@ def test_an_unloaded_entry_can_be_copied_and_keeps_its_message_while_that_is_in_
     assert not entry.is_loaded
     assert entry.message is message
     assert copy.deepcopy(entry).message == message
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_the_second_opening_parses_no_compacted_line_and_gives_the_same_session(store, path, monkeypatch, damaged):
+    if damaged:
+        damage_second_entry(path)
+    first = described(open_and_close(store, path))
+    parsed = []
+    parse_line = lines.parse_line
+    monkeypatch.setattr(lines, "parse_line", lambda line: parsed.append(line) or parse_line(line))
+
+    log = open_and_close(store, path)
+
+    assert len(parsed) < 5
+    assert described(log) == first
+
+
+@pytest.mark.parametrize("change", ["edited log", "longer log", "cut index", "wrong index", "empty index"])
+def test_an_index_never_changes_what_is_opened(store, path, change):
+    open_and_close(store, path)
+    index = side_file(path, "index")
+    saved = index.read_bytes()
+    if change == "edited log":
+        damage_second_entry(path)
+    elif change == "longer log":
+        log = store.open(path)
+        log.set_name("named")
+        fill(log)
+        compact(log)
+        log.writer.close()
+    else:
+        changed = {"cut index": saved[:500], "wrong index": saved.replace(b"assistant", b"user"), "empty index": b""}
+        index.write_bytes(changed[change])
+
+    for _ in range(2):
+        assert described(open_and_close(store, path)) == described(store.read(path))
+
+
+def test_the_index_holds_no_text_and_is_deleted_with_its_session(store, path):
+    open_and_close(store, path)
+    index = side_file(path, "index")
+    assert "é" not in index.read_text()
+
+    store.delete(path)
+
+    assert not index.exists()
