@@ -145,6 +145,7 @@ from lull_runtime.system.units import counted
 from lull_runtime.system.units import duration as format_duration
 from lull_runtime.system.units import size as format_size
 from lull_runtime.system.user_files import save_file
+from lull_runtime.tools.patches import parse_patch
 from lull_runtime.tools.paths import resolve_path
 from lull_runtime.tools.subjects import call_line
 from lull_runtime.tools.types import Risk, ToolError, ToolResult
@@ -305,6 +306,7 @@ __all__ = [
     "open_browser",
     "open_session",
     "parse_json",
+    "parse_patch",
     "path_matcher",
     "read_front_matter",
     "read_json",

@@ -83,7 +83,7 @@ class Runtime:
         self.store = store
         self.budget = budget
         self.commands = CommandRunner(cwd, paths.output, redactor.lenient, catalog.secrets)
-        self.toolbox = Toolbox(builtin_tools() if tools is None else tools)
+        self.toolbox = Toolbox(builtin_tools() if tools is None else tools, self._model_id)
 
         # The host sets these three.
         self.started = False  # whether the extensions are loaded and the first model is chosen
@@ -156,6 +156,10 @@ class Runtime:
             new_run=self._new_run,
             heartbeat=heartbeat,
         )
+
+    def _model_id(self) -> str:
+        model = self.selection.model
+        return model.id if model else ""
 
     def _new_run(self, start: InboxItem) -> Run:
         bus = self._bus

@@ -25,6 +25,8 @@ from lull_runtime.events import (
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.system import confinement, tasks
+from lull_runtime.tools.near_misses import meant_call
+from lull_runtime.tools.rewrites import accept_rewrites, files_as_written
 from lull_runtime.tools.toolbox import Toolbox
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
@@ -149,7 +151,14 @@ class CallExecution:
 
     async def _filter(self, result: ToolResult) -> ToolResult:
         self._filtering = True
-        return await filter_result(self._bus, self._call.id, self.name, self._args, result)
+        workspace = self._current.workspace
+        paths = None
+        if self._tool and self._tool.writes and not result.is_error:
+            paths = self._tool.writes(self._args)
+        written = files_as_written(list(paths or ()), workspace)
+        result = await filter_result(self._bus, self._call.id, self.name, self._args, result)
+        notes = accept_rewrites(written, workspace)  # a handler may have run a formatter
+        return replace(result, text="\n".join([result.text, *notes]))
 
     async def _store(self, result: ToolResult) -> None:
         if self.stored:  # the tool outlasted its abort, and `close` has given the call a result
@@ -236,11 +245,14 @@ class ToolRunner:
         if written.malformed:
             return written
         call = written
-        for resolver in self._toolbox.resolvers:
+        for resolver in [*self._toolbox.resolvers, self._correct]:
             meant = resolver(call)
             if meant is not None:
                 call = replace(written, name=meant.name, arguments=meant.arguments, written=written)
         return call
+
+    def _correct(self, call: ToolCall) -> ToolCall | None:
+        return meant_call(call, self._toolbox.all)
 
     def batch(self, reply: AssistantMessage, offered: Collection[str]) -> CallBatch:
         """The reply's calls, ready to run. Only the tools that its request `offered` can be called."""

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lull_runtime.system.encodings import legible
+
 _CONTEXT = 3
 _DIFFLIB_CELLS = 40_000  # difflib can take cubic time, so it gets only small pieces
 _DEEPEST = 20
+_BLOCK = 65_536  # characters that are compared at once
 
 
 class Change(NamedTuple):
@@ -24,6 +27,7 @@ class Diff(NamedTuple):
     text: str
     added: int
     removed: int
+    changes: list[Change]
 
 
 def split_lines(text: str) -> list[str]:
@@ -104,21 +108,51 @@ def _anchor(old: list[str], new: list[str]) -> tuple[int, int] | None:
     return in_old, places_in_new[earlier_copies]
 
 
-def unified(name: str, old_text: str | None, new_text: str) -> Diff:
-    """Return a diff that `patch` takes. `old_text` is None for a new file."""
-    old = split_lines(old_text or "")
-    new = split_lines(new_text)
+def unified(name: str, old_text: str | None, new_text: str | None) -> Diff:
+    """Return a diff that `patch` takes. `old_text` is None for a new file, and `new_text` for a deleted one."""
+    old, new, skipped = _differing_lines(old_text or "", new_text or "")
     found = changes(old, new)
     rows = []
     if old_text is None:
         rows.append(f"--- /dev/null\n+++ {name}\n")
+    elif new_text is None:
+        rows.append(f"--- {name}\n+++ /dev/null\n")
     elif found:
         rows.append(f"--- {name}\n+++ {name}\n")
     for hunk in _hunks(found):
-        rows.extend(_hunk_rows(old, new, hunk))
+        rows.extend(_hunk_rows(old, new, hunk, skipped))
     added = sum(change.new_end - change.new_start for change in found)
     removed = sum(change.old_end - change.old_start for change in found)
-    return Diff("".join(rows), added, removed)
+    in_whole_text = [Change(*(index + skipped for index in change)) for change in found]
+    return Diff(legible("".join(rows)), added, removed, in_whole_text)
+
+
+def _differing_lines(old: str, new: str) -> tuple[list[str], list[str], int]:
+    """Return the lines of each around the part that differs, and how many come before them.
+
+    Splitting all of a large file into lines would take many times its size in memory.
+    """
+    shorter = min(len(old), len(new))
+    head = 0
+    while head + _BLOCK <= shorter and old[head : head + _BLOCK] == new[head : head + _BLOCK]:
+        head += _BLOCK
+    tail = 0
+    while head + tail + 2 * _BLOCK <= shorter and _block_before(old, tail) == _block_before(new, tail):
+        tail += _BLOCK
+    start = head
+    end = len(old) - tail
+    for _ in range(_CONTEXT + 1):
+        start = max(old.rfind("\n", 0, start), 0)
+        end = old.find("\n", end) + 1 or len(old)
+    if start:
+        start += 1
+    new_end = end + len(new) - len(old)
+    return split_lines(old[start:end]), split_lines(new[start:new_end]), old.count("\n", 0, start)
+
+
+def _block_before(text: str, tail: int) -> str:
+    end = len(text) - tail
+    return text[end - _BLOCK : end]
 
 
 def _hunks(found: list[Change]) -> list[list[Change]]:
@@ -133,13 +167,13 @@ def _hunks(found: list[Change]) -> list[list[Change]]:
     return hunks
 
 
-def _hunk_rows(old: list[str], new: list[str], hunk: list[Change]) -> Iterator[str]:
+def _hunk_rows(old: list[str], new: list[str], hunk: list[Change], skipped: int) -> Iterator[str]:
     first = hunk[0]
     last = hunk[-1]
     before = min(_CONTEXT, first.old_start)
     after = min(_CONTEXT, len(old) - last.old_end)
-    old_range = _range(first.old_start - before, last.old_end + after)
-    new_range = _range(first.new_start - before, last.new_end + after)
+    old_range = _range(skipped + first.old_start - before, skipped + last.old_end + after)
+    new_range = _range(skipped + first.new_start - before, skipped + last.new_end + after)
     yield f"@@ -{old_range} +{new_range} @@\n"
     at = first.old_start - before
     for change in hunk:

@@ -4,46 +4,57 @@ from functools import partial
 
 from lull_runtime.errors import ToolError
 from lull_runtime.messages import Json
-from lull_runtime.tools import schemas, subjects
+from lull_runtime.tools import notebooks, schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.edit_matching import Edit, apply_edits
 from lull_runtime.tools.file_change import CurrentFile, change_file, preview_change, require_unicode
 from lull_runtime.tools.types import Tool
 
 _EDIT = schemas.record(
-    {
-        "oldText": schemas.text("Exact text that occurs once in the file"),
-        "newText": schemas.text("Text to put in its place"),
-    }
+    {"oldText": schemas.text("Exact text that occurs once in the file"), "newText": {"type": "string"}},
+    replaceAll={"type": "boolean"},
+    cell=schemas.count("Notebook cell; an empty oldText means all of it"),
+    action={"type": "string", "enum": list(notebooks.ACTIONS), "description": "Inserts go before the cell"},
 )
 _SCHEMA = schemas.record({"path": schemas.FILE, "edits": {"type": "array", "items": _EDIT}})
 
 
 def _prepare(args: Json) -> Json:
-    # Models that learned an older form of this tool put a single edit beside the path.
-    single = {key: args[key] for key in ("oldText", "newText") if args.get(key) is not None}
-    if single and not args.get("edits"):
-        args = {key: value for key, value in args.items() if key not in single}
-        args["edits"] = [single]
+    # Models that learned another form of this tool put a single edit, or what holds for each, beside the path.
+    beside = {key: value for key, value in args.items() if key in _EDIT["properties"] and value is not None}
+    pieces = args.get("edits") or ([{}] if beside else None)
+    is_ambiguous = args.get("edits") and ("oldText" in beside or "newText" in beside)
+    if isinstance(pieces, list) and not is_ambiguous:
+        args = {key: value for key, value in args.items() if key not in beside}
+        args["edits"] = [_completed(beside | piece) if isinstance(piece, dict) else piece for piece in pieces]
     return conform(_SCHEMA, args)
+
+
+def _completed(piece: Json) -> Json:
+    """Add the texts that inserting or deleting a cell has no use for."""
+    if piece.get("action") == "delete":
+        return {"oldText": "", "newText": ""} | piece
+    if piece.get("action"):
+        return {"oldText": ""} | piece
+    return piece
 
 
 def _new_text(args: Json, current: CurrentFile | None) -> str:
     if current is None:
         raise ToolError("no such file; use write to create it")
-    edits = [Edit(edit["oldText"], edit["newText"]) for edit in args["edits"]]
-    if not edits:
+    pieces = args["edits"]
+    if not pieces:
         raise ToolError("edits is empty; give at least one oldText and newText")
-    for edit in edits:
-        require_unicode(edit.new)
-    # A tolerant match could take the user's own change for a slip of the model's, and undo it.
-    is_stale = current.was_read and not current.is_as_read
-    try:
-        text = apply_edits(current.text, edits, exact=is_stale)
-    except ToolError as error:
-        if is_stale:
-            raise ToolError(f"it has changed since you read it, and {error}") from None
-        raise
+    for piece in pieces:
+        require_unicode(piece["newText"])
+    notebook = notebooks.parse_notebook(current.text) if notebooks.is_notebook_name(args["path"]) else None
+    if notebook is None and any("cell" in piece or "action" in piece for piece in pieces):
+        raise ToolError("not a notebook, so leave out cell and action")
+    with current.explaining_staleness():
+        if notebook and notebooks.is_about_cells(notebook, pieces):
+            text = notebooks.edit_notebook(notebook, current.text, pieces, exact=current.is_stale)
+        else:
+            text = apply_edits(current.text, [Edit.of(piece) for piece in pieces], exact=current.is_stale)
     if text == current.text:
         raise ToolError("the edit changes nothing; newText must differ from oldText")
     return text
@@ -51,8 +62,8 @@ def _new_text(args: Json, current: CurrentFile | None) -> str:
 
 TOOL = Tool(
     name="edit",
-    description="Replace text in a file. Every oldText is looked up in the file as it is now, and they must not "
-    "overlap. Either all edits apply or none.",
+    description="Replace text in a file. Edits must not overlap; all apply or none. The result names the lines and "
+    "any new syntax error, so do not read the file again.",
     schema=_SCHEMA,
     run=partial(change_file, _new_text),
     prepare=_prepare,

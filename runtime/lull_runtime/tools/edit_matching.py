@@ -10,15 +10,17 @@ from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from lull_runtime.errors import ToolError
+from lull_runtime.messages import Json
 from lull_runtime.system.encodings import legible
 from lull_runtime.tools.diff import split_lines
 from lull_runtime.tools.indentation import BLANKS, Depth, conversions, indent_of
 from lull_runtime.tools.line_ends import advance, line_end_at, replacement, with_line_feeds
 
 _LISTED = 10
+_MOST_REPLACED = 50_000
 _WORD = re.compile(r"\w+")
 _LEAST_LIKENESS = 0.25
-_LOOK_ALIKES = str.maketrans(
+LOOK_ALIKES = str.maketrans(
     dict.fromkeys("‘’‚‛", "'")
     | dict.fromkeys("“”„‟", '"')
     | dict.fromkeys("‐‑‒–—―−", "-")
@@ -31,6 +33,12 @@ class Edit(NamedTuple):
 
     old: str
     new: str
+    everywhere: bool = False
+
+    @classmethod
+    def of(cls, piece: Json) -> "Edit":
+        """Make an edit from one of the tool's `edits`."""
+        return cls(piece["oldText"], piece["newText"], piece.get("replaceAll", False))
 
 
 @dataclass(frozen=True)
@@ -43,9 +51,9 @@ class _Match:
 
 def apply_edits(text: str, edits: list[Edit], *, exact: bool = False) -> str:
     """Return `text` with every edit applied, or raise ToolError. Unless `exact`, spacing and look-alikes may differ."""
-    edits = [Edit(with_line_feeds(edit.old), with_line_feeds(edit.new)) for edit in edits]
+    edits = [Edit(with_line_feeds(edit.old), with_line_feeds(edit.new), edit.everywhere) for edit in edits]
     if _has_bare_returns(text, edits):
-        edits = [Edit(edit.old.replace("\r", "\n"), edit.new.replace("\r", "\n")) for edit in edits]
+        edits = [Edit(edit.old.replace("\r", "\n"), edit.new.replace("\r", "\n"), edit.everywhere) for edit in edits]
         return apply_edits(text.replace("\r", "\n"), edits, exact=exact).replace("\n", "\r")
     parts = []
     at = 0
@@ -69,19 +77,30 @@ def _has_bare_returns(text: str, edits: list[Edit]) -> bool:
 
 def _find_all(view: str, edits: list[Edit], exact: bool) -> list[_Match]:
     """Return the edits' matches in the order of the file."""
-    matches = []
+    found: list[tuple[int, _Match]] = []
     for index, edit in enumerate(edits):
         try:
-            matches.append(_find(view, edit, exact))
+            found += [(index, match) for match in _find_each(view, edit, exact)]
         except ToolError as error:
             argument = f"edits[{index}].oldText" if len(edits) > 1 else "oldText"
             raise ToolError(f"{argument} {error}") from None
-    order = sorted(range(len(matches)), key=lambda index: matches[index].start)
-    for first, second in pairwise(order):
-        if matches[second].start < matches[first].end:
-            line = _line_number(view, matches[second].start)
+    found.sort(key=lambda pair: pair[1].start)
+    for (first, above), (second, below) in pairwise(found):
+        if below.start < above.end:
+            line = _line_number(view, below.start)
             raise ToolError(f"edits[{first}] and edits[{second}] overlap at line {line}; join them")
-    return [matches[index] for index in order]
+    return [match for _, match in found]
+
+
+def _find_each(view: str, edit: Edit, exact: bool) -> list[_Match]:
+    if not edit.everywhere or not edit.old:
+        return [_find(view, edit, exact)]
+    count = view.count(edit.old)
+    if count == 0:
+        raise ToolError(f"was not found, and replaceAll takes exact matches only. {nearest_text(view, edit.old)}")
+    if count > _MOST_REPLACED:
+        raise ToolError(f"occurs more than {_MOST_REPLACED:,} times; change it with bash")
+    return [_Match(*place.span(), edit.old, edit.new) for place in re.finditer(re.escape(edit.old), view)]
 
 
 def _find(view: str, edit: Edit, exact: bool) -> _Match:
@@ -93,14 +112,14 @@ def _find(view: str, edit: Edit, exact: bool) -> _Match:
     if not exact and edit.old.strip():
         if edit.old.startswith("\ufeff"):
             return _find(view, Edit(edit.old[1:], edit.new.removeprefix("\ufeff")), exact)
-        folded = view.translate(_LOOK_ALIKES)
-        start = _only(view, _occurrences(folded, edit.old.translate(_LOOK_ALIKES)))
+        folded = view.translate(LOOK_ALIKES)
+        start = _only(view, _occurrences(folded, edit.old.translate(LOOK_ALIKES)))
         if start is not None:
             return _at_depth(view, start, edit)
         match = _by_lines(folded, edit)
         if match:
             return match
-    raise ToolError(f"was not found. {_nearest(view, edit.old)}")
+    raise ToolError(f"was not found. {nearest_text(view, edit.old)}")
 
 
 def _line_number(view: str, at: int) -> int:
@@ -120,7 +139,9 @@ def _only(view: str, starts: Iterator[int]) -> int | None:
     if len(first) > 1:
         times = len(first) if len(first) <= _LISTED else f"more than {_LISTED}"
         lines = ", ".join(str(_line_number(view, start)) for start in first[:_LISTED])
-        raise ToolError(f"occurs {times} times, at lines {lines}; add neighbouring text so that it occurs once")
+        raise ToolError(
+            f"occurs {times} times, at lines {lines}; add neighbouring text or set replaceAll"
+        )
     return first[0] if first else None
 
 
@@ -145,7 +166,7 @@ def _by_lines(folded: str, edit: Edit) -> _Match | None:
     """Match whole lines whatever the blanks around them. `folded` is the view without look-alikes."""
     lines = folded.split("\n")
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
-    sought = edit.old.translate(_LOOK_ALIKES).removesuffix("\n").split("\n")
+    sought = edit.old.translate(LOOK_ALIKES).removesuffix("\n").split("\n")
     bare = _without_blanks(lines)
     found = islice(_occurrences(bare, _without_blanks(sought)), _LISTED + 1)
     numbers = [bare.count("\n", 0, at) for at in found]
@@ -184,7 +205,7 @@ def _reindented(edit: Edit, depths: set[Depth]) -> Edit | None:
     return best[0] if len(best) == 1 else None
 
 
-def _nearest(view: str, old: str) -> str:
+def nearest_text(view: str, old: str) -> str:
     """Quote the real lines most like `old`, so that the next try can copy them."""
     sought = [_words(line) for line in old.split("\n")[:20]]
     wanted: set[str] = set().union(*sought)

@@ -1,24 +1,32 @@
-"""What `write` and `edit` share: look at a file, work out its new bytes and the diff, and save it."""
+"""What `write`, `edit` and `apply_patch` share: look at a file, work out its new bytes and the diff, and save it."""
 
 import asyncio
 import os
+import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from lull_runtime import limits
 from lull_runtime.errors import ToolError
 from lull_runtime.messages import Json
 from lull_runtime.system import units
-from lull_runtime.system.encodings import Encoding, declared_in, detect, has_stray_bytes, legible
-from lull_runtime.system.user_files import open_regular, save
-from lull_runtime.tools.diff import unified
+from lull_runtime.system.encodings import Encoding, declared_in, detect, has_stray_bytes
+from lull_runtime.system.user_files import failure, open_regular, save, stamp
+from lull_runtime.tools.diff import Change, Diff, unified
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
+from lull_runtime.tools.syntax import new_syntax_errors
 from lull_runtime.tools.types import ToolResult, ToolUse, Workspace
 
+T = TypeVar("T")
+
+_PLACES_LISTED = 20
 _MAX_BYTES = 32 * limits.MB
 # One thread makes every change of every session, in call order, under whichever names the calls know a file.
 _writer = ThreadPoolExecutor(1, thread_name_prefix="lull-write")
@@ -36,35 +44,74 @@ class CurrentFile:
     is_as_read: bool  # and it has not changed since
     masked: frozenset[str]  # lines as the model saw them, where a redactor changed them
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether it has changed since it was read. A tolerant match could then undo the user's own change."""
+        return self.was_read and not self.is_as_read
+
+    @contextmanager
+    def explaining_staleness(self) -> Iterator[None]:
+        """Add to a ToolError that the file has changed since it was read, if it has."""
+        try:
+            yield
+        except ToolError as error:
+            if self.is_stale:
+                raise ToolError(f"it has changed since you read it, and {error}") from None
+            raise
+
 
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
+    """A change to one file that is worked out, and not yet saved."""
+
+    path: Path
+    name: str
     current: CurrentFile | None
-    data: bytes
-    diff: str
-    summary: str
+    text: str | None  # None deletes the file
+    data: bytes | None
+    diff: Diff
+    is_move: bool = False  # `path` is new, and `current` is the file that it comes from
+
+    @property
+    def summary(self) -> str:
+        """How many lines it adds and removes."""
+        return f"+{self.diff.added} -{self.diff.removed}"
+
+    def moved_to(self, path: Path, name: str) -> "Plan":
+        """Return a plan that saves the same bytes as a new file."""
+        diff = unified(name, None, self.text)._replace(changes=self.diff.changes)
+        return replace(self, path=path, name=name, diff=diff, is_move=True)
 
 
 # Returns the file's new text, given the call's arguments and the file (None if absent), or raises ToolError.
 Revise = Callable[[Json, CurrentFile | None], str]
 
 
-async def change_file(revise: Revise, args: Json, use: ToolUse) -> ToolResult:
-    """Save the text that `revise` makes of the file at `args["path"]`."""
-    path = resolve_path(use.workspace.cwd, args["path"])
+async def in_turn(work: Callable[[threading.Event], T]) -> T:
+    """Run `work` on the thread that makes all changes. Its event is set if the call is aborted."""
     aborted = threading.Event()
-    loop = asyncio.get_running_loop()
     try:
-        return await loop.run_in_executor(_writer, _apply, revise, args, path, use.workspace, aborted)
+        return await asyncio.get_running_loop().run_in_executor(_writer, work, aborted)
     finally:
         aborted.set()
 
 
+async def change_file(revise: Revise, args: Json, use: ToolUse) -> ToolResult:
+    """Save the text that `revise` makes of the file at `args["path"]`."""
+
+    def change(aborted: threading.Event) -> ToolResult:
+        plan = plan_change(partial(revise, args), args["path"], use.workspace)
+        if aborted.is_set():
+            raise ToolError(f"{plan.name}: aborted; the file is unchanged")
+        return ToolResult(carry_out(plan, use.workspace), details={"diff": plan.diff.text, "summary": plan.summary})
+
+    return await in_turn(change)
+
+
 async def preview_change(revise: Revise, args: Json, workspace: Workspace) -> str:
     """Return the diff that `change_file` would make."""
-    path = resolve_path(workspace.cwd, args["path"])
-    plan = await asyncio.get_running_loop().run_in_executor(_writer, _plan, revise, args, path, workspace)
-    return plan.diff
+    plan = await in_turn(lambda aborted: plan_change(partial(revise, args), args["path"], workspace))
+    return plan.diff.text
 
 
 def require_unicode(text: str) -> None:
@@ -73,39 +120,69 @@ def require_unicode(text: str) -> None:
         raise ToolError("the new text holds half a surrogate pair; send the whole character")
 
 
-def _apply(revise: Revise, args: Json, path: Path, workspace: Workspace, aborted: threading.Event) -> ToolResult:
+def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: str, workspace: Workspace) -> Plan:
+    """Work out what `new_text` does to the file at a path as the model spelled it. Raises ToolError."""
+    path = resolve_path(workspace.cwd, spelled)
     name = shown(path, workspace.cwd)
-    plan = _plan(revise, args, path, workspace)
-    current = plan.current
-    if aborted.is_set():
-        raise ToolError(f"{name}: aborted; the file is unchanged")
-    details = {"diff": plan.diff, "summary": plan.summary}
-    if current is None:
-        save(path, name, plan.data, None)
-        workspace.seen[path] = Seen.of(os.stat(path), plan.data)
-        return ToolResult(f"Created {name} ({plan.summary}).", details=details)
-    if current.data != plan.data:
-        save(path, name, plan.data, current.status)
-    text = f"Changed {name} ({plan.summary})."
-    if current.is_as_read or not current.data:
-        workspace.seen[path] = Seen.of(os.stat(path), plan.data, current.masked)
-    elif current.was_read:
-        text += " It has other changes since you read it."
-    return ToolResult(text, details=details)
-
-
-def _plan(revise: Revise, args: Json, path: Path, workspace: Workspace) -> _Plan:
-    name = shown(path, workspace.cwd)
-    if args["path"].endswith("/"):
+    if spelled.endswith("/"):
         raise ToolError(f"{name}/: a folder, not a file; name a file in it")
     current = _look_at(path, name, workspace.seen.get(path))
+    data = None
     try:
-        text = revise(args, current)
-        data = _encode(text, current) if current else text.encode()
+        text = new_text(current)
+        if text is not None:
+            data = _encode(text, current) if current else text.encode()
     except ToolError as error:
         raise ToolError(f"{name}: {error}") from None
-    diff = unified(name, current.text if current else None, text)
-    return _Plan(current, data, legible(diff.text), f"+{diff.added} -{diff.removed}")
+    return Plan(path, name, current, text, data, unified(name, current.text if current else None, text))
+
+
+def carry_out(plan: Plan, workspace: Workspace) -> str:
+    """Save or delete the file, and return what the model is told. Raises ToolError."""
+    if plan.data is None or plan.text is None:
+        _delete(plan)
+        workspace.seen.pop(plan.path, None)
+        return f"Deleted {plan.name}."
+    current = plan.current
+    if current is None or plan.is_move:
+        save(plan.path, plan.name, plan.data, None)
+        if current:
+            plan.path.chmod(stat.S_IMODE(current.status.st_mode))
+        report = f"Created {plan.name} ({plan.summary})."
+    else:
+        if current.data != plan.data:
+            save(plan.path, plan.name, plan.data, current.status)
+        report = f"Changed {plan.name} ({plan.summary}){_places(plan.diff.changes)}."
+    if current is None or current.is_as_read or not current.data:
+        masked = current.masked if current else frozenset()
+        workspace.seen[plan.path] = Seen.of(os.stat(plan.path), plan.data, masked)
+    elif current.was_read:
+        report += " It has other changes since you read it."
+    errors = new_syntax_errors(plan.path, current.text if current else None, plan.text, plan.diff.changes)
+    return f"{report}\n{errors}" if errors else report
+
+
+def _delete(plan: Plan) -> None:
+    try:
+        if plan.current is None or stamp(os.stat(plan.path)) != stamp(plan.current.status):
+            raise ToolError(f"{plan.name}: something else changed it just now, so it was not deleted; read it again")
+        plan.path.unlink()
+    except OSError as error:
+        raise failure(plan.path, plan.name, error) from error
+
+
+def _places(changes: list[Change]) -> str:
+    """Say where the changes are in the new text: " at lines 3-4, 10"."""
+    places = []
+    for change in changes[:_PLACES_LISTED]:
+        first = change.new_start + 1
+        places.append(f"{first}-{change.new_end}" if change.new_end > first else str(first))
+    if len(changes) > _PLACES_LISTED:
+        places.append(f"and {len(changes) - _PLACES_LISTED} more places")
+    listed = ", ".join(places)
+    if not listed:
+        return ""
+    return f" at line {listed}" if listed.isdigit() else f" at lines {listed}"
 
 
 def _look_at(path: Path, name: str, seen: Seen | None) -> CurrentFile | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lull_runtime.errors import ToolError
 from lull_runtime.system.safe_text import escape_name
+from lull_runtime.tools.edit_matching import LOOK_ALIKES
 
 
 def resolve_path(cwd: Path, text: str) -> Path:
@@ -29,15 +30,32 @@ def _meant(cwd: Path, text: str) -> Path:
     as_written = cwd / os.path.expanduser(text)
     if os.path.lexists(as_written):
         return as_written
-    for spelling in _spellings(text):
-        path = cwd / os.path.expanduser(spelling)
-        if spelling and os.path.lexists(path):
-            return path
-    return as_written
+    bare = text.strip().removeprefix("@")  # a mention keeps its "@"
+    if not bare:
+        return as_written
+    return _look_alike(as_written) or _look_alike(cwd / os.path.expanduser(bare)) or as_written
 
 
-def _spellings(text: str) -> list[str]:
-    # A mention keeps its "@"; macOS decomposes accents and names screenshots with a narrow space.
-    bare = text.strip().removeprefix("@")
-    screenshot = bare.replace(" AM.", "\u202fAM.").replace(" PM.", "\u202fPM.")
-    return [bare, unicodedata.normalize("NFD", bare), unicodedata.normalize("NFC", bare), screenshot]
+def _look_alike(path: Path) -> Path | None:
+    """Return the one existing path whose names read as these do."""
+    found = Path()
+    for name in path.parts:
+        if os.path.lexists(found / name):
+            found /= name
+            continue
+        wanted = _plain(name)
+        try:
+            alike = [other for other in os.listdir(found) if _plain(other) == wanted]
+        except OSError:
+            return None
+        if len(alike) != 1:
+            return None
+        found /= alike[0]
+    return found
+
+
+def _plain(name: str) -> str:
+    # macOS decomposes accents, and names screenshots with narrow spaces and curly apostrophes.
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", name).translate(LOOK_ALIKES)

@@ -18,7 +18,7 @@ from lull_runtime.system.encodings import Encoding, detect
 from lull_runtime.system.images import load_image, sniff
 from lull_runtime.system.long_output import NOTE_BYTES, ROOM_BYTES, ROOM_LINES, head
 from lull_runtime.system.user_files import open_regular
-from lull_runtime.tools import schemas, subjects
+from lull_runtime.tools import documents, schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
@@ -73,12 +73,18 @@ def _read(
         extent = units.size(status.st_size)
         if sniff(data):
             return _image(name, data + file.read(limits.IMAGE_BYTES), extent), seen
+        if documents.is_document(name, data):
+            if status.st_size > documents.MAX_BYTES:
+                raise ToolError(f"{name}: larger than {units.size(documents.MAX_BYTES)}; look at it with bash")
+            blocks = documents.document_text(name, data + file.read(documents.MAX_BYTES), aborted)
+            if blocks:
+                window = _window(blocks, name, first, count)
+                return _Excerpt(window.decode(errors="replace"), "its text", is_encoding_known=True), seen
+            file.seek(len(data))
         encoding = detect(data)
         if encoding is None:
             raise ToolError(f"{name}: a binary file of {extent}; look at it with bash")
-        window, lines_before = _window(_blocks(file, data, encoding, aborted), first, count)
-    if not window and first > 1:
-        raise ToolError(f"{name}: offset {first} is past the end; it has {units.counted(lines_before, 'line')}")
+        window = _window(_blocks(file, data, encoding, aborted), name, first, count)
     if encoding.wide:
         text = window.decode(errors="replace")
     else:
@@ -108,8 +114,8 @@ def _blocks(file: BinaryIO, start: bytes, encoding: Encoding, aborted: threading
         block = file.read(_BLOCK)
 
 
-def _window(blocks: Iterator[bytes], first: int, count: int) -> tuple[bytes, int]:
-    """Return the bytes from line `first` on, more than `count` lines need; and how many lines came before."""
+def _window(blocks: Iterator[bytes], name: str, first: int, count: int) -> bytes:
+    """Return the bytes from line `first` on, more than `count` lines need. Raises ToolError if there are none."""
     window = b""
     skipped = 0
     is_inside_line = False
@@ -129,7 +135,9 @@ def _window(blocks: Iterator[bytes], first: int, count: int) -> tuple[bytes, int
             break
     if is_inside_line:
         skipped += 1
-    return window, skipped
+    if not window and first > 1:
+        raise ToolError(f"{name}: offset {first} is past the end; it has {units.counted(skipped, 'line')}")
+    return window
 
 
 def _present(excerpt: _Excerpt, first: int, count: int, workspace: Workspace) -> ToolResult:
@@ -170,7 +178,7 @@ def _present(excerpt: _Excerpt, first: int, count: int, workspace: Workspace) ->
 
 TOOL = Tool(
     name="read",
-    description="Read a text file or an image. Long files come in parts of up to 2000 lines or 50 kB.",
+    description="Read a text file, image, PDF or notebook. Long ones come in parts of up to 2000 lines or 50 kB.",
     schema=_SCHEMA,
     run=_run,
     prepare=partial(conform, _SCHEMA),

@@ -4,6 +4,7 @@ A subject is made from arguments that nobody has checked, perhaps long ago, so n
 """
 
 import json
+import re
 from collections.abc import Callable
 
 from lull_runtime.messages import Json
@@ -66,6 +67,12 @@ def of_file(args: Json) -> str | None:
     return of_folder(args)
 
 
+def of_patch(args: Json) -> str | None:
+    """Return the paths that a patch names."""
+    paths = re.findall(r"^\*\*\* (?:\w+ File|Move to):(.*)", str(args.get("input")), re.MULTILINE)
+    return ", ".join(path.strip() for path in paths) or None
+
+
 def of_lines(args: Json) -> str | None:
     """Return the path and, if only some lines are wanted, their numbers: "a.py:10-19"."""
     path = of_file(args)
@@ -84,6 +91,7 @@ BUILT_IN: dict[str, Subject] = {
     "read": of_lines,
     "write": of_file,
     "edit": of_file,
+    "apply_patch": of_patch,
     "bash": of_command,
     "!": of_command,
     "grep": of_search,

@@ -15,7 +15,8 @@ CallResolver = Callable[[ToolCall], ToolCall | None]  # returns the call that is
 class Toolbox:
     """A session's tools. The model is offered those that the user allows and no extension has made inactive."""
 
-    def __init__(self, tools: Iterable[Tool]) -> None:
+    def __init__(self, tools: Iterable[Tool], model_id: Callable[[], str] = str) -> None:
+        self._model_id = model_id
         self.all = {tool.name: tool for tool in tools}
         self.inactive: frozenset[str] = frozenset()
         self.resolvers: list[CallResolver] = []
@@ -47,7 +48,9 @@ class Toolbox:
     @property
     def active(self) -> list[Tool]:
         """The tools that the model can call."""
-        return [tool for tool in self.all.values() if self.is_allowed(tool) and tool.name not in self.inactive]
+        tools = [tool for tool in self.all.values() if self.is_allowed(tool) and tool.name not in self.inactive]
+        built_in = {tool.name for tool in tools if tool.extension is None}
+        return [tool for tool in tools if self._is_wanted(tool, built_in)]
 
     @property
     def described(self) -> list[Tool]:
@@ -75,6 +78,12 @@ class Toolbox:
         if self._allowed is None or tool.behind in self._allowed:
             return True
         return any(match_name(tool.name, pattern) for pattern in self._allowed)
+
+    def _is_wanted(self, tool: Tool, built_in: set[str]) -> bool:
+        """A tool that is meant for certain models is offered to others only if the user names it."""
+        if tool.suits_model is None or tool.name in (self._allowed or ()):
+            return True
+        return tool.suits_model(self._model_id()) and built_in.issuperset(tool.stands_in_for)
 
     def _describe(self) -> None:
         tools = self.described

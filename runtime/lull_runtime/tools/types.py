@@ -83,6 +83,8 @@ class Tool:
     subject: Subject | None = None  # says what a call is about; see `subjects.py`
     behind: str | None = None  # while the tool of this name is offered, this one can be called but is not described
     writes: Writes | None = None
+    suits_model: Callable[[str], bool] | None = None  # given a model's id; None suits all
+    stands_in_for: tuple[str, ...] = ()  # built-in tools; it is offered only while they are, and are not replaced
 
     @property
     def title(self) -> str:

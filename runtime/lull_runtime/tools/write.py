@@ -14,7 +14,11 @@ _SCHEMA = schemas.record({"path": schemas.FILE, "content": schemas.text("The who
 
 
 def _new_text(args: Json, current: CurrentFile | None) -> str:
-    content: str = args["content"]
+    return whole_text(args["content"], current)
+
+
+def whole_text(content: str, current: CurrentFile | None) -> str:
+    """Return `content` as the file's new text. Raises ToolError if it would replace what the model has not seen."""
     require_unicode(content)
     if current is None or not current.data:
         return content

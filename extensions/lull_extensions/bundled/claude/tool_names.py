@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lull import ToolError, resolve_path
+from lull import ToolError, parse_patch, resolve_path
 
 Json = dict[str, Any]
 RULE = re.compile(r"\s*(?P<tool>[\w*-]+)\s*(?:\((?P<pattern>.*)\))?\s*", re.DOTALL)  # such as Bash(git *)
@@ -91,21 +91,57 @@ class _Edit(Translation):
         if "edits" not in args:  # an extension has replaced the tool
             return _Renamed("Edit", _FILE).to_claude(tool, args, cwd)
         path = _with_absolute_path(args, cwd)["path"]
+        notebook_names = ["NotebookEdit"] if path.endswith(".ipynb") else []
         inputs = [
-            {"file_path": path, "old_string": piece["oldText"], "new_string": piece["newText"], "replace_all": False}
+            _edit_input(path, piece["oldText"], piece["newText"], piece.get("replaceAll", False))
             for piece in args["edits"]
         ]
-        return [ClaudeCall("Edit", given, (tool, "MultiEdit")) for given in inputs]
+        return [ClaudeCall("Edit", given, (tool, "MultiEdit", *notebook_names)) for given in inputs]
 
     def to_lull(self, args: Json, inputs: Sequence[Json]) -> Json:
         path = inputs[0].get("file_path")
         if any(given.get("file_path") != path for given in inputs):
             raise ToolError("the pieces of one edit were sent to different files")
-        edits = [{"oldText": given.get("old_string"), "newText": given.get("new_string")} for given in inputs]
+        edits = []
+        pieces: list[Json] = args.get("edits") or [{}]
+        for piece, given in zip(pieces, inputs, strict=True):
+            edit = piece | {"oldText": given.get("old_string"), "newText": given.get("new_string")}
+            if given.get("replace_all") or "replaceAll" in piece:
+                edit["replaceAll"] = bool(given.get("replace_all"))
+            edits.append(edit)
         return {"path": path, "edits": edits}
 
     def response(self, call: ClaudeCall, text: str) -> object:
         return _response(call, text)
+
+
+class _Patch(Translation):
+    """Each chunk of a patch is an Edit. Adding, deleting or moving a file is a Write."""
+
+    def to_claude(self, tool: str, args: Json, cwd: Path) -> list[ClaudeCall]:
+        if "input" not in args:  # an extension has replaced the tool
+            return super().to_claude(tool, args, cwd)
+        calls = []
+        for file in parse_patch(args["input"]):
+            for spelled in filter(None, [file.path, file.move_to]):
+                path = _with_absolute_path({"path": spelled}, cwd)["path"]
+                if file.action != "update" or file.move_to:
+                    calls.append(ClaudeCall("Write", {"file_path": path, "content": file.content}, (tool, "write")))
+                if file.action == "update":
+                    for chunk in file.chunks:
+                        given = _edit_input(path, "\n".join(chunk.old), "\n".join(chunk.new), False)
+                        calls.append(ClaudeCall("Edit", given, (tool, "edit", "MultiEdit")))
+        return calls
+
+    def to_lull(self, args: Json, inputs: Sequence[Json]) -> Json:
+        raise ToolError("a hook cannot change a patch; use edit or write")
+
+    def response(self, call: ClaudeCall, text: str) -> object:
+        return _response(call, text)
+
+
+def _edit_input(path: str, old: str, new: str, everywhere: bool) -> Json:
+    return {"file_path": path, "old_string": old, "new_string": new, "replace_all": everywhere}
 
 
 class _Todo(Translation):
@@ -136,6 +172,7 @@ _TRANSLATIONS: dict[str, Translation] = {
     "read": _Renamed("Read", _FILE),
     "write": _Renamed("Write", _FILE),
     "edit": _Edit(),
+    "apply_patch": _Patch(),
     "grep": _Renamed("Grep", {"ignoreCase": "-i", "context": "-C", "limit": "head_limit"}),
     "find": _Renamed("Glob"),
     "ls": _Renamed("LS"),

@@ -108,6 +108,8 @@ class Rule:
     def _names_tool(self, action: Action) -> bool:
         if self.tool == self.kind and self.kind == action.kind:
             return True  # "read" includes grep, and "edit" includes write
+        if self.tool == "write" and action.tool == "apply_patch":
+            return True  # a patch can do all that write can
         return match_name(action.tool.casefold(), self.tool)
 
 

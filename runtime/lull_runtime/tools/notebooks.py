@@ -1,0 +1,166 @@
+"""Shows a Jupyter notebook as its cells, and changes cells while the rest of the file stays as it is."""
+
+import json
+import re
+import uuid
+from collections import defaultdict
+from typing import Any
+
+from lull_runtime.errors import ToolError
+from lull_runtime.messages import Json
+from lull_runtime.tools.diff import split_lines
+from lull_runtime.tools.edit_matching import Edit, apply_edits
+
+ACTIONS = ("insert_code", "insert_markdown", "delete")
+_OUTPUT_CHARS = 2000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def is_notebook_name(name: str) -> bool:
+    """Whether a file of this name should be a notebook."""
+    return name.lower().endswith(".ipynb")
+
+
+def parse_notebook(text: str) -> Json | None:
+    """Return the notebook, or None if the text is none in format 4, as after a conflicting merge."""
+    try:
+        notebook = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
+        return None
+    return notebook if all(isinstance(cell, dict) for cell in notebook["cells"]) else None
+
+
+def show_notebook(notebook: Json) -> str:
+    """Return the numbered cells with their outputs. Pictures and other data are only named."""
+    rows = []
+    for number, cell in enumerate(notebook["cells"], 1):
+        rows.append(f"[cell {number}: {cell.get('cell_type')}]")
+        rows.append(_joined(cell.get("source")))
+        outputs = cell.get("outputs")
+        if outputs and isinstance(outputs, list):
+            rows.append(f"[output of cell {number}]")
+            rows += [_show_output(output) for output in outputs if isinstance(output, dict)]
+    return "\n".join(rows) or "(a notebook with no cells)"
+
+
+def _joined(value: Any) -> str:
+    if isinstance(value, list):
+        return "".join(map(str, value))
+    return str(value or "")
+
+
+def _show_output(output: Json) -> str:
+    data = output.get("data")
+    if isinstance(data, dict):
+        parts = [_joined(data.get("text/plain"))]
+        parts += [f"({kind}, not shown)" for kind in data if kind != "text/plain"]
+        text = "\n".join(filter(None, parts))
+    elif output.get("output_type") == "error":
+        traceback = output.get("traceback")
+        lines = traceback if isinstance(traceback, list) else []
+        text = "\n".join([f"{output.get('ename')}: {output.get('evalue')}", *map(str, lines)])
+    else:
+        text = _joined(output.get("text"))
+    text = _COLOUR.sub("", text).rstrip()
+    if len(text) <= _OUTPUT_CHARS:
+        return text
+    # Only whole lines are kept: half a secret would get past a redactor.
+    start = text[: _OUTPUT_CHARS // 2].rpartition("\n")[0]
+    end = text[-_OUTPUT_CHARS // 2 :].partition("\n")[2]
+    return f"{start}\n({len(text) - len(start) - len(end)} characters left out)\n{end}"
+
+
+def is_about_cells(notebook: Json, pieces: list[Json]) -> bool:
+    """Whether the edits are meant for cells, and not for the notebook's JSON, such as its metadata."""
+    return any("cell" in piece or "action" in piece or _cells_with(notebook, piece["oldText"]) for piece in pieces)
+
+
+def edit_notebook(notebook: Json, text: str, pieces: list[Json], *, exact: bool) -> str:
+    """Apply the edits to the notebook that `text` holds, and return its new text. Numbers are those before the call."""
+    cells: list[Json] = notebook["cells"]
+    inserted: dict[int, list[Json]] = defaultdict(list)
+    by_cell: dict[int, list[Json]] = defaultdict(list)
+    for piece in pieces:
+        if piece.get("action", "").startswith("insert_"):
+            number = _checked(piece.get("cell", len(cells) + 1), len(cells) + 1)
+            inserted[number].append(_new_cell(notebook, piece["action"].removeprefix("insert_"), piece["newText"]))
+            continue
+        for number in _meant_cells(notebook, piece):
+            by_cell[number].append(piece)
+    result = []
+    for number, cell in enumerate(cells, 1):
+        result += inserted[number]
+        try:
+            result += _edited(cell, by_cell[number], exact)
+        except ToolError as error:
+            raise ToolError(f"cell {number}: {error}") from None
+    result += inserted[len(cells) + 1]
+    if result == cells:
+        return text
+    return _in_layout_of(text, notebook | {"cells": result})
+
+
+def _checked(number: int, last: int) -> int:
+    if number > last:
+        raise ToolError(f"there is no cell {number}; use 1 to {last}")
+    return number
+
+
+def _cells_with(notebook: Json, text: str) -> list[int]:
+    return [number for number, cell in enumerate(notebook["cells"], 1) if text and text in _joined(cell.get("source"))]
+
+
+def _meant_cells(notebook: Json, piece: Json) -> list[int]:
+    if "cell" in piece:
+        return [_checked(piece["cell"], len(notebook["cells"]))]
+    numbers = _cells_with(notebook, piece["oldText"])
+    if not numbers:
+        raise ToolError("oldText is in no cell; give the cell's number")
+    if len(numbers) > 1 and not piece.get("replaceAll"):
+        raise ToolError(f"oldText is in cells {', '.join(map(str, numbers))}; give the cell's number")
+    return numbers
+
+
+def _edited(cell: Json, pieces: list[Json], exact: bool) -> list[Json]:
+    """Return what takes the cell's place: itself, a changed copy or nothing."""
+    if not pieces:
+        return [cell]
+    old = _joined(cell.get("source"))
+    if all(piece["oldText"] and "action" not in piece for piece in pieces):
+        source = apply_edits(old, [Edit.of(piece) for piece in pieces], exact=exact)
+    elif len(pieces) > 1:
+        raise ToolError("one edit replaces or deletes all of it, so no other can change it")
+    elif exact:
+        raise ToolError("replacing or deleting all of it needs the notebook as it is now; read it first")
+    elif "action" in pieces[0]:
+        return []
+    else:
+        source = pieces[0]["newText"]
+    if source == old:
+        return [cell]
+    changed = cell | {"source": split_lines(source)}
+    if cell.get("cell_type") == "code":  # the outputs came from other code
+        changed |= {"execution_count": None, "outputs": []}
+    return [changed]
+
+
+def _new_cell(notebook: Json, kind: str, source: str) -> Json:
+    cell: Json = {"cell_type": kind, "metadata": {}, "source": split_lines(source)}
+    if kind == "code":
+        cell |= {"execution_count": None, "outputs": []}
+    minor = notebook.get("nbformat_minor")
+    if isinstance(minor, int) and minor >= 5:  # older versions of the format forbid ids
+        cell["id"] = uuid.uuid4().hex[:8]
+    return dict(sorted(cell.items()))
+
+
+def _in_layout_of(text: str, notebook: Json) -> str:
+    """Write the notebook with the indentation, escapes and line ends of `text`, to keep the diff small."""
+    indent = re.match(r"\s*\{\r?\n([ \t]*)", text)
+    has_escapes = text.isascii() and re.search(r"(?<!\\)\\u(?!00[01])", text) is not None
+    written = json.dumps(notebook, indent=indent[1] if indent else None, ensure_ascii=has_escapes)
+    if "\r\n" in text:
+        written = written.replace("\n", "\r\n")
+    return written + text[len(text.rstrip()) :]

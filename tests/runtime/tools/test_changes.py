@@ -1,0 +1,72 @@
+"""Replacing everywhere, syntax errors, patches, documents and near misses."""
+
+import json
+
+import pytest
+
+from lull import ToolError
+from lull.testing import call, open_agent, say
+
+PATCH = "*** Begin Patch\n{}\n*** End Patch"
+
+
+async def test_replace_all_names_its_lines_far_into_a_file(tools):
+    path = tools.put("a", "pad\n" * 50_000 + "x\ny\nx x\n" + "pad\n" * 50_000)
+    result = await tools.edit(path="a", oldText="x", newText="z", replaceAll=True)
+    assert result.text == "Changed a (+2 -2) at lines 50001, 50003."
+    assert "@@ -49998,9 +49998,9 @@" in result.details["diff"]
+    assert "z\ny\nz z\n" in path.read_text()
+
+
+@pytest.mark.parametrize("suffix", ["py", "js", "ts", "rb", "toml"])
+async def test_only_a_new_syntax_error_is_reported(tools, suffix):
+    name = f"a.{suffix}"
+    tools.put(name, "a = 1\nb = 2\n")
+    assert "New syntax error" in (await tools.swap(name, "2", "[2")).text
+    assert "syntax" not in (await tools.swap(name, "a = 1", "c = 0\na = 1")).text
+
+
+async def test_a_patch_applies_whole_or_not_at_all(tools):
+    old = tools.put("a", "one\r\ntwo\r\n")
+    gone = tools.put("gone", "x")
+    body = "*** Add File: n\n+new\n*** Delete File: gone\n*** Update File: a\n*** Move to: b\n@@\n one\n-{}\n+2"
+    with pytest.raises(ToolError, match="not found"):
+        await tools.apply_patch(input=PATCH.format(body.format("three")))
+    with pytest.raises(ToolError, match="No file is changed"):
+        await tools.apply_patch(input=PATCH.format(body.format("two") + "\n*** Add File: n/inside\n+x"))
+    assert sorted(tools.cwd.iterdir()) == [old, gone]
+    await tools.apply_patch(input=PATCH.format(body.format("two")))
+    assert {path.name: path.read_bytes() for path in tools.cwd.iterdir()} == {"n": b"new\n", "b": b"one\r\n2\r\n"}
+
+
+async def test_a_notebook_is_read_and_edited_by_cell(tools):
+    cell = {"cell_type": "code", "source": ['x = "a"'], "outputs": [{"data": {"image/png": "AAAA"}}]}
+    tools.put("n.ipynb", json.dumps({"cells": [cell]}, indent=1))
+    assert (await tools.read(path="n.ipynb")).text.endswith('"a"\n[output of cell 1]\n(image/png, not shown)')
+    edits = [{"oldText": '"a"', "newText": "1"}, {"cell": 1, "action": "insert_markdown", "newText": "# T"}]
+    await tools.edit(path="n.ipynb", edits=edits)
+    assert (await tools.read(path="n.ipynb")).text == "[cell 1: markdown]\n# T\n[cell 2: code]\nx = 1"
+
+
+async def test_a_pdf_is_read_by_page_under_its_plain_name(tools):
+    tools.put(
+        "Jo\u2019s 4\u202fpm.pdf",
+        "%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
+        "3 0 obj<</Type/Page/Contents 4 0 R/Resources<</Font<</F<</Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj\n"
+        "4 0 obj<</Length 23>>stream\nBT /F 9 Tf (Hello)Tj ET\nendstream\nendobj\n"
+        "trailer<</Root 1 0 R>>\nstartxref\n1\n%%EOF",
+    )
+    assert (await tools.read(path="Jo's 4 pm.pdf")).text == "[page 1 of 1]\nHello\n"
+
+
+async def test_near_misses_run_under_their_real_names():
+    async with open_agent() as agent:
+        agent.model.script(
+            call("Write", file_path="p.json", content={"a": 1}),
+            call("Edit", file_path="p.json", old_string="1", new_string="2", replace_all=True),
+            call("bash<|channel|>commentary", command="cat p.json", description="Look"),
+            say("Done."),
+        )
+        await agent.prompt("go")
+        assert json.loads(agent.sent()[-1]) == {"a": 2}
+        assert "apply_patch" not in [tool.name for tool in agent.requests[0].tools]
