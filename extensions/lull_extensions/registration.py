@@ -56,6 +56,8 @@ def check_descriptor(descriptor: Descriptor, states: Mapping[str, SessionState[A
         if not commands.is_known(action.command):
             hint = suggest(action.command.split()[0].removeprefix("/"), commands.all)
             raise RegistrationError(f'{what} names the unknown command "{action.command}"{hint}')
+# Extensions had tools of these names before Lull did, and go on working without replace=True.
+_YIELDING_TOOLS = ("apply_patch", "web_fetch")
 
 
 class Registration(ExtensionHandle, TypedOn):
@@ -151,7 +153,7 @@ class Registration(ExtensionHandle, TypedOn):
             require_signature(writes, f'the writes function of the tool "{tool.name}"', "args", sync=True)
             tool = changed(tool, writes=function_tool.guard_writes(writes))
         old = self._runtime.toolbox.all.get(tool.name)
-        if old and not replace:
+        if old and not replace and (old.from_user or old.name not in _YIELDING_TOOLS):
             owner = old.extension or "Lull"
             raise RegistrationError(f'the tool name "{tool.name}" is taken by {owner}; pass replace=True')
         # Otherwise the tool of an extension that loaded later would go on winning.
