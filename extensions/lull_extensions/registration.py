@@ -56,6 +56,8 @@ def check_descriptor(descriptor: Descriptor, states: Mapping[str, SessionState[A
         if not commands.is_known(action.command):
             hint = suggest(action.command.split()[0].removeprefix("/"), commands.all)
             raise RegistrationError(f'{what} names the unknown command "{action.command}"{hint}')
+
+
 # Extensions had tools of these names before Lull did, and go on working without replace=True.
 _YIELDING_TOOLS = ("apply_patch", "web_fetch")
 

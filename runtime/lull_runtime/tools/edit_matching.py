@@ -139,9 +139,7 @@ def _only(view: str, starts: Iterator[int]) -> int | None:
     if len(first) > 1:
         times = len(first) if len(first) <= _LISTED else f"more than {_LISTED}"
         lines = ", ".join(str(_line_number(view, start)) for start in first[:_LISTED])
-        raise ToolError(
-            f"occurs {times} times, at lines {lines}; add neighbouring text or set replaceAll"
-        )
+        raise ToolError(f"occurs {times} times, at lines {lines}; add neighbouring text or set replaceAll")
     return first[0] if first else None
 
 

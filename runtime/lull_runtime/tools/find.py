@@ -11,11 +11,10 @@ from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.result_list import ResultList
-from lull_runtime.tools.search import Search, folder_prefix, glob_filter, relative_name, run_search
+from lull_runtime.tools.search import folder_prefix, glob_filter, listing, named_folder, relative_name, run_search
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
 _RESULTS = 1000
-_RECORD = re.compile(rb"(?P<path>[^\0]*)\0")
 _SCHEMA = schemas.record(
     {"pattern": schemas.text("Glob, such as *.py or src/**/test_*")},
     path=schemas.FOLDER,
@@ -44,7 +43,7 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         if wants_files and wanted(file):
             results.add(prefix + escape_name(file))
 
-    return await run_search(Search(folder, ".", ["--files"], {}, _RECORD), take, results)
+    return await run_search(listing(folder), take, results, named_folder(args["pattern"], folder, cwd))
 
 
 def _new_folders(file: str, known: set[str]) -> list[str]:

@@ -15,13 +15,15 @@ from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.result_list import ResultList
-from lull_runtime.tools.search import Search, folder_prefix, glob_filter, relative_name, run_search
+from lull_runtime.tools.search import Search, folder_prefix, glob_filter, named_folder, relative_name, run_search
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
 
 _MATCHES = 100
 _LINE_CHARS = 500
-_LINE_BYTES = 8000  # of a line, as the searching process passes it on
-_RECORD = re.compile(rb"(?P<path>[^\0]*)\0(?P<number>\d+)(?P<sign>[:-])(?P<line>[^\n]*)\n")
+_CHARS_BEFORE_MATCH = 100
+_REDACTED_BYTES = 8000  # on each side of a match in a long line
+_LINE_BYTES = 1_000_000  # of a line, as the searching process passes it on
+_RECORD = re.compile(rb"(?P<path>[^\0]*)\0(?P<number>\d+)(?:-|:(?P<column>\d+):)(?P<line>[^\n]*)\n")
 _BINARY_WARNING = re.compile(rb".*\(found \"\\0\" byte around offset \d+\)\n", re.DOTALL)
 _SCHEMA = schemas.record(
     {"pattern": schemas.text("Regular expression")},
@@ -41,8 +43,12 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         folder = path
         target = "."
         glob = args.get("glob", "")
+        named = named_folder(glob, folder, workspace.cwd)
+        has_bare_returns = False
     else:
-        _require_text(path, shown(path, workspace.cwd))
+        start = _start_of_text(path, shown(path, workspace.cwd))
+        has_bare_returns = b"\r" in start and b"\n" not in start  # ripgrep takes that for one line
+        named = None
         folder = path.parent
         target = f"./{path.name}"
         glob = ""
@@ -51,18 +57,20 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
     context = min(args.get("context", 0), ROOM_LINES // 4)
     matches = _Matches(workspace, folder, glob, context, args.get("limit", _MATCHES))
     scan_job = {**args, "context": context, "line_bytes": _LINE_BYTES}
-    search = Search(folder, target, _ripgrep_options(args, glob, context), scan_job, _RECORD)
-    return await run_search(search, matches.take, matches.results)
+    search = Search(folder, target, _ripgrep_options(args, glob, context), scan_job, _RECORD, not has_bare_returns)
+    return await run_search(search, matches.take, matches.results, named)
 
 
-def _require_text(path: Path, name: str) -> None:
+def _start_of_text(path: Path, name: str) -> bytes:
     with open_regular(path, name) as file:
-        if not is_text(file.read(HEAD_BYTES)):
-            raise ToolError(f"{name}: a binary file; search it with bash")
+        start = file.read(HEAD_BYTES)
+    if not is_text(start):
+        raise ToolError(f"{name}: a binary file; search it with bash")
+    return start
 
 
 def _ripgrep_options(args: Json, glob: str, context: int) -> list[str]:
-    options = ["--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf"]
+    options = ["--column", "--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf"]
     options += [f"--max-columns={_LINE_BYTES}", "--max-columns-preview", f"--context={context}", "--no-mmap"]
     if args.get("ignoreCase"):
         options.append("--ignore-case")
@@ -91,18 +99,32 @@ class _Matches:
         if not self._wanted(file):
             return
         number = int(record["number"])
-        sign = record["sign"].decode()
-        is_match = sign == ":"
+        is_match = record["column"] is not None
+        sign = ":" if is_match else "-"
         follows_last_match = file == self._last_file and number <= self._last_number + self._context
         if not is_match and self.results.is_at_limit and not follows_last_match:
             return  # the context of a match that will not be shown
-        text = read_line(record["line"].removesuffix(b"\r")[:_LINE_BYTES])
-        if len(text) > _LINE_CHARS:
-            text = self._redact(text)[:_LINE_CHARS] + " [cut]"  # redacted first: half a secret goes unnoticed
+        text = self._excerpt(record["line"].removesuffix(b"\r"), int(record["column"] or 1) - 1)
         self.results.add(f"{self._prefix}{escape_name(file)}{sign}{number}{sign} {text}", counts=is_match)
         if is_match:
             self._last_file = file
             self._last_number = number
+
+    def _excerpt(self, line: bytes, at: int) -> str:
+        """Return the line or, of a long one, the part around the byte `at`."""
+        if at >= _LINE_BYTES:
+            return f"[the match is at byte {at + 1} of this line; look at it with bash]"
+        start = max(at - _REDACTED_BYTES, 0)
+        text = read_line(line[start : at + _REDACTED_BYTES])
+        if len(text) <= _LINE_CHARS:
+            return text
+        # Redacted before the cut: half a secret goes unnoticed.
+        text = self._redact(text)
+        before = len(self._redact(read_line(line[start:at])))
+        first = before - _CHARS_BEFORE_MATCH if before > _LINE_CHARS - _CHARS_BEFORE_MATCH else 0
+        opening = "[cut] " if first else ""
+        closing = " [cut]" if first + _LINE_CHARS < len(text) else ""
+        return opening + text[first : first + _LINE_CHARS] + closing
 
 
 TOOL = Tool(

@@ -25,6 +25,11 @@ class ResultList:
         """Whether it holds as many results as the call asked for."""
         return self._count == self._limit
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no row."""
+        return not self._rows
+
     def add(self, row: str, *, counts: bool = True) -> None:
         """Add a row, or raise ListFull. A row of context does not count as a result."""
         if counts and self.is_at_limit:

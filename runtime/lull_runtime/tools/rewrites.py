@@ -51,7 +51,5 @@ def accept_rewrites(files: list[WrittenFile], workspace: Workspace) -> list[str]
             encoding = detect(data) or Encoding()
             diff = unified(name, encoding.read(file.data), encoding.read(data))
             workspace.seen[file.path] = Seen.of(os.stat(file.path), data, workspace.seen[file.path].masked)
-            notes.append(
-                f"{name} was then reformatted (+{diff.added} -{diff.removed}); its lines may differ."
-            )
+            notes.append(f"{name} was then reformatted (+{diff.added} -{diff.removed}); its lines may differ.")
     return notes

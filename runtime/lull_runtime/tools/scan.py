@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from collections import deque
+from collections.abc import Iterable, Iterator
 
 from lull_runtime.messages import Json
 from lull_runtime.tools.ignore_files import walk
@@ -50,7 +51,9 @@ class _Scan:
 
     def run(self) -> None:
         target = self._job["target"]
-        paths = walk(self._note_trouble) if target == "." else [target]
+        paths: Iterable[str] = walk(self._note_trouble) if target == "." else [target]
+        if self._job.get("no_ignore"):
+            paths = _all_files(target)
         for path in paths:
             try:
                 if self._pattern:
@@ -81,10 +84,12 @@ class _Scan:
                 if "\0" in ended:
                     return
                 line = ended.removesuffix("\n").removesuffix("\r")
-                if pattern.search(line):
+                at = _match_start(pattern, line)
+                if at is not None:
                     while before:
                         self._print(path, "-", *before.popleft())
-                    self._print(path, ":", number, line)
+                    column = len(line[:at].encode(errors="surrogateescape")) + 1
+                    self._print(path, f":{column}:", number, line)
                     still_to_show = context
                 elif still_to_show:
                     self._print(path, "-", number, line)
@@ -95,6 +100,26 @@ class _Scan:
     def _print(self, path: str, sign: str, number: int, line: str) -> None:
         text = line[: self._job["line_bytes"]].encode(errors="surrogateescape")
         sys.stdout.buffer.write(b"%s\0%d%s%s\n" % (os.fsencode(path), number, sign.encode(), text))
+
+
+def _all_files(target: str) -> Iterator[str]:
+    for folder, folders, names in os.walk(target):
+        folders[:] = sorted(set(folders) - {".git"})
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            if os.path.isfile(path) and not os.path.islink(path):
+                yield path
+
+
+def _match_start(pattern: re.Pattern[str], line: str) -> int | None:
+    """Return where the pattern matches. For `^` and `$`, a carriage return alone ends a line too."""
+    at = 0
+    for piece in line.split("\r"):
+        found = pattern.search(piece)
+        if found:
+            return at + found.start()
+        at += len(piece) + 1
+    return None
 
 
 def _compile(job: Json) -> re.Pattern[str]:

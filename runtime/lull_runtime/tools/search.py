@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lull_runtime.errors import ToolError
@@ -42,10 +42,51 @@ class Search:
     ripgrep_options: list[str]
     scan_job: Json
     record: re.Pattern[bytes]
+    may_use_ripgrep: bool = True
 
 
-async def run_search(search: Search, take: Callable[[re.Match[bytes]], None], results: ResultList) -> ToolResult:
-    """Give each record of the search to `take`, which fills `results`."""
+Take = Callable[[re.Match[bytes]], None]
+
+
+def listing(folder: Path) -> Search:
+    """Return the search that names each file in the folder."""
+    return Search(folder, ".", ["--files"], {}, re.compile(rb"(?P<path>[^\0]*)\0"))
+
+
+def named_folder(glob: str, folder: Path, cwd: Path) -> str | None:
+    """Return the folder that a call asks for by name, in its glob or its path, relative to the searched one."""
+    names = glob.removeprefix(f"{folder}/").removeprefix("./").split("/")
+    for count in range(len(names), 0, -1):
+        named = os.path.normpath("/".join(names[:count]))
+        path = folder / named
+        is_inside = path.is_relative_to(folder) and os.path.realpath(path) == str(path)
+        if named != "." and ".git" not in names and is_inside and os.path.isdir(path):
+            return named
+    return "." if folder_prefix(folder, cwd) else None
+
+
+async def run_search(search: Search, take: Take, results: ResultList, named: str | None = None) -> ToolResult:
+    """Give each record of the search to `take`, which fills `results`. The folder `named` counts even if ignored."""
+    result = await _run_once(search, take, results)
+    if not results.is_empty or named is None or await _lists_a_file_in(search.folder, named):
+        return result
+    options = [*search.ripgrep_options, "--no-ignore"]
+    job = {**search.scan_job, "no_ignore": True}
+    return await _run_once(replace(search, target=f"./{named}", ripgrep_options=options, scan_job=job), take, results)
+
+
+async def _lists_a_file_in(folder: Path, named: str) -> bool:
+    found = ResultList(1, "file", "files")
+
+    def take(record: re.Match[bytes]) -> None:
+        if named == "." or relative_name(record["path"]).startswith(f"{named}/"):
+            found.add("")
+
+    await _run_once(listing(folder), take, found)
+    return not found.is_empty
+
+
+async def _run_once(search: Search, take: Take, results: ResultList) -> ToolResult:
     records = _Records(search.record, take)
     try:
         status = await _by_ripgrep(search, records)
@@ -65,7 +106,7 @@ async def run_search(search: Search, take: Callable[[re.Match[bytes]], None], re
 
 def relative_name(path: bytes) -> str:
     """Return a record's path as text, relative to the searched folder."""
-    return os.fsdecode(path).removeprefix("./")
+    return os.fsdecode(path).removeprefix("./").removeprefix("./")
 
 
 def folder_prefix(folder: Path, cwd: Path) -> str:
@@ -78,6 +119,16 @@ def folder_prefix(folder: Path, cwd: Path) -> str:
 
 def glob_filter(glob: str, folder: Path, cwd: Path) -> Matcher:
     """Compile a glob for names in `folder`. Models write one from there, from the working directory, or in full."""
+    as_pattern = _compile_glob(glob, folder, cwd)
+    if "[" not in glob:
+        return as_pattern
+    # Web frameworks have folders with names such as [id].
+    as_written = _compile_glob(re.sub(r"(?<!\\)[][]", r"\\\g<0>", glob), folder, cwd)
+    agree = all if glob.startswith("!") else any
+    return lambda name: agree([as_pattern(name), as_written(name)])
+
+
+def _compile_glob(glob: str, folder: Path, cwd: Path) -> Matcher:
     absolute = str(folder).rstrip("/") + "/"
     if glob.startswith(absolute):
         return search_matcher("/" + glob.removeprefix(absolute))
@@ -117,7 +168,7 @@ class _Records:
 async def _by_ripgrep(search: Search, records: _Records) -> int | None:
     """Return ripgrep's exit status, or None if it is not installed."""
     ripgrep = shutil.which("rg")
-    if ripgrep is None:
+    if ripgrep is None or not search.may_use_ripgrep:
         return None
     argv = [ripgrep, *_RIPGREP_OPTIONS, *search.ripgrep_options]
     if not os.path.exists(project_root(search.folder) / ".git"):

@@ -248,9 +248,9 @@ async def test_a_mistake_costs_one_hook_and_the_unsupported_is_named_once(team, 
     hooks = on("UserPromptSubmit", "echo sound") | on("PreToolUse", "true", "(") | on("TeammateIdle", "true")
     hooks["Stop"] = [{"hooks": [{"type": "prompt", "prompt": "Done?"}]}]
     hooks |= on("PostToolUse", "true", "Wirte")
-    settings = {"hooks": hooks, "statusLine": {}, "permissions": {"deny": ["WebFetch(domain:a.example)"]}}
+    settings = {"hooks": hooks, "statusLine": {}, "permissions": {"deny": ["WebSearch(a.example)"]}}
     put(project / ".claude/settings.json", "").write_text(f"// ours\r\n{json.dumps(settings)[:-1]},}}", "utf-16")
-    named = ('mean "Write"', "TeammateIdle", '"prompt"', "statusLine", "WebFetch(domain:a.example)")
+    named = ('mean "Write"', "TeammateIdle", '"prompt"', "statusLine", "WebSearch(a.example)")
     async with team() as agent:
         await agent.prompt("go")
         assert agent.sent() == ["go", "sound"]

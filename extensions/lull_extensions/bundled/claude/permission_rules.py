@@ -21,6 +21,8 @@ def to_lull_rules(rule: object, base: Path | None, home: Path) -> list[str]:
         return tools
     if tools == ["bash"]:
         return [f"bash({command})" for command in _commands(pattern)]
+    if tools == ["web_fetch"] and pattern.startswith("domain:"):
+        return [f"web_fetch({pattern.removeprefix('domain:')})"]
     if tools in (["read"], ["grep"], ["edit"], ["write"]):
         return [f"{tools[0]}({_path(pattern, base, home)})"]
     return []

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from lull import ToolInfo
+from lull import ToolError, ToolInfo
 
 from .named_files import named_files
 from .places import Target
@@ -27,6 +27,7 @@ class Action:
     kind: Kind = "other"
     target: Target | None = None
     command: str | None = None
+    host: str | None = None  # that it fetches from, with the port unless that is the usual one
 
     @cached_property
     def script(self) -> Script:
@@ -48,6 +49,18 @@ class Action:
         return [target for target in self.named_files if os.path.lexists(target.real)]
 
 
+def _host_of(address: str) -> str:
+    import httpx  # the parser that fetches it, so that both see the same host
+
+    try:
+        url = httpx.URL(address.strip())
+        if url.scheme in ("http", "https") and url.host:
+            return url.copy_with(host=url.host.removesuffix(".")).netloc.decode()
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise ToolError(f"not a valid address: {error}") from None
+    raise ToolError("the address must start with http:// or https:// and a host.")
+
+
 def actions_of_call(name: str, args: dict[str, Any], tool: ToolInfo | None, cwd: Path) -> list[Action]:
     """Read the actions from a call's arguments. Raises ToolError if a file tool's path cannot be one."""
     read_only = tool is not None and tool.read_only
@@ -55,6 +68,8 @@ def actions_of_call(name: str, args: dict[str, Any], tool: ToolInfo | None, cwd:
     command = args.get("command")
     if not isinstance(command, str):
         command = None
+    if tool and "fetches-url" in tool.tags:
+        return [Action(name, read_only, cwd, host=_host_of(str(args.get("url"))))]
     written = tool.written_paths(args) if tool and not is_shell and not read_only else None
     if written:
         return [Action(name, False, cwd, "edit", Target.resolve(cwd, path), command) for path in written]

@@ -90,7 +90,9 @@ class Question:
         """Each way to say yes, and what it does beside letting the call run."""
         allowances = self._allowances
         words = self._lasting.words
-        choices: dict[str, Callable[[], None]] = {ALLOW_ONCE: lambda: None}
+        choices: dict[str, Callable[[], None]] = {}
+        if not self._action.host or self._need.why:  # a host is asked about once
+            choices[ALLOW_ONCE] = lambda: None
         if not self._need.broken_settings:
             choices[f"Allow for this session: {words}"] = lambda: allowances.allow_for_session(self._lasting.rules)
         if self._lasting.can_save and self._need.can_save:
@@ -131,6 +133,9 @@ class Question:
             # In the settings, a command that ends in a star would be read as a prefix.
             can_save = bool(command) and not command.endswith("*") and "\0" not in command
             return LastingAnswer("this command", [Rule.for_command(command, self._root)], can_save)
+        if action.host:
+            rule = Rule(f"web_fetch({action.host})", self._root)
+            return LastingAnswer(action.host, [rule])
         targets = [one.target for one in self._actions if one.target]
         if action.kind == "other" or not targets:
             return LastingAnswer(action.tool, [Rule(action.tool, self._root)])
@@ -162,6 +167,8 @@ class Question:
         action = self._action
         if action.kind == "bash":
             return "Run this command outside the sandbox?" if self._need.leaves_sandbox else "Run this command?"
+        if action.host:
+            return f"Fetch from {action.host}?"
         if action.kind == "other" or action.target is None:
             return f"Allow {action.tool}?"
         path = self._guards.short_path(action.target)

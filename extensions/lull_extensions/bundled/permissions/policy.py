@@ -256,6 +256,8 @@ class Policy:
         why_guarded = self._guards.why_guarded(action)
         if why_guarded:
             return ApprovalNeed(why_guarded)
+        if action.host:
+            return ApprovalNeed()
         if action.read_only:
             return None
         edits_go_ahead = mode in ("edits", "auto")

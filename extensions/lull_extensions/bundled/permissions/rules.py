@@ -30,6 +30,7 @@ class Rule:
         self.tool = match["tool"].casefold()
         self.kind = KINDS.get(self.tool)
         self.path: PathPattern | None = None
+        self._host: str | None = None
         self._command: str | None = None
         self._prefix: list[str] | None = None
         if match["pattern"] is not None:
@@ -51,6 +52,8 @@ class Rule:
 
     def surely_matches(self, action: Action) -> bool:
         """For allowing: there is no doubt that the whole action is what the rule means."""
+        if self._host:
+            return self._names_host(action.host)
         if self.path:
             return action.kind == self.kind and action.target is not None and self.path.surely_matches(action.target)
         if self._command is None and self._prefix is None:
@@ -71,6 +74,9 @@ class Rule:
 
     def may_match(self, action: Action) -> bool:
         """For asking and denying: the action may be what the rule means."""
+        if self._host:
+            without_port = re.sub(r":\d+$", "", action.host or "")
+            return self._names_host(action.host) or self._names_host(without_port)
         if self.path:
             if action.kind == "bash":
                 return self.kind == "read" and any(map(self.path.may_match, action.existing_files))
@@ -92,8 +98,13 @@ class Rule:
         return action.kind == "bash" and action.command is not None and action.command.strip() == self._command
 
     def _read_pattern(self, pattern: str, root: Path) -> None:
+        if self.tool == "web_fetch":
+            if not pattern or "/" in pattern:
+                raise ValueError("its pattern must be a host, such as docs.python.org")
+            self._host = pattern.lower()
+            return
         if self.kind is None:
-            raise ValueError("only bash, read and edit take a pattern")
+            raise ValueError("only bash, read, edit and web_fetch take a pattern")
         if not pattern or "\0" in pattern:
             raise ValueError("its pattern is empty")
         if self.kind != "bash":
@@ -104,6 +115,11 @@ class Rule:
                 raise ValueError("a prefix must be the first words of one plain command")
         elif pattern != "*":  # bash(*) is the same as bash
             self._command = pattern
+
+    def _names_host(self, host: str | None) -> bool:
+        if not host or not self._host:
+            return False
+        return host == self._host or ("*" in self._host and match_name(host, self._host))
 
     def _names_tool(self, action: Action) -> bool:
         if self.tool == self.kind and self.kind == action.kind:

@@ -1,0 +1,81 @@
+"""`web_fetch`, a project's checks, and what guards a patch."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from lull.testing import ScriptedDialogs, call, open_agent, say
+from support.agents import write
+
+
+class Pages(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        target = "/loop" if self.path == "/loop" else self.path.partition("?to=")[2]
+        self.send_response(302 if target else 200)
+        self.send_header("Location", target)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        if not target:
+            self.wfile.write(b"<h1>Title</h1><script>hidden</script><p>" + b"word " * 3000 + b"end</p>")
+
+    def log_message(self, *args):
+        pass
+
+
+@contextmanager
+def site():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Pages) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}", server.asked
+        finally:
+            server.shutdown()
+
+
+async def result_of(agent, name, **args):
+    agent.model.script(call(name, **args), say("Done."))
+    await agent.prompt("go")
+    return agent.sent()[-1]
+
+
+async def test_a_host_is_asked_about_once_and_a_redirect_to_another_again():
+    with site() as (host, _), site() as (other, asked_of_other):
+        user = ScriptedDialogs(f"Allow for this session: {host}", None)
+        async with open_agent(discover_extensions=True, permissions="auto", dialogs=user) as agent:
+            page = await result_of(agent, "web_fetch", url=f"http://{host}/")
+            assert page.startswith("# Title\n\nword")
+            assert page.endswith("Continue with part=2.]")
+            assert (await result_of(agent, "web_fetch", url=f"http://{host}/", part=2)).endswith("end")
+            assert "10 redirects" in await result_of(agent, "web_fetch", url=f"http://{host}/loop")
+            assert "not run" in await result_of(agent, "web_fetch", url=f"http://{host}/?to=http://{other}/")
+        assert asked_of_other == []
+
+
+async def test_a_formatters_rewrite_is_not_the_users_and_undo_takes_it_back(tmp_path):
+    settings = '[extensions.checks]\nformat = {"*.txt" = "echo tidy >> {file}"}\ncheck = {"*.txt" = "echo bad; false"}'
+    write(tmp_path / "project/.lull/settings.toml", settings)
+    file = tmp_path / "project/a b.txt"
+    write(file, "one\n")
+    options = {"discover_extensions": True, "trust": True, "dialogs": ScriptedDialogs(True, True)}
+    async with open_agent(folder=tmp_path, **options) as agent:
+        await result_of(agent, "read", path=file.name)
+        result = await result_of(agent, "edit", path=file.name, oldText="one", newText="two")
+        assert "\nbad\n" in result
+        assert "reformatted (+1 -0)" in result
+        assert "Changed a b.txt" in await result_of(agent, "write", path=file.name, content="three\n")
+        await agent.prompt("/undo")
+        assert file.read_text() == "two\ntidy\n"
+        await agent.prompt("/undo")
+        assert file.read_text() == "one\n"
+
+
+async def test_a_claude_hook_for_write_guards_a_patch(tmp_path):
+    hook = {"matcher": "Write", "hooks": [{"type": "command", "command": "echo Guarded >&2; exit 2"}]}
+    write(tmp_path / "project/.claude/settings.json", json.dumps({"hooks": {"PreToolUse": [hook]}}))
+    async with open_agent(folder=tmp_path, discover_extensions=True, trust=True, tools=["apply_patch"]) as agent:
+        patch = "*** Begin Patch\n*** Add File: a\n+x\n*** End Patch"
+        assert "Guarded" in await result_of(agent, "apply_patch", input=patch)
+        assert not (agent.cwd / "a").exists()
