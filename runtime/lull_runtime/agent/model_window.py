@@ -15,6 +15,7 @@ OWN_TOKENS_AT_8K = 1_000
 
 _BYTES_PER_TOKEN = 3  # schemas and code take more tokens than prose does
 _BYTES_AROUND_A_TOOL = 90
+_BYTES_OF_FACTS = 300  # the date, the system and the branch, which follow Lull's role in the prompt
 _ESSENTIAL_TOOLS = ("read", "write", "edit", "bash")  # bash can do the work of the others
 _LEAST_RESULT_BYTES = 1_000
 
@@ -44,6 +45,7 @@ def fit_offer(window: int, system: Sequence[str], tools: Sequence[Tool], *, tool
     essential = [tool.name for tool in own if tool.name in _ESSENTIAL_TOOLS or "plan" in tool.tags]
     own_tokens = max(OWN_TOKENS_AT_8K, window * OWN_TOKENS_AT_8K // 8_192)
     room = own_tokens * _BYTES_PER_TOKEN - len("".join(parts[:1]).encode(errors="replace"))
+    room -= _BYTES_OF_FACTS
     if sum(_size(specs[name]) for name in essential) > room:
         specs |= {name: _brief(specs[name]) for name in essential}
     room -= sum(_size(specs[name]) for name in essential)

@@ -62,8 +62,8 @@ def _new_text(args: Json, current: CurrentFile | None) -> str:
 
 TOOL = Tool(
     name="edit",
-    description="Replace text in a file. Edits must not overlap; all apply or none. The result names the lines and "
-    "any new syntax error, so do not read the file again.",
+    description="Replace exact text in a file. Edits must not overlap; all apply or none. The result names the lines "
+    "and any new syntax error, so do not read the file again.",
     schema=_SCHEMA,
     run=partial(change_file, _new_text),
     prepare=_prepare,
