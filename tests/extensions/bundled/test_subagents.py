@@ -52,7 +52,8 @@ async def test_a_child_gets_no_tool_that_acts_on_the_users_session():
         await agent.prompt("go")
 
         child = last_request_of(agent, "a")
-        assert {tool.name for tool in child.tools} == {"read", "write", "edit", "bash", "grep", "find", "ls", "mine"}
+        expected = {"read", "write", "edit", "bash", "grep", "find", "ls", "web_fetch", "mine"}
+        assert {tool.name for tool in child.tools} == expected
         assert child.messages[-1].text.startswith('There is no tool "task"')
 
 
