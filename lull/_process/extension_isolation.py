@@ -6,7 +6,6 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -203,7 +202,8 @@ def _is_outsider(extension: Extension) -> bool:
 
 def _is_file_of(extension: Extension, filename: str) -> bool:
     root = extension.importer.root
-    return root is not None and Path(filename).is_relative_to(root)
+    # Compared as text, because a thread's every print asks this of every extension.
+    return root is not None and f"{filename}/".startswith(f"{root}/")
 
 
 def _extension_of_callback(handle: Any) -> Extension | None:

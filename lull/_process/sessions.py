@@ -9,6 +9,7 @@ from lull._process import event_loop
 from lull._process.console import print_error
 from lull._process.crash_note import CrashNote, take_crash_notes
 from lull._process.extension_isolation import ExtensionIsolation
+from lull_extensions.loading.sources import find_sources
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
 from lull_extensions.presence import Presence
@@ -29,7 +30,7 @@ async def create_process_session(options: Options, dialogs: Dialogs | None = Non
     session.supervisor.on_close(lambda: _open_sessions.remove(session))
     notes = session.paths.data / "running" / session.supervisor.sessions_folder.name
     can_ask = options.interactive and not options.unattended
-    await _tell_of_crashes(session, take_crash_notes(notes), dialogs if can_ask else None)
+    await _tell_of_crashes(session, options, take_crash_notes(notes), dialogs if can_ask else None)
     crash_note = CrashNote(notes)
     session.supervisor.on_close(crash_note.remove)
     ExtensionIsolation(session, _open_sessions, crash_note).install()
@@ -52,14 +53,24 @@ async def create_process_session(options: Options, dialogs: Dialogs | None = Non
     return session
 
 
-async def _tell_of_crashes(session: Session, extension_ids: list[str], dialogs: Dialogs | None) -> None:
+async def _tell_of_crashes(
+    session: Session, options: Options, extension_ids: list[str], dialogs: Dialogs | None
+) -> None:
     """Name the extensions that were running when Lull died, and offer to go on without each."""
     for name in extension_ids:
         text = f"The extension {name} was running when Lull last died"
-        if dialogs is None:
+        if not _could_load(name, session, options):
+            print_error(f"{text}; it is not loaded now")
+        elif dialogs is None:
             print_error(f'{text}; to go on without it, add "{name}" to disabled_extensions, or drop its -e')
         elif await dialogs.confirm(f"Go on without {name}?", f"{text}. Without it, its guards do not apply."):
             session.supervisor.leave_out(name)
+
+
+def _could_load(extension_id: str, session: Session, options: Options) -> bool:
+    discover = options.discover_extensions
+    sources = find_sources(session.paths, session.cwd, options.extensions, trusted=True, discover=discover)
+    return any(source.id == extension_id for source in sources)
 
 
 def _remove_leftovers(session: Session) -> None:

@@ -119,7 +119,10 @@ async def test_any_entry_can_be_gone_to_also_within_a_step_or_on_another_branch(
     first = next(entry for entry in agent.session.branch() if isinstance(entry.message, ToolResultMessage))
 
     await agent.prompt(f"/undo {first.id}")
-    assert (names(agent), agent.session.leaf_id) == (["a"], first.id)
+    assert names(agent) == ["a"]
+    kept, taken_back = agent.session.branch()[-2:]
+    assert kept.id == first.id
+    assert "took this call back" in taken_back.message.text
 
     await run(agent, "touch c")
     await agent.prompt(f"/undo {end}")

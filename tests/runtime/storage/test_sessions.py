@@ -85,7 +85,7 @@ async def test_a_fork_holds_the_branch_up_to_the_entry_and_leaves_the_source_alo
     await when_idle(agent, lambda ctx: ctx.fork(calling.id))
     await agent.prompt("two")
 
-    assert "outcome is unknown" in agent.sent()[2]
+    assert "took this call back" in agent.sent()[2]
     assert agent.session.labels == {calling.id: "here"}
     assert source.read_text() == before
     assert (await agent.session.list_sessions())[0].parent == str(source)
