@@ -196,8 +196,9 @@ def _taken_back(branch: Sequence[Entry]) -> list[Json]:
             answered.add(message.call_id)
         elif isinstance(message, AssistantMessage) and message.stop_reason not in ("error", "aborted"):
             calls = [call for call in message.calls if call.id not in answered]
-            results = [ToolResultMessage(call.id, call.name, (Text(TAKEN_BACK),), is_error=True) for call in calls]
-            return [encode_message(result) for result in results]
+            content = (Text(TAKEN_BACK),)
+            details = {"taken_back": True}
+            return [encode_message(ToolResultMessage(call.id, call.name, content, True, details)) for call in calls]
         elif message is not None:
             break
     return []

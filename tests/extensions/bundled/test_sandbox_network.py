@@ -189,12 +189,12 @@ def test_the_proxy_reads_a_request_or_refuses_it(start, middle, end):
 
 
 def test_the_seatbelt_profile_denies_after_it_allows_and_quotes_paths():
-    project = Path('/work/a "b"')
+    project = Path('/srv/a "b"')
     layout = Layout(Path("/t"), writable=[project], guarded=[project / ".git/hooks"], hidden=[project / ".env"])
     assert profile(layout, [5432]).splitlines()[-5:] == [
         '(deny network-outbound (remote ip "localhost:5432"))',
         '(allow file-write* (subpath "/t"))',
-        r'(allow file-write* (subpath "/work/a \"b\""))',
-        r'(deny file-write* (subpath "/work/a \"b\"/.git/hooks"))',
-        r'(deny file-read-data file-write* (subpath "/work/a \"b\"/.env"))',
+        r'(allow file-write* (subpath "/srv/a \"b\""))',
+        r'(deny file-write* (subpath "/srv/a \"b\"/.git/hooks"))',
+        r'(deny file-read-data file-write* (subpath "/srv/a \"b\"/.env"))',
     ]

@@ -188,6 +188,13 @@ def unrecorded(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry], read_
     return missing
 
 
+def _is_real_result(message: object) -> bool:
+    """Going back into a step closes its later calls with a result that says so. On that branch they have not run."""
+    if not isinstance(message, ToolResultMessage):
+        return False
+    return not (isinstance(message.details, dict) and message.details.get("taken_back"))
+
+
 def on_branch(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry]) -> list[Checkpoint]:
     """The changes that have happened by the end of `branch`. A call's change counts once its result is there."""
     reached: set[tuple[str, str]] = set()  # the kind and the entry of each checkpoint that counts
@@ -199,5 +206,5 @@ def on_branch(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry]) -> lis
         if next_message_is_result:
             reached.add(("call", key))
         if entry.message is not None:
-            next_message_is_result = isinstance(entry.message, ToolResultMessage)
+            next_message_is_result = _is_real_result(entry.message)
     return [checkpoint for checkpoint in checkpoints if (checkpoint.kind, checkpoint.entry) in reached]
