@@ -68,6 +68,9 @@ class Registry:
             for event, functions in extension.handlers.items():
                 self.handlers.setdefault(event, []).extend(Handler(extension, function) for function in functions)
             self.policies.extend(Handler(extension, policy) for policy in extension.policies)
+        guards = [*self.policies, *self.handlers.get("tool_call", ())]
+        kinds = {guard.extension.source.kind for guard in guards}
+        self._runtime.toolbox.has_outside_guards = bool(kinds - {"core", "bundled"})
         runners = [runner for extension in self.all for runner in extension.command_runners]
         self._runtime.commands.wrapper = chain(runners)
 

@@ -20,6 +20,7 @@ class Toolbox:
         self.all = {tool.name: tool for tool in tools}
         self.inactive: frozenset[str] = frozenset()
         self.resolvers: list[CallResolver] = []
+        self.has_outside_guards = False  # some extension that is not Lull's own judges calls
         self._allowed: list[str] | None = None
         self._described: list[Tool] = []  # the tools that `_specs` and `_tokens` were made for
         self._specs: list[ToolSpec] = []
@@ -83,6 +84,8 @@ class Toolbox:
         """A tool that is meant for certain models is offered to others only if the user names it."""
         if tool.suits_model is None or tool.name in (self._allowed or ()):
             return True
+        if tool.stands_in_for and self.has_outside_guards:
+            return False  # a guard may know only the names of the tools that this one stands in for
         return tool.suits_model(self._model_id()) and built_in.issuperset(tool.stands_in_for)
 
     def _describe(self) -> None:

@@ -1,11 +1,12 @@
 """Replacing everywhere, syntax errors, patches, documents and near misses."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from lull import ToolError
-from lull.testing import call, open_agent, say
+from lull.testing import ScriptedModel, call, open_agent, say
 
 PATCH = "*** Begin Patch\n{}\n*** End Patch"
 
@@ -70,3 +71,15 @@ async def test_near_misses_run_under_their_real_names():
         await agent.prompt("go")
         assert json.loads(agent.sent()[-1]) == {"a": 2}
         assert "apply_patch" not in [tool.name for tool in agent.requests[0].tools]
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+async def test_patches_are_not_offered_past_a_guard_that_may_know_only_edit_and_write(guarded):
+    model = ScriptedModel()
+    model.info = replace(model.info, id="gpt-5")
+    model.otherwise = say("Done.")
+    async with open_agent(model=model) as agent:
+        if guarded:
+            agent.pi.on("tool_call", lambda event, ctx: None)
+        await agent.prompt("go")
+        assert ("apply_patch" in [tool.name for tool in agent.requests[0].tools]) is not guarded
