@@ -84,6 +84,7 @@ class Extension:
         self.widgets: dict[Placement, dict[str, Any]] = {"above": {}, "below": {}}
         self.slots: dict[str, Any] = {}
         self.completers: dict[str, Function] = {}  # by trigger
+        self.settings_schemas: list[type] = []
         self.published: dict[str, Any] = {}
         self.tasks: dict[asyncio.Task[Any], bool] = {}  # whether each ends with the session
         self.on_unload: set[Callable[[], object]] = set()

@@ -13,8 +13,10 @@ from lull._cli.load_check import QUOTED_CHARS, REPORTS_FILE, LoadReport, LoadReq
 from lull._process import event_loop
 from lull._process.sessions import create_process_session
 from lull_extensions.calling import RunningCode
+from lull_extensions.extension import Extension
 from lull_extensions.options import Options
 from lull_extensions.session import Session
+from lull_runtime.config.checking import check_config
 from lull_runtime.errors import LullError
 from lull_runtime.events import ExtensionError, Notice, Notification
 from lull_runtime.providers.scripted import ScriptedModel, say
@@ -67,10 +69,19 @@ class _LoadCheck:
         for extension in self._supervisor.loaded:
             if extension.id in self._reports:
                 self._reports[extension.id].registered = self._supervisor.registered(extension)
+                if self._request.start_session:  # a mistake in the settings must not stop an install
+                    self._check_settings(extension)
         if self._supervisor.is_started:
             await self._session.wait_for_idle()
         await self._session.close()
         self._write_reports_and_exit()
+
+    def _check_settings(self, extension: Extension) -> None:
+        # The settings here are a scratch copy, whose path and lines would mean nothing to the user.
+        table = self._session.settings.extensions.get(extension.id, {})
+        for schema in extension.settings_schemas:
+            for fault in check_config(schema, table, at=("extensions", extension.id)).faults:
+                self._add_error(extension.id, f"in the settings: {fault.cause}")
 
     def _on_event(self, event: Notice) -> None:
         if isinstance(event, ExtensionError) and event.during != "load":  # those are read from `load_failures`

@@ -227,6 +227,18 @@ def test_check_names_the_mistake_and_touches_nothing(project, body, told):
     assert not home().exists()
 
 
+def test_check_names_a_mistake_in_the_extensions_settings(project):
+    schema = "from dataclasses import dataclass\n@dataclass\nclass Own:\n    items: int = 0\n"
+    Path("own.py").write_text(f"{schema}def setup(pi): pi.register_settings(Own)\n")
+    home().mkdir()
+    (home() / "settings.toml").write_text("[extensions.own]\nitmes = 1\n")
+
+    done = lull("ext", "check", "own.py")
+
+    assert done.returncode == 1
+    assert 'unknown key extensions.own.itmes; did you mean "items"?' in done.stdout
+
+
 def test_packages_of_another_python_are_reported_and_a_damaged_index_is_kept(project):
     home().mkdir()
     shutil.copy(Path(__file__).with_name("installed-v1.json"), home() / "installed.json")
