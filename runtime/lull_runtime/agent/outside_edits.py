@@ -1,14 +1,14 @@
 """Notices the files that someone else changed after the model saw them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.errors import LullError
-from lull_runtime.messages import AssistantMessage
+from lull_runtime.messages import AssistantMessage, Message
 from lull_runtime.system.safe_text import escape_name
 from lull_runtime.system.user_files import Stamp, stamp
 from lull_runtime.tools.paths import resolve_path
@@ -16,6 +16,7 @@ from lull_runtime.tools.types import Workspace
 
 _FILE_TOOLS = ("read", "edit", "write")
 _NAMES_SHOWN = 20
+_FILES_CHECKED_ON_RESUME = 500  # the first request waits for this
 
 
 class OutsideEdits:
@@ -79,22 +80,34 @@ class OutsideEdits:
             return False
 
     def _changed_while_closed(self) -> Iterator[Path]:
-        """The files that the history's calls name, and that were written after its last entry."""
+        """The files that the history's latest calls name, and that were written after its last entry."""
         history = self._current.history
-        replies = [message for message in history.messages if isinstance(message, AssistantMessage)]
-        calls = [call for reply in replies for call in reply.calls if call.name in _FILE_TOOLS]
-        if not calls:
+        names = _latest_file_names(history.messages)
+        if not names:
             return
         closed_at = self._current.log.get(history.sources[-1]).data.get("timestamp")
-        for written in dict.fromkeys(str(call.arguments.get("path")) for call in calls):
+        for written in names:
             with suppress(LullError, OSError, ValueError):
-                path = resolve_path(self._cwd, written)
-                if os.path.getmtime(path) > datetime.fromisoformat(str(closed_at)).timestamp():
-                    yield path
+                modified = os.path.getmtime(os.path.join(self._cwd, os.path.expanduser(written)))
+                if modified > datetime.fromisoformat(str(closed_at)).timestamp():
+                    yield resolve_path(self._cwd, written)
 
     def _name(self, path: Path) -> str:
         name = escape_name(str(path.relative_to(self._cwd) if path.is_relative_to(self._cwd) else path))
         return name if os.path.exists(path) else f"{name} (deleted)"
+
+
+def _latest_file_names(messages: Sequence[Message]) -> list[str]:
+    """The paths of the latest calls of the file tools, as written, the oldest first."""
+    names: dict[str, None] = {}
+    for message in reversed(messages):
+        if len(names) >= _FILES_CHECKED_ON_RESUME:
+            break
+        if isinstance(message, AssistantMessage):
+            for call in reversed(message.calls):
+                if call.name in _FILE_TOOLS:
+                    names[str(call.arguments.get("path"))] = None
+    return list(reversed(names))
 
 
 def _stamp_of(path: Path) -> Stamp | None:

@@ -416,7 +416,8 @@ class Runtime:
 
     def warm_up(self) -> Iterator[None]:
         """Fill the caches that the next request needs. Yields wherever it may be paused or dropped."""
-        return warm_up(self.current, self.selection, self.catalog)
+        yield from warm_up(self.current, self.selection, self.catalog)
+        self.context_files.loaded()  # it reads the branch once
 
     async def complete(
         self, prompt: str, *, history: bool = False, model: str | None = None, system: str | None = None
