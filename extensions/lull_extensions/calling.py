@@ -6,7 +6,7 @@ import threading
 import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, TypeGuard, TypeVar
@@ -101,7 +101,7 @@ class Caller:
         self._awaited: dict[asyncio.Future[None], _Awaited] = {}  # by the future that ends the wait
         self._nested = 0.0  # seconds of the current step that were spent in other extension code
         self.blocking: RunningCode | None = None  # the extension code that has the event loop right now
-        self.on_step: Callable[[Extension | None], object] | None = None
+        self.around_outsider: Callable[[str], AbstractContextManager[object]] = nullcontext  # given its id
         self.switched_off: set[str] = set()  # the ids of the extensions whose code is no longer called
 
     def require_on(self, extension: Extension) -> None:
@@ -211,8 +211,9 @@ class Caller:
             else:
                 hand_back(answer.set_result, result)
 
-        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
-        return await answer
+        with self.around_outsider(extension.id) if extension.is_outsider else nullcontext():
+            threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+            return await answer
 
     def report(self, extension: Extension, during: str, error: BaseException, *, log: bool = True) -> str:
         """Announce an extension's error, and return the line that describes it."""
@@ -277,19 +278,18 @@ class Caller:
         self.require_on(extension)
         if not self._runtime.loop.is_here:
             return _without_exits(step, args, may_cancel)
-        may_block = extension.in_setup or extension.source.kind in ("core", "bundled")
+        may_block = extension.in_setup or not extension.is_outsider
         outer = self.blocking
         outer_nested = self._nested
         self.blocking = RunningCode(extension.id, what)
         self._nested = 0.0
         started = time.monotonic()
-        if self.on_step and outer is None:
-            self.on_step(extension)
         try:
-            return _without_exits(step, args, may_cancel)
+            if not extension.is_outsider:
+                return _without_exits(step, args, may_cancel)
+            with self.around_outsider(extension.id):
+                return _without_exits(step, args, may_cancel)
         finally:
-            if self.on_step and outer is None:
-                self.on_step(None)
             elapsed = time.monotonic() - started
             own = elapsed - self._nested
             self.blocking = outer

@@ -58,6 +58,7 @@ class Extension:
         self.id = source.id
         self.source = source
         self.trusted = trusted
+        self.is_outsider = source.kind not in ("core", "bundled")  # it is no part of Lull
         self.importer = Importer(source, snapshot)
         self.alive = True
         self.in_setup = False

@@ -5,6 +5,7 @@ say what an extension registered, or where it hangs.
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
@@ -75,9 +76,9 @@ class Supervisor:
         """Show a warning about an extension."""
         self._host.runtime.post(Notification(text, "warning", extension_id))
 
-    def on_step(self, callback: Callable[[Extension | None], object]) -> None:
-        """Call `callback` with each extension whose code takes the event loop, and with `None` when that yields."""
-        self._host.caller.on_step = callback
+    def around_outsiders(self, around: Callable[[str], AbstractContextManager[object]]) -> None:
+        """Run each call of an extension that is not Lull's own, on the loop or in a thread, inside `around(its id)`."""
+        self._host.caller.around_outsider = around
 
     def on_close(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the session has been closed."""

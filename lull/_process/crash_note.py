@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lull_runtime.system.files import make_private_dir
@@ -18,9 +19,23 @@ class CrashNote:
         self._path = folder / f"{os.getpid()}-{id(self)}"
         self._memory: mmap.mmap | None = None
         self._is_tried = False
+        self._called: list[str] = []  # the extensions whose calls have not returned, the latest last
+
+    @contextmanager
+    def naming(self, extension_id: str) -> Iterator[None]:
+        """Name the extension while a call of its code runs."""
+        self._called.append(extension_id)
+        self.set(extension_id)
+        try:
+            yield
+        finally:
+            self._called.remove(extension_id)
+            self.set("")
 
     def set(self, extension_id: str) -> None:
-        """Record which extension is running; the empty string for none. The first name creates the file."""
+        """Name this extension or, given "", the latest whose call has not returned. The first name creates the file."""
+        if not extension_id and self._called:
+            extension_id = self._called[-1]
         if extension_id and not self._is_tried:
             self._is_tried = True
             with suppress(OSError):  # a full disk must not stop extensions

@@ -11,16 +11,26 @@ from typing import Any
 from lull._process.console import signal_status
 from lull_runtime.system import stop_deadline
 
+SHORT_WAIT_SECONDS = 0.1  # longer than most gaps in a stream, and shorter than the watchdog's tick
+
 on_exit_attempt: Callable[[BaseException], None] | None = None
-on_busy: Callable[[bool], None] | None = None  # told when each turn of the loop begins and ends
+on_busy: Callable[[bool], None] | None = None  # told when the loop comes to rest, and when it goes back to work
+turns = 0  # of the loop, so far
 
 
 class _ReportingSelector(selectors.DefaultSelector):
-    """Tells `on_busy` when the loop waits, and when it goes to work."""
+    """Counts the loop's turns, and tells `on_busy` of each long wait. A short one counts as work, and costs nothing."""
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        global turns
+        turns += 1
+        if timeout is not None and timeout <= SHORT_WAIT_SECONDS:
+            return super().select(timeout)
+        ready = super().select(SHORT_WAIT_SECONDS)
+        if ready:
+            return ready
         _set_busy(False)
-        ready = super().select(timeout)
+        ready = super().select(None if timeout is None else timeout - SHORT_WAIT_SECONDS)
         _set_busy(True)
         return ready
 

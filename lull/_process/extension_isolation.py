@@ -5,11 +5,11 @@ import logging
 import sys
 import threading
 import traceback
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from types import FrameType
 from typing import Any
 
-from lull._process import event_loop, stand_ins
+from lull._process import event_loop
 from lull._process.crash_note import CrashNote
 from lull._process.printing import PrintCatcher
 from lull._process.watchdog import Suspect, Watchdog
@@ -41,6 +41,7 @@ class ExtensionIsolation:
         self._session = session
         self._open_sessions = open_sessions
         self._loop = asyncio.get_running_loop()
+        self._has_stand_ins = False
 
     def install(self) -> None:
         """Put the hooks in place. `event_loop.run` gives the standard streams back when it ends."""
@@ -51,8 +52,7 @@ class ExtensionIsolation:
         event_loop.on_exit_attempt = lambda attempt: self._report(attempt, None, "a timer")
         event_loop.on_busy = self._on_busy
         self._on_busy(True)
-        stand_ins.install(self._loop, self._running_outsider)
-        self._session.supervisor.on_step(self._on_step)
+        self._session.supervisor.around_outsiders(self._around_outsider)
         self._session.supervisor.share_switched_off(_switched_off)
 
     def _supervisors(self) -> list[Supervisor]:
@@ -127,9 +127,13 @@ class ExtensionIsolation:
         if not busy:
             self._crash_note.set("")
 
-    def _on_step(self, extension: Extension | None) -> None:
-        self._watchdog.reset()
-        self._crash_note.set(extension.id if extension and _is_outsider(extension) else "")
+    def _around_outsider(self, extension_id: str) -> AbstractContextManager[None]:
+        if not self._has_stand_ins:  # a process that runs only Lull's own code keeps the standard library as it is
+            from lull._process import stand_ins
+
+            self._has_stand_ins = True
+            stand_ins.install(self._loop, self._running_outsider)
+        return self._crash_note.naming(extension_id)
 
     def _on_stack(self, frame: FrameType | None) -> tuple[Extension, str] | None:
         """The extension with the outermost function on the stack, and that function's name."""
@@ -156,7 +160,7 @@ class ExtensionIsolation:
 
     def _running_outsider(self) -> Extension | None:
         extension = self._author()
-        return extension if extension and _is_outsider(extension) else None
+        return extension if extension and extension.is_outsider else None
 
     def _find_suspect(self, frame: FrameType | None) -> Suspect | None:
         """The extension code that the main thread is in: what the host has called, or else what the stack shows."""
@@ -177,7 +181,7 @@ class ExtensionIsolation:
     def _switch_off(self, suspect: Suspect, why: str) -> None:
         """Switch off an extension that had to be stopped. One that is stopped in its `setup` just fails to load."""
         extension = suspect.extension
-        if extension.in_setup or extension.id in _switched_off or not _is_outsider(extension):
+        if extension.in_setup or extension.id in _switched_off or not extension.is_outsider:
             return
         _switched_off.add(extension.id)
         extension.note_error(f"switched off: {why}")
@@ -186,18 +190,13 @@ class ExtensionIsolation:
 
 
 def _time_limit(extension: Extension) -> float:
-    if stop_deadline.is_running and _is_outsider(extension):
+    if stop_deadline.is_running and extension.is_outsider:
         return STUCK_AGAIN_SECONDS
     if extension.in_setup:
         return STUCK_LOADING_SECONDS
     if extension.id in _switched_off:
         return STUCK_AGAIN_SECONDS
     return STUCK_SECONDS
-
-
-def _is_outsider(extension: Extension) -> bool:
-    """Whether the extension is not part of Lull."""
-    return extension.source.kind not in ("core", "bundled")
 
 
 def _is_file_of(extension: Extension, filename: str) -> bool:

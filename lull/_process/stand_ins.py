@@ -1,4 +1,12 @@
-"""Replaces the few functions of the standard library with which an extension would end or freeze Lull by mistake."""
+"""Replaces the few functions of the standard library with which an extension would end or freeze Lull by mistake.
+
+They are put in place when the first extension that is not Lull's own is loaded. Each way around them is worse:
+
+- `os.system` waits in C, and goes back to waiting after a signal, so the watchdog never runs. A thread could end
+  the child, but nothing says which child it is. An audit hook could only refuse the call, which works today.
+- Lull's tasks could refuse a stranger's `cancel()`. But such code goes on to await all that it cancelled, and would
+  wait for ever, or pass on its own cancellation from inside asyncio, where no stranger is on the stack.
+"""
 
 import asyncio
 import os

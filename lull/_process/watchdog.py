@@ -1,12 +1,15 @@
 """Stops extension code that keeps the event loop, wherever it was called from."""
 
+import asyncio
 import signal
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from lull._process import event_loop
 from lull_extensions.calling import RunningCode, Stuck
 from lull_extensions.extension import Exited, Extension
 from lull_extensions.loading.importer import is_extension_frame
@@ -28,7 +31,8 @@ class Suspect:
 class Watchdog:
     """Looks at the main thread on each tick of a timer, which runs only while the event loop is busy.
 
-    Time is counted in ticks, so the time that the process spends suspended is held against nobody.
+    It counts the ticks that find each extension running within one turn of the loop. So the time that the process
+    spends suspended is held against nobody, and a loop that is mostly inside Rich or Lull still adds up.
     """
 
     def __init__(
@@ -36,34 +40,29 @@ class Watchdog:
     ) -> None:
         self._find = find
         self._on_stop = on_stop
-        self._code: RunningCode | None = None
-        self._ticks = 0
+        self._turn = 0
+        self._ticks: Counter[str] = Counter()  # in that turn, by extension
         self._has_raised = False
         signal.signal(signal.SIGALRM, self._on_tick)
 
     def set_busy(self, busy: bool) -> None:
-        """Start or stop the timer, as a turn of the loop begins or ends."""
-        self.reset()
+        """Start or stop the timer."""
         seconds = TICK_SECONDS if busy else 0
         signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
-
-    def reset(self) -> None:
-        """Start counting anew."""
-        self._code = None
 
     def _on_tick(self, number: int, frame: FrameType | None) -> None:
         suspect = self._find(frame)
         if suspect is None:
-            self.reset()
             return
-        if suspect.code != self._code:
-            self._code = suspect.code
-            self._ticks = 0
+        if self._turn != event_loop.turns:
+            self._turn = event_loop.turns
+            self._ticks.clear()
             self._has_raised = False
-        self._ticks += 1
-        if self._ticks * TICK_SECONDS < suspect.limit:
+        self._ticks[suspect.extension.id] += 1
+        seconds = self._ticks[suspect.extension.id] * TICK_SECONDS
+        if seconds < suspect.limit:
             return
-        text = f"{suspect.code} blocked the app for {units.duration(self._ticks * TICK_SECONDS)} and was stopped"
+        text = f"{suspect.code} blocked the app for {units.duration(seconds)} and was stopped"
         # Textual, Rich and asyncio survive only ordinary errors.
         kind = Stuck if suspect.called_by_host else Exited
         if self._has_raised:
@@ -86,3 +85,4 @@ def _raise_at_next_line(frame: FrameType | None, error: BaseException) -> None:
             frame.f_trace = trace
             sys.settrace(lambda *_: None)  # a frame's own function is called only while there is a global one
         frame = frame.f_back
+    asyncio.get_running_loop().call_soon_threadsafe(sys.settrace, None)  # in case no such line is reached

@@ -109,6 +109,31 @@ def test_the_run_goes_on_and_the_extension_is_named(project, server, body, told)
     assert len(done.stderr) < 300_000
 
 
+def test_the_watchdogs_timer_is_left_alone_by_a_busy_loop_and_stopped_by_one_at_rest(project, server):
+    body = """
+        import signal
+        headless.WAITING_SECONDS = 60
+        calls, setitimer = [], signal.setitimer
+        signal.setitimer = lambda *args: calls.append(setitimer(*args))
+        for _ in range(50): await asyncio.sleep(0.001)
+        while_busy = len(calls)
+        def until_stopped():
+            while signal.getitimer(signal.ITIMER_REAL) != (0, 0): time.sleep(0.01)
+        await asyncio.to_thread(until_stopped)
+        return str(while_busy)
+    """
+
+    assert lull(*server.flags, *bad(textwrap.dedent(body)), "-p", "/go", timeout=20).stdout == "0\n"
+
+
+def test_a_tool_that_crashes_in_its_thread_is_named_at_the_next_start(project, server):
+    server.script(call("crash"), say("ok"))
+    flags = bad("pi.register_tool(lambda: os._exit(9), name='crash', risk='low')", 'on("session_start")')
+
+    assert lull(*server.flags, *flags, "-p", "go").returncode == 9
+    assert "bad was running when Lull last died" in lull(*server.flags, "-p", "go").stderr
+
+
 def test_a_guard_that_is_switched_off_refuses_every_later_call(project, server):
     server.script(call("write", path="a", content="x"), call("write", path="b", content="x"), say("ok"))
 
