@@ -42,6 +42,7 @@ from lull_runtime.errors import (
     SetupError,
     StaleContextError,
     StorageError,
+    nearest_name,
     suggest,
 )
 from lull_runtime.events import (
@@ -132,16 +133,16 @@ from lull_runtime.system.encodings import read_text
 from lull_runtime.system.foreground import ForegroundCommand
 from lull_runtime.system.git import QuietGit
 from lull_runtime.system.globs import escape_glob, match_name, path_matcher
-from lull_runtime.system.ids import short_id
+from lull_runtime.system.ids import path_key, short_id
 from lull_runtime.system.images import load_image
 from lull_runtime.system.locks import file_lock
-from lull_runtime.system.paths import in_main_checkout, worktrees_folder
+from lull_runtime.system.paths import git_folder, in_main_checkout, worktrees_folder
 from lull_runtime.system.processes import Process
 from lull_runtime.system.programs import ProgramResult, run_program, run_program_async
 from lull_runtime.system.safe_text import clean as clean_text
-from lull_runtime.system.safe_text import escape_name, one_line
+from lull_runtime.system.safe_text import code_block, escape_name, one_line
 from lull_runtime.system.secret_files import SECRETS_IN_HOME, is_secret_path
-from lull_runtime.system.units import counted
+from lull_runtime.system.units import counted, first_few
 from lull_runtime.system.units import duration as format_duration
 from lull_runtime.system.units import size as format_size
 from lull_runtime.system.user_files import save_file
@@ -292,21 +293,26 @@ __all__ = [
     "call_line",
     "check_config",
     "clean_text",
+    "code_block",
     "counted",
     "escape_glob",
     "escape_name",
     "file_lock",
+    "first_few",
     "format_duration",
     "format_size",
+    "git_folder",
     "in_main_checkout",
     "is_secret_path",
     "load_image",
     "match_name",
+    "nearest_name",
     "one_line",
     "open_browser",
     "open_session",
     "parse_json",
     "parse_patch",
+    "path_key",
     "path_matcher",
     "read_front_matter",
     "read_json",

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, S
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from lull_extensions.calling import accepts, require_signature
 from lull_extensions.commands import Command
@@ -64,6 +64,13 @@ def _is_image(value: object) -> bool:
     return isinstance(value, Image) and isinstance(value.data, str) and isinstance(value.mime_type, str)
 
 
+class LullDirs(NamedTuple):
+    """Lull's own two folders."""
+
+    config: Path  # settings, keys and extensions
+    data: Path  # sessions and all else that Lull writes
+
+
 class ExtensionAPI(ScreenRegistration):
     """One extension's handle on Lull. It addresses whichever session is current, until the next reload."""
 
@@ -108,9 +115,9 @@ class ExtensionAPI(ScreenRegistration):
         return self._host.memory.setdefault(self.id, {})
 
     @property
-    def lull_dirs(self) -> tuple[Path, Path]:
+    def lull_dirs(self) -> LullDirs:
         """Lull's own folders: that of settings, keys and extensions, and that of sessions and other data."""
-        return self._runtime.paths.config, self._runtime.paths.data
+        return LullDirs(self._runtime.paths.config, self._runtime.paths.data)
 
     def live_sessions(self, root: Path) -> list[LiveSession]:
         """The sessions that any `lull` process has open in the checkout `root`, the most urgent first."""

@@ -1,8 +1,7 @@
 """Builds the protocol's content blocks, for messages and for tool calls."""
 
-import re
-
 from lull_runtime.messages import Image, Json, Text
+from lull_runtime.system.safe_text import code_block
 
 
 def message_content(content: str | Text | Image) -> Json:
@@ -20,7 +19,5 @@ def call_content(content: str | Image) -> Json:
 
 
 def fenced(text: str) -> str:
-    """Put text into a Markdown code block that it cannot close. Clients draw all text as Markdown."""
-    longest_run = max((len(run) for run in re.findall("``+", text)), default=2)
-    fence = "`" * (longest_run + 1)
-    return f"{fence}\n{text.rstrip()}\n{fence}"
+    """Keep text from being interpreted: clients draw all text as Markdown."""
+    return code_block(text.rstrip())

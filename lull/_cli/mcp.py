@@ -14,12 +14,11 @@ from lull_extensions.bundled.mcp.config import ServerConfig, read_server
 from lull_extensions.bundled.mcp.config_file import (
     is_table_key,
     read_config_file,
-    read_document,
     server_entries,
     variables_in,
 )
 from lull_runtime.config.json_edits import remove_member, set_member
-from lull_runtime.config.json_files import parse_json
+from lull_runtime.config.json_files import parse_json, read_json
 from lull_runtime.errors import SetupError, StorageError, suggest
 from lull_runtime.messages import Json
 from lull_runtime.system import files
@@ -175,7 +174,7 @@ def _remove(server_files: ServerFiles, name: str, scope: str | None) -> None:
 def _entries(path: Path) -> dict[str, object]:
     if not os.path.lexists(path):
         return {}
-    return server_entries(path, read_document(path))
+    return server_entries(path, read_json(path, any_encoding=True))
 
 
 def _tables(text: str) -> Json:

@@ -67,12 +67,18 @@ class ToolError(LullError):
     """A tool could not do its work. The model gets an error result that holds just this message."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """Return the end of an error message, `; did you mean "x"?`, or "" if no known name is near."""
+def nearest_name(name: str, known: Iterable[str], similarity: float = 0.6) -> str | None:
+    """Return the known name that a misspelt one may mean, in any letter case. A `similarity` of 1 allows no slip."""
     import difflib
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    near = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
-    if not near:
+    near = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1, cutoff=similarity)
+    return by_folded[near[0]] if near else None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return the end of an error message, `; did you mean "x"?`, or "" if no known name is near."""
+    meant = nearest_name(name, known)
+    if meant is None:
         return ""
-    return f'; did you mean "{by_folded[near[0]]}"?'
+    return f'; did you mean "{meant}"?'

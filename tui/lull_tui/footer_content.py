@@ -1,10 +1,9 @@
 """Works out what the footer says about a session: its folder, model, usage, cost and extensions' statuses."""
 
-from pathlib import Path
-
 from lull_extensions.session import Session
 from lull_runtime.providers.families import nearest_level
 from lull_runtime.system import units
+from lull_runtime.system.git import read_head
 from lull_runtime.system.paths import project_root
 from lull_tui.widgets.footer import FooterInfo
 from lull_tui.widgets.rows import Row, excerpt, joined
@@ -44,28 +43,12 @@ def _place(session: Session) -> str:
     place = units.short_path(session.cwd)
     if len(place) > _LONGEST_FOLDER:
         place = f"…/{session.cwd.name}"
-    branch = _git_branch(session.cwd)
-    if branch:
-        place += f" ({branch})"
+    head = read_head(project_root(session.cwd))
+    if head and (head.branch or head.detached_at):
+        place += f" ({head.branch or head.detached_at[:7]})"
     if session.name:
         place += f" · {session.name}"
     return excerpt(place)
-
-
-def _git_branch(cwd: Path) -> str:
-    """Return the branch, or the start of a detached commit's hash. Running git would be too slow for each repaint."""
-    git = project_root(cwd) / ".git"
-    try:
-        if git.is_file():  # a worktree
-            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
-        if not (git / "HEAD").is_file():
-            return ""
-        head = (git / "HEAD").read_text().strip()
-    except (OSError, ValueError):
-        return ""
-    if head.startswith("ref:"):
-        return head.removeprefix("ref: refs/heads/")
-    return head[:7]
 
 
 def _usage_and_cost(session: Session) -> Row:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lull import THINKING_LEVELS, Activity, CommandContext, ExtensionAPI, LullError, Totals, UserMessage
+from lull import THINKING_LEVELS, Activity, CommandContext, ExtensionAPI, LullError, Totals, UserMessage, counted
 
 STOPPED = "An extension stopped that."
 _LITTLE_FREED = 0.75  # of the tokens are left
@@ -181,8 +181,7 @@ class CoreCommands:
         failed = len(self._pi.load_failures())
         if failed == 0:
             return "Reloaded."
-        noun = "extension" if failed == 1 else "extensions"
-        return f"Reloaded, but {failed} {noun} failed to load."
+        return f"Reloaded, but {counted(failed, 'extension')} failed to load."
 
     async def extensions(self, args: str, ctx: CommandContext) -> str:
         """List the extensions, or enable or disable one."""

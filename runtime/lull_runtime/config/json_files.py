@@ -1,4 +1,4 @@
-"""Reads a JSON file as people save it: in any common encoding, and with comments and trailing commas."""
+"""Reads a JSON file as people save it: with a byte-order mark, comments and trailing commas."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lull_runtime.errors import LullError
 from lull_runtime.system.decoding import damage_notice, decode_file
+from lull_runtime.system.encodings import read_text
 
 # The two patterns match strings too, so that nothing inside a string is taken for a comment or a comma.
 _STRING = r'(?P<string>"(?:[^"\\\n]|\\.)*+"?)'
@@ -13,9 +14,14 @@ _COMMENT_OR_HARD_SPACE = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)|\u00a
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 
 
-def read_json(path: Path) -> object:
-    """The value in a file; `{}` if it is empty. Raises `LullError`, which names the file and the cause."""
+def read_json(path: Path, *, any_encoding: bool = False) -> object:
+    """The value in a file; `{}` if it is empty. Raises `LullError`, which names the file and the cause.
+
+    Bytes that are not Unicode are an error, unless `any_encoding` has them read as `read_text` would.
+    """
     try:
+        if any_encoding:
+            return parse_json(read_text(path))
         decoded = decode_file(path)
         if decoded.damaged:  # a command with a character missing is another command
             raise LullError(damage_notice(path))

@@ -13,6 +13,7 @@ from lull_runtime.system.decoding import Decoded, decode, decode_file
 from lull_runtime.system.files import write_whole
 from lull_runtime.system.locks import updating
 from lull_runtime.system.paths import Paths, in_main_checkout, project_root
+from lull_runtime.system.plain_json import overlaid
 
 _USER_ONLY = ("trusted_extensions", "trusted_projects")
 # Each says where a key comes from or where it is sent.
@@ -58,7 +59,7 @@ class SettingsFile:
             project = self._read(self._project_path, project=True)
             self._layers.append(project)
             _keep_keys_from_project_endpoints(user.table, project.table)
-            table = _merge(user.table, project.table)
+            table = overlaid(user.table, project.table)
         settings: Settings = build(Settings, table)
         self.current = settings
         return settings
@@ -76,7 +77,7 @@ class SettingsFile:
             # The other file may supply what the table as a whole lacks.
             faults = [fault for fault in checked.faults if fault.keys != at]
             problems += describe_faults(layer.path, layer.text, faults)
-            merged = _merge(merged, checked.table)
+            merged = overlaid(merged, checked.table)
         whole = check_config(schema, merged, at=at)
         user_text = self._layers[0].text if self._layers else ""
         return whole.value, problems + describe_faults(self._user_path, user_text, whole.faults)
@@ -192,13 +193,3 @@ def _keep_keys_from_project_endpoints(user: Table, project: Table) -> None:
             users_provider.pop("headers", None)
             users_provider.pop("api_key_env", None)
             users_provider.pop("api_key_command", None)
-
-
-def _merge(base: Table, overlay: Table) -> Table:
-    merged = dict(base)
-    for key, value in overlay.items():
-        if isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = _merge(base[key], value)
-        else:
-            merged[key] = value
-    return merged

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from lull_runtime.export.outline import CodeBlock, Heading, Part, Passage, Section, outline
 from lull_runtime.storage.entries import Entry
-from lull_runtime.system.safe_text import clean
+from lull_runtime.system.safe_text import clean, code_block, longer_backticks
 
 
 def to_markdown(entries: Iterable[Entry], title: str) -> str:
@@ -24,9 +24,9 @@ def _write(part: Part) -> str:
         case Passage(kind="notice"):
             return f"> {_literal(part.text)}"
         case Passage():
-            return _fenced(part.text, "text")
+            return code_block(clean(part.text), "text")
         case CodeBlock():
-            return _fenced(part.text, part.language)
+            return code_block(clean(part.text), part.language)
         case Section():
             return _section(part)
         case _:
@@ -51,26 +51,14 @@ def _literal(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&#~|$]", r"\\\g<0>", line)
 
 
-def _backticks(text: str, least: int) -> str:
-    """A run of backticks that is longer than any in the text."""
-    longest = max((len(run) for run in re.findall("`+", text)), default=0)
-    return "`" * max(least, longest + 1)
-
-
 def _inline_code(text: str) -> str:
     text = clean(text)
     if not text:
         return ""
-    ticks = _backticks(text, 1)
+    ticks = longer_backticks(text, 1)
     if "`" in text:
         text = f" {text} "
     return f"{ticks}{text}{ticks}"
-
-
-def _fenced(text: str, language: str) -> str:
-    text = clean(text)
-    fence = _backticks(text, 3)
-    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _quoted(text: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.settings import ModelSettings, Settings
 from lull_runtime.config.settings_file import SettingsFile
-from lull_runtime.errors import LullError, NoModelError, RegistrationError, SetupError, suggest
+from lull_runtime.errors import LullError, NoModelError, RegistrationError, SetupError, nearest_name, suggest
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, Model, Provider, ProviderError, Request
 from lull_runtime.providers import local_servers, prices
@@ -300,9 +300,11 @@ class Catalog:
         models = self.known()
         for name in self.endpoints.names():
             models += self._models_of(name)
+        near_provider = nearest_name(prefix, providers)
+        if rest and near_provider:
+            return f'; did you mean "{near_provider}/{rest}"?'
         if rest:
-            near_provider = suggest(prefix, providers).replace('"?', f'/{rest}"?')
-            near = near_provider or suggest(spec, providers + [model.name for model in models])
+            near = suggest(spec, providers + [model.name for model in models])
         else:
             near = suggest(spec, providers + [model.id for model in models])
         return near or "; write it as PROVIDER/ID, or see lull --list-models"

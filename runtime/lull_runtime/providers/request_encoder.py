@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import attrgetter
@@ -150,7 +150,8 @@ class RequestEncoder(ABC):
         payload = self.envelope()
         if rules.session_field and self.request.cache_key:
             payload[rules.session_field] = self.request.cache_key
-        payload = _overlaid(_overlaid(payload, rules.body), self.request.extra_body)
+        payload = plain_json.overlaid(payload, rules.body)
+        payload = plain_json.overlaid(payload, self.request.extra_body)
         return self.adaptations.fields({name: value for name, value in payload.items() if name not in rules.omit})
 
     def body(self) -> bytes:
@@ -313,17 +314,6 @@ def group_into_turns(pieces: Sequence[Piece], openings: dict[Role, bytes]) -> li
         items = b",".join([piece.data for piece in run])
         turns.append(b"%b%b]}" % (openings[role], items))
     return turns
-
-
-def _overlaid(payload: Json, fields: Mapping[str, Any]) -> Json:
-    """Return the payload with `fields` set. An object is merged with the one that is there."""
-    result = dict(payload)
-    for name, value in fields.items():
-        if isinstance(value, dict) and isinstance(result.get(name), dict):
-            result[name] = _overlaid(result[name], value)
-        else:
-            result[name] = value
-    return result
 
 
 def _piece(role: Role, items: list[Json]) -> Piece:

@@ -1,10 +1,13 @@
-"""Runs git so that it writes nothing to the user's repository and starts none of their hooks or filters."""
+"""Asks git about the user's repository, without writing to it or starting any of their hooks or filters."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from lull_runtime.errors import LullError, ProgramNotFoundError
+from lull_runtime.system.files import read_regular
+from lull_runtime.system.paths import git_folder
 from lull_runtime.system.programs import run_program
 
 GIT_SECONDS = 30
@@ -14,6 +17,27 @@ _SETTINGS = {
     "core.splitIndex": "false",
 }
 _CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+
+
+class Head(NamedTuple):
+    """What is checked out. Both fields are empty if only git itself can tell."""
+
+    branch: str = ""
+    detached_at: str = ""  # a commit's hash
+
+
+def read_head(root: Path) -> Head | None:
+    """Read a checkout's HEAD without starting git. Returns None outside a repository."""
+    try:
+        text = read_regular(git_folder(root) / "HEAD").decode(errors="replace").strip()
+    except OSError:
+        return None
+    if not text.startswith("ref: "):
+        return Head(detached_at=text)
+    branch = text.removeprefix("ref: refs/heads/")
+    if branch == ".invalid":  # the repository keeps its references in a reftable
+        return Head()
+    return Head(branch)
 
 
 class QuietGit:
@@ -62,6 +86,10 @@ class QuietGit:
             last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise LullError(f"git {arguments[0]} failed: {last_line or result.status}")
         return result.stdout
+
+    def paths(self, *arguments: str) -> list[str]:
+        """Return the rows of a command that is given `-z`."""
+        return os.fsdecode(self.run(*arguments)).split("\0")[:-1]
 
     def turn_filters_off(self) -> set[str]:
         """Keep the configured filters from running: that of LFS writes to the repository. Returns their names."""

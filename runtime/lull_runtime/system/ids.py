@@ -1,6 +1,8 @@
-"""Makes random ids."""
+"""Makes ids: random ones, and those that stand for a path."""
 
+import os
 import uuid
+from pathlib import Path
 
 
 def new_id() -> str:
@@ -11,3 +13,10 @@ def new_id() -> str:
 def short_id(length: int = 8) -> str:
     """Return `length` hexadecimal digits of a random UUID, at most 32."""
     return uuid.uuid4().hex[:length]
+
+
+def path_key(path: Path, length: int = 16) -> str:
+    """Return `length` hexadecimal digits that are always the same for a path. Stored folders are named with them."""
+    import hashlib
+
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:length]

@@ -1,4 +1,4 @@
-"""Where Lull keeps its files."""
+"""Where Lull keeps its files, and where a project's repository is."""
 
 import os
 from dataclasses import dataclass
@@ -74,6 +74,18 @@ def project_root(cwd: Path) -> Path:
     return cwd
 
 
+def git_folder(root: Path) -> Path:
+    """Return the folder with a checkout's HEAD and index. In a worktree or a submodule, the file `.git` names it."""
+    try:
+        link = os.fsdecode((root / ".git").read_bytes()) if os.path.isfile(root / ".git") else ""
+    except OSError:
+        link = ""
+    named = link.removeprefix("gitdir:").strip()
+    if not named or "\0" in named:
+        return root / ".git"
+    return root / named
+
+
 def worktrees_folder(data: Path) -> Path:
     """Where Lull's git worktrees are. Not in the folder `data`, which the agent may not change and undo skips."""
     data = data.resolve()
@@ -86,13 +98,13 @@ def in_main_checkout(path: Path) -> Path:
     if not root.parent.parent.name.endswith(_WORKTREES_SUFFIX):
         return path
     try:
-        git_folder = (root / os.fsdecode((root / ".git").read_bytes()).removeprefix("gitdir:").strip()).resolve()
-        way_back = (git_folder / os.fsdecode((git_folder / "gitdir").read_bytes()).strip()).resolve()
+        own_folder = git_folder(root).resolve()
+        way_back = (own_folder / os.fsdecode((own_folder / "gitdir").read_bytes()).strip()).resolve()
     except (OSError, ValueError):
         return path
-    common = git_folder.parent.parent
+    common = own_folder.parent.parent
     # Any folder can name a repository in its `.git` file. It counts only if the repository names the folder too.
-    if way_back != root.resolve() / ".git" or git_folder.parent.name != "worktrees" or common.name != ".git":
+    if way_back != root.resolve() / ".git" or own_folder.parent.name != "worktrees" or common.name != ".git":
         return path
     return common.parent / path.relative_to(root)
 

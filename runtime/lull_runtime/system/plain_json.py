@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from lull_runtime import limits
@@ -60,6 +60,17 @@ def frozen(value: Any) -> Any:
     if isinstance(value, list):
         return _FrozenList(map(frozen, value))
     return value
+
+
+def overlaid(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `base` with the members of `overlay` set. Where both have an object, the two are merged in turn."""
+    merged = dict(base)
+    for key, value in overlay.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = overlaid(base[key], value)
+        else:
+            merged[key] = value
+    return merged
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

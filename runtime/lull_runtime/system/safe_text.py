@@ -40,6 +40,18 @@ def escape_name(name: str) -> str:
     return "".join(_escape(character) for character in name)
 
 
+def code_block(text: str, language: str = "") -> str:
+    """Put text into a Markdown code block that it cannot close."""
+    fence = longer_backticks(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def longer_backticks(text: str, least: int) -> str:
+    """Return a run of at least `least` backticks that is longer than any in the text."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(least, longest + 1)
+
+
 def _escape(character: str) -> str:
     if character.isprintable():
         return character

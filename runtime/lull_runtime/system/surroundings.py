@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from lull_runtime.errors import LullError
-from lull_runtime.system.git import QuietGit
-from lull_runtime.system.paths import project_root
+from lull_runtime.system.git import QuietGit, read_head
+from lull_runtime.system.paths import git_folder, project_root
 from lull_runtime.system.safe_text import one_line
 from lull_runtime.system.supervisor import shell_path
 
@@ -71,16 +71,14 @@ def describe_project(cwd: Path) -> list[str]:
 
 def describe_branch(cwd: Path) -> str:
     """The branch that is checked out, read without starting git. Empty if only git can tell."""
-    try:
-        head = (_git_folder(cwd) / "HEAD").read_text(encoding="utf-8", errors="replace").strip()
-    except OSError:
+    head = read_head(project_root(cwd))
+    if head is None:
         return "Git: not a repository"
-    if not head.startswith("ref: "):
-        return f"Git branch: none, HEAD is detached at {one_line(head[:10])}"
-    branch = head.removeprefix("ref: refs/heads/")
-    if branch == ".invalid":  # the repository keeps its references in a reftable
-        return ""
-    return f"Git branch: {one_line(branch, 100)}"
+    if head.detached_at:
+        return f"Git branch: none, HEAD is detached at {one_line(head.detached_at[:10])}"
+    if head.branch:
+        return f"Git branch: {one_line(head.branch, 100)}"
+    return ""
 
 
 class GitStatus:
@@ -109,7 +107,7 @@ class GitStatus:
     async def wait_if_quick(self) -> None:
         """Wait for the answer, except in a large repository."""
         with suppress(OSError):  # a new repository has no index
-            if os.path.getsize(_git_folder(self._cwd) / "index") > _LARGE_INDEX_BYTES:
+            if os.path.getsize(git_folder(project_root(self._cwd)) / "index") > _LARGE_INDEX_BYTES:
                 return
         if self.is_running:
             await asyncio.wait([asyncio.wrap_future(self._text)], timeout=_PATIENCE_SECONDS)
@@ -135,12 +133,3 @@ def _shortened(rows: list[str]) -> str:
     if len(rows) > _STATUS_ROWS:
         shown.append(f"and {len(rows) - _STATUS_ROWS:,} more")
     return "\n".join(["Git status:", *shown])
-
-
-def _git_folder(cwd: Path) -> Path:
-    """The repository's own folder. In a worktree or a submodule, `.git` is a file that names it."""
-    root = project_root(cwd)
-    folder = root / ".git"
-    if folder.is_file():
-        return root / os.fsdecode(folder.read_bytes()).removeprefix("gitdir:").strip()
-    return folder

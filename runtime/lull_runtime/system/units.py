@@ -1,6 +1,7 @@
-"""Spells sizes, durations, counts, costs and paths, the same way everywhere."""
+"""Spells sizes, durations, counts, lists, costs and paths, the same way everywhere."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 _MINUTE = 60
@@ -15,6 +16,14 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count:,} {plural or noun + 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Spell a list with at most `most` of its names: "a, b and 3 more"."""
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
 
 
 def size(byte_count: int) -> str:

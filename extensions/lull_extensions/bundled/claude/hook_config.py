@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from lull import in_main_checkout, match_name, one_line, suggest
+from lull import in_main_checkout, match_name, nearest_name, one_line
 
 from .places import Place
 from .tool_names import RULE, ClaudeCall
@@ -139,8 +138,9 @@ class HookTable:
         for written, groups in table.items():
             event = event_named(written)
             if event is None:
-                hint = suggest(written, EVENTS).removeprefix("; ")
-                self.unsupported.append(f"{written} hooks ({hint})" if hint else f"{written} hooks")
+                meant = nearest_name(written, EVENTS)
+                hint = f' (did you mean "{meant}"?)' if meant else ""
+                self.unsupported.append(f"{written} hooks{hint}")
                 continue
             for group in _as_list(groups):
                 self._read_group(event, group)
@@ -197,9 +197,9 @@ class HookTable:
     def _name_misspelt_tools(self, matcher: str) -> None:
         """Only a near miss counts, since extensions and servers add tools of any name."""
         for name in _names_in(matcher):
-            meant = get_close_matches(name, _GUARDED_TOOLS, n=1, cutoff=0.75)
-            if meant and name != meant[0]:
-                self.unsupported.append(f'the tool "{name}" in a matcher (did you mean "{meant[0].title()}"?)')
+            meant = nearest_name(name, _GUARDED_TOOLS, similarity=0.75)
+            if meant and name != meant:
+                self.unsupported.append(f'the tool "{name}" in a matcher (did you mean "{meant.title()}"?)')
 
     def _name_unknown_keys(self, event: str, table: dict[str, Any], known: Sequence[str]) -> None:
         self.unsupported += [f'"{key}" in a {event} hook' for key in table if key not in known]

@@ -1,11 +1,10 @@
 """Reads the servers in an `mcp.json` file, under either name for their table, or in a plugin's file."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from lull import LullError, parse_json, read_text, suggest
+from lull import LullError, read_json, suggest
 
 from .config import ServerConfig, fold_spelling, read_server
 
@@ -17,7 +16,7 @@ def read_config_file(path: Path, root: Path, problems: list[str], *, is_users_ow
     if not os.path.lexists(path):
         return {}
     try:
-        entries = server_entries(path, read_document(path))
+        entries = server_entries(path, read_json(path, any_encoding=True))
     except LullError as error:
         problems.append(f"{error}; its servers are off")
         return {}
@@ -29,7 +28,7 @@ def read_plugin_servers(
 ) -> dict[str, ServerConfig]:
     """Return the servers in a plugin's file, or those given `inline`. A plugin may leave out `mcpServers`."""
     try:
-        document = read_document(path) if inline is None else inline
+        document = read_json(path, any_encoding=True) if inline is None else inline
         if isinstance(document, dict) and not any(map(is_table_key, document)):
             document = {"mcpServers": {key: value for key, value in document.items() if not key.startswith("$")}}
         entries = server_entries(path, document)
@@ -37,19 +36,6 @@ def read_plugin_servers(
         problems.append(f"{error}; its servers are off")
         return {}
     return _read_entries(entries, path, {**variables_in(root), **variables}, problems, is_users_own=False)
-
-
-def read_document(path: Path) -> object:
-    """The value in the file. Unlike `read_json`, this takes Windows-1252. Raises `LullError`."""
-    try:
-        return parse_json(read_text(path))
-    except OSError as error:
-        raise LullError(f"{path}: cannot be read: {error.strerror}") from None
-    except json.JSONDecodeError as error:
-        hint = r"; write a backslash as \\" if "escape" in error.msg else ""
-        raise LullError(f"{path}:{error.lineno}: not valid JSON: {error.msg}{hint}") from None
-    except (ValueError, RecursionError) as error:
-        raise LullError(f"{path}: {error}") from None
 
 
 def variables_in(root: Path) -> dict[str, str]:

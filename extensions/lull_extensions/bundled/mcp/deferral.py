@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from lull import Context, ExtensionAPI, ToolCall, ToolError, ToolResult, counted, one_line, suggest
+from lull import Context, ExtensionAPI, ToolCall, ToolError, ToolResult, counted, first_few, one_line, suggest
 
 from .offers import MAX_DESCRIPTION_LENGTH, Offer
 from .search import rank
@@ -90,7 +90,7 @@ class Deferral:
         if found:
             parts = _describe([usable[name] for name in found])
         else:
-            parts = [f"No tool matches. The tools are: {_names(list(usable)) or 'none'}"]
+            parts = [f"No tool matches. The tools are: {first_few(list(usable), _NAMES_SHOWN) or 'none'}"]
         return ToolResult("\n\n".join(parts + absent), details={"summary": counted(len(found), "tool")})
 
     def _usable(self) -> dict[str, Offer]:
@@ -107,7 +107,7 @@ def _describe(found: list[Offer]) -> list[str]:
     shown = found[: len(parts)]
     others = [offer.name for offer in found[len(parts) :]]
     if others:
-        parts.append(f"Other matches (search for a name to see its parameters): {_names(others, 30)}")
+        parts.append(f"Other matches (search for a name to see its parameters): {first_few(others, 30)}")
     for server in dict.fromkeys(offer.server for offer in shown):
         if server and server.instructions:
             parts.append(instructions_of(server))
@@ -121,13 +121,6 @@ def instructions_of(server: McpServer) -> str:
 
 def _searched_text(offer: Offer) -> str:
     return " ".join([offer.description, *offer.schema["properties"]])
-
-
-def _names(names: list[str], most: int = _NAMES_SHOWN) -> str:
-    text = ", ".join(names[:most])
-    if len(names) > most:
-        text += f" and {len(names) - most} more"
-    return text
 
 
 def _server_line(server: McpServer) -> str:

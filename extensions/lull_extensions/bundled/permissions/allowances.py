@@ -23,7 +23,7 @@ class Allowances:
         self._rules = rules
         self._guards = guards
         self._root = root
-        self._project = ProjectRules(pi.lull_dirs[1], root)
+        self._project = ProjectRules(pi.lull_dirs.data, root)
         self.changed = asyncio.Event()  # set, and then replaced, when an open question may no longer be needed
         try:
             rules.lists["allow"] += [Rule(text, root, str(self._project.path)) for text in self._project.read()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from lull import ExtensionAPI, LullError, match_name
+from lull import ExtensionAPI, LullError, match_name, nearest_name
 
 from . import shell
 from .actions import KINDS, Action
@@ -229,10 +229,8 @@ def _refuse_misspelt_tool(name: str, tools: list[str]) -> None:
     """Only a near miss of a built-in tool counts, because a server's tools may arrive later."""
     if name in tools or "*" in name:
         return
-    from difflib import get_close_matches
-
-    meant = get_close_matches(name, list(KINDS), n=1, cutoff=0.75)
+    meant = nearest_name(name, KINDS, similarity=0.75)
     if name in ("shell", "sh"):
-        meant = ["bash"]
+        meant = "bash"
     if meant:
-        raise ValueError(f'there is no such tool; did you mean "{meant[0]}"?')
+        raise ValueError(f'there is no such tool; did you mean "{meant}"?')

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from lull import ExtensionAPI, LullError, file_lock, match_name, one_line, save_file
+from lull import ExtensionAPI, LullError, file_lock, match_name, one_line, read_json, save_file
 
 from .destinations import Client, Destination, name_of
 
@@ -37,11 +38,11 @@ class ProjectHosts:
 
     def read(self) -> list[str]:
         """Return the hosts. Raises LullError if the file is damaged."""
-        try:
-            stored = json.loads(self._path.read_bytes())
-        except FileNotFoundError:
+        if not os.path.exists(self._path):
             return []
-        except (OSError, ValueError):
+        try:
+            stored = read_json(self._path)
+        except LullError:
             stored = None
         match stored:
             case {"version": version, "allow": list(names)} if version == _FORMAT_VERSION:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from lull import save_file
+from lull import save_file, short_id
 
 from .repository import git
 
@@ -76,7 +76,7 @@ class StandIns:
     def _holding(self, data: bytes) -> Path:
         if data not in self._written or not self._written[data].exists():
             self._folder.mkdir(exist_ok=True)
-            path = self._folder / os.urandom(8).hex()
+            path = self._folder / short_id(16)
             save_file(path, data)
             self._written[data] = path
         return self._written[data]

@@ -1,7 +1,6 @@
 """The sandbox of the current session: it starts with the first confined command, and ends with the session."""
 
 import asyncio
-import hashlib
 import os
 import socket
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from lull import (
     SessionShutdown,
     ToolError,
     in_main_checkout,
+    path_key,
 )
 
 from .access import FOR_PROJECT, Access, ProjectHosts
@@ -51,7 +51,7 @@ class SessionSandbox:
         self._writable = writable
         self._root = pi.context.work_root
         project = in_main_checkout(self._root)
-        project_key = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+        project_key = path_key(project)
         self._cache = pi.data_dir / "caches" / project_key
         hosts = ProjectHosts(pi.data_dir / "hosts" / f"{project_key}.json", project)
         self._access = Access(pi, allow, hosts)
