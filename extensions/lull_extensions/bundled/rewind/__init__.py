@@ -4,7 +4,7 @@ Recording: `calls` hands each call to a `recorder`, whose `tracker` finds what c
 Restoring: `commands` has the `service` make a `plan` from the `journal`, and a `restore` carries it out.
 """
 
-import asyncio
+import os
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import cache, partial
@@ -17,6 +17,7 @@ from lull import (
     Context,
     ExtensionAPI,
     IdleContext,
+    LullError,
     MessageEnd,
     SessionShutdown,
     SessionStart,
@@ -29,15 +30,12 @@ from lull import (
 )
 
 from .settings import RewindSettings
+from .waiting import Wait
 
 if TYPE_CHECKING:
     from .calls import Calls
     from .commands import RewindCommands
     from .service import Rewind
-
-# So that the request is on its way first. The very first one has the HTTP client to import.
-LOOK_DELAY_SECONDS = 0.03
-FIRST_LOOK_DELAY_SECONDS = 0.15
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -45,18 +43,29 @@ def setup(pi: ExtensionAPI) -> None:
     settings = pi.register_settings(RewindSettings)
     data_dir = pi.lull_dirs[1] / "extension-data" / pi.id  # `pi.data_dir` would create it, and that can fail
 
+    wait = Wait()
+
     @cache
     def calls() -> "Calls":
         from .calls import Calls
+
+        pi.on("session_shutdown", close)
+        return Calls(pi, settings, data_dir)
+
+    # These two add handlers once they are needed, so that a session that only reads has none.
+
+    @cache
+    def follow_calls() -> None:
         from .review.summaries import Summaries
 
         pi.on("tool_execution_end", after_call)
-        pi.on("tool_result", after_result)
         pi.on("agent_end", after_run)
-        pi.on("message_end", after_shell_is_stored)
-        pi.on("session_shutdown", close)
         Summaries(pi, rewind)
-        return Calls(pi, settings, data_dir)
+
+    @cache
+    def follow_shells_and_subagents() -> None:
+        pi.on("tool_result", after_result)
+        pi.on("message_end", after_shell_is_stored)
 
     def rewind() -> "Rewind":
         from .service import Rewind
@@ -80,27 +89,35 @@ def setup(pi: ExtensionAPI) -> None:
         await rewind().finish_restores(ctx)
 
     @pi.on("turn_start")
-    def while_the_model_thinks(event: TurnStart, ctx: Context) -> None:
-        # Outside a repository the first look copies every file, so there it waits for the first command.
-        if (ctx.work_root / ".git").exists():
-            pi.spawn(look_soon(ctx))
+    def before_step(event: TurnStart, ctx: Context) -> None:
+        wait.start(partial(while_the_model_thinks, ctx))
 
-    async def look_soon(ctx: Context) -> None:
-        has_looked = calls.cache_info().currsize > 0
-        await asyncio.sleep(LOOK_DELAY_SECONDS if has_looked else FIRST_LOOK_DELAY_SECONDS)
-        calls().catch_up(ctx)
+    def while_the_model_thinks(ctx: Context) -> None:
+        with suppress(LullError):  # the extension may have been unloaded meanwhile
+            # Outside a repository the first look copies every file, so there it waits for the first command.
+            if os.path.exists(ctx.work_root / ".git"):
+                calls().catch_up(ctx)
+
+    pi.on("agent_end", lambda event, ctx: wait.cancel())
 
     @pi.on("tool_call")
     def before_call(event: ToolCallEvent, ctx: Context) -> None:
+        wait.cancel()
         tool = pi.tool(event.name)
-        if tool is None or not tool.read_only:
-            event.when_allowed(partial(calls().begin_call, event, tool, ctx))
+        if tool and tool.read_only:
+            return
+        follow_calls()
+        if ctx.parent is not None:
+            follow_shells_and_subagents()
+        event.when_allowed(partial(calls().begin_call, event, tool, ctx))
 
     @pi.on("tool_execution_start")
     def before_shell(event: ToolExecutionStart, ctx: Context) -> Awaitable[None] | None:
-        if event.name == "!":
-            return calls().begin_shell(event.call_id, ctx)
-        return None
+        if event.name != "!":
+            return None
+        follow_calls()
+        follow_shells_and_subagents()
+        return calls().begin_shell(event.call_id, ctx)
 
     def after_call(event: ToolExecutionEnd, ctx: Context) -> None:
         calls().end(event.call_id, ctx)

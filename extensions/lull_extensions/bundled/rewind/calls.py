@@ -1,6 +1,7 @@
 """Follows the session's calls and !commands, and hands each to the recorder of the project that it runs in."""
 
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -44,19 +45,18 @@ class Calls:
             self._make_data_dir()
             recorder.catch_up()
 
-    async def begin_call(self, call: ToolCallEvent, tool: ToolInfo | None, ctx: Context) -> None:
-        """Begin the checkpoint of a call that is about to run."""
+    def begin_call(self, call: ToolCallEvent, tool: ToolInfo | None, ctx: Context) -> Awaitable[None] | None:
+        """Begin the checkpoint of a call that is about to run. Returns what the call must wait for, if anything."""
         session = self._pi.context.session
         if session.leaf_id is None:
-            return
+            return None
         paths = _written_paths(call, tool, ctx)
         entry_key = key_of(session.entry(session.leaf_id))
         checkpoint = Checkpoint("call", entry_key, session.id, exact=paths is not None, call_id=call.call_id)
         recorder = self._open_recording(checkpoint, ctx)
         if paths is None:
-            await recorder.begin_command(checkpoint)
-        else:
-            await recorder.begin_write(checkpoint, paths)
+            return recorder.begin_command(checkpoint)
+        return recorder.begin_write(checkpoint, paths)
 
     async def begin_shell(self, call_id: str, ctx: Context) -> None:
         """Begin the checkpoint of a !command."""

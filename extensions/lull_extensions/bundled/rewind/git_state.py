@@ -9,41 +9,42 @@ from .journal import GitState
 
 def git_folder(root: Path) -> Path:
     """The folder with the project's HEAD and index. In a linked worktree, `.git` is a file that names it."""
-    link = _text(root / ".git")
+    link = _text(root, ".git")
     return root / (link.removeprefix("gitdir: ") or ".git")
 
 
 def common_git_folder(root: Path) -> Path:
     """The folder with what all worktrees of the repository share."""
     folder = git_folder(root)
-    return folder / _text(folder / "commondir")
+    return folder / _text(folder, "commondir")
 
 
 def read_git_state(root: Path) -> GitState:
     """The branch, the commit and the number of stashes. All are empty outside a repository."""
-    head = _text(git_folder(root) / "HEAD")
+    folder = git_folder(root)
+    head = _text(folder, "HEAD")
     if not head:
         return GitState()
-    common = common_git_folder(root)
-    stashes = len(_text(common / "logs/refs/stash").splitlines())
+    common = folder / _text(folder, "commondir")
+    stashes = len(_text(common, "logs/refs/stash").splitlines())
     if not head.startswith("ref: "):
         return GitState("", head, stashes)
     ref = head.removeprefix("ref: ")
-    commit = _text(common / ref)
-    packed = common / "packed-refs"
-    if not commit and packed.exists():
-        commit = _packed_commit(packed, packed.stat().st_mtime_ns, ref)
+    commit = _text(common, ref)
+    if not commit and (common / "packed-refs").exists():
+        commit = _packed_commit(common, (common / "packed-refs").stat().st_mtime_ns, ref)
     return GitState(ref.removeprefix("refs/heads/"), commit, stashes)
 
 
 @lru_cache(8)
-def _packed_commit(file: Path, modified_ns: int, ref: str) -> str:
-    before, found, _ = (_text(file) + "\n").partition(f" {ref}\n")
+def _packed_commit(folder: Path, modified_ns: int, ref: str) -> str:
+    before, found, _ = (_text(folder, "packed-refs") + "\n").partition(f" {ref}\n")
     return before.rpartition("\n")[2] if found else ""
 
 
-def _text(path: Path) -> str:
+def _text(folder: Path, name: str) -> str:
     try:
-        return os.fsdecode(path.read_bytes()).strip()
+        with open(f"{folder}/{name}", "rb", buffering=0) as file:
+            return os.fsdecode(file.read()).strip()
     except OSError:
         return ""

@@ -120,14 +120,17 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._own_file = folder / f"{short_id(12)}.jsonl"
+        self._own_file: Path | None = None
         self._read_up_to: dict[Path, int] = {}
         self._latest: dict[str, tuple[int, Checkpoint]] = {}  # by id, with the time of its line
         self._reading = threading.Lock()
 
     def write(self, checkpoint: Checkpoint) -> None:
         """Add a checkpoint, or a newer version of one. Raises `OSError`."""
-        self._folder.mkdir(parents=True, exist_ok=True)
+        if self._own_file is None or not self._own_file.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            # A new name, as readers remember how far they have read in a file that may have been deleted since.
+            self._own_file = self._folder / f"{short_id(12)}.jsonl"
         append_line(self._own_file, {"format": FORMAT, "written": time.time_ns(), **vars(checkpoint)})
 
     def read(self) -> list[Checkpoint]:

@@ -5,8 +5,9 @@ a command runs in the background, and whatever may change files next waits for i
 """
 
 import asyncio
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,8 +17,10 @@ from lull import LullError
 
 from .git_state import read_git_state
 from .journal import Change, Checkpoint, same_version
+from .room import make_room
 from .settings import MEGABYTE
 from .store import Store, describe_failure, status_of
+from .waiting import GIVE_WAY_SECONDS
 
 if TYPE_CHECKING:
     from .tracker import Tracker
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 QUICK_BYTES = 256_000  # saving this much takes less than handing it to a thread and back under load
 SIGN_OF_LIFE_SECONDS = 0.5
+_SLACK = 0.05  # the share of the store's cap that may be added before its size is checked again
 
 
 class Recorder:
@@ -40,6 +44,7 @@ class Recorder:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="lull-rewind")
         self._tracker: Tracker | None = None
         self._ending: set[asyncio.Future[None]] = set()
+        self._is_awaited = threading.Event()  # something waits for those checkpoints
         self._signs_of_life: dict[str, asyncio.TimerHandle] = {}  # by the id of a running command's checkpoint
         self._has_made_room = False
         self._is_closed = False
@@ -55,11 +60,12 @@ class Recorder:
         if self._tracker is None:
             from .tracker import Tracker
 
-            self._tracker = Tracker(self.store, self._warn)
+            self._tracker = Tracker(self.store, self._warn, lambda: self._is_awaited.wait(GIVE_WAY_SECONDS))
         return self._tracker
 
     async def settled(self) -> None:
         """Wait until the checkpoints of all calls that have ended are complete."""
+        self._is_awaited.set()
         if self._ending:
             await asyncio.wait(self._ending)
 
@@ -68,9 +74,8 @@ class Recorder:
         if not self._is_closed:
             self._worker.submit(self._catch_up)
 
-    async def begin_write(self, checkpoint: Checkpoint, paths: Sequence[Path]) -> None:
-        """Save the files that a call is about to write."""
-        await self.settled()
+    def begin_write(self, checkpoint: Checkpoint, paths: Sequence[Path]) -> Awaitable[None] | None:
+        """Save the files that a call is about to write: at once if that is quick, or else when the result is awaited."""
 
         def save() -> None:
             checkpoint.started = time.time()
@@ -81,10 +86,14 @@ class Recorder:
                     checkpoint.changes[name] = Change(old, old)
                 self.store.journal.write(checkpoint)
 
-        if _are_small(paths):
-            save()
-        else:
+        async def save_in_turn() -> None:
+            await self.settled()
             await asyncio.to_thread(save)
+
+        if self._ending or not _are_small(paths):
+            return save_in_turn()
+        save()
+        return None
 
     async def begin_command(self, checkpoint: Checkpoint) -> None:
         """Bring the picture of the project up to date before a command."""
@@ -118,6 +127,7 @@ class Recorder:
         if checkpoint.id in self._signs_of_life:
             self._signs_of_life.pop(checkpoint.id).cancel()
         if not checkpoint.exact:
+            self._is_awaited.clear()
             self._finish_in_worker(end_command)
         elif _are_small([self.store.root / name for name in checkpoint.changes]):
             end_write()
@@ -137,7 +147,8 @@ class Recorder:
 
     def make_room(self) -> None:
         """Have the store's size checked, if enough has been added since the last time."""
-        if not self._is_closed:
+        # A command's contents are added in the worker, so only the worker can tell.
+        if (self._ending or self._may_lack_room()) and not self._is_closed:
             self._worker.submit(self._make_room)
 
     async def close(self) -> None:
@@ -174,19 +185,20 @@ class Recorder:
             with suppress(RuntimeError):  # the worker has been shut down
                 self._worker.submit(self._note_permissions)
 
-    def _make_room(self) -> None:
-        from .room import make_room
+    def _may_lack_room(self) -> bool:
+        slack = self.store.settings.max_total_megabytes * MEGABYTE * _SLACK
+        return not self._has_made_room or self.store.contents.bytes_added >= slack
 
-        limit = self.store.settings.max_total_megabytes
-        slack = limit * MEGABYTE // 20
-        if self._has_made_room and self.store.contents.bytes_added < slack:
+    def _make_room(self) -> None:
+        if not self._may_lack_room():
             return
+        limit = self.store.settings.max_total_megabytes
         self._has_made_room = True
         self.store.contents.bytes_added = 0
         with suppress(OSError):
             if self._tracker:
                 self._tracker.keep_contents()
-            if make_room(self.store.data_dir, limit * MEGABYTE - slack):
+            if make_room(self.store.data_dir, int(limit * MEGABYTE * (1 - _SLACK))):
                 self._warn_once(
                     f"Checkpoints have reached {limit:,} MB, so the oldest are being cleared and /undo cannot go back "
                     "as far. To keep more, raise max_total_megabytes under [extensions.rewind]."

@@ -20,9 +20,10 @@ _NEW_FOLDER_SECONDS = 60
 class Tracker:
     """Gives each change to the command that was running. What changes between commands is someone else's."""
 
-    def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, warn: Callable[[str], None], give_way: Callable[[], object]) -> None:
         self._store = store
         self._warn = warn
+        self._give_way = give_way
         self._folder = store.folder / "looks" / short_id(12)
         self._on_close = ExitStack()
         self._tree: Tree | None = None
@@ -140,7 +141,7 @@ class Tracker:
         self._on_close.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self._on_close.enter_context(file_lock(self._folder / "lock"))
         self.recover()
-        tree = Tree(self._store, self._folder, lambda: self.stopping and not self._running)
+        tree = Tree(self._store, self._folder, lambda: self.stopping and not self._running, self._give_way)
         self._on_close.callback(tree.watcher.close)
         tree.baseline.note_permissions()
         self._tree = tree
@@ -165,7 +166,7 @@ class Tracker:
         interrupted = [one for one in self._store.journal.read() if one.id in ids and one.ended is None]
         if not interrupted:
             return
-        tree = Tree(self._store, folder, lambda: False)
+        tree = Tree(self._store, folder, should_stop=lambda: False, give_way=lambda: None)
         tree.watcher.close()
         changes = tree.look(None, since=interrupted[-1].started)
         for path, change in changes.items():

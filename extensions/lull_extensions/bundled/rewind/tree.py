@@ -44,11 +44,14 @@ class _Listing(NamedTuple):
 class Tree:
     """The project as of the last look. It is also written to `folder`, from where it can be taken up after a kill."""
 
-    def __init__(self, store: Store, folder: Path, should_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, store: Store, folder: Path, should_stop: Callable[[], bool], give_way: Callable[[], object]
+    ) -> None:
         self._store = store
         self._root = store.root
         self._log = folder / "seen.jsonl"
         self._should_stop = should_stop
+        self._give_way = give_way  # called before slow work that need not be done at once
         self._excluded = {".git", *(store.name_of(path) for path in store.private)}
         self._seen: dict[str, _Seen] = {}
         self._entered: set[str] = set()  # folders
@@ -232,6 +235,7 @@ class Tree:
             self._store.contents.refresh(old.content)
         if not only_in_git:
             return
+        self._give_way()
         for path in only_in_git:
             changes[path] = changes[path]._replace(old=olds[path]._replace(content=""))
         with suppress(LullError):  # the command may have removed the repository

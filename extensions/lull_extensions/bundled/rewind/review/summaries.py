@@ -17,6 +17,8 @@ from lull import (
     escape_name,
 )
 
+from ..waiting import GIVE_WAY_SECONDS
+
 if TYPE_CHECKING:
     from ..diffs import FileDiff
     from ..service import Rewind
@@ -57,6 +59,7 @@ class Summaries:
             task.add_done_callback(self._lines_to_come.discard)
 
     async def _name_files(self, call: ToolExecutionEnd, ctx: Context, since: float) -> None:
+        await asyncio.sleep(GIVE_WAY_SECONDS)
         try:
             changes = await self._rewind().changes_of_call(call.call_id, since)
         except LullError:  # the line at the end of the run says so, once
