@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 def setup(pi: ExtensionAPI) -> None:
     """Register the commands, and the handlers that take checkpoints. The rest is imported when it is first needed."""
     settings = pi.register_settings(RewindSettings)
-    data_dir = pi.lull_dirs[1] / "extension-data" / pi.id  # `pi.data_dir` would create it, and that can fail
+    data_dir = pi.lull_dirs.data / "extension-data" / pi.id  # `pi.data_dir` would create it, and that can fail
 
     wait = Wait()
 

@@ -10,8 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from lull import git_folder
+
 from .git import Git, join_rows, split_rows
-from .git_state import common_git_folder, git_folder
+from .git_state import common_git_folder
 from .journal import Version
 
 _SUBMODULE = "160000"
@@ -25,6 +27,8 @@ _DEBUG_ROW = re.compile(rb"([^\0]*)\0(?:  .*\n){4}  size: (\d+).*\n")
 
 
 class _Row(NamedTuple):
+    """One file in git's index."""
+
     position: int
     mode: str
     blob: str

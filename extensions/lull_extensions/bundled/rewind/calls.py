@@ -11,7 +11,7 @@ from lull import CheckpointCoverage, Context, ExtensionAPI, LullError, ToolCallE
 from .journal import Checkpoint, key_of
 from .recorder import Recorder
 from .settings import RewindSettings
-from .store import Store
+from .store import CheckpointStore
 
 
 class _Recording(NamedTuple):
@@ -34,7 +34,7 @@ class Calls:
         """The recorder of the project at `root`."""
         if root not in self._recorders:
             config_dir, lull_data_dir = self._pi.lull_dirs
-            store = Store(self._data_dir, root, self._settings, [lull_data_dir, config_dir / "auth.json"])
+            store = CheckpointStore(self._data_dir, root, self._settings, [lull_data_dir, config_dir / "auth.json"])
             self._recorders[root] = Recorder(store, self._warn)
         return self._recorders[root]
 

@@ -19,7 +19,7 @@ from lull import (
 
 from .arguments import Arguments, meanings, parse
 from .journal import Checkpoint, entry_id_in, on_branch
-from .plan import CLEARED, Request, is_among
+from .plan import CLEARED, RestoreRequest, is_among
 from .question import Agreed, ask, prepare
 from .restore import Restore
 from .service import Rewind, describe_failures, is_prompt
@@ -89,7 +89,7 @@ class RewindCommands:
         start = self._last_input(checkpoints, "compare") if words[:1] == ["last"] else self._named_entry(words[:1])
         only = self._changed_places(words[1:] if start else words, checkpoints, must_match=False)
         undone = self._rewind.since(checkpoints, _destination_of(start).entry_id if start else None)
-        changes = await self._rewind.list_changes(Request(undone))
+        changes = await self._rewind.list_changes(RestoreRequest(undone))
         files = [
             file
             for file in changes.files
@@ -155,7 +155,7 @@ class RewindCommands:
         undone = [last]
         if moving:
             undone += [one for one in self._rewind.since(checkpoints, destination) if one.started > last.started]
-        agreed = await self._agree(Request(undone), f"Take back the {_name_restore(last)}?", arguments, "/redo")
+        agreed = await self._agree(RestoreRequest(undone), f"Take back the {_name_restore(last)}?", arguments, "/redo")
         if agreed is None:
             return _DECLINED
         checkpoint = self._rewind.new_restore("rewind" if moving else "revert", "redo", agreed.plan.files)
@@ -172,13 +172,13 @@ class RewindCommands:
         closing = "/redo brings your edits back." if agreed.plan.overwritten else ""
         return _report(f"Took back the {_name_restore(last)}", agreed, restore, arguments, closing)
 
-    def _request_for(self, destination: _Destination, checkpoints: Sequence[Checkpoint]) -> Request:
+    def _request_for(self, destination: _Destination, checkpoints: Sequence[Checkpoint]) -> RestoreRequest:
         here = {one.id for one in on_branch(checkpoints, self._session.branch())}
         there = on_branch(checkpoints, self._rewind.branch_to(destination.entry_id))
         undone = self._rewind.since(checkpoints, destination.entry_id)
-        return Request(undone, [one for one in there if one.id not in here])
+        return RestoreRequest(undone, [one for one in there if one.id not in here])
 
-    async def _agree(self, request: Request, title: str, arguments: Arguments, command: str) -> Agreed | None:
+    async def _agree(self, request: RestoreRequest, title: str, arguments: Arguments, command: str) -> Agreed | None:
         request = replace(request, kept=self._changed_places(arguments.kept, [*request.undone, *request.redone]))
         if "--force" in arguments.flags:
             paths = {path for one in (*request.undone, *request.redone) for path in one.changes}
@@ -229,7 +229,7 @@ class RewindCommands:
             undone = self._rewind.since(checkpoints, entry.parent_id)
             if not only and not any(one.kind == "revert" for one in undone):
                 return entry
-            plan = await self._rewind.plan(Request(undone, only=only))
+            plan = await self._rewind.plan(RestoreRequest(undone, only=only))
             if plan.files or plan.doubted or plan.left:
                 return entry
         raise LullError(f"no recorded change to {name_files(only) or 'the files'} is left to take back")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from lull import escape_name
 
-from .plan import Plan
-from .store import ContentCleared, Store
+from .plan import RestorePlan
+from .store import CheckpointStore, ContentCleared
 from .wording import name_files
 
 NOT_WATCHED = "What commands did inside ignored folders, or outside the project, is unknown."
@@ -60,7 +60,7 @@ class ChangeList:
     notes: list[str]
 
 
-def list_changes(store: Store, plan: Plan) -> ChangeList:
+def list_changes(store: CheckpointStore, plan: RestorePlan) -> ChangeList:
     """The changes that `plan` would take back. It blocks."""
     files = []
     left = plan.doubted | plan.left

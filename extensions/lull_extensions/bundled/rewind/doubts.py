@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lull import counted
 
-from .journal import Change, Checkpoint, GitState, same_content
+from .journal import Checkpoint, FileChange, GitState, same_content
 from .wording import name_place
 
 
@@ -28,7 +28,7 @@ class Doubts:
                 if change.old:
                     self._first_replaced[change.old.content or change.old.identity] = checkpoint.started
 
-    def own_changes(self, checkpoint: Checkpoint) -> dict[str, Change]:
+    def own_changes(self, checkpoint: Checkpoint) -> dict[str, FileChange]:
         """A checkpoint's changes, less those that another call or session is known to have made meanwhile."""
         if checkpoint.exact:
             return checkpoint.changes
@@ -100,7 +100,7 @@ class Doubts:
             notes.append(f"Git's stash has changed from {then.stashes} to {self._now.stashes}. It is not taken back.")
         return notes
 
-    def _is_only_here(self, checkpoint: Checkpoint, change: Change) -> bool:
+    def _is_only_here(self, checkpoint: Checkpoint, change: FileChange) -> bool:
         """Whether the new content was nowhere in the project before."""
         if change.new is None or same_content(change.old, change.new):
             return False

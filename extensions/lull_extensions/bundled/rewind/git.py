@@ -15,10 +15,6 @@ class Git(QuietGit):
     def __init__(self, root: Path, variables: Mapping[str, str]) -> None:
         super().__init__(root, variables, _SETTINGS)
 
-    def paths(self, *arguments: str) -> list[str]:
-        """The output of a command that separates its rows with NUL."""
-        return split_rows(self.run(*arguments))
-
     def ignored(self, paths: Collection[str]) -> set[str]:
         """Those of the paths that match an ignore rule."""
         if not paths:

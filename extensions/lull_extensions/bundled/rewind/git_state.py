@@ -4,13 +4,9 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
+from lull import git_folder
+
 from .journal import GitState
-
-
-def git_folder(root: Path) -> Path:
-    """The folder with the project's HEAD and index. In a linked worktree, `.git` is a file that names it."""
-    link = _text(root, ".git")
-    return root / (link.removeprefix("gitdir: ") or ".git")
 
 
 def common_git_folder(root: Path) -> Path:

@@ -33,7 +33,7 @@ class Version(NamedTuple):
         return stat.S_ISLNK(self.mode)
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     """A file before and after. `None` means that it does not exist."""
 
     old: Version | None
@@ -60,7 +60,7 @@ class Checkpoint:
     session: str
     exact: bool = True  # False for a command: its changes are whatever happened while it ran
     call_id: str = ""
-    changes: dict[str, Change] = field(default_factory=dict)  # by path: from the root, or absolute if outside it
+    changes: dict[str, FileChange] = field(default_factory=dict)  # by path: from the root, or absolute if outside it
     git_before: GitState = field(default_factory=GitState)
     git_after: GitState = field(default_factory=GitState)
     unknown: str = ""  # why some of its changes may be missing
@@ -167,7 +167,7 @@ def _parse(line: bytes) -> tuple[int, Checkpoint]:
     checkpoint.git_before = GitState(*values["git_before"])
     checkpoint.git_after = GitState(*values["git_after"])
     checkpoint.changes = {
-        path: Change(Version(*old) if old else None, Version(*new) if new else None, doubt)
+        path: FileChange(Version(*old) if old else None, Version(*new) if new else None, doubt)
         for path, (old, new, doubt) in values["changes"].items()
     }
     return written, checkpoint

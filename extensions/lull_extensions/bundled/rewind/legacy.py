@@ -10,13 +10,13 @@ from typing import Any
 from lull import Entry, LullError
 
 from .git import Git
-from .journal import Change, Checkpoint, Version, on_branch
-from .store import Store
+from .journal import Checkpoint, FileChange, Version, on_branch
+from .store import CheckpointStore
 
 _KINDS = {"call": "call", "shell": "shell", "restore": "rewind"}
 
 
-def migrate(store: Store, session_id: str, branches: Sequence[Sequence[Entry]]) -> None:
+def migrate(store: CheckpointStore, session_id: str, branches: Sequence[Sequence[Entry]]) -> None:
     """Copy into today's journal the old checkpoints that are on these branches, and the session's rewinds."""
     spans = _read_spans(store)
     if not spans:
@@ -45,7 +45,7 @@ def migrate(store: Store, session_id: str, branches: Sequence[Sequence[Entry]]) 
         store.journal.write(checkpoint)
 
 
-def _read_spans(store: Store) -> dict[str, dict[str, Any]]:
+def _read_spans(store: CheckpointStore) -> dict[str, dict[str, Any]]:
     path = store.folder / "journal.jsonl"
     spans = {}
     if path.exists():
@@ -70,7 +70,7 @@ def _checkpoint_of(span: dict[str, Any]) -> Checkpoint:
     )
 
 
-def _changes(store: Store, git: Git, before: str, after: str) -> dict[str, Change]:
+def _changes(store: CheckpointStore, git: Git, before: str, after: str) -> dict[str, FileChange]:
     fields = git.paths("diff-tree", "-r", "-z", "--no-renames", before, after)
     paths = fields[1::2]
     # When the ignore rules changed, files came and went in snapshots that never did on the disk.
@@ -83,7 +83,7 @@ def _changes(store: Store, git: Git, before: str, after: str) -> dict[str, Chang
         if rules_changed and new is None and os.path.lexists(store.root / path):
             continue
         may_have_existed = rules_changed and old is None and os.path.basename(path) != ".gitignore"
-        changes[path] = Change(old, new, "arrived" if may_have_existed else "")
+        changes[path] = FileChange(old, new, "arrived" if may_have_existed else "")
     ids = {version.content for change in changes.values() for version in (change.old, change.new) if version}
     for data in git.blobs(ids).values():
         store.contents.save(data)

@@ -13,8 +13,8 @@ from lull import LullError
 from .doubts import Doubts
 from .git import Git
 from .git_state import read_git_state
-from .journal import Change, Checkpoint, Version, is_unsaved, same_content, same_version
-from .store import ContentCleared, Store
+from .journal import Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
+from .store import CheckpointStore, ContentCleared
 
 NOT_SAVED = "not saved, being ignored, too large or a repository's own folder"
 CLEARED = "its checkpoints have been cleared"
@@ -22,7 +22,7 @@ UNTICKED = "you chose to keep it"
 
 
 @dataclass(frozen=True)
-class Request:
+class RestoreRequest:
     """The checkpoints to take back and those to repeat, each oldest first."""
 
     undone: Sequence[Checkpoint]
@@ -33,10 +33,10 @@ class Request:
 
 
 @dataclass
-class Plan:
+class RestorePlan:
     """A restore that has yet to be carried out. Each change leads from the disk's present state to the wanted one."""
 
-    files: dict[str, Change] = field(default_factory=dict)
+    files: dict[str, FileChange] = field(default_factory=dict)
     during_command: set[str] = field(default_factory=set)  # so someone else may have made the change
     overwritten: set[str] = field(default_factory=set)  # they hold edits by others, which would go
     merged: set[str] = field(default_factory=set)  # they hold edits by others, which stay
@@ -60,11 +60,11 @@ def is_among(path: str, places: Collection[str]) -> bool:
     return path in places or "." in places or any(str(folder) in places for folder in Path(path).parents)
 
 
-def make_plan(store: Store, request: Request) -> Plan:
+def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
     """Plan a restore. Others' work stays: in other files always, in the same file where the two can be told apart."""
     everyone = store.journal.read()
     now = read_git_state(store.root)
-    plan = Plan()
+    plan = RestorePlan()
     moves: dict[str, list[_Move]] = {}
     for checkpoints, backwards in ((request.undone, True), (request.redone, False)):
         doubts = Doubts(checkpoints, everyone, now)
@@ -101,7 +101,7 @@ def make_plan(store: Store, request: Request) -> Plan:
     return plan
 
 
-def _plan_file(store: Store, plan: Plan, path: str, moves: Sequence[_Move]) -> None:
+def _plan_file(store: CheckpointStore, plan: RestorePlan, path: str, moves: Sequence[_Move]) -> None:
     present, data = store.read(path)
     if present and stat.S_ISDIR(present.mode) and not any(_is_folder(move.source) for move in moves):
         present = None  # a folder is in the file's place, and is gone once its own files are
@@ -134,7 +134,7 @@ def _plan_file(store: Store, plan: Plan, path: str, moves: Sequence[_Move]) -> N
         return
     if wanted and wanted.content and not store.contents.refresh(wanted.content):
         raise ContentCleared(path)
-    plan.files[path] = Change(present, wanted)
+    plan.files[path] = FileChange(present, wanted)
 
 
 def _is_folder(version: Version | None) -> bool:
@@ -149,7 +149,7 @@ def _with_permissions(move: _Move, version: Version | None, present: Version | N
     return version
 
 
-def _merge(store: Store, present: Version | None, move: _Move) -> Version | None:
+def _merge(store: CheckpointStore, present: Version | None, move: _Move) -> Version | None:
     """Make the move in a file that has been edited since. Returns `None` if the two touch the same lines."""
     versions = [one for one in (present, move.source, move.target) if one and one.content and not one.is_link]
     if len(versions) < 3:
@@ -165,7 +165,7 @@ def _merge(store: Store, present: Version | None, move: _Move) -> Version | None
     return Version(versions[-1].mode, store.contents.save(merged))
 
 
-def _leave_unsaved(plan: Plan) -> None:
+def _leave_unsaved(plan: RestorePlan) -> None:
     """What was not saved can be moved back, but is never removed, replaced or recreated."""
     while True:
         leaving = {change.old.identity for change in plan.files.values() if change.old and not change.old.content}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from lull import escape_name
 
 from .diffs import NOT_WATCHED, ChangeList
-from .journal import Change
-from .plan import Plan
+from .journal import FileChange
+from .plan import RestorePlan
 from .wording import name_files
 
 DURING_COMMAND = "(during a command)"
@@ -30,7 +30,7 @@ class Preview(NamedTuple):
         return "\n".join([*lines, *self.notes])
 
 
-def preview_of(plan: Plan, changes: ChangeList) -> Preview:
+def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
     """Describe the plan. `changes` is what it takes back, for the counts and the renames."""
     listed = {file.path: file for file in changes.files}
     renamed_to = {file.renamed_from: file.path for file in changes.files if file.renamed_from}
@@ -67,7 +67,7 @@ def preview_of(plan: Plan, changes: ChangeList) -> Preview:
     return Preview(warnings, rows, doubted_rows, notes)
 
 
-def _verb_for(change: Change) -> str:
+def _verb_for(change: FileChange) -> str:
     if change.new is None:
         return "delete"
     if change.old is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lull import Context, LullError
 
 from .diffs import ChangeList
-from .plan import Plan, Request
+from .plan import RestorePlan, RestoreRequest
 from .preview import Preview, preview_of
 from .service import Rewind
 
@@ -16,19 +16,19 @@ MAX_FILES_IN_QUESTION = 200
 class Agreed(NamedTuple):
     """A plan, and how it was described."""
 
-    plan: Plan
+    plan: RestorePlan
     preview: Preview
     changes: ChangeList
 
 
-async def prepare(rewind: Rewind, request: Request) -> Agreed:
+async def prepare(rewind: Rewind, request: RestoreRequest) -> Agreed:
     """Plan a restore that needs no question."""
     plan = await rewind.plan(request)
     changes = await rewind.describe(plan)
     return Agreed(plan, preview_of(plan, changes), changes)
 
 
-async def ask(ctx: Context, rewind: Rewind, request: Request, title: str, command: str) -> Agreed | None:
+async def ask(ctx: Context, rewind: Rewind, request: RestoreRequest, title: str, command: str) -> Agreed | None:
     """Plan a restore and have the user confirm it. Returns `None` if they decline."""
     while True:
         shown = await prepare(rewind, request)
@@ -61,7 +61,7 @@ def _text(preview: Preview, max_rows: int | None) -> str:
     return "\n".join(parts).rstrip()
 
 
-def _with_ticks(request: Request, shown: Agreed, ticked: set[str]) -> Request:
+def _with_ticks(request: RestoreRequest, shown: Agreed, ticked: set[str]) -> RestoreRequest:
     unticked = shown.preview.rows.keys() - ticked
     unticked |= {file.renamed_from for file in shown.changes.files if file.renamed_from and file.path in unticked}
     return replace(

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, TypeVar
 from lull import LullError
 
 from .git_state import read_git_state
-from .journal import Change, Checkpoint, same_version
+from .journal import Checkpoint, FileChange, same_version
 from .room import make_room
 from .settings import MEGABYTE
-from .store import Store, describe_failure, status_of
+from .store import CheckpointStore, describe_failure, status_of
 from .waiting import GIVE_WAY_SECONDS
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _SLACK = 0.05  # the share of the store's cap that may be added before its size 
 class Recorder:
     """The checkpoints of one project. Use it on the event loop; `warn` must work from any thread."""
 
-    def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
+    def __init__(self, store: CheckpointStore, warn: Callable[[str], None]) -> None:
         self.store = store
         self.failure = ""  # why the last checkpoint failed
         self.last_change = 0.0  # when the last checkpoint ended
@@ -75,7 +75,7 @@ class Recorder:
             self._worker.submit(self._catch_up)
 
     def begin_write(self, checkpoint: Checkpoint, paths: Sequence[Path]) -> Awaitable[None] | None:
-        """Save the files that a call is about to write: at once if that is quick, or else when the result is awaited."""
+        """Save the files that a call is about to write. If that is not quick, it returns something to await."""
 
         def save() -> None:
             checkpoint.started = time.time()
@@ -83,7 +83,7 @@ class Recorder:
                 checkpoint.git_before = checkpoint.git_after = read_git_state(self.store.root)
                 for name in map(self.store.name_of, paths):
                     old = self.store.capture(name)
-                    checkpoint.changes[name] = Change(old, old)
+                    checkpoint.changes[name] = FileChange(old, old)
                 self.store.journal.write(checkpoint)
 
         async def save_in_turn() -> None:
@@ -116,7 +116,7 @@ class Recorder:
             checkpoint.ended = ended
             with self._recording(checkpoint):
                 olds = {name: change.old for name, change in checkpoint.changes.items()}
-                changes = {name: Change(old, self.store.capture(name)) for name, old in olds.items()}
+                changes = {name: FileChange(old, self.store.capture(name)) for name, old in olds.items()}
                 checkpoint.changes = {name: one for name, one in changes.items() if not same_version(one.old, one.new)}
                 self.store.journal.write(checkpoint)
 

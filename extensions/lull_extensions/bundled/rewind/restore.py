@@ -14,8 +14,8 @@ from pathlib import Path
 
 from lull import LullError, file_lock, save_file, short_id
 
-from .journal import Change, Checkpoint, Version, is_unsaved, same_content, same_version
-from .store import Store, describe_failure
+from .journal import Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
+from .store import CheckpointStore, describe_failure
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
@@ -23,7 +23,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 class Restore:
     """One restore. Between `begin` or `resume` and `release`, no other process takes it for abandoned."""
 
-    def __init__(self, store: Store, checkpoint: Checkpoint) -> None:
+    def __init__(self, store: CheckpointStore, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         self.failures: dict[str, str] = {}  # by path
         self.lacks_room = False  # then it stays unfinished
@@ -93,7 +93,7 @@ class Restore:
             if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
                 self.lacks_room = True
 
-    def _change(self, name: str, change: Change) -> None:
+    def _change(self, name: str, change: FileChange) -> None:
         path = self._real_path(name)
         present, _ = self._store.read(name)
         if present and stat.S_ISDIR(present.mode):
@@ -134,7 +134,7 @@ class Restore:
                 folder.rmdir()
 
 
-def unfinished_restores(store: Store) -> list[Restore]:
+def unfinished_restores(store: CheckpointStore) -> list[Restore]:
     """The project's restores that were begun and not finished, oldest first. Some may still be under way."""
     markers = {path.name.partition("-")[2]: path for path in store.data_dir.glob(f"unfinished/{store.folder.name}-*")}
     return [Restore(store, checkpoint) for checkpoint in store.journal.read() if checkpoint.id in markers]

@@ -9,9 +9,9 @@ from lull import CustomMessage, Entry, ExtensionAPI, IdleContext, LullError, Ses
 
 from .diffs import ChangeList, FileDiff, list_changes
 from .git_state import read_git_state
-from .journal import Change, Checkpoint, key_of, on_branch, unrecorded
+from .journal import Checkpoint, FileChange, key_of, on_branch, unrecorded
 from .legacy import migrate
-from .plan import Plan, Request, make_plan
+from .plan import RestorePlan, RestoreRequest, make_plan
 from .recorder import Recorder
 from .restore import Restore, unfinished_restores
 from .store import describe_failure
@@ -42,7 +42,7 @@ class Rewind:
         checkpoints = await self.checkpoints()
         inputs = self.inputs(checkpoints)
         start = inputs[-1].parent_id if scope == "prompt" and inputs else None
-        return await self.list_changes(Request(self.since(checkpoints, start), only=only))
+        return await self.list_changes(RestoreRequest(self.since(checkpoints, start), only=only))
 
     async def changes_of_call(self, call_id: str, since: float = 0) -> ChangeList:
         """What one call or !command changed, if it ran `since` then. It waits for the look after a command."""
@@ -52,7 +52,7 @@ class Rewind:
         matching = [one for one in checkpoints if one.call_id == call_id and one.session == session_id]
         # Some servers give every call the same id, and a call that was refused has no checkpoint.
         recent = [one for one in matching if one.started >= since]
-        return await self.list_changes(Request(recent[-1:]))
+        return await self.list_changes(RestoreRequest(recent[-1:]))
 
     async def changes_since(self, time: float) -> ChangeList:
         """What this session's calls have changed since then."""
@@ -60,7 +60,7 @@ class Rewind:
         await self._recorder.settled()
         checkpoints = await self._run(self._read)
         calls = [one for one in checkpoints if one.kind == "call" and one.session == session_id]
-        return await self.list_changes(Request([one for one in calls if one.started >= time]))
+        return await self.list_changes(RestoreRequest([one for one in calls if one.started >= time]))
 
     async def revert(self, file: FileDiff) -> None:
         """Take back the whole of a listed change."""
@@ -102,19 +102,19 @@ class Rewind:
         earlier = {one.id for one in on_branch(checkpoints, self.branch_to(entry_id))}
         return [one for one in on_branch(checkpoints, self._session.branch()) if one.id not in earlier]
 
-    async def plan(self, request: Request) -> Plan:
+    async def plan(self, request: RestoreRequest) -> RestorePlan:
         """Work out a restore, without changing any file."""
         return await self._run(partial(make_plan, self.store, request))
 
-    async def list_changes(self, request: Request) -> ChangeList:
+    async def list_changes(self, request: RestoreRequest) -> ChangeList:
         """The changes that the request would take back."""
         return await self.describe(await self.plan(request))
 
-    async def describe(self, plan: Plan) -> ChangeList:
+    async def describe(self, plan: RestorePlan) -> ChangeList:
         """The changes that the plan takes back."""
         return await self._run(partial(list_changes, self.store, plan))
 
-    def new_restore(self, kind: Literal["rewind", "revert"], title: str, files: dict[str, Change]) -> Checkpoint:
+    def new_restore(self, kind: Literal["rewind", "revert"], title: str, files: dict[str, FileChange]) -> Checkpoint:
         """The checkpoint for a restore that starts from the present leaf."""
         session = self._session
         leaf_key = key_of(session.entry(session.leaf_id)) if session.leaf_id else ""
@@ -189,7 +189,7 @@ class Rewind:
 
     def _changes_to(
         self, file: FileDiff, wanted: dict[str, bytes | None], checkpoints: Sequence[Checkpoint]
-    ) -> dict[str, Change]:
+    ) -> dict[str, FileChange]:
         files = {}
         for path, data in wanted.items():
             present, present_data = self.store.read(path)
@@ -197,14 +197,14 @@ class Rewind:
             if present_data != listed or (present and not present.content):
                 raise LullError(f"{name_files([path])} has changed since it was listed, so nothing was changed")
             if data is None:
-                files[path] = Change(present, None)
+                files[path] = FileChange(present, None)
                 continue
             content = self.store.contents.save(data)
             # The permissions are those that this content had, or else the file's present or last ones.
             olds = [one.changes[path].old for one in reversed(checkpoints) if path in one.changes]
             candidates = [*(old for old in olds if old and old.content == content), present, *olds]
             model = next(version for version in candidates if version)
-            files[path] = Change(present, model._replace(content=content, identity=""))
+            files[path] = FileChange(present, model._replace(content=content, identity=""))
         return files
 
     def _read(self) -> list[Checkpoint]:

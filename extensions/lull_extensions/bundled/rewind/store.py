@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lull import LullError, short_id
+from lull import LullError, path_key, short_id
 
 from .journal import Journal, Version
 from .settings import MEGABYTE, RewindSettings
@@ -101,14 +101,14 @@ class Contents:
             raise ContentCleared("its checkpoint has been cleared") from None
 
 
-class Store:
+class CheckpointStore:
     """The checkpoints of the project at `root`. Nothing is created until something is saved."""
 
     def __init__(self, data_dir: Path, root: Path, settings: RewindSettings, private: Sequence[Path]) -> None:
         self.data_dir = data_dir
         self.root = root
         self.settings = settings
-        self.folder = data_dir / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+        self.folder = data_dir / path_key(root)
         self.contents = Contents(data_dir / "contents")
         self.journal = Journal(self.folder / "journal")
         self.private = [Path(os.path.realpath(path)) for path in private]  # Lull's own, which are never saved

@@ -9,8 +9,8 @@ from pathlib import Path
 from lull import LullError, counted, escape_name, file_lock, short_id
 
 from .git_state import read_git_state
-from .journal import Change, Checkpoint, same_version
-from .store import Store, describe_failure, status_of
+from .journal import Checkpoint, FileChange, same_version
+from .store import CheckpointStore, describe_failure, status_of
 from .tree import TooLargeToList, Tree
 
 LATE_SECONDS = 2  # after Lull's last sign of life, a change is no longer taken for its command's
@@ -20,7 +20,7 @@ _NEW_FOLDER_SECONDS = 60
 class Tracker:
     """Gives each change to the command that was running. What changes between commands is someone else's."""
 
-    def __init__(self, store: Store, warn: Callable[[str], None], give_way: Callable[[], object]) -> None:
+    def __init__(self, store: CheckpointStore, warn: Callable[[str], None], give_way: Callable[[], object]) -> None:
         self._store = store
         self._warn = warn
         self._give_way = give_way
@@ -180,7 +180,7 @@ class Tracker:
             self._store.journal.write(checkpoint)
 
 
-def _add_changes(checkpoint: Checkpoint, changes: dict[str, Change]) -> None:
+def _add_changes(checkpoint: Checkpoint, changes: dict[str, FileChange]) -> None:
     for path, change in changes.items():
         earlier = checkpoint.changes.pop(path, change)
         if not same_version(earlier.old, change.new):

@@ -17,9 +17,9 @@ from typing import NamedTuple
 from lull import LullError
 
 from .baseline import Baseline
-from .journal import Change, Version, append_line, same_version
+from .journal import FileChange, Version, append_line, same_version
 from .settings import MEGABYTE
-from .store import Store, bytes_of, content_id, identity_of, size_in
+from .store import CheckpointStore, bytes_of, content_id, identity_of, size_in
 from .watcher import Watcher
 
 LISTING_SECONDS = 10
@@ -45,7 +45,7 @@ class Tree:
     """The project as of the last look. It is also written to `folder`, from where it can be taken up after a kill."""
 
     def __init__(
-        self, store: Store, folder: Path, should_stop: Callable[[], bool], give_way: Callable[[], object]
+        self, store: CheckpointStore, folder: Path, should_stop: Callable[[], bool], give_way: Callable[[], object]
     ) -> None:
         self._store = store
         self._root = store.root
@@ -64,7 +64,7 @@ class Tree:
         self._read_log()
         self.watcher = Watcher(self._root)
 
-    def look(self, touched: set[str] | None, *, since: float | None = None) -> dict[str, Change]:
+    def look(self, touched: set[str] | None, *, since: float | None = None) -> dict[str, FileChange]:
         """Look at the paths that the watcher gave, or everywhere for `None`.
 
         With `since`, the time at which a command began, returns what has changed since the last look.
@@ -207,7 +207,7 @@ class Tree:
         tracked = self.baseline.version(path)
         return tracked is not None and tracked.content == version.content and path not in self._unreliable
 
-    def _changes(self, updates: dict[str, _Seen], listing: _Listing, since: float) -> dict[str, Change]:
+    def _changes(self, updates: dict[str, _Seen], listing: _Listing, since: float) -> dict[str, FileChange]:
         """The changes among the updates, with the old and the new content in the store."""
         changes = {}
         for path, seen in updates.items():
@@ -216,7 +216,7 @@ class Tree:
                 continue
             status = listing.found[path]
             has_arrived = status is not None and status.st_mtime < since - CLOCK_TICK_SECONDS
-            changes[path] = Change(old, seen.version, "arrived" if has_arrived else "")
+            changes[path] = FileChange(old, seen.version, "arrived" if has_arrived else "")
         self._own_old_contents(changes)
         # What was not saved, but has only been moved, has the content that was found at its new place.
         moved = {change.new.identity: change.new for change in changes.values() if change.new}
@@ -227,7 +227,7 @@ class Tree:
                 self._store.capture(path)
         return {path: change for path, change in changes.items() if not same_version(change.old, change.new)}
 
-    def _own_old_contents(self, changes: dict[str, Change]) -> None:
+    def _own_old_contents(self, changes: dict[str, FileChange]) -> None:
         """Copy the old contents that only git has, since the user may rewrite its history."""
         olds = {path: change.old for path, change in changes.items() if change.old and change.old.content}
         only_in_git = [path for path, old in olds.items() if self._is_in_git(path, old)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lull import escape_name
+from lull import escape_name, first_few
 
 from .journal import GitState
 
@@ -11,11 +11,7 @@ MAX_FILES_IN_SENTENCE = 8
 
 def name_files(paths: Collection[str]) -> str:
     """The first few paths, and the number of the others."""
-    named = sorted(paths)[:MAX_FILES_IN_SENTENCE]
-    text = ", ".join(escape_name(path) for path in named)
-    if len(paths) > len(named):
-        text += f" and {len(paths) - len(named):,} more"
-    return text
+    return first_few([escape_name(path) for path in sorted(paths)], MAX_FILES_IN_SENTENCE)
 
 
 def name_place(state: GitState) -> str:

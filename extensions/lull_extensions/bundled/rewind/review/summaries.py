@@ -15,6 +15,7 @@ from lull import (
     TurnStart,
     counted,
     escape_name,
+    first_few,
 )
 
 from ..waiting import GIVE_WAY_SECONDS
@@ -98,10 +99,7 @@ def file_name(file: "FileDiff") -> str:
 
 
 def _names(files: Sequence["FileDiff"]) -> str:
-    names = ", ".join(_name_and_kind(file) for file in files[:_MOST_NAMES])
-    if len(files) > _MOST_NAMES:
-        return f"{names} and {len(files) - _MOST_NAMES:,} more"
-    return names
+    return first_few([_name_and_kind(file) for file in files], _MOST_NAMES)
 
 
 def _name_and_kind(file: "FileDiff") -> str:
