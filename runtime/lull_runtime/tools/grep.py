@@ -24,6 +24,7 @@ _CHARS_BEFORE_MATCH = 100
 _REDACTED_BYTES = 8000  # on each side of a match in a long line
 _LINE_BYTES = 1_000_000  # of a line, as the searching process passes it on
 _RECORD = re.compile(rb"(?P<path>[^\0]*)\0(?P<number>\d+)(?:-|:(?P<column>\d+):)(?P<line>[^\n]*)\n")
+_ANCHOR = re.compile(r"(?<!\[)\^|\$")  # it may find one too many, which costs only time
 _BINARY_WARNING = re.compile(rb".*\(found \"\\0\" byte around offset \d+\)\n", re.DOTALL)
 _SCHEMA = schemas.record(
     {"pattern": schemas.text("Regular expression")},
@@ -44,10 +45,8 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         target = "."
         glob = args.get("glob", "")
         named = named_folder(glob, folder, workspace.cwd)
-        has_bare_returns = False
     else:
-        start = _start_of_text(path, shown(path, workspace.cwd))
-        has_bare_returns = b"\r" in start and b"\n" not in start  # ripgrep takes that for one line
+        _require_text(path, shown(path, workspace.cwd))
         named = None
         folder = path.parent
         target = f"./{path.name}"
@@ -57,29 +56,34 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
     context = min(args.get("context", 0), ROOM_LINES // 4)
     matches = _Matches(workspace, folder, glob, context, args.get("limit", _MATCHES))
     scan_job = {**args, "context": context, "line_bytes": _LINE_BYTES}
-    search = Search(folder, target, _ripgrep_options(args, glob, context), scan_job, _RECORD, not has_bare_returns)
+    may_have_anchors = not args.get("literal") and _ANCHOR.search(args["pattern"]) is not None
+    options = _ripgrep_options(args, context)
+    search = Search(folder, target, options, scan_job, _RECORD, _file_options(glob), may_have_anchors)
     return await run_search(search, matches.take, matches.results, named)
 
 
-def _start_of_text(path: Path, name: str) -> bytes:
+def _require_text(path: Path, name: str) -> None:
     with open_regular(path, name) as file:
         start = file.read(HEAD_BYTES)
     if not is_text(start):
         raise ToolError(f"{name}: a binary file; search it with bash")
-    return start
 
 
-def _ripgrep_options(args: Json, glob: str, context: int) -> list[str]:
+def _ripgrep_options(args: Json, context: int) -> list[str]:
     options = ["--column", "--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf"]
     options += [f"--max-columns={_LINE_BYTES}", "--max-columns-preview", f"--context={context}", "--no-mmap"]
     if args.get("ignoreCase"):
         options.append("--ignore-case")
     if args.get("literal"):
         options.append("--fixed-strings")
+    return [*options, "--regexp", args["pattern"]]
+
+
+def _file_options(glob: str) -> tuple[str, ...]:
     ending = glob.rpartition("/")[2]
     if re.fullmatch(r"\*\.\w+", ending) and not re.search("[!{]", glob):
-        options += [f"--type-add=wanted:{ending}", "--type=wanted"]  # saves work; --glob would override ignore files
-    return [*options, "--regexp", args["pattern"]]
+        return (f"--type-add=wanted:{ending}", "--type=wanted")  # saves work; --glob would override ignore files
+    return ()
 
 
 class _Matches:

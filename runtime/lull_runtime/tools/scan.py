@@ -50,11 +50,7 @@ class _Scan:
         self._pattern = _compile(job) if "pattern" in job else None
 
     def run(self) -> None:
-        target = self._job["target"]
-        paths: Iterable[str] = walk(self._note_trouble) if target == "." else [target]
-        if self._job.get("no_ignore"):
-            paths = _all_files(target)
-        for path in paths:
+        for path in self._paths():
             try:
                 if self._pattern:
                     self._search(path, self._pattern)
@@ -62,6 +58,14 @@ class _Scan:
                     sys.stdout.buffer.write(os.fsencode(path) + b"\0")
             except OSError:
                 self._note_trouble()
+
+    def _paths(self) -> Iterable[str]:
+        target = self._job["target"]
+        if "files" in self._job:
+            return list(self._job["files"])
+        if self._job.get("no_ignore"):
+            return _all_files(target)
+        return walk(self._note_trouble) if target == "." else [target]
 
     def _note_trouble(self) -> None:
         self.had_trouble = True

@@ -29,6 +29,8 @@ _RIPGREP_OPTIONS = (
     "--no-messages",
     "--no-ignore-messages",
 )
+_FILE_NAME = re.compile(rb"(?P<path>[^\0]*)\0")
+_FILES_PER_SCAN = 200  # their names must fit into one argument
 _FINE = (0, 1)  # the exit statuses with matches and without
 _TROUBLE = 2  # the exit status after a bad pattern or an unreadable file
 
@@ -42,7 +44,8 @@ class Search:
     ripgrep_options: list[str]
     scan_job: Json
     record: re.Pattern[bytes]
-    may_use_ripgrep: bool = True
+    file_options: tuple[str, ...] = ()  # those of ripgrep's options that choose the files
+    may_have_anchors: bool = False  # whether the pattern may hold `^` or `$`
 
 
 Take = Callable[[re.Match[bytes]], None]
@@ -50,7 +53,7 @@ Take = Callable[[re.Match[bytes]], None]
 
 def listing(folder: Path) -> Search:
     """Return the search that names each file in the folder."""
-    return Search(folder, ".", ["--files"], {}, re.compile(rb"(?P<path>[^\0]*)\0"))
+    return Search(folder, ".", ["--files"], {}, _FILE_NAME)
 
 
 def named_folder(glob: str, folder: Path, cwd: Path) -> str | None:
@@ -70,9 +73,9 @@ async def run_search(search: Search, take: Take, results: ResultList, named: str
     result = await _run_once(search, take, results)
     if not results.is_empty or named is None or await _lists_a_file_in(search.folder, named):
         return result
-    options = [*search.ripgrep_options, "--no-ignore"]
+    options = (*search.file_options, "--no-ignore")
     job = {**search.scan_job, "no_ignore": True}
-    return await _run_once(replace(search, target=f"./{named}", ripgrep_options=options, scan_job=job), take, results)
+    return await _run_once(replace(search, target=f"./{named}", file_options=options, scan_job=job), take, results)
 
 
 async def _lists_a_file_in(folder: Path, named: str) -> bool:
@@ -94,6 +97,8 @@ async def _run_once(search: Search, take: Take, results: ResultList) -> ToolResu
         if status is None or (status not in _FINE and records.only_complained):
             records = _Records(search.record, take)
             status = await _by_scan(search, records)
+        elif search.may_have_anchors:
+            await _scan_files_with_bare_returns(search, take, records.paths)
     except ListFull as full:
         return results.result(str(full))
     if status in _FINE:
@@ -102,6 +107,17 @@ async def _run_once(search: Search, take: Take, results: ResultList) -> ToolResu
         return results.result("Some files or folders could not be read.")
     last_line = records.rest.decode(errors="replace").strip().rpartition("\n")[2]
     raise ToolError(last_line[-500:] or f"the search ended with status {status}; try a narrower one")
+
+
+async def _scan_files_with_bare_returns(search: Search, take: Take, matched: set[bytes]) -> None:
+    """Search again where lines end with CR alone, at which ripgrep's `^` and `$` do not match."""
+    options = ["--sort=none", "--files-with-matches", "--regexp", r"(?-u)\r[^\r]"]
+    found = _Records(_FILE_NAME, lambda record: None)
+    await _by_ripgrep(replace(search, ripgrep_options=options), found)
+    files = sorted(map(os.fsdecode, found.paths - matched))
+    for start in range(0, len(files), _FILES_PER_SCAN):
+        job = {**search.scan_job, "files": files[start : start + _FILES_PER_SCAN]}
+        await _by_scan(replace(search, scan_job=job), _Records(search.record, take))
 
 
 def relative_name(path: bytes) -> str:
@@ -145,13 +161,13 @@ class _Records:
 
     def __init__(self, record: re.Pattern[bytes], take: Callable[[re.Match[bytes]], None]) -> None:
         self.rest = b""
+        self.paths: set[bytes] = set()  # of the records so far
         self._record = record
         self._take = take
-        self._any_taken = False
 
     @property
     def only_complained(self) -> bool:
-        return bool(self.rest) and not self._any_taken
+        return bool(self.rest) and not self.paths
 
     def feed(self, data: bytes) -> None:
         data = self.rest + data
@@ -159,7 +175,7 @@ class _Records:
         found = self._record.match(data)
         while found:
             self._take(found)
-            self._any_taken = True
+            self.paths.add(found["path"])
             at = found.end()
             found = self._record.match(data, at)
         self.rest = data[at:]
@@ -168,9 +184,9 @@ class _Records:
 async def _by_ripgrep(search: Search, records: _Records) -> int | None:
     """Return ripgrep's exit status, or None if it is not installed."""
     ripgrep = shutil.which("rg")
-    if ripgrep is None or not search.may_use_ripgrep:
+    if ripgrep is None:
         return None
-    argv = [ripgrep, *_RIPGREP_OPTIONS, *search.ripgrep_options]
+    argv = [ripgrep, *_RIPGREP_OPTIONS, *search.file_options, *search.ripgrep_options]
     if not os.path.exists(project_root(search.folder) / ".git"):
         argv.append("--no-require-git")
     ending = await stream([*argv, "--", search.target], search.folder, records.feed)

@@ -30,3 +30,14 @@ async def test_an_ignored_folder_is_searched_only_by_name(tools):
 async def test_a_carriage_return_alone_ends_a_line(tools):
     tools.put("a", "one\rtwo\r")
     assert "one" in (await tools.grep(pattern="one$", path="a")).text
+
+
+@pytest.mark.parametrize("pattern", ["two$", "^two", "^two$"])
+async def test_anchors_match_once_at_every_kind_of_line_end_in_a_folder(tools, pattern):
+    for name, end in {"cr": "\r", "crlf": "\r\n", "lf": "\n", "ignored": "\r"}.items():
+        tools.put(name, f"one{end}two{end}three{end}")
+    tools.put("both", "two\rtwo\r")
+    tools.put("other", "one\rnetwork\r")
+    tools.put(".gitignore", "ignored\n")
+    rows = (await tools.grep(pattern=pattern)).text.split("\n")
+    assert sorted(row.partition(":")[0] for row in rows) == ["both", "cr", "crlf", "lf"]
