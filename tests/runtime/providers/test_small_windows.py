@@ -29,9 +29,10 @@ def test_lulls_own_prompt_and_tools_take_a_thousand_tokens_at_most(api, server, 
 
 def test_with_a_large_window_the_prompt_and_the_default_tools_stay_under_2500_tokens(server, tmp_path):
     server.default = say("ok")
-    lull(*server.flags, "--context-window", 200_000, "--permissions", "auto", "-p", "hi", cwd=tmp_path)
+    flags = ["--model", "gpt-5", "--context-window", 200_000, "--permissions", "auto"]  # GPT is offered the most
+    lull(*server.flags, *flags, "-p", "hi", cwd=tmp_path)
     request = server.requests[0].json
-    assert "task" in [tool["function"]["name"] for tool in request["tools"]]
+    assert {"task", "apply_patch"} <= {tool["function"]["name"] for tool in request["tools"]}
     # Four bytes a token, as Lull estimates. The rest is for `question`, which the app adds, and a git status.
     assert len(json.dumps(request, separators=(",", ":"))) // 4 < 2_400
 
