@@ -33,6 +33,7 @@ class SessionFacts:
         self._current = current
         self._from_extensions: Callable[[], Facts] | None = None
         self._status: GitStatus | None = None
+        self._late_status: GitStatus | None = None  # one that the first request did not wait for
         self._provisional: Facts | None = None
         self._folded: list[str] = []  # the ids of the history's entries that `_noted` covers
         self._noted: Facts = {}
@@ -81,6 +82,9 @@ class SessionFacts:
         now = {"date": _today(), **self._from_extensions()}
         if with_branch:
             now["branch"] = describe_branch(self._cwd)
+        if self._late_status and self._late_status.text:
+            now["status"] = self._late_status.text
+            self._late_status = None
         # What was stored has been redacted, and would otherwise differ for ever.
         redact = self._current.workspace.redact
         return {name: text for name, text in now.items() if text != told.get(name) and redact(text) != told.get(name)}
@@ -110,7 +114,7 @@ class SessionFacts:
         return None
 
     async def _refresh_status(self) -> None:
-        """Ask git again if its answer is old. In a large repository, the old answer serves."""
+        """Ask git again if its answer is old. In a large repository, the new answer follows in a note."""
         status = self._status
         is_fresh = status and status.text and time.monotonic() - status.started_at < _FRESH_SECONDS
         if status is None or not (is_fresh or status.is_running):
@@ -118,6 +122,8 @@ class SessionFacts:
         await status.wait_if_quick()
         if status.text:
             self._status = status
+        else:
+            self._late_status = status
 
     def _gather(self) -> Facts:
         return {

@@ -2,11 +2,13 @@
 
 import os
 import subprocess
+import threading
 import time
 
 import pytest
 
 from lull.testing import call, open_agent, say
+from lull_runtime.system import surroundings
 from support.agents import write
 
 
@@ -58,6 +60,27 @@ async def test_git_is_asked_without_a_write_or_a_program_of_the_repository(agent
     assert "?? .gitattributes" in system(agent)
     assert not (agent.cwd / "ran").exists()
     assert (agent.cwd / ".git/index").read_bytes() == index
+
+
+async def test_in_a_large_repository_the_status_follows_in_a_note(agent, monkeypatch):
+    make_repository(agent.cwd)
+    write(agent.cwd / "a.py", "two\n")
+    first_request = threading.Event()
+    monkeypatch.setattr(surroundings, "_LARGE_INDEX_BYTES", 0)
+    monkeypatch.setattr(surroundings.QuietGit, "turn_filters_off", lambda git: first_request.wait())
+
+    def let_git_answer(request):
+        first_request.set()
+        for thread in threading.enumerate():
+            if thread.name == "lull-git-status":
+                thread.join()
+        return call("ls")
+
+    agent.model.script(let_git_answer, call("ls"), say("ok"))
+    await agent.prompt("go")
+
+    assert "Git status" not in system(agent)
+    assert sum("Git status:\n M a.py" in text for text in agent.sent()) == 1
 
 
 async def test_a_later_day_branch_and_mode_are_appended_once(agent, monkeypatch):
