@@ -12,7 +12,7 @@ from lull_runtime.messages import Json
 from lull_runtime.system.user_files import save
 from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
-from lull_runtime.tools.file_change import CurrentFile, Plan, carry_out, in_turn, plan_change, require_unicode
+from lull_runtime.tools.file_change import CurrentFile, FilePlan, carry_out, in_turn, plan_change, require_unicode
 from lull_runtime.tools.patches import FilePatch, apply_chunks, parse_patch
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
@@ -42,7 +42,7 @@ async def _preview(args: Json, workspace: Workspace) -> str:
     return "".join(plan.diff.text for plan in plans)
 
 
-def _plan_all(args: Json, workspace: Workspace) -> list[Plan]:
+def _plan_all(args: Json, workspace: Workspace) -> list[FilePlan]:
     paths = [resolve_path(workspace.cwd, path) for path in _written_paths(args)]
     for path in paths:
         if paths.count(path) > 1:
@@ -50,7 +50,7 @@ def _plan_all(args: Json, workspace: Workspace) -> list[Plan]:
     return [plan for file in parse_patch(args["input"]) for plan in _plan_file(file, workspace)]
 
 
-def _plan_file(file: FilePatch, workspace: Workspace) -> list[Plan]:
+def _plan_file(file: FilePatch, workspace: Workspace) -> list[FilePlan]:
     if file.action == "add":
         return [plan_change(partial(whole_text, file.content), file.path, workspace)]
     if file.action == "update" and not file.move_to:
@@ -105,7 +105,7 @@ def _apply(args: Json, workspace: Workspace, aborted: threading.Event) -> ToolRe
     return ToolResult("\n".join(reports), details=details)
 
 
-def _take_back(plan: Plan) -> bool:
+def _take_back(plan: FilePlan) -> bool:
     """Put the file back as it was before the plan was carried out. Returns whether that worked."""
     path = plan.path
     with suppress(OSError, ToolError):

@@ -12,7 +12,7 @@ _DEEPEST = 20
 _BLOCK = 65_536  # characters that are compared at once
 
 
-class Change(NamedTuple):
+class ChangedLines(NamedTuple):
     """The lines `old[old_start:old_end]` became `new[new_start:new_end]`."""
 
     old_start: int
@@ -27,7 +27,7 @@ class Diff(NamedTuple):
     text: str
     added: int
     removed: int
-    changes: list[Change]
+    changes: list[ChangedLines]
 
 
 def split_lines(text: str) -> list[str]:
@@ -39,12 +39,12 @@ def split_lines(text: str) -> list[str]:
     return lines
 
 
-def changes(old: list[str], new: list[str]) -> list[Change]:
+def changes(old: list[str], new: list[str]) -> list[ChangedLines]:
     """Return the places where the lines differ, from the top down."""
-    return list(_changes_within(old, new, Change(0, len(old), 0, len(new)), depth=0))
+    return list(_changes_within(old, new, ChangedLines(0, len(old), 0, len(new)), depth=0))
 
 
-def _changes_within(old: list[str], new: list[str], piece: Change, depth: int) -> Iterator[Change]:
+def _changes_within(old: list[str], new: list[str], piece: ChangedLines, depth: int) -> Iterator[ChangedLines]:
     """Hand a small piece to difflib, and split a large one at a line that both sides have."""
     piece = _without_common_ends(old, new, piece)
     old_part = old[piece.old_start : piece.old_end]
@@ -69,7 +69,7 @@ def _changes_within(old: list[str], new: list[str], piece: Change, depth: int) -
     yield from _changes_within(old, new, below, depth + 1)
 
 
-def _without_common_ends(old: list[str], new: list[str], piece: Change) -> Change:
+def _without_common_ends(old: list[str], new: list[str], piece: ChangedLines) -> ChangedLines:
     old_start, old_end, new_start, new_end = piece
     while old_start < old_end and new_start < new_end and old[old_start] == new[new_start]:
         old_start += 1
@@ -77,15 +77,15 @@ def _without_common_ends(old: list[str], new: list[str], piece: Change) -> Chang
     while old_start < old_end and new_start < new_end and old[old_end - 1] == new[new_end - 1]:
         old_end -= 1
         new_end -= 1
-    return Change(old_start, old_end, new_start, new_end)
+    return ChangedLines(old_start, old_end, new_start, new_end)
 
 
-def _by_difflib(old_part: list[str], new_part: list[str], piece: Change) -> Iterator[Change]:
+def _by_difflib(old_part: list[str], new_part: list[str], piece: ChangedLines) -> Iterator[ChangedLines]:
     import difflib
 
     for tag, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old_part, new_part).get_opcodes():
         if tag != "equal":
-            yield Change(
+            yield ChangedLines(
                 piece.old_start + old_start,
                 piece.old_start + old_end,
                 piece.new_start + new_start,
@@ -123,7 +123,7 @@ def unified(name: str, old_text: str | None, new_text: str | None) -> Diff:
         rows.extend(_hunk_rows(old, new, hunk, skipped))
     added = sum(change.new_end - change.new_start for change in found)
     removed = sum(change.old_end - change.old_start for change in found)
-    in_whole_text = [Change(*(index + skipped for index in change)) for change in found]
+    in_whole_text = [ChangedLines(*(index + skipped for index in change)) for change in found]
     return Diff(legible("".join(rows)), added, removed, in_whole_text)
 
 
@@ -155,9 +155,9 @@ def _block_before(text: str, tail: int) -> str:
     return text[end - _BLOCK : end]
 
 
-def _hunks(found: list[Change]) -> list[list[Change]]:
+def _hunks(found: list[ChangedLines]) -> list[list[ChangedLines]]:
     """Group the changes whose context lines would touch."""
-    hunks: list[list[Change]] = []
+    hunks: list[list[ChangedLines]] = []
     previous = None
     for change in found:
         if previous is None or change.old_start - previous.old_end > 2 * _CONTEXT:
@@ -167,7 +167,7 @@ def _hunks(found: list[Change]) -> list[list[Change]]:
     return hunks
 
 
-def _hunk_rows(old: list[str], new: list[str], hunk: list[Change], skipped: int) -> Iterator[str]:
+def _hunk_rows(old: list[str], new: list[str], hunk: list[ChangedLines], skipped: int) -> Iterator[str]:
     first = hunk[0]
     last = hunk[-1]
     before = min(_CONTEXT, first.old_start)

@@ -18,7 +18,7 @@ from lull_runtime.messages import Json
 from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, declared_in, detect, has_stray_bytes
 from lull_runtime.system.user_files import failure, open_regular, save, stamp
-from lull_runtime.tools.diff import Change, Diff, unified
+from lull_runtime.tools.diff import ChangedLines, Diff, unified
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.syntax import new_syntax_errors
@@ -61,7 +61,7 @@ class CurrentFile:
 
 
 @dataclass(frozen=True)
-class Plan:
+class FilePlan:
     """A change to one file that is worked out, and not yet saved."""
 
     path: Path
@@ -77,7 +77,7 @@ class Plan:
         """How many lines it adds and removes."""
         return f"+{self.diff.added} -{self.diff.removed}"
 
-    def moved_to(self, path: Path, name: str) -> "Plan":
+    def moved_to(self, path: Path, name: str) -> "FilePlan":
         """Return a plan that saves the same bytes as a new file."""
         diff = unified(name, None, self.text)._replace(changes=self.diff.changes)
         return replace(self, path=path, name=name, diff=diff, is_move=True)
@@ -120,7 +120,7 @@ def require_unicode(text: str) -> None:
         raise ToolError("the new text holds half a surrogate pair; send the whole character")
 
 
-def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: str, workspace: Workspace) -> Plan:
+def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: str, workspace: Workspace) -> FilePlan:
     """Work out what `new_text` does to the file at a path as the model spelled it. Raises ToolError."""
     path = resolve_path(workspace.cwd, spelled)
     name = shown(path, workspace.cwd)
@@ -134,10 +134,10 @@ def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: s
             data = _encode(text, current) if current else text.encode()
     except ToolError as error:
         raise ToolError(f"{name}: {error}") from None
-    return Plan(path, name, current, text, data, unified(name, current.text if current else None, text))
+    return FilePlan(path, name, current, text, data, unified(name, current.text if current else None, text))
 
 
-def carry_out(plan: Plan, workspace: Workspace) -> str:
+def carry_out(plan: FilePlan, workspace: Workspace) -> str:
     """Save or delete the file, and return what the model is told. Raises ToolError."""
     if plan.data is None or plan.text is None:
         _delete(plan)
@@ -162,7 +162,7 @@ def carry_out(plan: Plan, workspace: Workspace) -> str:
     return f"{report}\n{errors}" if errors else report
 
 
-def _delete(plan: Plan) -> None:
+def _delete(plan: FilePlan) -> None:
     try:
         if plan.current is None or stamp(os.stat(plan.path)) != stamp(plan.current.status):
             raise ToolError(f"{plan.name}: something else changed it just now, so it was not deleted; read it again")
@@ -171,7 +171,7 @@ def _delete(plan: Plan) -> None:
         raise failure(plan.path, plan.name, error) from error
 
 
-def _places(changes: list[Change]) -> str:
+def _places(changes: list[ChangedLines]) -> str:
     """Say where the changes are in the new text: " at lines 3-4, 10"."""
     places = []
     for change in changes[:_PLACES_LISTED]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from lull_runtime import limits
 from lull_runtime.system.encodings import legible
 from lull_runtime.system.safe_text import one_line
-from lull_runtime.tools.diff import Change
+from lull_runtime.tools.diff import ChangedLines
 
 _MAX_CHARS = limits.MB
 _LISTED = 5
@@ -25,7 +25,7 @@ class _Error(NamedTuple):
     message: str
 
 
-def new_syntax_errors(path: Path, old: str | None, new: str, changes: list[Change]) -> str:
+def new_syntax_errors(path: Path, old: str | None, new: str, changes: list[ChangedLines]) -> str:
     """Describe the errors that `new` has and `old` had not. Returns "" if there are none, or no parser fits."""
     suffix = path.suffix.lower()
     parse = _STOP_AT_FIRST_ERROR.get(suffix) or _FIND_ALL_ERRORS.get(suffix)
@@ -55,7 +55,7 @@ def new_syntax_errors(path: Path, old: str | None, new: str, changes: list[Chang
     return "\n".join(rows)
 
 
-def _place_now(line: int, changes: list[Change]) -> range:
+def _place_now(line: int, changes: list[ChangedLines]) -> range:
     """Return the numbers of the lines that stand where the old line of this number stood."""
     shift = 0
     for change in changes:
@@ -67,7 +67,7 @@ def _place_now(line: int, changes: list[Change]) -> range:
     return range(line + shift, line + shift + 1)
 
 
-def _is_changed(line: int, changes: list[Change]) -> bool:
+def _is_changed(line: int, changes: list[ChangedLines]) -> bool:
     return any(change.new_start < line <= change.new_end for change in changes)
 
 

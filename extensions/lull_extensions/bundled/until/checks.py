@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lull import Context, ExtensionAPI, LullError, format_duration
+from lull import Context, ExtensionAPI, LullError, code_block, format_duration
 
 KEPT_LINES = 150
 KEPT_CHARACTERS = 10_000
@@ -35,7 +35,7 @@ async def run_command(pi: ExtensionAPI, command: str, timeout: float) -> Verdict
         finding = f"timed out after {format_duration(timeout, whole=True)}"
     output = result.output.strip("\n") or "(no output)"
     end = "\n".join(output[-KEPT_CHARACTERS:].split("\n")[-KEPT_LINES:])
-    evidence = fenced(end)
+    evidence = code_block(end)
     if result.full_output_path:
         evidence += f"\nThis is the end of the output. All of it is in {result.full_output_path}"
     elif end != output:
@@ -52,10 +52,3 @@ async def judge_goal(ctx: Context, goal: str) -> Verdict:
     is_met = verdict[1].lower() == "yes"
     reason = answer[verdict.end() :] or "The judge gave no reason."
     return Verdict(is_met, "met" if is_met else "not met", reason, reason)
-
-
-def fenced(text: str, language: str = "") -> str:
-    """The text as a Markdown code block, whatever backticks it holds."""
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
-    return f"{fence}{language}\n{text}\n{fence}"

@@ -5,9 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from lull import ExtensionAPI, IdleContext, LullError, QuietGit, counted, escape_name, is_secret_path
-
-from .checks import fenced
+from lull import ExtensionAPI, IdleContext, LullError, QuietGit, code_block, counted, escape_name, is_secret_path
 
 MAX_FILES_LISTED = 300
 MAX_DIFFS = 100
@@ -69,10 +67,10 @@ def _find_changes(root: Path, ref: str) -> Changes:
     git.turn_filters_off()
     base = _base(git, ref)
     # Unlike the list of names, the counts leave out a file that was only touched.
-    counts = _rows(git.run(*_DIFF, "--numstat", "-z", base, "--"))
+    counts = git.paths(*_DIFF, "--numstat", "-z", base, "--")
     names = [row.split("\t", 2)[2] for row in counts]
     states = {name: "changed" if os.path.lexists(root / name) else "deleted" for name in names}
-    untracked = _rows(git.run("ls-files", "--others", "--exclude-standard", "-z"))
+    untracked = git.paths("ls-files", "--others", "--exclude-standard", "-z")
     return Changes(git, base, states | dict.fromkeys(untracked, "untracked"))
 
 
@@ -85,10 +83,6 @@ def _base(git: QuietGit, ref: str) -> str:
     if not commit:
         raise LullError(f'"{ref}" is no branch, tag or commit of this repository; use /review or /review REF')
     return git.run("merge-base", commit, "HEAD", ok_statuses=(0, 1)).decode().strip() or commit
-
-
-def _rows(output: bytes) -> list[str]:
-    return os.fsdecode(output).split("\0")[:-1]
 
 
 async def _prompt(ctx: IdleContext, what: str, changes: Changes, *, can_check: bool) -> str:
@@ -113,7 +107,7 @@ async def _prompt(ctx: IdleContext, what: str, changes: Changes, *, can_check: b
         left_out = counted(len(changes.states) - len(diffs), "file")
         ctx.ui.notify(f"The reviewer is not given the diff of {left_out}: too large, secret or denied.", "warning")
     opening = f"Review {what}. Paths start at {ctx.project_root}."
-    return "\n\n".join([opening, "\n".join(listed), fenced("".join(diffs).rstrip("\n"), "diff")])
+    return "\n\n".join([opening, "\n".join(listed), code_block("".join(diffs).rstrip("\n"), "diff")])
 
 
 async def _may_show(ctx: IdleContext, path: Path, room: int, can_check: bool) -> bool:
