@@ -2,12 +2,11 @@
 
 import os
 import signal
-import subprocess
 import time
-from contextlib import suppress
 
-from chain import ENTER, READY, Chain, choose, eventually
-from model import FILES
+from chain import Chain
+from processes import descendants
+from rig import ENTER, READY, choose
 from running_app import LullProcess
 
 KINDS_OF_WORK = {"tool work": 45, "short runs": 30, "long reply": 15, "attaching": 10}  # with their weights
@@ -24,7 +23,7 @@ class DetachedChain(Chain):
         kind = choose(self._random, KINDS_OF_WORK)
         ending = self._random.choice(ENDINGS)
         moment = self._random.random()
-        self.counts.update(["points", ending, f"in {kind}"])
+        self.counts.update([ending, f"in {kind}"])
         self._model.slow = kind == "long reply"
         self._model.brief = kind == "short runs"
         if self._pid is None and not self._start_detached():
@@ -39,14 +38,13 @@ class DetachedChain(Chain):
             self._end_session(lambda: os.kill(self._pid, signal.SIGKILL))
             # A client that had not connected yet opens the stored session, and stays.
             ended = app.end(None if READY in app.output else signal.SIGKILL)
+            self._end_orphans()
         if not ended:
             self._fault("hung", app)
         if "Traceback" in app.text:
             self._fault("crashed", app)
         self._acknowledged |= {word for word in app.shown if word[0] == "P"}
-        for name in FILES:
-            if not eventually(lambda name=name: self._is_whole(name)):
-                self.faults["torn files"].append(name)
+        self._check_files()
 
     def _start_detached(self):
         """Go on with the last session, detached. Returns whether it started."""
@@ -65,7 +63,7 @@ class DetachedChain(Chain):
             app.watch(moment * self._start_seconds)
         elif app.until(lambda: READY in app.output):
             self._start_seconds = time.monotonic() - began
-            if self._pid not in parents():
+            if self._pid not in descendants():
                 self._fault("ended with the terminal", app)
             app.send(f" {self._word()}{ENTER}")
             self._type(app, 1.2 * moment)
@@ -73,30 +71,16 @@ class DetachedChain(Chain):
             self._fault("unopenable", app)
         return app
 
-    def _stop_what_runs(self):
+    def _finish(self):
         if self._pid:
             self._end_session(lambda: self._command(self._lull, "--stop", self._id))
+            self._end_orphans()
+        super()._finish()
 
     def _end_session(self, end):
-        """Call `end`, and record each process of the session that is still there afterwards."""
-        running = parents()
-        family = {self._pid}
-        if self._pid in running:
-            while children := {pid for pid, parent in running.items() if parent in family} - family:
-                family |= children
+        """Call `end`, unless the session has ended when it should not have."""
+        if self._pid in descendants():
             end()
         else:
             self.faults["ended with the terminal"].append(self._pid)
-        eventually(lambda: not family & parents().keys())
-        for pid in family & parents().keys():
-            self.faults["orphans"].append(pid)
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
         self._pid = None
-
-
-def parents():
-    """The parent of each process that runs, by its id."""
-    listed = subprocess.run(["ps", "-axo", "pid=,ppid=,stat="], capture_output=True, text=True).stdout
-    rows = (line.split() for line in listed.splitlines())
-    return {int(pid): int(parent) for pid, parent, state in rows if "Z" not in state}

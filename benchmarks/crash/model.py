@@ -24,6 +24,7 @@ class Model:
         self.busy = True
         self.slow = False  # replies outlast the process
         self.brief = False  # runs end soon, so that the session is often idle
+        self.commands_only = False  # runs never end, and every call is a command
         self.last = None  # the number of the last reply in words
 
     def __call__(self, request):
@@ -33,6 +34,8 @@ class Model:
             return say(" ".join(["Notes:", *marks(request)]), piece=200, delay=0.02 if self.busy else 0)
         if not self.busy:
             return say("Quiet now.")
+        if self.commands_only:
+            return Turn(calls=[marked_command(f"C{number}Z", random)], piece=100)
         usage = (random.choice([100] * 9 + [127_000]), 20, 0)  # the large one brings a compaction
         if self.slow or random.random() < (0.9 if self.brief else 0.45):
             self.last = number
@@ -50,6 +53,14 @@ class Model:
         mark = f"C{next(self._numbers)}Z"
         if random.random() < 0.5:
             return "edit", {"path": random.choice(FILES), "edits": [{"oldText": "END", "newText": f"{mark} END"}]}
-        stubborn = "trap '' TERM HUP; " if random.random() < 0.1 else ""
-        journal = f'printf "ran {mark}\\npid $$\\npid $!\\n" >> "$CRASH_JOURNAL"'
-        return "bash", {"command": f"{stubborn}sleep 60 >/dev/null 2>&1 & {journal}; sleep {random.random() / 10:.3f}"}
+        return marked_command(mark, random)
+
+
+def marked_command(mark, random):
+    """A call of `bash` that leaves a process behind, and notes in the journal where it ran and how far it came."""
+    stubborn = "trap '' TERM HUP; " if random.random() < 0.1 else ""
+    # The mark stands in it once, as the judge counts marks.
+    begin = f'mark={mark}; printf "ran $mark\\n${{LULL_SANDBOX:+sandboxed $mark}}\\n" >> "$CRASH_JOURNAL"'
+    end = 'echo ended $mark >> "$CRASH_JOURNAL"'
+    command = f"{stubborn}sleep 60 >/dev/null 2>&1 & {begin}; sleep {random.random() / 10:.3f}; {end}"
+    return "bash", {"command": command}
