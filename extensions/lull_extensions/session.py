@@ -33,9 +33,11 @@ from lull_runtime.messages import Image, Json
 from lull_runtime.models import Model, Request, ThinkingLevel
 from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
+from lull_runtime.storage.store import Store
 from lull_runtime.storage.voided import without_void_state
 from lull_runtime.system import tasks
 from lull_runtime.system.pacing import in_slices
+from lull_runtime.system.paths import copies_in_worktrees
 
 EXIT_SECONDS = 5.0  # for the handlers of session_shutdown and cleanup
 
@@ -278,9 +280,13 @@ class Session(SessionView):
         """Mark an entry in the tree; `None` removes the mark."""
         self._runtime.set_label(entry_id, label)
 
-    async def list_sessions(self, *, everywhere: bool = False) -> list[SessionInfo]:
-        """This project's sessions, or all, the last changed first."""
+    async def list_sessions(self, *, everywhere: bool = False, worktrees: bool = False) -> list[SessionInfo]:
+        """This project's sessions, with those of its `worktrees` if asked, or all; the last changed first."""
         stored = await asyncio.to_thread(list_sessions, self._runtime.store, everywhere=everywhere)
+        if worktrees and not everywhere:
+            for folder in copies_in_worktrees(self.cwd, self.paths.data):
+                stored += await asyncio.to_thread(list_sessions, Store(self.paths.sessions, folder))
+            stored.sort(key=lambda session: session.modified, reverse=True)
         return with_running(without_void_state(stored, self.paths.sessions), live_sessions(self.paths.live))
 
     async def delete_session(self, id_or_path: str | Path) -> None:

@@ -96,7 +96,7 @@ async def _run_terminal_app(
     if not flags.detach:
         _read_keys_from_terminal()
     from lull_tui.launch import run_app
-    from lull_tui.launch_options import DEMO, LaunchOptions
+    from lull_tui.launch_options import DEMO, LaunchOptions, Move
 
     async def connect(dialogs: "Dialogs") -> "Session":
         from lull._process.sessions import create_process_session
@@ -127,19 +127,20 @@ async def _run_terminal_app(
             pick_running=flags.attach == "",
         )
         status = await run_app(options)
-        # Unless the user quit, the app starts again with a new session.
-        has_moved = isinstance(status, Path)
-        if isinstance(status, Path):
-            arguments.change_folder(flags, status)
-            notices = [f"This is a new session, in {status}."]
-        elif status == DEMO:
-            flags.demo = True
-        else:
-            return status
+        # Unless the user quit, the app starts again with another session.
+        has_moved = isinstance(status, Move)
         flags.resume = False
         flags.continue_last = False
         flags.session = None
         flags.fork = None
+        if isinstance(status, Move):
+            arguments.change_folder(flags, status.folder)
+            flags.session = str(status.session) if status.session else None
+            notices = [f"You are now in {status.folder}."]
+        elif status == DEMO:
+            flags.demo = True
+        else:
+            return status
 
 
 def _read_keys_from_terminal() -> None:

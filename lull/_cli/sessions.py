@@ -11,7 +11,7 @@ from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
 from lull_runtime.storage.store import Store
 from lull_runtime.storage.voided import without_void_state
-from lull_runtime.system.paths import Paths, in_main_checkout, project_root, worktrees_folder
+from lull_runtime.system.paths import Paths, copies_in_worktrees
 from lull_runtime.system.safe_text import one_line
 
 TITLE_CHARS = 70
@@ -28,7 +28,7 @@ def run(argv: list[str]) -> int:
     folder = current_folder()
     folders = [folder]
     if not flags.all:
-        folders += _copies_in_worktrees(folder, paths)
+        folders += copies_in_worktrees(folder, paths.data)
     running = [session for session in live_sessions(paths.live) if flags.all or Path(session.cwd) in folders]
     stored = [info for one in folders for info in list_sessions(Store(paths.sessions, one), everywhere=flags.all)]
     stored.sort(key=lambda session: session.modified, reverse=True)
@@ -44,13 +44,6 @@ def run(argv: list[str]) -> int:
     else:
         print_line("No sessions in this folder; --all lists those of every folder.")
     return DONE
-
-
-def _copies_in_worktrees(folder: Path, paths: Paths) -> list[Path]:
-    """The same folder in each of Lull's worktrees of its repository."""
-    inside = folder.relative_to(project_root(folder))
-    copies = [worktree / inside for worktree in worktrees_folder(paths.data).glob("*/*/")]
-    return [copy for copy in copies if copy != folder and in_main_checkout(copy) == folder]
 
 
 def _describe(session: SessionInfo, *, with_folder: bool) -> str:

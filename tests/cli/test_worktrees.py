@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from lull import ApprovalAnswer, testing
+from lull_extensions.bundled.worktree.repository import Repository
 from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.system.paths import Paths
 from support.command import launch, lull, wait_for
@@ -129,3 +131,36 @@ def test_a_name_cannot_lead_elsewhere(repository, command):
     status, output = command("Hello", "--worktree=../up")
     assert status == 2
     assert "cannot name a worktree" in output
+
+
+def test_a_subagent_works_in_a_worktree_takes_a_follow_up_there_and_is_brought_back(repository, server, command):
+    first = [call("task", prompt="Add notes", worktree=True), call("write", path="notes.txt", content="one\n")]
+    server.script(*first, say("Written."), say("Done."))
+    assert command("go")[0] == 0
+    assert "/worktree merge add-notes" in server.requests[-1].results[-1]
+
+    second = [call("task", prompt="More", agent="task-1"), call("write", path="more.txt", content="two\n")]
+    server.script(*second, say("Written."), call("task", prompt="Look", worktree=True), say("Seen."), say("Done."))
+    assert command("go on", "-c")[0] == 0
+    assert "The worktree look held nothing new, and was removed." in server.requests[-1].results[-1]
+    assert git(repository, "status", "--porcelain") == ""
+
+    assert "2 files changed" in command("/worktree merge add-notes")[1]
+    assert [(repository / name).read_text() for name in ("notes.txt", "more.txt")] == ["one\n", "two\n"]
+    assert command("/worktree remove add-notes")[0] == 0
+
+
+async def test_what_is_remembered_in_a_worktree_holds_in_the_main_checkout(tmp_path, repository):
+    tree = Repository(repository, tmp_path / "home").open("side").path
+    dialogs = testing.ScriptedDialogs(ApprovalAnswer("Always, in this project: this command"))
+    options = {"folder": tmp_path, "discover_extensions": True, "permissions": "ask", "dialogs": dialogs}
+    for folder in (tree, repository):
+        async with testing.open_agent(cwd=folder, **options) as agent:
+            agent.model.script(testing.call("bash", command="echo x >> log"), testing.say("Done."))
+            await agent.prompt("go")
+            assert (folder / "log").read_text() == "x\n"
+            if folder == tree:
+                await agent.prompt("/sandbox allow localhost:5432")
+            else:
+                assert "localhost:5432" in (await agent.prompt("/sandbox")).text
+    assert len(dialogs.asked) == 1

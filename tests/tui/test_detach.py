@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import stat
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -40,8 +41,8 @@ def project(tmp_path, monkeypatch):
 def terminal(project):
     terminals = []
 
-    def open_terminal(*arguments, **options):
-        terminals.append(Terminal([sys.executable, "-m", "lull", *arguments], project, **options))
+    def open_terminal(*arguments, cwd=project, **options):
+        terminals.append(Terminal([sys.executable, "-m", "lull", *arguments], cwd, **options))
         return terminals[-1]
 
     yield open_terminal
@@ -280,3 +281,36 @@ def test_the_id_that_detach_printed_finds_the_process_after_it_has_changed_sessi
 
     assert lull("--stop", session_id).stdout.startswith("Stopped.")
     assert running() == []
+
+
+def test_the_question_of_a_background_subagent_waits_and_shows_on_attach(server, terminal, project):
+    def reply(request):
+        if request.results:
+            return say("Reported." if b"Report of subagent" in request.raw else "So far, so good.")
+        if b"You are a subagent" in request.raw:
+            return call("bash", command="touch made")
+        return call("task", prompt="make a file", background=True)
+
+    server.default = reply
+    session_id = detach(server, "--permissions", "ask", "go")
+    until_status(session_id, "waiting")
+    screen = terminal("--attach", session_id)
+    screen.until("touch made")
+    agree(screen, "to choose")
+    screen.until("Reported.")
+    assert (project / "made").exists()
+
+
+def test_resume_lists_the_sessions_of_worktrees_and_goes_on_in_their_files(server, terminal, project):
+    repository = project / "repository"
+    identity = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+    subprocess.run(["git", "init", "-q", repository], check=True)
+    subprocess.run(["git", *identity, "commit", "-q", "--allow-empty", "-m", "First"], cwd=repository, check=True)
+    os.chdir(repository)
+    assert lull(*server.flags, "--worktree=side", "-p", "work apart").returncode == 0
+
+    screen = terminal(*server.flags, "--resume", cwd=repository)
+    screen.until("worktree side")
+    screen.send("\r")
+    screen.until("(lull/side)")
+    screen.until("❯ work apart")

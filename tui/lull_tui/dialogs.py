@@ -16,6 +16,7 @@ from textual.screen import Screen
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.system.safe_text import reveal
 from lull_tui.keys import LISTS
+from lull_tui.launch_options import Move
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.panel import Panel
 from lull_tui.panels.picker import Picker
@@ -131,7 +132,7 @@ class TerminalDialogs:
         """End the app, for the command line to start it again in `folder`. Returns whether it will."""
         if self._view.detacher is None or self._view.detacher.has_detached:
             return False  # a borrowed terminal cannot be handed to the next app
-        self._view.next_folder = folder
+        self._view.move = Move(folder)
         self._view.app.exit(0)
         return True
 

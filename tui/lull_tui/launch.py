@@ -6,16 +6,15 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from lull_runtime.system import stop_deadline
 from lull_tui.detach.launcher import ENDING_SIGNALS
-from lull_tui.launch_options import LaunchOptions
+from lull_tui.launch_options import LaunchOptions, Move
 from lull_tui.terminal.tty import Tty, print_to_shell
 
 
-async def run_app(options: LaunchOptions) -> int | Path:
-    """Run the app until the user quits. Returns the exit status, `DEMO`, or the folder to start again in.
+async def run_app(options: LaunchOptions) -> int | Move:
+    """Run the app until the user quits. Returns the exit status, `DEMO`, or where to start again.
 
     Raises what `connect`, starting the session or the app itself raised.
     """
@@ -57,7 +56,7 @@ async def run_app(options: LaunchOptions) -> int | Path:
     if app.failure:
         raise app.failure
     print_to_shell(farewell)
-    return app.return_value or app.view.next_folder or 0
+    return app.return_value or app.view.move or 0
 
 
 @contextmanager

@@ -1,9 +1,9 @@
-"""What the command line hands to the app, and the special result that it can get back."""
+"""What the command line hands to the app, and the special results that it can get back."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from lull_runtime.system.paths import Paths
 
@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 
 DEMO: Final = -1
 """Returned in place of an exit status when the user chose the demo."""
+
+
+class Move(NamedTuple):
+    """Returned in place of an exit status when the app is to start again in another folder."""
+
+    folder: Path
+    session: Path | None = None  # the stored session to open there; else a new one
 
 
 @dataclass(frozen=True)

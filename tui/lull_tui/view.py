@@ -1,6 +1,5 @@
 """The parts of the screen. They work before there is a session, and know nothing of one."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual.app import App
@@ -14,7 +13,7 @@ from lull_tui.editor.history import PromptHistory
 from lull_tui.editor.outbox import Outbox
 from lull_tui.jobs import Jobs
 from lull_tui.keys import Keymap
-from lull_tui.launch_options import LaunchOptions
+from lull_tui.launch_options import LaunchOptions, Move
 from lull_tui.notices import Notices
 from lull_tui.panels.input_area import InputArea
 from lull_tui.panels.panel import Panel
@@ -52,7 +51,7 @@ class View:
         self.outbox = Outbox(self.editor, Draft(options.paths.data, options.cwd), self.notices.warn)
         self.welcome_dialog: Panel[Any] | None = None  # the question of the first run, which a command may dismiss
         self.detacher: Detacher | None = None  # once there is a session, if it can leave its terminal
-        self.next_folder: Path | None = None  # where to start again, once the app has ended
+        self.move: Move | None = None  # where to start again, once the app has ended
         self.terminal_has_focus: bool | None = None  # `None` until the terminal says
 
         theme, keys = read_theme_and_keys(options.paths, options.theme)

@@ -109,6 +109,13 @@ def in_main_checkout(path: Path) -> Path:
     return common.parent / path.relative_to(root)
 
 
+def copies_in_worktrees(folder: Path, data: Path) -> list[Path]:
+    """The same folder in each of Lull's worktrees of its repository, given Lull's data folder."""
+    inside = folder.relative_to(project_root(folder))
+    copies = [worktree / inside for worktree in worktrees_folder(data).glob("*/*/")]
+    return [copy for copy in copies if copy != folder and in_main_checkout(copy) == folder]
+
+
 def folders_down_to(folder: Path, root: Path) -> list[Path]:
     """Return `root`, each folder between the two, and `folder`; nothing if `folder` lies outside `root`."""
     return [one for one in reversed((folder, *folder.parents)) if one.is_relative_to(root)]

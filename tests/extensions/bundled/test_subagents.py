@@ -1,6 +1,7 @@
 """The `task` tool."""
 
 import asyncio
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,7 +42,8 @@ async def test_children_work_side_by_side_in_contexts_of_their_own():
 
         assert agent.sent()[2:] == ["From a.\n\n[subagent task-1]", "From b.\n\n[subagent task-2]"]
         assert [len(last_request_of(agent, name).messages) for name in "ab"] == [3, 3]
-        assert [event.delta for event in agent.events if event.type == "tool_execution_update"] == ["ls .\n"] * 2
+        progress = [event.delta for event in agent.events if event.type == "tool_execution_update"]
+        assert sorted(progress) == ["[subagent task-1]\n", "[subagent task-2]\n", "ls .\n", "ls .\n"]
         assert agent.errors == []
 
 
@@ -173,7 +175,7 @@ async def test_progress_names_a_call_as_its_tool_does():
         await agent.prompt("go")
 
         progress = [event.delta for event in agent.events if event.type == "tool_execution_update"]
-        assert progress == ["grep x in .\n", "mine its own words\n"]
+        assert progress == ["[subagent task-1]\n", "grep x in .\n", "mine its own words\n"]
 
 
 async def test_the_example_budget_counts_what_the_parent_spent_against_a_child(tmp_path):
@@ -284,3 +286,47 @@ async def test_a_child_of_a_session_in_memory_takes_a_follow_up():
         await agent.prompt("go")
 
         assert [message.text for message in last_request_of(agent, "a").messages] == ["a", "1", "more"]
+
+
+async def test_a_follow_up_in_a_fork_goes_on_in_a_copy_of_the_child():
+    async with open_agent(discover_extensions=True) as agent:
+        ask = [call("task", prompt=text, agent="task-1") for text in ("in the fork", "in the source")]
+        parent = [tasks("a"), say("Done."), ask[0], say("Done."), ask[1], say("Done.")]
+        cast(agent, go=parent, a=[say("1"), say("2"), say("3")])
+        await agent.prompt("go")
+        source = agent.session.path
+        await agent.prompt("/clone")
+        await agent.prompt("again")
+        assert [message.text for message in last_request_of(agent, "a").messages] == ["a", "1", "in the fork"]
+
+        await agent.reopen(session=source)
+        await agent.prompt("again")
+        assert [message.text for message in last_request_of(agent, "a").messages] == ["a", "1", "in the source"]
+
+
+async def test_a_follow_up_to_a_child_whose_conversation_was_deleted_is_refused():
+    async with open_agent(discover_extensions=True) as agent:
+        cast(agent, go=[tasks("a"), say("Done."), call("task", prompt="b", agent="task-1"), say("Oh.")], a=[say("1")])
+        await agent.prompt("go")
+        source = agent.session.path
+        await agent.prompt("/clone")
+        await agent.session.delete_session(source)
+        await agent.prompt("again")
+
+        assert agent.sent()[-1] == "task-1 has no conversation to go on from; start a new subagent"
+
+
+async def test_claudes_hooks_are_told_which_agent_a_child_is(tmp_path):
+    log = [{"type": "command", "command": "cat >> log"}]
+    hooks = {"PreToolUse": [{"matcher": "Bash", "hooks": log}], "SubagentStop": [{"matcher": "critic", "hooks": log}]}
+    write(tmp_path / "project/.claude/settings.json", json.dumps({"hooks": hooks}))
+    write(tmp_path / "project/.claude/agents/critic.md", "---\ndescription: Finds faults\n---\nBe hard.")
+    async with open_agent(folder=tmp_path, discover_extensions=True, trust=True) as agent:
+        parent = [call("task", prompt="a", agent="critic"), tasks("b"), say("Done.")]
+        cast(agent, go=parent, a=[call("bash", command="true"), say("Bad.")], b=[say("Fine.")])
+        await agent.prompt("go")
+
+        given = [json.loads(line) for line in (agent.cwd / "log").read_text().splitlines()]
+        seen = [(one["hook_event_name"], one["agent_type"]) for one in given]
+        assert seen == [("PreToolUse", "critic"), ("SubagentStop", "critic")]
+        assert given[0]["agent_id"] == given[1]["agent_id"] != agent.session.id

@@ -1,12 +1,16 @@
 """/resume and /fork: moving to another session."""
 
-from lull_extensions.context import CommandContext
+from pathlib import Path
+
+from lull_extensions.context import CommandContext, IdleContext
 from lull_extensions.session import Session
 from lull_runtime.errors import LullError, SessionLockedError
 from lull_runtime.messages import UserMessage
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.session_list import SessionInfo
+from lull_runtime.system.paths import in_main_checkout
 from lull_tui.editor.images import as_editable_text
+from lull_tui.launch_options import Move
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.sessions import SessionPicker, title_of
@@ -22,7 +26,7 @@ async def resume(view: View, session: Session, context: CommandContext) -> str |
     query = ""
     selected = 0
     while True:
-        sessions = await session.list_sessions(everywhere=everywhere)
+        sessions = await session.list_sessions(everywhere=everywhere, worktrees=True)
         current_is_first = len(sessions) > 1 and sessions[0].id == session.id
         others_run = any(other.status != "closed" and other.id != session.id for other in sessions)
         if selected == 0 and not query and current_is_first and not others_run:
@@ -39,6 +43,9 @@ async def resume(view: View, session: Session, context: CommandContext) -> str |
                 case "confirm" if view.detacher and picker.runs_elsewhere(picked.item):
                     view.detacher.switch_to(picker.session(picked.item).id)
                     return None
+                case "confirm" if _is_in_another_checkout(picker.session(picked.item), session):
+                    await _go_to(view, context, picker.session(picked.item))
+                    return None
                 case "confirm":
                     switched = await context.switch_session(picker.session(picked.item).path)
                     return None if switched else STOPPED
@@ -54,6 +61,26 @@ async def resume(view: View, session: Session, context: CommandContext) -> str |
             view.notices.warn(str(error))
         except LullError as error:
             view.notices.show(str(error), "error")
+
+
+def _is_in_another_checkout(other: SessionInfo, session: Session) -> bool:
+    """Whether the two are in different folders, and one of these is a worktree, whose work must be kept apart."""
+    folder = Path(other.cwd)
+    is_worktree = in_main_checkout(folder) != folder or in_main_checkout(session.cwd) != session.cwd
+    return is_worktree and folder != session.cwd and folder.is_absolute() and folder.is_dir()
+
+
+async def _go_to(view: View, context: CommandContext, other: SessionInfo) -> None:
+    """Open a stored session in its own folder, which takes a new start of the app."""
+
+    async def leave(idle: IdleContext) -> None:
+        if view.detacher and view.detacher.has_detached:
+            view.detacher.switch_to(other.id)  # the client that lent the terminal opens it
+        else:
+            view.move = Move(Path(other.cwd), other.path)
+            view.app.exit(0)
+
+    await context.when_idle(leave)
 
 
 async def _delete(view: View, session: Session, doomed: SessionInfo) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lull_runtime.storage.live_sessions import BY_URGENCY, LiveSession, live_sessions
 from lull_runtime.storage.session_list import SessionInfo, containing, with_running
+from lull_runtime.system.paths import in_main_checkout, project_root
 from lull_runtime.system.units import age, counted, short_path
 from lull_tui.panels.picker import Picker
 from lull_tui.widgets.rows import Row, dotted, excerpt, spread
@@ -125,11 +126,11 @@ class SessionPicker(Picker):
             indent = "  " * min(depth - 1, _MAX_INDENT) + "└ "
         title = [(indent, "muted"), (title_of(session), "accent" if session.name else "")]
         if session.status != "closed" and session.id != self._current_id:
-            facts = dotted(_STATUS_WORDS[session.status], short_path(session.cwd))
+            facts = dotted(_STATUS_WORDS[session.status], _worktree_label(session) or short_path(session.cwd))
             return spread(title, [(facts, "warning" if session.status == "waiting" else "muted")], width + 2)
         facts = dotted(
             "current" if session.id == self._current_id else "",
-            short_path(session.cwd) if self._everywhere else "",
+            short_path(session.cwd) if self._everywhere else _worktree_label(session),
             "cannot be opened" if session.error else counted(session.messages, "message"),
             age(time.time() - session.modified),
         )
@@ -182,6 +183,13 @@ def title_of(session: SessionInfo) -> str:
     if title:
         return title
     return session.path.name if session.error else "(no prompt)"
+
+
+def _worktree_label(session: SessionInfo) -> str:
+    folder = Path(session.cwd)
+    if in_main_checkout(folder) == folder:
+        return ""
+    return f"worktree {project_root(folder).name}"
 
 
 def _nest_forks(sessions: Sequence[SessionInfo]) -> list[_SessionRow]:

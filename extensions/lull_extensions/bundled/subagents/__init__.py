@@ -28,7 +28,7 @@ SCHEMA = {
 
 @dataclass
 class Unreported:
-    """The background subagents that owe a report. Stored, so that a reopened session still gets each one."""
+    """The subagents that owe a report. Stored, so that a reopened session still gets each one."""
 
     # By id: how many messages its conversation had when it was given the task.
     messages_before: dict[str, int] = field(default_factory=dict)

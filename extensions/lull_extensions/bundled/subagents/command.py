@@ -41,9 +41,9 @@ async def run_command(team: Team, args: str, ctx: CommandContext) -> str | None:
         ctx.require_scope("write", "steering a subagent")
         if subagent.is_working:
             await subagent.steer(text)
-        else:
-            await team.start_in_background(subagent, text)
-        return f"Sent to {name}."
+            return f"{name} will read it before its next step."
+        await team.start_in_background(subagent, text)
+        return f"{name} is at work on it."
 
     def stop() -> str:
         ctx.require_scope("write", "stopping a subagent")
@@ -67,7 +67,9 @@ async def run_command(team: Team, args: str, ctx: CommandContext) -> str | None:
 
 def heading(subagent: Subagent) -> str:
     """A subagent in one line."""
-    state = "working" if subagent.is_working else "stopped" if subagent.was_stopped else "ended"
+    state = "stopped" if subagent.was_stopped else "ended"
+    if subagent.is_working:
+        state = "working"
     return one_line(f"{subagent.record.id} · {state} · {subagent.record.title}", 120)
 
 

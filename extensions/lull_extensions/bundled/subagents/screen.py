@@ -24,6 +24,7 @@ class SubagentScreen(Screen[None]):
     DEFAULT_CSS: ClassVar[str] = """
     SubagentScreen { padding: 0 1; }
     SubagentScreen Static { height: auto; }
+    SubagentScreen #heading { text-wrap: nowrap; text-overflow: ellipsis; }
     SubagentScreen RichLog { height: 1fr; margin: 1 0; background: transparent; overflow-x: hidden; }
     """
 
@@ -99,7 +100,7 @@ class SubagentScreen(Screen[None]):
             self._note = str(error)
         self.query_one("#heading", Static).update(Text(self._heading(subagent), "bold"))
         self.query_one("#arriving", Static).update(Text(" ".join(clean_text(subagent.streaming[-200:]).split())))
-        keys = Text(f"{_KEYS}  {self._note}", "dim")
+        keys = Text(f"{self._note}\n{_KEYS}".strip(), "dim")
         if self._ui.dialogs_waiting:
             keys = Text("A question is waiting for you: press esc to answer it.", "bold reverse")
         self.query_one("#keys", Static).update(keys)

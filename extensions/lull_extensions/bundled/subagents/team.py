@@ -1,4 +1,4 @@
-"""The subagents of the current session: starts them, and sees that each background one reports exactly once."""
+"""The subagents of the current session: starts them, and sees that each reports exactly once, even across a crash."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -72,25 +72,21 @@ class Team:
         if background or agent.background:
             await self.start_in_background(subagent, prompt)
             return ToolResult(f"Started subagent {subagent.record.id}. Its report will come as a message; do not poll.")
-        await self._until_reported(subagent)
-        subagent.begin(prompt)
-        if self._foreground_slots.locked():
-            ctx.progress(f"Waiting: {MAX_RUNNING} subagents are at work.")
-        return await subagent.work(agent, self._foreground_slots, ctx.progress, background=False)
+        await self._begin(subagent, prompt)
+        try:
+            ctx.progress(f"[subagent {subagent.record.id}]")  # a call that is aborted has only its progress to show
+            if self._foreground_slots.locked():
+                ctx.progress(f"Waiting: {MAX_RUNNING} subagents are at work.")
+            return await subagent.work(agent, self._foreground_slots, ctx.progress, background=False)
+        finally:
+            self._show_status()
+            await self._note_unreported(subagent, None)
 
     async def start_in_background(self, subagent: Subagent, prompt: str) -> None:
         """Give a task to a subagent that has none. Its report goes to the session's inbox."""
         agent = self.agents.find(subagent.record.agent)
-        await self._until_reported(subagent)
-        messages_before = len(subagent.messages())
-        subagent.begin(prompt)
-        try:
-            await self._note_unreported(subagent, messages_before)
-        except BaseException:
-            subagent.is_working = False
-            raise
+        await self._begin(subagent, prompt)
         self._in_background[subagent.record.id] = self.pi.spawn(self._work(subagent, agent), keep_open=True)
-        self._show_status()
 
     async def deliver_owed_reports(self) -> None:
         """Report for the subagents that were at work when the session was last left. Nothing is run again."""
@@ -105,6 +101,20 @@ class Team:
             if subagent.record.worktree:
                 report += f"\n\nIt worked in the worktree {subagent.record.worktree}."
             await self._report(subagent, report, wake=False)
+
+    async def _begin(self, subagent: Subagent, prompt: str) -> None:
+        """Give the task, and store that a report is owed."""
+        await self._until_reported(subagent)
+        messages_before = len(subagent.messages())
+        if subagent.record.tasks and not messages_before:
+            raise ToolError(f"{subagent.record.id} has no conversation to go on from; start a new subagent")
+        subagent.begin(prompt)
+        try:
+            await self._note_unreported(subagent, messages_before)
+        except BaseException:
+            subagent.is_working = False
+            raise
+        self._show_status()
 
     async def _work(self, subagent: Subagent, agent: Agent) -> None:
         try:
@@ -160,7 +170,7 @@ class Team:
             self.pi.context.ui.notify(text, "warning")
 
     def _show_status(self) -> None:
-        count = len(self._in_background)
+        count = sum(subagent.is_working for subagent in self.subagents.values())
         self.pi.context.ui.set_status("working", f"{counted(count, 'subagent')} (/agents)" if count else None)
 
     async def _on_shutdown(self, event: SessionShutdown, ctx: Context) -> None:
@@ -171,5 +181,5 @@ class Team:
             await asyncio.wait(working.values())
             ctx.ui.notify(f"Stopped {', '.join(working)}. The conversation is kept, for a follow-up.", "warning")
         self._in_background.clear()
-        self._show_status()
+        ctx.ui.set_status("working", None)
         self._subagents = None
