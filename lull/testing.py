@@ -16,6 +16,7 @@ from typing import Any
 
 from lull._embed import open_session
 from lull_extensions.api import ExtensionAPI
+from lull_extensions.commands import KEPT_BY_BUNDLED
 from lull_extensions.loading.sources import BUNDLED, Given
 from lull_extensions.session import Session
 from lull_extensions.subscriptions import event_class
@@ -53,7 +54,6 @@ __all__ = [
 
 # Of the bundled extensions, which a test does not load.
 _BUNDLED_TOOLS = {"handoff", "reload_runtime", "todo", "task"}
-_BUNDLED_COMMANDS = {"background", "diff", "handoff", "mcp", "permissions", "plan", "redo", "todo", "undo"}
 
 
 class ScriptedDialogs:
@@ -201,7 +201,7 @@ class Agent:
             if extension.id in bundled_ids or extension.source.kind != "given":
                 continue
             commands = {command.name for command in self.session.commands() if command.extension == extension.id}
-            taken = [f"/{name}" for name in commands & _BUNDLED_COMMANDS]
+            taken = [f"/{name}" for name in commands & KEPT_BY_BUNDLED]
             taken += (extension.tools.keys() - extension.replacing) & _BUNDLED_TOOLS
             if taken:
                 raise SetupError(f'{extension.id}: the name "{min(taken)}" is taken by a bundled extension; rename it')

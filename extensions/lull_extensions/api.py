@@ -426,9 +426,9 @@ class ExtensionAPI(ScreenRegistration):
     @live
     def export_branch(self, path: Path) -> None:
         """Write the current branch, redacted, to a .html or .md file that only the user can read."""
-        from lull_runtime.export import to_html, to_markdown
+        from lull_runtime.export import FORMATS
 
-        write = {".html": to_html, ".md": to_markdown}.get(path.suffix.lower())
+        write = FORMATS.get(path.suffix.lower().removeprefix("."))
         if write is None:
             raise LullError(f"cannot tell the format of {path.name}; end the name in .html or .md")
         session = self._runtime.session

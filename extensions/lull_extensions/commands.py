@@ -27,8 +27,8 @@ RESERVED = frozenset(
     | {"tree", "fork", "clone", "compact", "context", "copy", "export", "import", "trust", "quit", "status", "reload"}
     | {"extensions"}
 )
-# A bundled command gives way to the user's own of the same name, so that a new one breaks nobody's. These never did.
-_FIRM = frozenset({"background", "diff", "handoff", "mcp", "permissions", "plan", "redo", "todo", "undo"})
+# A bundled command gives way to the user's own of the same name, so that a new one breaks nobody's. These do not.
+KEPT_BY_BUNDLED = frozenset({"background", "diff", "handoff", "mcp", "permissions", "plan", "redo", "todo", "undo"})
 _NAME = r"\w[\w:.-]*"
 _LINE = re.compile(rf"\s*/({_NAME})(?:\s+(.*))?", re.DOTALL)
 
@@ -64,7 +64,7 @@ class Command:
     @property
     def gives_way(self) -> bool:
         """Whether an extension or a prompt template of the user's may take its name."""
-        return self.owner.source.kind == "bundled" and self.name not in _FIRM | RESERVED
+        return self.owner.source.kind == "bundled" and self.name not in KEPT_BY_BUNDLED | RESERVED
 
 
 @dataclass(frozen=True)

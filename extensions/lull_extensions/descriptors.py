@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 @dataclass(frozen=True)
-class Action:
+class CardAction:
     """A button of a card: its label, and the command that it runs."""
 
     label: str
@@ -31,7 +31,7 @@ class UiItem:
     kind: Kind
     title: str
     text: str
-    actions: tuple[Action, ...]
+    actions: tuple[CardAction, ...]
     visible: bool
     descriptor: Json
 
@@ -86,9 +86,9 @@ def _checked_json(given: Mapping[str, Any]) -> Json:
     return json
 
 
-def _checked_actions(given: object) -> tuple[Action, ...]:
+def _checked_actions(given: object) -> tuple[CardAction, ...]:
     if isinstance(given, list) and all(_is_action(action) for action in given):
-        return tuple(Action(**action) for action in given)
+        return tuple(CardAction(**action) for action in given)
     raise RegistrationError('"actions" of a UI descriptor must be a list of {"label": "...", "command": "/name args"}')
 
 

@@ -12,7 +12,7 @@ from lull_extensions.commands import Commands
 from lull_extensions.context import Reloader
 from lull_extensions.dispatch import Dispatcher
 from lull_extensions.flags import Flags
-from lull_extensions.jobs import Jobs
+from lull_extensions.jobs import JobSchedule
 from lull_extensions.load_results import LoadResults
 from lull_extensions.options import Options
 from lull_extensions.registry import Registry
@@ -53,7 +53,7 @@ class Host:
 
         self.binding = Binding(runtime, self.registry, self.dialogs, trust, self._dispatcher_for)
         self.commands = Commands(self.binding, self.caller, self.scopes, reloader)
-        self.jobs = Jobs(self.binding, self.caller)
+        self.jobs = JobSchedule(self.binding, self.caller)
         self.dispatcher = self._dispatcher_for(self.binding)
         runtime.set_hooks(self.dispatcher)
 

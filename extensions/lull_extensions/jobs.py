@@ -16,7 +16,7 @@ class Job:
 
     def __init__(
         self,
-        jobs: "Jobs",
+        jobs: "JobSchedule",
         extension: Extension,
         id: str,
         callback: Function,
@@ -39,7 +39,7 @@ class Job:
         await self._jobs.end([self])
 
 
-class Jobs:
+class JobSchedule:
     """The jobs of every extension."""
 
     def __init__(self, binding: Binding, caller: Caller) -> None:

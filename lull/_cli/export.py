@@ -8,14 +8,12 @@ from lull._cli.arguments import Parser, current_folder
 from lull._process.console import DONE, print_error, printable
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import NotFoundError, SetupError
-from lull_runtime.export import to_html, to_markdown
+from lull_runtime.export import FORMATS
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.store import Store
 from lull_runtime.system import files
 from lull_runtime.system.paths import Paths
-
-FORMATS = {"md": to_markdown, "html": to_html}
 
 
 def run(argv: list[str]) -> int:

@@ -8,7 +8,7 @@ from datetime import datetime
 from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.model_selection import ModelSelection
-from lull_runtime.agent.model_window import SMALL_WINDOW, Offer, fit_offer, result_bytes
+from lull_runtime.agent.model_window import SMALL_WINDOW, PromptAndTools, fit_offer, result_bytes
 from lull_runtime.agent.session_facts import SessionFacts
 from lull_runtime.events import ContextEvent
 from lull_runtime.messages import Message
@@ -129,10 +129,10 @@ class ModelContext:
         model = self._selection.model
         return model.context_window if model else SMALL_WINDOW
 
-    def _offer(self) -> Offer:
+    def _offer(self) -> PromptAndTools:
         window = self._window()
         if window >= SMALL_WINDOW:
-            return Offer(self.system, self._toolbox.specs())
+            return PromptAndTools(self.system, self._toolbox.specs())
         return fit_offer(window, self.system, self._toolbox.described, tools_are_chosen=self._toolbox.is_chosen)
 
     def _compacted_at(self) -> int:

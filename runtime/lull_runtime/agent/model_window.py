@@ -21,7 +21,7 @@ _LEAST_RESULT_BYTES = 1_000
 
 
 @dataclass(frozen=True)
-class Offer:
+class PromptAndTools:
     """The system prompt and the tools that a model is given."""
 
     system: Sequence[str]
@@ -29,7 +29,7 @@ class Offer:
     left_out: Sequence[str] = ()  # tools' names
 
 
-def fit_offer(window: int, system: Sequence[str], tools: Sequence[Tool], *, tools_are_chosen: bool) -> Offer:
+def fit_offer(window: int, system: Sequence[str], tools: Sequence[Tool], *, tools_are_chosen: bool) -> PromptAndTools:
     """Leave out what a small window has no room for.
 
     Lull's role and its own tools get an eighth of the window, and the tools that the user added a quarter.
@@ -38,7 +38,7 @@ def fit_offer(window: int, system: Sequence[str], tools: Sequence[Tool], *, tool
     parts = [part for part in system if not isinstance(part, Guidance)]
     specs = {tool.name: ToolSpec(tool.name, tool.description, tool.schema) for tool in tools}
     if tools_are_chosen:
-        return Offer(parts, list(specs.values()))
+        return PromptAndTools(parts, list(specs.values()))
     added = {tool.name for tool in tools if tool.from_user or "mcp" in tool.tags}
     own = [tool for tool in tools if tool.name not in added]
     # Without the tool that presents a plan, plan mode could not end.
@@ -56,7 +56,7 @@ def fit_offer(window: int, system: Sequence[str], tools: Sequence[Tool], *, tool
         _first_that_fit([spec for spec in specs.values() if spec.name in added], window // 4 * _BYTES_PER_TOKEN)
     )
     offered = [spec for spec in specs.values() if spec.name in kept]
-    return Offer(parts, offered, [name for name in specs if name not in kept])
+    return PromptAndTools(parts, offered, [name for name in specs if name not in kept])
 
 
 def result_bytes(window: int, calls: int) -> int:

@@ -13,6 +13,8 @@ _MAX_BYTES = limits.MB
 
 
 class _Named(Protocol):
+    """A skill or a template: what is loaded from one file, under a name."""
+
     @property
     def name(self) -> str: ...
 

@@ -3,4 +3,6 @@
 from lull_runtime.export.markdown import to_markdown
 from lull_runtime.export.page import to_html
 
-__all__ = ["to_html", "to_markdown"]
+__all__ = ["FORMATS", "to_html", "to_markdown"]
+
+FORMATS = {"md": to_markdown, "html": to_html}  # by the suffix of a file's name

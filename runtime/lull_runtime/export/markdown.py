@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from lull_runtime.export.outline import CodeBlock, Heading, Part, Passage, Section, outline
+from lull_runtime.export.outline import CodePassage, Heading, Part, Passage, Section, outline
 from lull_runtime.storage.entries import Entry
 from lull_runtime.system.safe_text import clean, code_block, longer_backticks
 
@@ -25,7 +25,7 @@ def _write(part: Part) -> str:
             return f"> {_literal(part.text)}"
         case Passage():
             return code_block(clean(part.text), "text")
-        case CodeBlock():
+        case CodePassage():
             return code_block(clean(part.text), part.language)
         case Section():
             return _section(part)

@@ -43,7 +43,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class CodeBlock:
+class CodePassage:
     """Text whose layout is kept: a command, its output, arguments or a diff."""
 
     text: str
@@ -61,7 +61,7 @@ class Section:
     failed: bool = False
 
 
-Part = Heading | Passage | CodeBlock | Section | Image
+Part = Heading | Passage | CodePassage | Section | Image
 
 
 @dataclass
@@ -168,7 +168,7 @@ def _call_section(call: ToolCall, result: ToolResultMessage | None) -> Section:
     details = result.details if isinstance(result.details, dict) else {}
     diff = details.get("diff")
     if isinstance(diff, str) and diff:
-        parts: list[Part] = [CodeBlock(diff.rstrip("\n"), "diff")]
+        parts: list[Part] = [CodePassage(diff.rstrip("\n"), "diff")]
     else:
         parts = _arguments(call, subject)
     parts += _output(result.text)
@@ -183,7 +183,7 @@ def _arguments(call: ToolCall, subject: str) -> list[Part]:
     values = list(call.arguments.values())
     if len(values) == 1 and isinstance(values[0], str) and values[0].strip() == subject:
         return _in_full(subject)
-    return [CodeBlock(json.dumps(call.arguments, indent=2, ensure_ascii=False), "json")]
+    return [CodePassage(json.dumps(call.arguments, indent=2, ensure_ascii=False), "json")]
 
 
 def _status(result: ToolResultMessage, summary: object) -> str:
@@ -201,10 +201,10 @@ def _in_full(command: str) -> list[Part]:
     """The whole command, unless the section's one line shows it whole."""
     if one_line(command, _LINE_CHARS) == command:
         return []
-    return [CodeBlock(reveal(command), "sh")]
+    return [CodePassage(reveal(command), "sh")]
 
 
 def _output(text: str) -> list[Part]:
     if not text.strip():
         return []
-    return [CodeBlock(text.rstrip())]
+    return [CodePassage(text.rstrip())]

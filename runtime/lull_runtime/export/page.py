@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lull_runtime.export.outline import CodeBlock, Heading, Part, Passage, Section, outline
+from lull_runtime.export.outline import CodePassage, Heading, Part, Passage, Section, outline
 from lull_runtime.messages import Image
 from lull_runtime.storage.entries import Entry
 from lull_runtime.system.safe_text import clean
@@ -50,7 +50,7 @@ def _write(part: Part) -> str:
             return f'<div class="markdown">{_markdown(part.text)}</div>'
         case Passage():
             return f'<div class="{part.kind}">{_text(part.text)}</div>'
-        case CodeBlock():
+        case CodePassage():
             return f"<pre><code>{_highlight(clean(part.text), part.language)}</code></pre>"
         case Section():
             return _section(part)
@@ -64,7 +64,7 @@ def _section(section: Section) -> str:
     status = f'<span class="{status_class}">{_text(section.status)}</span>'
     summary = f"<summary><b>{_text(section.label)}</b> {_text(section.subject)} {status}</summary>"
     body = "".join(_write(part) for part in section.parts)
-    has_diff = any(isinstance(part, CodeBlock) and part.language == "diff" for part in section.parts)
+    has_diff = any(isinstance(part, CodePassage) and part.language == "diff" for part in section.parts)
     opening = "<details open>" if has_diff else "<details>"
     return f"{opening}{summary}{body}</details>"
 

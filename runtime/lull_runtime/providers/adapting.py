@@ -9,7 +9,7 @@ from lull_runtime.models import Delta, ProviderError, Request
 from lull_runtime.providers.adaptations import Adaptations, AdaptationStore
 from lull_runtime.providers.formats import wire_format
 from lull_runtime.providers.model_server import ModelServer
-from lull_runtime.providers.notices import Notices
+from lull_runtime.providers.notices import ModelNotices
 from lull_runtime.providers.refusals import Remedy, remedies
 from lull_runtime.providers.request_encoder import RequestEncoder
 from lull_runtime.providers.streaming import stream_reply
@@ -21,7 +21,7 @@ _MOST_REMEDIES = 10  # for one request
 class AdaptingRequest:
     """One request, and the remedies that have been tried on it."""
 
-    def __init__(self, server: ModelServer, request: Request, store: AdaptationStore, notices: Notices) -> None:
+    def __init__(self, server: ModelServer, request: Request, store: AdaptationStore, notices: ModelNotices) -> None:
         self._server = server
         self._request = request
         self._store = store

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.settings import ModelSettings, Settings
 from lull_runtime.config.settings_file import SettingsFile
-from lull_runtime.errors import LullError, NoModelError, RegistrationError, SetupError, nearest_name, suggest
+from lull_runtime.errors import LullError, NoModelError, SetupError, nearest_name, suggest
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, Model, Provider, ProviderError, Request
 from lull_runtime.providers import local_servers, prices
 from lull_runtime.providers.client import ModelClient
-from lull_runtime.providers.endpoints import CUSTOM, EndpointFlags, Endpoints, ProviderInfo
+from lull_runtime.providers.endpoints import CUSTOM, EndpointFlags, Endpoints, ProviderInfo, require_free_name
 from lull_runtime.providers.knowledge import ModelKnowledge
 from lull_runtime.providers.listings import Listing
 from lull_runtime.providers.model_server import SHORTEST_SECRET, ModelServer
-from lull_runtime.providers.notices import Notices
+from lull_runtime.providers.notices import ModelNotices
 from lull_runtime.providers.own_servers import OwnServers
 from lull_runtime.providers.presets import ALIASES, PRESETS, Preset
 from lull_runtime.providers.unmet_settings import RESERVED_FIELDS, unmet_settings
@@ -41,7 +41,7 @@ class Catalog:
         self.credentials = Credentials(paths.auth)
         self._settings_file = settings
         self._flags = flags
-        self.notices = Notices()
+        self.notices = ModelNotices()
         self._added: dict[str, Preset] = {}  # by extensions, for servers that speak a known format
         self._client = ModelClient(paths.data / "cache", self.notices)
         self._first_model: Model | None = None  # the one that the flags are about
@@ -86,10 +86,7 @@ class Catalog:
 
     def register(self, name: str, provider: Provider, models: Sequence[Model]) -> None:
         """Add a provider that is implemented in Python. Raises RegistrationError for a bad or taken name."""
-        if not name or "/" in name:
-            raise RegistrationError(f'"{name}" cannot name a provider; use a word without "/"')
-        if name in (CUSTOM, *ALIASES, *self._registered) or self.endpoints.is_taken(name):
-            raise RegistrationError(f'there already is a provider named "{name}"; choose another name')
+        require_free_name(name, taken=[*self._registered, *self.endpoints.taken_names()])
         self._registered[name] = _Registration(provider, tuple(replace(model, provider=name) for model in models))
 
     def unregister(self, name: str) -> None:

@@ -16,7 +16,7 @@ from lull_runtime.providers import prices
 from lull_runtime.providers.adaptations import AdaptationStore
 from lull_runtime.providers.listings import Listing
 from lull_runtime.providers.model_server import ModelServer
-from lull_runtime.providers.notices import Notices
+from lull_runtime.providers.notices import ModelNotices
 
 if TYPE_CHECKING:
     from lull_runtime.providers.discovery import ModelDiscovery
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class ModelClient:
     """Owns a session's connections to model servers, and puts the list price on their replies."""
 
-    def __init__(self, cache: Path, notices: Notices) -> None:
+    def __init__(self, cache: Path, notices: ModelNotices) -> None:
         self._price_list = prices.PriceList(cache / "prices.json")
         self._adaptations = AdaptationStore(cache / "refusals.json")
         self._notices = notices

@@ -1,6 +1,7 @@
 """Works out each provider's address and key from the presets, the settings, the flags and the environment."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -91,16 +92,13 @@ class Endpoints:
             return None  # a whole description, which a preset that comes to have its name must not change
         return PRESETS.get(name)
 
-    def is_taken(self, name: str) -> bool:
-        """Whether a provider that is written in Python may not have this name."""
-        return name in (*_RESERVED, *self.settings.providers, *self.added)
+    def taken_names(self) -> list[str]:
+        """The names that a provider which is written in Python may not have."""
+        return [*_RESERVED, *self.settings.providers, *self.added]
 
     def add(self, name: str, preset: Preset) -> None:
         """Add an extension's provider, which the settings can change like any preset. Raises RegistrationError."""
-        if not name or "/" in name:
-            raise RegistrationError(f'"{name}" cannot name a provider; use a word without "/"')
-        if name in (CUSTOM, *ALIASES, *_RESERVED, *self.added):
-            raise RegistrationError(f'there already is a provider named "{name}"; choose another name')
+        require_free_name(name, taken=[*_RESERVED, *self.added])
         self.added[name] = preset
         for secret in [*map(_variable, preset.key_variables), *header_secrets(preset.headers)]:
             self.credentials.note_secret(secret)
@@ -336,6 +334,14 @@ class Endpoints:
         if self.configured(info.name).keyless:
             return "this endpoint is keyless, so no key was sent; set it up in your own settings.toml"
         return f"use /login {info.name} to store a key"
+
+
+def require_free_name(name: str, taken: Collection[str]) -> None:
+    """Raise RegistrationError unless a new provider may have this name."""
+    if not name or "/" in name:
+        raise RegistrationError(f'"{name}" cannot name a provider; use a word without "/"')
+    if name in (CUSTOM, *ALIASES, *taken):
+        raise RegistrationError(f'there already is a provider named "{name}"; choose another name')
 
 
 def _variable(name: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 
 
-class Notices:
+class ModelNotices:
     """The warnings about models that a session has given. Its child sessions share them."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from lull_runtime.providers.client import ModelClient
 from lull_runtime.providers.knowledge import ModelKnowledge
 from lull_runtime.providers.listings import Listing
 from lull_runtime.providers.model_server import ModelServer
-from lull_runtime.providers.notices import Notices
+from lull_runtime.providers.notices import ModelNotices
 
 _START_UP_SECONDS = 1.0  # that a server at an address of the user's own has to describe a model that is named
 
@@ -17,7 +17,7 @@ _START_UP_SECONDS = 1.0  # that a server at an address of the user's own has to 
 class OwnServers:
     """Asks such a server when its model is chosen, and watches it for prompts that it cuts without a word."""
 
-    def __init__(self, client: ModelClient, knowledge: ModelKnowledge, notices: Notices) -> None:
+    def __init__(self, client: ModelClient, knowledge: ModelKnowledge, notices: ModelNotices) -> None:
         self._client = client
         self._knowledge = knowledge
         self._notices = notices

@@ -111,6 +111,8 @@ def _without_escapes(data: bytes) -> bytes:
 
 
 class _Taken(NamedTuple):
+    """The bytes that were kept of a stream."""
+
     data: bytes
     dropped: bool  # other bytes came before these
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 _PATH_BYTES = 1024
 
 
-class Place(NamedTuple):
+class StartFolder(NamedTuple):
     """Where a command starts, and what to say if that is not where it was meant to."""
 
     folder: Path
@@ -30,18 +30,18 @@ class WorkingFolder:
             self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
             self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
 
-    def find(self) -> Place:
+    def find(self) -> StartFolder:
         """The folder under its old or its new name, or else an empty one."""
         if os.path.isdir(self._path):
-            return Place(self._path)
+            return StartFolder(self._path)
         renamed = self._new_name()
         if renamed:
-            return Place(renamed, f"The working folder {self._path} is now {renamed}, and the command ran there.")
+            return StartFolder(renamed, f"The working folder {self._path} is now {renamed}, and the command ran there.")
         # Not its parent, where a command such as `rm -r *` would hit the neighbours.
         if self._empty is None or not os.path.isdir(self._empty):
             self._empty = Path(tempfile.mkdtemp(prefix="lull-"))
         note = f"The working folder {self._path} is gone, so the command ran in a temporary one. Make it again, or cd."
-        return Place(self._empty, note)
+        return StartFolder(self._empty, note)
 
     def close(self) -> None:
         """Let go of the folder, and remove the temporary one unless a command has put something there."""

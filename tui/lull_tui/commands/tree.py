@@ -17,7 +17,7 @@ from lull_tui.view import View
 _MANY_ENTRIES = 5_000  # arranging more on the event loop would hold up the screen
 
 
-class _Move(Enum):
+class _WayToEntry(Enum):
     """The ways to go to an entry, each with its label and remark in the dialog."""
 
     PLAIN = ("Go there", "the files stay as they are")
@@ -76,33 +76,33 @@ def _destination(entry: Entry) -> str | None:
     return entry.id
 
 
-async def _choose_move(view: View, session: Session, entry: Entry) -> _Move | None:
+async def _choose_move(view: View, session: Session, entry: Entry) -> _WayToEntry | None:
     """Ask how to go to the entry, if there is more than one way."""
     destination = _destination(entry)
     kept_ids = {kept.id for kept in session.branch(destination)} if destination else set()
     leaves_messages = any(other.id not in kept_ids and other.message for other in session.branch())
     can_rewind = any(command.name == "undo" for command in session.commands())
-    moves = [_Move.PLAIN]
+    moves = [_WayToEntry.PLAIN]
     if leaves_messages:
-        moves.append(_Move.SUMMARIZE)
+        moves.append(_WayToEntry.SUMMARIZE)
     if can_rewind and destination != session.leaf_id:
-        moves.append(_Move.REWIND_FILES)
+        moves.append(_WayToEntry.REWIND_FILES)
     if len(moves) == 1:
-        return _Move.PLAIN
+        return _WayToEntry.PLAIN
     chosen = await view.ask(ChoiceDialog("Go to this point?", [move.value for move in moves], cancel="to go back"))
     return None if chosen is None else moves[chosen]
 
 
-async def _go_to(view: View, session: Session, context: CommandContext, entry: Entry, move: _Move) -> str | None:
+async def _go_to(view: View, session: Session, context: CommandContext, entry: Entry, move: _WayToEntry) -> str | None:
     leaf_before = session.leaf_id
     destination = _destination(entry)
-    if move is _Move.REWIND_FILES:
+    if move is _WayToEntry.REWIND_FILES:
         await session.submit(f"/undo {entry.id}")
         if session.leaf_id == leaf_before:  # the user declined
             return None
     elif destination == leaf_before and entry.id == leaf_before:
         return "You are there already."
-    elif not await context.navigate_tree(destination, summarize=move is _Move.SUMMARIZE):
+    elif not await context.navigate_tree(destination, summarize=move is _WayToEntry.SUMMARIZE):
         return STOPPED
     if all(other is not entry for other in session.branch()):
         put_prompt_in_editor(view, session, entry)

@@ -7,27 +7,19 @@ from lull_runtime import events
 from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
-    CustomMessage,
-    Json,
     ShellMessage,
-    SummaryMessage,
-    Text,
-    Thinking,
     ToolResultMessage,
-    UserMessage,
 )
 from lull_runtime.storage.entries import Entry
-from lull_tui.transcript.item import EntryItem, Renderer, TranscriptItem
-from lull_tui.transcript.message_items import AnswerItem, CustomMessageItem, PromptItem, SummaryItem, ThinkingItem
-from lull_tui.transcript.notices import extension_error_notice, notification_item, retry_notice, stop_notice
-from lull_tui.transcript.tool_call_item import USER_SHELL, CallState, ToolCallItem
+from lull_tui.transcript.item import Renderer, TranscriptItem
+from lull_tui.transcript.item_factory import ItemFactory, Streams
+from lull_tui.transcript.message_items import PromptItem
+from lull_tui.transcript.notices import extension_error_notice, notification_item, retry_notice
+from lull_tui.transcript.tool_call_item import USER_SHELL, ToolCallItem
 from lull_tui.transcript.tool_labels import FindTool
 
 _CACHED_SLOTS = 512
 _SHOWN_TYPES = frozenset(("message", "custom_message", "compaction", "branch_summary"))
-
-_Streams = dict[tuple[int, str], AnswerItem | ToolCallItem]
-"""The items of a reply that is streaming, by the index and the kind of their content block."""
 
 
 class History:
@@ -40,13 +32,12 @@ class History:
     def __init__(self, entries: Sequence[Entry], renderer: Renderer, find_tool: FindTool) -> None:
         self._slots: list[Entry | list[TranscriptItem]] = [entry for entry in entries if _is_shown(entry)]
         self._stored_count = len(self._slots)
-        self._renderer = renderer
-        self._find_tool = find_tool
+        self._factory = ItemFactory(renderer, find_tool)
         self._cache: OrderedDict[int, list[TranscriptItem]] = OrderedDict()
         self._empty_slots: set[int] = set()  # not in the cache, so that they do not push out what is on screen
 
         self._reply_slot: list[TranscriptItem] | None = None  # of the reply that is streaming
-        self._streams: _Streams = {}
+        self._streams: Streams = {}
         self._open_calls: dict[str, ToolCallItem] = {}  # those whose result is not stored yet
         self._open_shells: list[ToolCallItem] = []
         self._last_live_answer: str | None = None
@@ -139,7 +130,7 @@ class History:
             case events.AgentEnd():
                 self._end_run()
             case events.EntryAppended():
-                self.add(*self._entry_items(event.custom_type, event.data))
+                self.add(*self._factory.for_entry(event.custom_type, event.data))
             case events.Retry():
                 self.add(retry_notice(event))
             case events.Notification(kind="cut_off"):
@@ -161,13 +152,7 @@ class History:
     def _stream(self, event: events.MessageUpdate) -> None:
         item = self._streams.get((event.index, event.kind))
         if item is None:
-            if event.kind == "tool_call":
-                item = self._new_call(event.name or "", {}, "writing")
-            elif event.kind == "thinking":
-                item = ThinkingItem()
-                item.renderer = self._renderer
-            else:
-                item = AnswerItem()
+            item = self._factory.for_stream(event)
             self._streams[event.index, event.kind] = item
             self._open_reply_slot().append(item)
         item.append(event.delta)
@@ -196,7 +181,7 @@ class History:
         elif isinstance(message, ShellMessage) and self._open_shells:
             self._end_shell(message)
         else:
-            slot = self._message_items(message)
+            slot = self._factory.for_message(message)
             self._slots.append(slot)
             self._note_entry(slot, entry_id)
 
@@ -216,7 +201,7 @@ class History:
         slot = self._open_reply_slot()
         slot.clear()
         if stored:
-            slot += self._reply_items(message, "waiting", self._streams)
+            slot += self._factory.for_reply(message, "waiting", self._streams)
             if message.text.strip():
                 self._last_live_answer = message.text
         for item in slot:
@@ -247,7 +232,7 @@ class History:
             return self._open_calls[call_id]
         call = self._take_stored_call(call_id)
         if call is None:
-            call = self._new_call(name, {}, "waiting", call_id)
+            call = self._factory.for_call(name, {}, "waiting", call_id)
             self.add(call)
         if name == USER_SHELL:
             self._open_shells.append(call)
@@ -270,7 +255,7 @@ class History:
 
     def _stored_items(self, index: int, entry: Entry) -> list[TranscriptItem]:
         if entry.type == "custom":
-            return self._entry_items(entry.detail, entry.data.get("data"))
+            return self._factory.for_entry(entry.detail, entry.data.get("data"))
         message = entry.message
         if message is None:
             return []
@@ -278,14 +263,14 @@ class History:
             return self._stored_reply_items(index, message)
         if isinstance(message, ToolResultMessage) and self._is_drawn_with_its_call(index, message):
             return []
-        return self._message_items(message)
+        return self._factory.for_message(message)
 
     def _stored_reply_items(self, index: int, message: AssistantMessage) -> list[TranscriptItem]:
         results = {}
         for entry in self._results_after(index):
             if isinstance(entry.message, ToolResultMessage):
                 results[entry.message.call_id] = entry.message
-        items = self._reply_items(message, "no result", {})
+        items = self._factory.for_reply(message, "no result", {})
         for item in items:
             if isinstance(item, ToolCallItem) and item.id in results:
                 item.finish(results[item.id])
@@ -320,70 +305,11 @@ class History:
                 return None
         return None
 
-    # Items for messages
-
-    def _entry_items(self, custom_type: str, data: object) -> list[TranscriptItem]:
-        item = EntryItem(custom_type, data, self._renderer)
-        return [item] if item.blocks(expanded=False) or item.blocks(expanded=True) else []
-
-    def _new_call(self, name: str, args: Json, state: CallState, call_id: str = "") -> ToolCallItem:
-        if name == USER_SHELL:  # no extension draws or labels it
-            return ToolCallItem(name, args, state, call_id)
-        return ToolCallItem(name, args, state, call_id, self._renderer, self._find_tool)
-
-    def _reply_items(self, message: AssistantMessage, call_state: CallState, streams: _Streams) -> list[TranscriptItem]:
-        if message.stop_reason in ("aborted", "error"):
-            call_state = "not run"
-        items: list[TranscriptItem] = []
-        for index, block in enumerate(message.content):
-            if isinstance(block, Text):
-                items.append(_finished_item(block, streams.get((index, "text"))))
-            elif isinstance(block, Thinking):
-                thinking = _finished_item(block, streams.get((index, "thinking")))
-                assert isinstance(thinking, ThinkingItem)
-                thinking.renderer = self._renderer
-                items.append(thinking)
-            else:
-                items.append(self._new_call(block.name, block.arguments, call_state, block.id))
-        notice = stop_notice(message)
-        if notice:
-            items.append(notice)
-        return items
-
-    def _message_items(self, message: AnyMessage) -> list[TranscriptItem]:
-        """Return the items of any message but a reply."""
-        match message:
-            case UserMessage():
-                return [PromptItem(message)]
-            case CustomMessage() if message.display:
-                return [CustomMessageItem(message, self._renderer)]
-            case SummaryMessage():
-                return [SummaryItem(message)]
-            case ShellMessage():
-                call = self._new_call(USER_SHELL, {}, "done")
-                call.finish_shell(message)
-                return [call]
-            case ToolResultMessage():
-                call = self._new_call(message.name, {}, "done")
-                call.finish(message)
-                return [call]
-        return []
-
 
 def _is_shown(entry: Entry) -> bool:
     if entry.type == "custom":
         return not entry.detail.startswith("lull.")
     return entry.type in _SHOWN_TYPES
-
-
-def _finished_item(block: Text | Thinking, streamed: TranscriptItem | None) -> AnswerItem:
-    """Return the item for a reply's text or thinking. The streamed one is reused if it fits, to spare a new scan."""
-    redacted = isinstance(block, Thinking) and block.redacted
-    if not redacted and isinstance(streamed, AnswerItem) and streamed.finish(block.text):
-        return streamed
-    item = AnswerItem() if isinstance(block, Text) else ThinkingItem(redacted)
-    item.finish(block.text)
-    return item
 
 
 def _may_contain(data: object, word: str) -> bool:

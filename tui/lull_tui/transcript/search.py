@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.history import History
-from lull_tui.transcript.viewport import Place, Point
+from lull_tui.transcript.viewport import BlockPlace, Point
 
 _MATCHES_AHEAD = 1000  # past the current one; more are found when the reader gets there
 _SLICE_SECONDS = 0.008
@@ -82,6 +82,6 @@ class TranscriptSearch:
             block = blocks[index]
             starts = [match.start() for match in self.pattern.finditer(block.text + overlap)]
             for start in reversed(starts):
-                yield Point(Place(slot, item, index), start)
+                yield Point(BlockPlace(slot, item, index), start)
             yield None
             overlap = block.text[: self._query_length - 1] if block.continues_line else ""

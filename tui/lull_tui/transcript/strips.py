@@ -13,7 +13,7 @@ from textual.strip import Strip
 from lull_tui.textual_adapter import WholeStrip
 from lull_tui.transcript.layout import DECORATION, BlockRow, Fragment, StyledText
 from lull_tui.transcript.palette import Palette
-from lull_tui.transcript.viewport import Place, Point, ScreenLine
+from lull_tui.transcript.viewport import BlockPlace, Point, ScreenLine
 
 # Textual keeps a selection as two (x, y) offsets. A place is packed into y, so a selection stays on its text.
 _BITS = 28
@@ -92,9 +92,9 @@ def point_at(offset: Offset) -> Point:
     return Point(_unpack(offset.y), max(offset.x, 0))
 
 
-def _pack(place: Place) -> int:
+def _pack(place: BlockPlace) -> int:
     return (place.slot << 2 * _BITS) | (place.item << _BITS) | place.block
 
 
-def _unpack(y: int) -> Place:
-    return Place(slot=y >> 2 * _BITS, item=(y >> _BITS) & _MASK, block=y & _MASK)
+def _unpack(y: int) -> BlockPlace:
+    return BlockPlace(slot=y >> 2 * _BITS, item=(y >> _BITS) & _MASK, block=y & _MASK)

@@ -20,7 +20,7 @@ _ItemKey = tuple[int, int]
 """A slot of the history, and the index of an item in it."""
 
 
-class Place(NamedTuple):
+class BlockPlace(NamedTuple):
     """The address of a block. Places sort in reading order."""
 
     slot: int
@@ -36,14 +36,14 @@ class Place(NamedTuple):
 class Point(NamedTuple):
     """The address of a character: a block, and an offset in its text."""
 
-    place: Place
+    place: BlockPlace
     offset: int
 
 
 class ScreenLine(NamedTuple):
     """A row on screen, with the block that it belongs to."""
 
-    place: Place
+    place: BlockPlace
     number: int  # among the rows of its block
     row: BlockRow
     block: Block
@@ -57,7 +57,7 @@ class ScreenLine(NamedTuple):
 class _Anchor(NamedTuple):
     """The top row of the screen, while the view is not following the end."""
 
-    place: Place
+    place: BlockPlace
     row: int  # valid at `width`
     offset: int  # finds the row again at any other width
     width: int
@@ -70,7 +70,7 @@ class _Toggle(NamedTuple):
     expanded: bool
 
 
-START = Place(0, 0, 0)
+START = BlockPlace(0, 0, 0)
 
 
 class Viewport:
@@ -123,7 +123,7 @@ class Viewport:
             self._anchor = self._anchor_at(line)
         self.lines()  # follows again if the end came into view
 
-    def show(self, place: Place, offset: int = 0, above: int = 0) -> None:
+    def show(self, place: BlockPlace, offset: int = 0, above: int = 0) -> None:
         """Scroll so that the text at `offset` in a block is `above` rows below the top."""
         self._anchor = _Anchor(place, row=0, offset=offset, width=0)
         for line in list(islice(self._lines_above(self._anchor), above)):
@@ -140,7 +140,7 @@ class Viewport:
         end = top.place.slot + 1 if slot_starts_above else top.place.slot
         for slot in reversed(range(end)):
             if self.history.is_prompt(slot):
-                self.show(Place(slot, 0, 0))
+                self.show(BlockPlace(slot, 0, 0))
                 return
         self.show(START)
 
@@ -153,7 +153,7 @@ class Viewport:
         start = top.place.slot if top.is_gap else top.place.slot + 1
         for slot in range(start, len(self.history)):
             if self.history.is_prompt(slot):
-                self.show(Place(slot, 0, 0))
+                self.show(BlockPlace(slot, 0, 0))
                 return
         self.follow()
 
@@ -174,7 +174,7 @@ class Viewport:
 
     # Opening and closing items
 
-    def item(self, place: Place) -> TranscriptItem:
+    def item(self, place: BlockPlace) -> TranscriptItem:
         """Return the item that a block belongs to."""
         return self.history[place.slot][place.item]
 
@@ -192,7 +192,7 @@ class Viewport:
         if self._revealed == key:
             self._revealed = None
         if top.place.item_key == key:
-            self.show(Place(slot, index, 0))
+            self.show(BlockPlace(slot, index, 0))
         else:
             self._anchor = self._anchor_at(top)
 
@@ -209,7 +209,7 @@ class Viewport:
         slot, index = self._anchor.place.item_key
         items = self.history[slot]
         if index < len(items) and items[index].group == group:  # the anchor's block may be gone
-            self.show(Place(slot, index, 0))
+            self.show(BlockPlace(slot, index, 0))
 
     def _is_expanded(self, slot: int, index: int) -> bool:
         group = self.history[slot][index].group
@@ -225,7 +225,7 @@ class Viewport:
     def text(self, start: Point, end: Point) -> str:
         """Return the text between two points, as it was before wrapping."""
         parts: list[str] = []
-        previous: Place | None = None
+        previous: BlockPlace | None = None
         # A part of one block is copied bare, without the marks of its list or table.
         with_marks = start.place != end.place
         for place, block in self._blocks_from(start.place):
@@ -256,7 +256,7 @@ class Viewport:
     def _item_blocks(self, slot: int, index: int) -> Sequence[Block]:
         return self.history[slot][index].blocks(self._is_expanded(slot, index))
 
-    def _blocks_from(self, start: Place) -> Iterator[tuple[Place, Block]]:
+    def _blocks_from(self, start: BlockPlace) -> Iterator[tuple[BlockPlace, Block]]:
         """Yield the blocks from `start` on."""
         for slot in range(start.slot, len(self.history)):
             first_item = start.item if slot == start.slot else 0
@@ -264,9 +264,9 @@ class Viewport:
                 blocks = self._item_blocks(slot, index)
                 first_block = start.block if slot == start.slot and index == start.item else 0
                 for number in range(first_block, len(blocks)):
-                    yield Place(slot, index, number), blocks[number]
+                    yield BlockPlace(slot, index, number), blocks[number]
 
-    def _blocks_before(self, end: Place) -> Iterator[tuple[Place, Block]]:
+    def _blocks_before(self, end: BlockPlace) -> Iterator[tuple[BlockPlace, Block]]:
         """Yield the blocks before `end`, nearest first."""
         last_slot = min(end.slot, len(self.history) - 1)
         for slot in range(last_slot, -1, -1):
@@ -279,7 +279,7 @@ class Viewport:
                 if slot == end.slot and index == end.item:
                     block_count = min(end.block, block_count)
                 for number in reversed(range(block_count)):
-                    yield Place(slot, index, number), blocks[number]
+                    yield BlockPlace(slot, index, number), blocks[number]
 
     def _lines_from(self, anchor: _Anchor) -> Iterator[ScreenLine]:
         """Yield the rows from the anchor down."""
@@ -292,7 +292,7 @@ class Viewport:
     def _lines_above(self, anchor: _Anchor | None) -> Iterator[ScreenLine]:
         """Yield the rows above the anchor, or above the end, nearest first."""
         if anchor is None:
-            end = Place(len(self.history), 0, 0)
+            end = BlockPlace(len(self.history), 0, 0)
         else:
             end = anchor.place._replace(block=anchor.place.block + 1)
         for place, block in self._blocks_before(end):
@@ -309,7 +309,7 @@ class Viewport:
         reached = [index for index, line in enumerate(lines) if not line.is_gap and line.row.start <= anchor.offset]
         return max(reached, key=lambda index: lines[index].row.start, default=0)
 
-    def _block_lines(self, place: Place, block: Block) -> list[ScreenLine]:
+    def _block_lines(self, place: BlockPlace, block: Block) -> list[ScreenLine]:
         lines = [ScreenLine(place, number, row, block) for number, row in enumerate(self._block_rows(block))]
         if place.block == 0 and self._needs_gap(place):
             lines.insert(0, ScreenLine(place, _GAP, BlockRow(), block))
@@ -329,7 +329,7 @@ class Viewport:
             self._cached_row_count -= len(dropped)
         return rows
 
-    def _needs_gap(self, place: Place) -> bool:
+    def _needs_gap(self, place: BlockPlace) -> bool:
         """Return whether a blank row goes above the item that starts at `place`."""
         above = next(self._blocks_before(place), None)
         if above is None:
@@ -337,5 +337,5 @@ class Viewport:
         above_place, _ = above
         return not (self._is_compact(above_place) and self._is_compact(place))
 
-    def _is_compact(self, place: Place) -> bool:
+    def _is_compact(self, place: BlockPlace) -> bool:
         return not self._is_expanded(place.slot, place.item) and self.item(place).is_compact

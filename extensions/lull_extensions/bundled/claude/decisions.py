@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass
-class _Stored:
+class _DecisionsFile:
     """The whole of `decisions.json`."""
 
     version: int = FORMAT_VERSION
@@ -42,11 +42,11 @@ class Decisions:
         """Keep an answer. If saving it raises `OSError`, it still holds for this run."""
         self._update({self._fingerprint(hook): may_run for hook in hooks}, [])
 
-    def untold(self, notes: Iterable[str]) -> list[str]:
+    def not_yet_shown(self, notes: Iterable[str]) -> list[str]:
         """The notes that the user has not been shown."""
         return [note for note in notes if _digest(note) not in self._stored.told]
 
-    def mark_told(self, notes: Iterable[str]) -> None:
+    def mark_shown(self, notes: Iterable[str]) -> None:
         """Keep the notes from being shown again. Raises `OSError`."""
         self._update({}, [_digest(note) for note in notes])
 
@@ -65,13 +65,13 @@ class Decisions:
             save_file(self._path, json.dumps(asdict(latest), indent=1).encode())
         self._stored.told += told
 
-    def _read(self) -> _Stored:
+    def _read(self) -> _DecisionsFile:
         try:
             table = read_json(self._path) if os.path.exists(self._path) else {}
         except LullError:
-            return _Stored()
-        stored = check_config(_Stored, table).value if isinstance(table, dict) else None
-        return stored or _Stored()
+            return _DecisionsFile()
+        stored = check_config(_DecisionsFile, table).value if isinstance(table, dict) else None
+        return stored or _DecisionsFile()
 
 
 def _digest(note: str) -> str:

@@ -19,7 +19,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class HookRunner:
-    """`allowed()` gives the hooks that may run, once the user has been asked about the new ones."""
+    """Runs hooks. `allowed()` gives those that may run, once the user has been asked about the new ones."""
 
     def __init__(self, pi: ExtensionAPI, allowed: Callable[[], Awaitable[list[Hook]]]) -> None:
         self.last_results: dict[Hook, str] = {}
@@ -42,7 +42,7 @@ class HookRunner:
         await self.fire("Notification", self._pi.context, [kind], notification_type=kind, message=message)
 
     async def _run_all(self, hooks: Sequence[Hook], ctx: Context, fields: dict[str, object]) -> Answer:
-        """They run side by side, and equal commands once."""
+        """Run the hooks side by side, equal commands once, and combine their answers."""
         distinct: dict[object, Hook] = {}
         for hook in hooks:
             if (self._pi.context.session.id, hook) not in self._spent:

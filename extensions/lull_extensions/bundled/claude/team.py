@@ -62,14 +62,14 @@ class TeamSetUp:
         return self._describe(ctx)
 
     def _report(self, ctx: Context) -> None:
-        """Mistakes are told at each start, and what is not supported only the first time."""
+        """Show the mistakes at each start, and what is not supported only the first time."""
         for problem in self._survey.problems:
             ctx.ui.notify(problem, "warning")
-        notes = self._decisions.untold(self._survey.unsupported)
+        notes = self._decisions.not_yet_shown(self._survey.unsupported)
         if notes:
             ctx.ui.notify("\n".join([*notes, "This is said once; /hooks and lull doctor repeat it."]), "warning")
             with suppress(OSError, LullError):  # then they are told again
-                self._decisions.mark_told(notes)
+                self._decisions.mark_shown(notes)
 
     async def _hand_over(self) -> None:
         """Give the rules and the plugins' servers to the extensions that deal with those."""

@@ -104,7 +104,7 @@ class ToolHooks:
             self._stop_if_asked(None, ctx)
 
     async def _fire_after(self, event: ToolResultEvent, ctx: Context) -> Answer:
-        """The pieces of an edit take turns, so that two formatters never write one file at once."""
+        """Run the hooks that follow a call. An edit's pieces take turns, so that no two formatters write at once."""
         translation = translation_of(event.name)
         fire = partial(self._runner.fire_for_call, tool_use_id=event.call_id)
         answers = []

@@ -77,7 +77,7 @@ class ClientSide:
     on_challenge: Callable[[Challenge | None], None]  # the server wants a login, and may say with which scopes
 
 
-class Connection:
+class ServerConnection:
     """Talks to a server over the pipes of `process` or, without one, over HTTP. It cannot be used again once ended."""
 
     def __init__(self, config: ServerConfig, process: Process | None, log: ErrorLog, side: ClientSide) -> None:

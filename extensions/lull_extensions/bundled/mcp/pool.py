@@ -13,7 +13,7 @@ from .config import ServerConfig, read_server
 from .config_file import read_config_file, read_plugin_servers
 from .deferral import instructions_of
 from .prompts import PromptCommands
-from .resources import Resources
+from .resources import ServerResources
 from .server import McpServer
 from .tokens import TokenRedactor
 from .tools import RegisteredTools
@@ -28,7 +28,7 @@ class ServerPool:
         self.user_file = user_file
         self.tools = RegisteredTools(pi, self._absent_servers)
         self.prompts = PromptCommands(pi, self.find)
-        self._resources = Resources(pi, lambda: self.servers)
+        self._resources = ServerResources(pi, lambda: self.servers)
         self._tokens = TokenRedactor(pi)
         self._pi = pi
         self._project_files = project_files

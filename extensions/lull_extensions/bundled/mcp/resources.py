@@ -16,7 +16,7 @@ _PUNCTUATION = ".,;:!?)]\"'`"
 _TEXT = {"type": "string"}
 
 
-class Resources:
+class ServerResources:
     """Lists and reads the resources of whatever `servers` returns."""
 
     def __init__(self, pi: ExtensionAPI, servers: Callable[[], Mapping[str, McpServer]]) -> None:

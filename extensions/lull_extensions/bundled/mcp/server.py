@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mcp.client.oauth import Challenge
     from mcp_types import Prompt, Tool
 
-    from .connection import ClientSide, Connection, ListedResource
+    from .connection import ClientSide, ListedResource, ServerConnection
     from .oauth import ServerAuth
 
 ServerState = Literal["starting", "connected", "failed", "disabled"]
@@ -38,7 +38,7 @@ class McpServer:
         self.prompts: list[Prompt] = []
         self.resources: list[ListedResource] = []
         self.challenge: Challenge | None = None  # from its latest demand for a login
-        self.connection: Connection | None = None
+        self.connection: ServerConnection | None = None
         self.task: asyncio.Task[None] | None = None  # runs the program and the connection
         self.not_starting = asyncio.Event()
         self.not_starting.set()
@@ -95,7 +95,7 @@ class McpServer:
 
     async def ask(
         self,
-        request: Callable[["Connection"], Awaitable[ToolResult]],
+        request: Callable[["ServerConnection"], Awaitable[ToolResult]],
         progress: Callable[[str], None] = lambda text: None,
     ) -> ToolResult:
         """Make a request, reconnecting first if necessary. Raises `ToolError`."""
@@ -115,7 +115,7 @@ class McpServer:
         except LullError as error:
             raise ToolError(f'MCP server "{self.name}": {error}') from None
 
-    async def _require_connection(self, progress: Callable[[str], None]) -> "Connection":
+    async def _require_connection(self, progress: Callable[[str], None]) -> "ServerConnection":
         is_gone = self.connection is None or self.connection.ended
         if is_gone and self.state != "starting":
             progress(f"Reconnecting to {self.name}")
@@ -147,9 +147,9 @@ class McpServer:
                 process = await stack.enter_async_context(start_program(self._pi, self.config, self.log))
             # The program starts up while the SDK is imported.
             await asyncio.to_thread(importlib.import_module, ".connection", __package__)
-            from .connection import Connection, HandshakeRefused
+            from .connection import HandshakeRefused, ServerConnection
 
-            connection = Connection(self.config, process, self.log, self._client_side())
+            connection = ServerConnection(self.config, process, self.log, self._client_side())
             with suppress(HandshakeRefused):
                 await connection.serve(lambda: self._on_lists(connection), handshake=handshake)
 
@@ -177,7 +177,7 @@ class McpServer:
             self._warnings.add(text)
             self._pi.context.ui.notify(f'MCP server "{self.name}": {self.config.hide_secrets(text)}', "warning")
 
-    def _on_lists(self, connection: "Connection") -> None:
+    def _on_lists(self, connection: "ServerConnection") -> None:
         self.tools = [tool for tool in connection.tools if self._is_offered(tool.name)]
         self.tools.sort(key=lambda tool: tool.name)
         self.prompts = connection.prompts

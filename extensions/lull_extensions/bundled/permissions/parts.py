@@ -74,7 +74,7 @@ class Word:
 
 
 @dataclass(frozen=True)
-class Redirect:
+class Redirection:
     """A file that the shell opens for a part."""
 
     operator: str
@@ -106,7 +106,7 @@ class Part:
     folders: tuple[Path, ...]  # each folder that it may run in, since a `cd` may fail or be skipped
     knows_folder: bool = True  # False after a `cd` to a place that only running it would tell
     assignments: tuple[Word, ...] = ()  # NAME=value, before the program
-    redirects: tuple[Redirect, ...] = ()  # only those of files
+    redirects: tuple[Redirection, ...] = ()  # only those of files
     input_text: str | None = None  # a here-document
     gets_more_arguments: bool = False  # from xargs or find
 

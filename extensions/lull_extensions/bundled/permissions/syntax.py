@@ -13,7 +13,7 @@ from pathlib import Path
 from tree_sitter import Node
 
 from .grammar import HereDocument, NotUnderstood, Parsed, parse_expanding_text, parse_tree
-from .parts import Part, Redirect, Word, escape, unescape
+from .parts import Part, Redirection, Word, escape, unescape
 
 _MAX_POSSIBILITIES = 64  # of a word's values, and of the folders that a part may run in
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
@@ -33,7 +33,7 @@ class _Attached:
     """What the redirections of a command give it."""
 
     words: list[Word] = field(default_factory=list)  # the grammar files the arguments after a redirection under it
-    redirects: list[Redirect] = field(default_factory=list)
+    redirects: list[Redirection] = field(default_factory=list)
     input_text: str | None = None
 
 
@@ -176,7 +176,7 @@ class _Reader:
         elif operator == "<" and words[0].text in self._here_documents:
             attached.input_text = self._read_here_document(self._here_documents[words.pop(0).text])
         elif not operator.endswith("-"):  # `>&-` closes a descriptor
-            attached.redirects.append(Redirect(operator, words.pop(0)))
+            attached.redirects.append(Redirection(operator, words.pop(0)))
         attached.words += words
 
     def _read_here_document(self, document: HereDocument) -> str:

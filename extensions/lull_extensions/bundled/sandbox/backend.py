@@ -10,7 +10,7 @@ from typing import Protocol
 
 from lull import LullError, Process
 
-from .connections import Connection
+from .connections import TcpConnection
 from .destinations import Client, Destination
 
 TMP = Path("/tmp")
@@ -84,7 +84,7 @@ class Backend(Protocol):
     def keep_private(self, port: int) -> None:
         """Do not offer this port of the commands' network to the host."""
 
-    async def connect_locally(self, port: int) -> Connection:
+    async def connect_locally(self, port: int) -> TcpConnection:
         """Connect to a local port as a command would. Raises OSError if a command could not."""
 
     def client_at(self, port: int) -> Client | None:

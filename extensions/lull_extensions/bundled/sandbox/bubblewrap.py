@@ -19,7 +19,7 @@ from lull import Process, one_line
 
 from . import procfs
 from .backend import Gatekeeper, Layout, OpenProcess, SandboxError, is_below, real
-from .connections import Connection, Listeners
+from .connections import Listeners, TcpConnection
 from .destinations import Client
 from .ports import Ports
 
@@ -71,9 +71,9 @@ class Bubblewrap:
         """Do not publish this port on the host."""
         self.ports.private.add(port)
 
-    async def connect_locally(self, port: int) -> Connection:
+    async def connect_locally(self, port: int) -> TcpConnection:
         """Connect to a server inside, or to the door of one outside."""
-        return await Connection.through(self.new_socket(socket.AF_INET), ("127.0.0.1", port))
+        return await TcpConnection.through(self.new_socket(socket.AF_INET), ("127.0.0.1", port))
 
     def client_at(self, port: int) -> Client | None:
         """The process inside that connects from this port."""

@@ -11,14 +11,14 @@ _BACKLOG = 512
 
 
 @dataclass(frozen=True)
-class Connection:
+class TcpConnection:
     """Both directions of a TCP connection."""
 
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
     @classmethod
-    async def through(cls, unconnected: socket.socket, address: tuple[str, int]) -> "Connection":
+    async def through(cls, unconnected: socket.socket, address: tuple[str, int]) -> "TcpConnection":
         """Connect a socket, which may belong to another network than Lull's."""
         try:
             unconnected.setblocking(False)
@@ -39,7 +39,7 @@ class Connection:
         self.writer.close()
 
 
-Handler = Callable[[Connection], Awaitable[None]]
+Handler = Callable[[TcpConnection], Awaitable[None]]
 
 
 class Listeners:
@@ -52,13 +52,13 @@ class Listeners:
     async def listen(self, unbound: socket.socket, address: tuple[str, int], handle: Handler) -> asyncio.Server:
         """Give each connection to `handle`, and close it afterwards. Raises OSError if the address is taken."""
 
-        async def serve(connection: Connection) -> None:
+        async def serve(connection: TcpConnection) -> None:
             # Either end may go away at any time, and the other learns of it from the closed connection.
             with closing(connection), suppress(OSError):
                 await handle(connection)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            task = asyncio.create_task(serve(Connection(reader, writer)))
+            task = asyncio.create_task(serve(TcpConnection(reader, writer)))
             self._handlers.add(task)
             task.add_done_callback(self._handlers.discard)
 
@@ -85,13 +85,13 @@ class Listeners:
             task.cancel()
 
 
-async def relay(client: Connection, server: Connection) -> None:
+async def relay(client: TcpConnection, server: TcpConnection) -> None:
     """Copy bytes both ways until both ends have finished, and then close `server`."""
     with closing(server):
         await asyncio.gather(_copy(client, server), _copy(server, client))
 
 
-async def _copy(source: Connection, target: Connection) -> None:
+async def _copy(source: TcpConnection, target: TcpConnection) -> None:
     try:
         while data := await source.reader.read(_BLOCK):
             target.writer.write(data)

@@ -11,7 +11,7 @@ from lull import Confinement
 from .backend import TMP, Layout, is_below, is_replaced, real
 from .environment import named_in_replaced_folders, prepare_cache
 from .folder import SessionFolder
-from .repository import Repository
+from .repository import GitFolders
 from .secret_files import IN_HOME, IN_LULLS_FOLDERS, ProjectSecrets, StandIns
 
 # What Lull loads from a trusted project, and runs outside the sandbox.
@@ -35,7 +35,7 @@ class ProjectFiles:
         self._always_hidden = [self._home / name for name in IN_HOME]
         self._always_hidden += [folder / name for folder in self._lull_dirs for name in IN_LULLS_FOLDERS]
         self._extra = [real(self.root / os.path.expanduser(text)) for text in extra]
-        self._repository = Repository.find(self.root)
+        self._repository = GitFolders.find(self.root)
         self._secrets = ProjectSecrets(self.root)
         self._stand_ins = StandIns(folder.stand_ins)
         prepare_cache(self.cache)

@@ -12,7 +12,7 @@ from functools import partial
 
 from . import procfs
 from .backend import Gatekeeper
-from .connections import Connection, Handler, Listeners, relay
+from .connections import Handler, Listeners, TcpConnection, relay
 from .destinations import LOCAL, Destination
 from .procfs import Address
 from .servers import NewSocket, host_socket, on_loopback
@@ -90,11 +90,11 @@ class Ports:
             self.closed = {port for port in ports if self._gatekeeper.verdict(Destination(LOCAL, port)) is False}
             await self._doors.update({address for address in servers if address.port in ports - self.closed})
 
-    async def _pass_in(self, address: Address, client: Connection) -> None:
-        await relay(client, await Connection.through(self._inside_socket(address.family), address))
+    async def _pass_in(self, address: Address, client: TcpConnection) -> None:
+        await relay(client, await TcpConnection.through(self._inside_socket(address.family), address))
 
-    async def _pass_out(self, address: Address, client: Connection) -> None:
+    async def _pass_out(self, address: Address, client: TcpConnection) -> None:
         destination = Destination(LOCAL, address.port)
         allowed = self._gatekeeper.verdict(destination)
         if allowed or await self._gatekeeper.permits(destination, procfs.client_at(self._holder, client.peer_port)):
-            await relay(client, await Connection.through(host_socket(address.family), address))
+            await relay(client, await TcpConnection.through(host_socket(address.family), address))

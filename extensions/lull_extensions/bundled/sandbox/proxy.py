@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from .backend import Backend, Gatekeeper
-from .connections import Connection, relay
+from .connections import TcpConnection, relay
 from .destinations import Destination
 
 _CONNECT_SECONDS = 60
@@ -71,7 +71,7 @@ class Proxy:
         self._backend = backend
         self._gatekeeper = gatekeeper
 
-    async def serve(self, client: Connection) -> None:
+    async def serve(self, client: TcpConnection) -> None:
         """Answer one request, or carry one tunnel."""
         try:
             request = ProxyRequest.parse(await client.reader.readuntil(b"\r\n\r\n"))
@@ -91,26 +91,26 @@ class Proxy:
             return
         await relay(client, server)
 
-    async def _permits(self, destination: Destination, client: Connection) -> bool:
+    async def _permits(self, destination: Destination, client: TcpConnection) -> bool:
         if destination.is_local:
             return True  # the backend judges it, like a direct connection to that port
         if self._gatekeeper.verdict(destination):
             return True
         return await self._gatekeeper.permits(destination, self._backend.client_at(client.peer_port))
 
-    async def _open(self, request: ProxyRequest, client: Connection) -> Connection:
+    async def _open(self, request: ProxyRequest, client: TcpConnection) -> TcpConnection:
         """Connect to the destination, or to the user's proxy for it, and pass the request on."""
         destination = request.destination
         proxy = _users_proxy(request)
         if proxy:
             port = proxy.port or _DEFAULT_PORTS[proxy.scheme]
-            server = Connection(*await asyncio.open_connection(proxy.hostname, port, ssl=proxy.scheme == "https"))
+            server = TcpConnection(*await asyncio.open_connection(proxy.hostname, port, ssl=proxy.scheme == "https"))
             server.writer.write(request.for_proxy(proxy))
             return server
         if destination.is_local:
             server = await self._backend.connect_locally(destination.port)
         else:
-            server = Connection(*await asyncio.open_connection(destination.host, destination.port))
+            server = TcpConnection(*await asyncio.open_connection(destination.host, destination.port))
         if request.is_tunnel:
             client.writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         else:
@@ -131,7 +131,7 @@ def _users_proxy(request: ProxyRequest) -> SplitResult | None:
     return proxy
 
 
-def _answer(client: Connection, status: str, text: str) -> None:
+def _answer(client: TcpConnection, status: str, text: str) -> None:
     body = f"{text}\n".encode()
     head = f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     client.writer.write(head.encode() + body)

@@ -17,7 +17,7 @@ _SUBMODULE_PATH = re.compile(rb"^\s*path\s*=\s*(.+?)\s*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Repository:
+class GitFolders:
     """Where git keeps a project's history and hooks.
 
     It is found once, so that a command cannot make another folder writable by pointing `.git` at it.
@@ -28,7 +28,7 @@ class Repository:
     hooks: Path | None = None
 
     @classmethod
-    def find(cls, root: Path) -> "Repository":
+    def find(cls, root: Path) -> "GitFolders":
         """Ask git. It blocks."""
         lines = git(root, ["rev-parse", "--git-common-dir", "--git-path", "hooks"])
         if lines is None or not os.path.lexists(root / ".git"):

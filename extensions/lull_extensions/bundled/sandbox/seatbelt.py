@@ -12,7 +12,7 @@ from pathlib import Path
 from lull import run_program_async
 
 from .backend import Gatekeeper, Layout
-from .connections import Connection
+from .connections import TcpConnection
 from .destinations import LOCAL, Client, Destination
 
 CURE = "macOS did not apply the profile, as happens inside another sandbox"
@@ -50,11 +50,11 @@ class Seatbelt:
     def keep_private(self, port: int) -> None:
         """Do nothing: every port is the host's too."""
 
-    async def connect_locally(self, port: int) -> Connection:
+    async def connect_locally(self, port: int) -> TcpConnection:
         """Connect to a local port, unless it is closed to commands."""
         if port in self.closed_ports():
             raise PermissionError(f"the sandbox does not allow {LOCAL}:{port}")
-        return await Connection.through(socket.socket(), ("127.0.0.1", port))
+        return await TcpConnection.through(socket.socket(), ("127.0.0.1", port))
 
     def client_at(self, port: int) -> Client | None:
         """Return `None`: macOS has no quick way to tell."""
