@@ -32,6 +32,7 @@ class Question:
         """Ask, and tell the extension the answer. With nobody to ask, it is no."""
         approval = self._approval
         answer = await self._ask_approvers()
+        shown = None
         if answer:
             refusal = f"it was not approved. {answer.reason}"
         elif self._binding.dialogs.available:
@@ -39,15 +40,17 @@ class Question:
             if answer is None:
                 return "withdrawn"
             refusal = "the user said no."
+            shown = "You said no."
             if answer.reason:
                 refusal += f" Their reason: {answer.reason}"
+                shown = f"You said no: {answer.reason}"
         else:
             answer = ApprovalAnswer(None)
             refusal = f"it needs approval ({approval.title}), and there is nobody to ask. {approval.unanswered}"
 
         choice = answer.choice if answer.choice in self._choices else None
         if choice is None:
-            self._call.block(refusal.strip())
+            self._call.block(refusal.strip(), shown=shown)
         if approval.on_answer:
             await self._call_extension("on_answer", approval.on_answer, choice)
         if choice is None and answer.stop:
@@ -93,7 +96,7 @@ class Question:
                     return answer
                 request = await self._with_prefix(request, answer.prefix, self._approval.on_prefix)
 
-        answer = await self._binding.dialogs.ask(f"your approval of {self._call.name}", show)
+        answer = await self._binding.dialogs.ask("your approval", show)
         return answer or ApprovalAnswer(None)
 
     async def _request(self) -> ApprovalRequest:

@@ -72,6 +72,7 @@ class ToolGate:
             event = ToolCallEvent(call.call_id, call.name, copy.deepcopy(call.args))
             await self._call_handler(event, handler)
             call._blocks.extend(event._blocks)
+            call._shown_blocks.extend(event._shown_blocks)
             self._when_allowed[handler] = list(event._when_allowed)
             self._confinements[handler] = list(event._confinements)
             if event.args != call.args:
@@ -114,5 +115,5 @@ class ToolGate:
                 except Interrupted as error:
                     raise HookError(str(error)) from error
                 except Exception as error:
-                    line = self._caller.report(handler.extension, "when_allowed", error)
-                    raise HookError(f"when_allowed failed ({line})") from error
+                    line = self._caller.report(handler.extension, "the preparation of a call", error)
+                    raise HookError(f"its preparation failed ({line})") from error

@@ -388,6 +388,7 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
     name: Final[str]
     args: Json
     _blocks: list[str] = field(default_factory=list)
+    _shown_blocks: list[str] = field(default_factory=list)
     _approvals: list[Approval] = field(default_factory=list)
     _when_allowed: list[Callable[[], object]] = field(default_factory=list)
     _confinements: list[Confinement] = field(default_factory=list)
@@ -402,9 +403,10 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
         """Await `callback()` just before the call runs, if no gate and no answer has refused it."""
         self._when_allowed.append(callback)
 
-    def block(self, reason: str) -> None:
-        """Refuse the call; the model is told `reason`."""
+    def block(self, reason: str, *, shown: str | None = None) -> None:
+        """Refuse the call. The model is told `reason`, and the user reads `shown`, or else the same."""
         self._blocks.append(_require_text(reason))
+        self._shown_blocks.append(reason if shown is None else str(shown))
 
     def require_approval(
         self,

@@ -151,6 +151,12 @@ class ToolResultMessage(_Content):
     timestamp: int = field(default_factory=now_ms, compare=False)
     role = "toolResult"
 
+    @property
+    def shown_text(self) -> str:
+        """What the user reads of it: the text, unless the details have other words under "shown"."""
+        shown = self.details.get("shown") if isinstance(self.details, dict) else None
+        return shown if isinstance(shown, str) else self.text
+
 
 @dataclass(frozen=True)
 class ShellMessage(_Content):

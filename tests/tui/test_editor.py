@@ -187,7 +187,7 @@ async def test_a_templates_argument_hint_shows_in_the_menu_while_typing_and_in_t
         await stage.type("/help\r")
         await stage.until("Commands")
         await stage.type("audit")
-        await stage.until("[focus] Audit the code")
+        await stage.until("─ /audit [focus] ─")
 
 
 async def test_enter_before_the_session_is_ready_is_honoured_once_it_is(stage):

@@ -1,5 +1,6 @@
 """Passes the session's events to the transcript, and loads it afresh when the branch changes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from rich.text import Text
@@ -37,7 +38,7 @@ class TranscriptFeed:
             if not self.shows_session:
                 self._show_early_events()
         elif self.shows_session:
-            self._transcript.apply(event)
+            self._transcript.apply(self._without_bundled_name(event))
             self._keep_if_leaving(event)
             if isinstance(event, events.SessionCompact):
                 self._transcript.unload(self._session.branch())
@@ -45,6 +46,14 @@ class TranscriptFeed:
             self._early_events.append(event)
             if isinstance(event, events.Notification):
                 self._view.footer.flash(event.text)
+
+    def _without_bundled_name(self, event: events.Notice) -> events.Notice:
+        """To the user, a bundled command is Lull's own, so its answer does not name the extension."""
+        if isinstance(event, events.Notification) and event.command:
+            bundled = [info.id for info in self._session.extensions() if info.source == "bundled"]
+            if event.extension in bundled:
+                return replace(event, extension=None)
+        return event
 
     def _keep_if_leaving(self, event: events.Notice) -> None:
         if isinstance(event, events.SessionShutdown):

@@ -24,22 +24,25 @@ def setup(pi: ExtensionAPI) -> None:
         description: str,
         scope: str | None = None,
         complete: Callable[[str], Any] | None = None,
+        hint: str = "",
     ) -> None:
         scopes = [scope] if scope else []
-        pi.register_command(name, handler, description=description, required_scopes=scopes, complete=complete)
+        pi.register_command(
+            name, handler, description=description, required_scopes=scopes, complete=complete, argument_hint=hint
+        )
 
     add("help", commands.help, "List the commands")
     add("status", commands.status, "Say what the session is waiting for")
     add("session", commands.session, "Show this session's file, tokens and cost")
     add("new", commands.new, "Start a new session", "write")
-    add("name", commands.name, "Name this session", "write")
+    add("name", commands.name, "Name this session", "write", hint="NAME")
     add("resume", commands.resume, "Open another session", "write")
-    add("import", commands.resume, "Go on in a copy of a session file, such as one of pi's", "write")
+    add("import", commands.resume, "Go on in a copy of a session file, such as one of pi's", "write", hint="FILE")
     add("fork", commands.fork, "Go on from an entry, in a new session", "write")
     add("clone", commands.clone, "Go on in a copy of this branch", "write")
     add("tree", commands.tree, "Go to another entry of this session", "write")
-    add("compact", commands.compact, "Summarise older history; an argument says what matters most", "write")
-    add("export", commands.export, "Write this branch to a .html or .md file", "write")
+    add("compact", commands.compact, "Summarise older history", "write", hint="[WHAT MATTERS MOST]")
+    add("export", commands.export, "Write this branch to a .html or .md file", "write", hint="[FILE]")
     add("model", commands.model, "Change the model", "write", lambda _: [model.name for model in pi.models()])
     add("thinking", commands.thinking, "Change how much the model thinks", "write", lambda _: THINKING_LEVELS)
     add("reload", commands.reload, "Load extensions, settings, skills and instructions afresh", "admin")

@@ -10,6 +10,7 @@ from lull import (
     SessionShutdown,
     SessionStart,
     ToolResult,
+    one_line,
 )
 
 SCHEMA = {"type": "object", "properties": {"goal": {"type": "string", "description": "What the new session is to do"}}}
@@ -19,6 +20,7 @@ REQUEST = (
     "Keep names, paths and commands exact."
 )
 BRIEFING_ID = "briefing"
+_LONGEST_NAME = 60
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -27,15 +29,15 @@ def setup(pi: ExtensionAPI) -> None:
     pi.on("session_shutdown", handoffs.on_session_shutdown)
     pi.on("session_start", handoffs.on_session_start)
 
-    @pi.register_tool(schema=SCHEMA, risk="medium", tags=["session"])
+    @pi.register_tool(schema=SCHEMA, risk="medium", tags=["session"], label="Hand off")
     async def handoff(goal: str = "") -> ToolResult:
         """Go on in a new session from a summary of this one."""
         handoffs.schedule(goal.strip())
-        return ToolResult("Handing off.", terminate=True)
+        return ToolResult("Handing off.", details={"shown": ""}, terminate=True)
 
-    @pi.register_command("handoff", required_scopes=["write"])
+    @pi.register_command("handoff", required_scopes=["write"], argument_hint="[GOAL]")
     def command(goal: str, ctx: CommandContext) -> None:
-        """Sum this session up and go on in a new one: /handoff [goal]"""
+        """Sum this session up and go on in a new one"""
         if ctx.run is None and not any(entry.message for entry in ctx.session.branch()):
             raise LullError("there is nothing to hand off yet; send a prompt first")
         handoffs.schedule(goal)
@@ -81,6 +83,7 @@ class Handoffs:
         carried: dict[str, object] = {}
         await self._pi.events.emit("handoff:leaving", carried)
         old_session = ctx.session.id
+        name = one_line(goal or ctx.session.name or _first_prompt(ctx), _LONGEST_NAME)
         if not await ctx.new_session():
             ctx.ui.notify("The handoff was stopped by an extension.", "warning")
             return
@@ -90,6 +93,8 @@ class Handoffs:
             await ctx.switch_session(old_session)
             ctx.ui.notify(f"The summary for the handoff:\n\n{summary}")
             raise LullError(f"the new session could not take the summary, so this one goes on: {error}") from None
+        if name:  # lists would otherwise call every such session by its first prompt, which is always the same
+            self._pi.set_session_name(name)
         await self._pi.events.emit("handoff:arrived", carried)
         self._schedule_first_run()
 
@@ -116,3 +121,10 @@ class Handoffs:
 
         # Last, so that a reload asked for in the same run comes first and the work goes on with the new tools.
         self._first_run = self._pi.run_when_idle(go_on, key="go on", last=True, cancel_on_abort=True)
+
+
+def _first_prompt(ctx: Context) -> str:
+    for entry in ctx.session.branch():
+        if entry.role == "user" and entry.message:
+            return entry.message.text
+    return ""

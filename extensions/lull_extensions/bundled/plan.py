@@ -93,7 +93,8 @@ def setup(pi: ExtensionAPI) -> None:
         await state.set(Plan(active=True, plan=plan))
         if not ctx.has_ui:
             ctx.ui.notify(f"{plan}\n\nAnswer with /plan approve, /plan revise NOTES or /plan reject.")
-        return ToolResult("The plan waits for an answer.", terminate=True)
+        details = {"label": "Plan", "summary": "presented", "shown": ""}
+        return ToolResult("The plan waits for an answer.", details=details, terminate=True)
 
     # Checked at each step, because a command, a client, another branch or another session can all change the state.
     @pi.on("turn_start")
@@ -105,7 +106,7 @@ def setup(pi: ExtensionAPI) -> None:
             pi.on("context", add_instruction)
             handler_is_registered = True
         if active and not tool_is_registered:
-            pi.register_tool(present_plan, schema=SCHEMA, risk="low", read_only=True, tags=["plan"])
+            pi.register_tool(present_plan, schema=SCHEMA, risk="low", read_only=True, tags=["plan"], label="Plan")
         elif tool_is_registered and not active:
             pi.unregister_tool(TOOL)
         tool_is_registered = active
@@ -123,7 +124,7 @@ def setup(pi: ExtensionAPI) -> None:
             why = "only tools that read are allowed"
         if why:
             advice = "Say in your report that it is needed." if ctx.parent else "Put this step in your plan."
-            event.block(f"plan mode is on, so {why}. {advice}")
+            event.block(f"plan mode is on, so {why}. {advice}", shown=f"Plan mode is on, so {why}.")
 
     @pi.on("input")
     def take_consent(event: Input, ctx: Context) -> None:
@@ -145,9 +146,9 @@ def setup(pi: ExtensionAPI) -> None:
     pi.events.on("handoff:leaving", save_for_handoff)
     pi.events.on("handoff:arrived", restore_after_handoff)
 
-    @pi.register_command("plan", required_scopes=["write"], complete=lambda prefix: COMPLETIONS)
+    @pi.register_command("plan", required_scopes=["write"], complete=lambda prefix: COMPLETIONS, argument_hint="[TASK]")
     async def plan(args: str, ctx: CommandContext) -> str | CommandResult | None:
-        """Let the agent look and plan, but change nothing until you approve: /plan [task]"""
+        """Let the agent look and plan, but change nothing until you approve"""
         return await PlanCommand(pi, state, ctx).run(args)
 
 

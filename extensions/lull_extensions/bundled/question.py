@@ -31,8 +31,9 @@ async def question(ctx: Context, question: str, options: Sequence[str] = ()) -> 
     else:
         answer = await _ask_for_text(ctx, question)
     if not answer:
-        return ToolResult("The user chose not to answer. Do not ask this again.", details={"summary": "no answer"})
-    return ToolResult(f"The user answered: {answer}", details={"summary": "answered"})
+        details = {"summary": "no answer", "shown": ""}
+        return ToolResult("The user chose not to answer. Do not ask this again.", details=details)
+    return ToolResult(f"The user answered: {answer}", details={"summary": "answered", "shown": answer})
 
 
 async def _ask_with_choices(ctx: Context, question: str, choices: list[str]) -> str | None:
@@ -54,4 +55,12 @@ async def _ask_for_text(ctx: Context, question: str) -> str:
 def setup(pi: ExtensionAPI) -> None:
     """Register the tool, unless there is nobody to answer."""
     if pi.context.has_ui:
-        pi.register_tool(question, schema=SCHEMA, read_only=True, risk="low", tags=["session"])
+        pi.register_tool(
+            question,
+            schema=SCHEMA,
+            read_only=True,
+            risk="low",
+            tags=["session"],
+            label="Question",
+            subject=lambda args: args.get("question"),
+        )

@@ -93,14 +93,14 @@ def setup(pi: ExtensionAPI) -> None:
         for reminder in pi.pending_messages():
             await pi.cancel_message(reminder.id)
 
-    @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"])
+    @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"], label="To do", subject=_current_item)
     async def todo(ctx: Context, items: list[dict[str, Any]]) -> ToolResult:
         """Replace your to-do list, which the user sees. Use it for three or more steps, and keep it current."""
         todos = _checked_list(items)
         await state.set(todos)
         update_widget(ctx)
         summary = todos.summary() if items else "cleared"
-        return ToolResult("Saved.", details={"summary": summary})
+        return ToolResult("Saved.", details={"summary": summary, "shown": ""})
 
     @pi.on("session_compact")
     async def remind(event: SessionCompact, ctx: Context) -> None:
@@ -123,6 +123,14 @@ def setup(pi: ExtensionAPI) -> None:
         if not todos.items:
             return "The to-do list is empty."
         return "\n".join(todos.lines())
+
+
+def _current_item(args: dict[str, Any]) -> str:
+    """The subject of a call: the item that is in progress, if there is one."""
+    for item in args.get("items", []):
+        if item["status"] == "in_progress":
+            return one_line(item["text"])
+    return ""
 
 
 def _checked_list(items: list[dict[str, Any]]) -> TodoList:

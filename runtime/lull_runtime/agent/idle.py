@@ -51,7 +51,9 @@ class IdleHandle:
     @property
     def label(self) -> str:
         """The callback's name and its extension, for messages."""
-        return f"{self.name} ({self.extension})" if self.extension else self.name
+        if self.extension and self.extension != self.name:
+            return f"{self.name} ({self.extension})"
+        return self.name
 
     def cancel(self) -> bool:
         """Withdraw the callback, or stop it if it is running. Returns False if it had ended."""

@@ -197,7 +197,7 @@ def _taken_back(branch: Sequence[Entry]) -> list[Json]:
         elif isinstance(message, AssistantMessage) and message.stop_reason not in ("error", "aborted"):
             calls = [call for call in message.calls if call.id not in answered]
             content = (Text(TAKEN_BACK),)
-            details = {"taken_back": True}
+            details = {"taken_back": True, "summary": "taken back", "shown": ""}
             return [encode_message(ToolResultMessage(call.id, call.name, content, True, details)) for call in calls]
         elif message is not None:
             break

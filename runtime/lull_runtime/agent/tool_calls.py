@@ -53,6 +53,10 @@ def confinement_of(gate: ToolCallEvent) -> confinement.Confinement | None:
     return reduce(confinement.Confinement.combined_with, demands) if demands else None
 
 
+def _not_run(why: str, *, shown: str) -> ToolResult:
+    return ToolResult(f"The call was not run: {why}", is_error=True, details={"summary": "not run", "shown": shown})
+
+
 class CallExecution:
     """One tool call on its way through the gates, the tool and the filters into the session."""
 
@@ -104,7 +108,10 @@ class CallExecution:
         await self._store(await self._filter(self._unfiltered))
 
     async def close(self, why: str) -> None:
-        """Give a call that was interrupted, or never reached, its result."""
+        """Give a call that was interrupted, or never reached, its result.
+
+        Only the model is told `why`. The user has stopped the run, or is shown the error that ended it.
+        """
         if self.stored:
             return
         await self._announce()
@@ -113,10 +120,11 @@ class CallExecution:
         elif self._unfiltered:
             result = await self._filter(self._unfiltered)
         elif self._started_at is None:
-            result = ToolResult(f"The call was not run: {why}.", is_error=True)
+            result = _not_run(f"{why}.", shown="")
         else:
             text = f"{self._live_output.rstrip()}\n\nThe call was stopped before it finished: {why}.".lstrip()
-            result = await self._filter(ToolResult(text, is_error=True, details={"summary": "aborted"}))
+            details = {"summary": "aborted", "shown": self._live_output}
+            result = await self._filter(ToolResult(text, is_error=True, details=details))
         await self._store(result)
 
     async def _announce(self) -> None:
@@ -136,7 +144,7 @@ class CallExecution:
             raise ToolError(f"The call was not run, because {error}") from error
         self._work.raise_if_stopping()
         if gate._blocks:
-            raise ToolError(f"The call was not run: {' '.join(gate._blocks)}")
+            return _not_run(" ".join(gate._blocks), shown=" ".join(gate._shown_blocks))
         self._args = gate.args
         self._current.log.check()  # a result that could not be stored would be lost
         self._started_at = time.monotonic()

@@ -26,7 +26,8 @@ class ToolResult:
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
-    # Plain JSON for front ends, never sent to the model. They draw "diff" (a unified diff) and "summary" (a few words).
+    # Plain JSON for front ends, never sent to the model. They draw "diff" (a unified diff), "summary" (a few words),
+    # "shown" (in place of a text that is worded for the model) and "label" (for a tool that may be gone by then).
     details: Json | None = None
     terminate: bool = False  # end the run once this step's results are stored
 

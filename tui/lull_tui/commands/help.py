@@ -1,5 +1,6 @@
 """/help and /hotkeys: the lists of commands and of keys."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,30 +12,41 @@ from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
 from lull_tui.shortcuts import sort_shortcuts
 from lull_tui.view import View
-from lull_tui.widgets.rows import GUTTER, Row, excerpt, fit, spread, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, blank_rows, excerpt, fit, rule, spread, wrapped
 
 _HOW_TO_REBIND = 'To change one, put a line such as new_line = "ctrl+j" under [keys] in the settings.'
 _WIDTH_FOR_NAMES = 100  # a narrower window has no room for the actions' names
 _WIDEST_LIST = 110
+_DESCRIPTION_ROWS = 2
 
 
 async def list_commands(view: View, session: Session, context: CommandContext) -> None:
     """/help: list the commands, and put the chosen one in the editor."""
     commands = session.commands()
-    rows = [(f"/{command.name}", _describe(command)) for command in commands]
-    searched = [f"{command.name} {_describe(command)}" for command in commands]
-    picked = await view.ask(Picker("Commands", searched, Picker.columns(rows), actions={"confirm": "to use"}))
+    picked = await view.ask(_CommandPicker(commands))
     if picked:
         view.editor.buffer.replace(0, 0, f"/{commands[picked.item].name} ")
 
 
-def _describe(command: Command) -> str:
-    text = command.description
-    if command.argument_hint:
-        text = f"{command.argument_hint} {text}"
-    if command.extension:
-        text += f" ({command.extension})"
-    return text
+class _CommandPicker(Picker):
+    """The commands, and below them the selected one's usage and whole description."""
+
+    def __init__(self, commands: Sequence[Command]) -> None:
+        rows = [(f"/{command.name}", command.description) for command in commands]
+        searched = [f"{command.name} {command.description} {command.extension or ''}" for command in commands]
+        super().__init__("Commands", searched, Picker.columns(rows), actions={"confirm": "to use"})
+        self._commands = commands
+
+    def preview(self, width: int, height: int) -> list[Row]:
+        if height < 14:
+            return []
+        if not self.found:
+            return [rule(width), *blank_rows(_DESCRIPTION_ROWS)]
+        command = self._commands[self.current]
+        usage = [(excerpt(f"/{command.name} {command.argument_hint}"), "accent")]
+        owner = [(command.extension, "muted")] if command.extension else []
+        description = wrapped(excerpt(command.description), width)[:_DESCRIPTION_ROWS]
+        return [rule(width, usage, owner), *description, *blank_rows(_DESCRIPTION_ROWS - len(description))]
 
 
 class _KeyLine(NamedTuple):

@@ -8,7 +8,7 @@ from textual.events import Key
 from lull_tui.keys import LISTS
 from lull_tui.panels.pager import ScrollingText
 from lull_tui.panels.panel import Panel, text_below_title, title_rule
-from lull_tui.widgets.rows import GUTTER, Row, excerpt, hints, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, blank_rows, excerpt, hints, wrapped
 from lull_tui.widgets.scrolling_list import ScrollingList
 
 
@@ -70,13 +70,25 @@ class ChoiceDialog(Panel[int]):
     def draw(self, width: int, height: int) -> list[Row]:
         list_height = max(min(len(self._options), height - 5), 1)
         options = self._list.draw(len(self._options), self._option_row, width, list_height, marked=self.focused)
-        body = self._body.draw(width, height - len(options) - 4)
+        in_full = self._selected_in_full(width, height)
+        body = self._body.draw(width, height - len(options) - len(in_full) - 4)
         if body:
             body.append([GUTTER, (self._more_hint(), "warning")])
         above = [title_rule(width, self._title, style=self._tone), *body]
         self._option_rows = range(len(above), len(above) + len(options))
         key_rows = hints(width, self.keys.hint("confirm", "to choose"), self.keys.hint("cancel", self._cancel_hint))
-        return [*above, *options, [], key_rows[0]]
+        return [*above, *options, *in_full, [], key_rows[0]]
+
+    def _selected_in_full(self, width: int, height: int) -> list[Row]:
+        """Spell out the selected option if its row cuts it. The room is the same for each, so that nothing jumps."""
+        spelled = [wrapped(excerpt(option.name), width, "muted") for option in self._options]
+        count = min(max(map(len, spelled), default=0), height // 4)
+        if count < 2:
+            return []
+        rows = spelled[self._list.at][:count]
+        if len(rows) == 1:
+            rows = []
+        return [[], *rows, *blank_rows(count - len(rows))]
 
     def _more_hint(self) -> str:
         if not self._body.position:

@@ -220,9 +220,11 @@ class TreePicker(Picker):
                 return _Description("lull", self._reply_text(message))
             case ToolResultMessage():
                 subject = self._subject(entry, message.call_id)
-                return _Description(self._tool(message.name).label, f"{subject} →\n{message.text}")
+                return _Description(self._tool(message.name).label, f"{subject} →\n{_outcome(message)}")
             case ShellMessage():
                 return _Description("$", f"{message.command}\n{message.text}")
+            case CustomMessage() if not message.display:
+                return _Description(message.source, f"(told the model) {message.text}")
             case CustomMessage():
                 return _Description(message.source, message.text)
             case SummaryMessage():
@@ -254,6 +256,13 @@ class TreePicker(Picker):
         if name not in self._tools:
             self._tools[name] = ToolLabel(name, self._find_tool)
         return self._tools[name]
+
+
+def _outcome(result: ToolResultMessage) -> str:
+    """Return what the user reads of a result or, if that is nothing, its summary."""
+    if result.shown_text or not isinstance(result.details, dict):
+        return result.shown_text
+    return str(result.details.get("summary") or "done")
 
 
 class _LazyTexts(Sequence[str]):

@@ -35,7 +35,7 @@ def retry_notice(event: events.Retry) -> TranscriptItem:
     """Return the notice that a failed request will be sent again."""
     error = event.error.rstrip(". ")
     attempt = f"{event.attempt} of {event.max_attempts}"
-    return notice(f"{error}. Retrying in {event.delay:.3g} s ({attempt}).", "warning")
+    return notice(f"{error}. Retrying in {round(event.delay, 1):g} s ({attempt}).", "warning")
 
 
 def extension_error_notice(event: events.ExtensionError) -> TranscriptItem:

@@ -208,7 +208,7 @@ class ToolCallItem(TranscriptItem):
             return "$"
         if self._is_private:
             return "!!"
-        return excerpt(self._tool.label, MAX_LABEL_CHARS)
+        return excerpt(str(self._details.get("label") or self._tool.label), MAX_LABEL_CHARS)
 
     def _status(self) -> str:
         if self.result is not None:
@@ -253,8 +253,9 @@ class ToolCallItem(TranscriptItem):
         if expanded or result.is_error or not says_enough:
             text = result.text
             if not expanded:  # a result may end by telling the model what the header already shows
-                text = text.removesuffix(f"[{self._details.get('summary')}]")
-            blocks += self._output_blocks(text, expanded, show_end=self.name in _SHELLS)
+                text = result.shown_text.removesuffix(f"[{self._details.get('summary')}]")
+            is_command_output = self.name in _SHELLS and self._details.get("summary") != "not run"
+            blocks += self._output_blocks(text, expanded, show_end=is_command_output)
         blocks += [Block(image_label(image), BAR_MARGIN, "muted") for image in result.images]
         return blocks + custom.blocks
 

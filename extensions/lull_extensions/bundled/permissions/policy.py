@@ -145,12 +145,15 @@ class Policy:
             # In a thread, as a command's wildcards are looked up on the disk.
             rule = await asyncio.to_thread(self._rules.first_match, "deny", action)
             if rule:
-                event.block(f"the user's rule {rule.text} denies it. Do not look for a way around that.")
+                event.block(
+                    f"the user's rule {rule.text} denies it. Do not look for a way around that.",
+                    shown=f"The rule {rule.text} denies it.",
+                )
                 return True
         if self._mode() != "read-only" or actions[0].read_only:
             return False
         why = "the session is read-only (--permissions read-only)."
-        event.block(why)
+        event.block(why, shown="The mode is read-only; /permissions changes it.")
         if not ctx.has_ui:
             self._report_refusal(event, ctx, why)
         return True

@@ -16,6 +16,7 @@ from .destinations import Client, Destination, name_of
 FOR_SESSION = "Allow for this session"
 FOR_PROJECT = "Always allow, in this project"
 NO = "No"
+NO_AND_STOP = "No, and stop"
 _FORMAT_VERSION = 1
 
 Refusal = Literal["refused", "nobody to ask"]
@@ -170,11 +171,13 @@ class Access:
                 choice = self._installers[client]
                 ui.notify(f"{one_line(client.program)} also downloads from {name}, which your answer covers.")
             else:
-                choice = await ui.select(_question(destination, client), [FOR_SESSION, FOR_PROJECT, NO])
+                choice = await ui.select(_question(destination, client), [FOR_SESSION, FOR_PROJECT, NO, NO_AND_STOP])
             if choice is None:
                 self._dismissed.add(name)
-            elif choice == NO:
+            elif choice in (NO, NO_AND_STOP):
                 self._answers[name] = False
+                if choice == NO_AND_STOP:
+                    self._pi.context.abort()
             else:
                 self.allow(name, choice)
                 if client and client.installs_packages:

@@ -1,0 +1,71 @@
+"""What the user reads is worded for them, and not for the model or in the code's names."""
+
+import pytest
+
+from lull.testing import call, say
+
+AUTO = {"discover_extensions": True, "arguments": []}
+LONG_ANSWER = "As a change of behaviour, since the help of existing programs will differ after the upgrade"
+
+
+async def test_a_result_for_the_model_shows_only_when_the_call_is_expanded(stage):
+    items = [{"text": "Find it", "status": "done"}, {"text": "Fix it", "status": "in_progress"}]
+    async with stage.open(**AUTO):
+        stage.model.script(call("todo", items=items), say("Next."))
+        await stage.say("go")
+        await stage.until("✓ To do Fix it  1 of 2 done")
+        assert "Saved." not in stage.screen
+        assert stage.sent()[-1] == "Saved."
+        await stage.press("ctrl+o")
+        await stage.until("Saved.")
+
+
+async def test_a_long_answer_to_a_question_can_be_read_whole(stage):
+    async with stage.open(**AUTO):
+        stage.model.script(call("question", question="How?", options=["As a fix", LONG_ANSWER]), say("Next."))
+        await stage.type("go\r")
+        await stage.answer("down")
+        await stage.until("the upgrade")
+        await stage.press("enter")
+        await stage.until("✓ Question How?  answered")
+        await stage.idle()
+        assert "The user" not in stage.screen
+        assert stage.sent()[-1] == f"The user answered: {LONG_ANSWER}"
+
+
+@pytest.mark.parametrize(
+    ("setting", "keys", "shown"),
+    [
+        ("/permissions ask", ["escape"], "You said no."),
+        ("/permissions ask", ["up", "up", "enter"], "not run"),
+        ("/permissions read-only", [], "The mode is read-only; /permissions changes it."),
+        ("/plan", [], "Plan mode is on, so only tools that read are allowed."),
+    ],
+)
+async def test_a_refused_call_says_why_without_the_advice_for_the_model(stage, setting, keys, shown):
+    async with stage.open(**AUTO):
+        await stage.say(setting)
+        stage.model.script(call("write", path="a.txt", content="a"), say("Next."))
+        await stage.type("go\r")
+        if keys:
+            await stage.answer(*keys)
+        await stage.until("✗ write a.txt  not run")
+        await stage.until(shown)
+        await stage.idle()
+        assert "The call was not run" not in stage.screen
+
+
+async def test_a_bundled_commands_answer_does_not_name_its_extension(stage):
+    async with stage.open(**AUTO):
+        await stage.say("/todo")
+        await stage.until("· The to-do list is empty.")
+
+
+@pytest.mark.parametrize(("command", "name"), [("/handoff write the docs", "write the docs"), ("/handoff", "fix it")])
+async def test_a_session_that_was_handed_off_can_be_told_from_others(stage, command, name):
+    async with stage.open(**AUTO):
+        stage.model.script(say("Fixed."), say("The summary."), say("Going on."))
+        await stage.say("fix it")
+        await stage.say(command)
+        await stage.until("Going on.")
+        assert stage.session.name == name
