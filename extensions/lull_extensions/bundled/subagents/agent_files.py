@@ -16,7 +16,7 @@ _DESCRIPTION_CHARS = 300
 
 
 @dataclass(frozen=True)
-class Agent:
+class AgentKind:
     """A kind of subagent."""
 
     name: str
@@ -60,8 +60,8 @@ class Agent:
         return self.tools is None or any(_names(name, tool) for name in self.tools)
 
 
-GENERAL = Agent("general-purpose", "Has the session's tools")
-EXPLORE = Agent(
+GENERAL = AgentKind("general-purpose", "Has the session's tools")
+EXPLORE = AgentKind(
     "explore",
     "Searches and reads, and changes nothing",
     "Search and read to answer the question. Give paths and line numbers. You cannot change anything.",
@@ -69,12 +69,12 @@ EXPLORE = Agent(
 )
 
 
-class Agents:
+class AgentKinds:
     """The agents in some folders, and the built-in ones. Of two with one name, the first wins."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
         self.problems: list[str] = []
-        self.by_name: dict[str, Agent] = {}
+        self.by_name: dict[str, AgentKind] = {}
         for folder in folders:
             for path in [folder] if folder.is_file() else sorted(folder.rglob("*.[mM][dD]")):
                 self._read(path)
@@ -83,7 +83,7 @@ class Agents:
         for agent in (GENERAL, EXPLORE):
             self.by_name.setdefault(agent.name, agent)
 
-    def find(self, name: str) -> Agent:
+    def find(self, name: str) -> AgentKind:
         """The agent of that name, in any letter case. Raises `LullError`."""
         agent = self.by_name.get(name.lower())
         if agent is None:
@@ -107,14 +107,14 @@ class Agents:
                 self.problems.append(f"{path}: not supported: {', '.join(unsupported)}")
 
 
-def _agent(path: Path, fields: dict[str, str], body: str) -> Agent:
+def _agent(path: Path, fields: dict[str, str], body: str) -> AgentKind:
     if not fields.get("description"):
         raise LullError(f"{path}: not loaded: its front matter needs a description, which says when to use it")
     max_turns = fields.get("maxturns")
     if max_turns and not re.fullmatch("[1-9][0-9]{0,8}", max_turns):
         raise LullError(f"{path}: not loaded: maxTurns must be a whole number above 0")
     model = fields.get("model") or "inherit"
-    return Agent(
+    return AgentKind(
         name=one_line(fields.get("name") or path.stem, 64),
         description=one_line(fields["description"], _DESCRIPTION_CHARS),
         prompt=body,

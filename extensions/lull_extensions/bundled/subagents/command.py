@@ -21,7 +21,7 @@ from .subagent import Subagent
 from .team import Team
 
 
-class Block(NamedTuple):
+class ShownText(NamedTuple):
     """A piece of a subagent's conversation. `style` is "diff", or one of Rich's."""
 
     text: str
@@ -73,22 +73,22 @@ def heading(subagent: Subagent) -> str:
     return one_line(f"{subagent.record.id} · {state} · {subagent.record.title}", 120)
 
 
-def blocks(pi: ExtensionAPI, messages: Iterable[AnyMessage]) -> Iterator[Block]:
+def blocks(pi: ExtensionAPI, messages: Iterable[AnyMessage]) -> Iterator[ShownText]:
     """The prompts, answers, calls and diffs of a conversation."""
     for message in messages:
         if isinstance(message, UserMessage):
-            yield Block(f"› {clean_text(message.text)}", "bold")
+            yield ShownText(f"› {clean_text(message.text)}", "bold")
         elif isinstance(message, AssistantMessage):
             if message.text.strip() or message.error:
-                yield Block(clean_text(message.error or message.text))
+                yield ShownText(clean_text(message.error or message.text))
             for call in message.calls:
-                yield Block(one_line(f"● {call_text(pi, call.name, call.arguments)}", 200))
+                yield ShownText(one_line(f"● {call_text(pi, call.name, call.arguments)}", 200))
         elif isinstance(message, ToolResultMessage):
             if isinstance(message.details, dict) and message.details.get("diff"):
-                yield Block(str(message.details["diff"]), "diff")
+                yield ShownText(str(message.details["diff"]), "diff")
             else:
                 last_line = message.text.strip().split("\n")[-1]
-                yield Block(f"  {one_line(last_line, 200)}", "red" if message.is_error else "dim")
+                yield ShownText(f"  {one_line(last_line, 200)}", "red" if message.is_error else "dim")
 
 
 def _listing(team: Team) -> str:

@@ -19,7 +19,7 @@ _REFRESH_SECONDS = 0.2
 
 
 class SubagentScreen(Screen[None]):
-    """`blocks` gives the text and style of each piece of some messages. `tell` and `stop` return a line to show."""
+    """Follows one subagent. `blocks` gives the text and style of its messages; `tell` and `stop` return a line."""
 
     DEFAULT_CSS: ClassVar[str] = """
     SubagentScreen { padding: 0 1; }

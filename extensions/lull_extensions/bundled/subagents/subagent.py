@@ -21,7 +21,7 @@ from lull import (
     one_line,
 )
 
-from .agent_files import GENERAL, Agent
+from .agent_files import GENERAL, AgentKind
 from .reports import describe, is_finished, report_of
 
 RECORD = "subagent"  # the type of the parent's entries
@@ -92,7 +92,7 @@ class Subagent:
             self._child.abort()
 
     async def work(
-        self, agent: Agent, slots: asyncio.Semaphore, progress: Callable[[str], None], *, background: bool
+        self, agent: AgentKind, slots: asyncio.Semaphore, progress: Callable[[str], None], *, background: bool
     ) -> ToolResult:
         """Do the task, and return the report."""
         steps = 0
@@ -119,7 +119,7 @@ class Subagent:
         return ToolResult("\n\n".join(filter(None, parts)), is_error=not is_finished(result), details=details)
 
     async def _run(
-        self, agent: Agent, cwd: Path | None, progress: Callable[[str], None], background: bool
+        self, agent: AgentKind, cwd: Path | None, progress: Callable[[str], None], background: bool
     ) -> tuple[RunResult, int]:
         pi = self._pi
         instructions = [agent.prompt, INSTRUCTIONS]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lull import Context, ExtensionAPI, LullError, SessionShutdown, ToolError, ToolResult, counted, one_line
 
-from .agent_files import GENERAL, Agent, Agents
+from .agent_files import GENERAL, AgentKind, AgentKinds
 from .reports import stored_report
 from .subagent import RECORD, Record, Subagent
 
@@ -15,7 +15,7 @@ MAX_RUNNING = 4  # in the foreground, and as many in the background
 
 
 class Team:
-    """`unreported` and `save_unreported` reach the stored list of the subagents that owe a report."""
+    """One session's subagents. `unreported` and `save_unreported` reach the stored list of those that owe a report."""
 
     def __init__(
         self,
@@ -25,7 +25,7 @@ class Team:
         save_unreported: Callable[[dict[str, int]], Awaitable[None]],
     ) -> None:
         self.pi = pi
-        self.agents = Agents(folders)
+        self.agents = AgentKinds(folders)
         self._unreported = unreported
         self._save_unreported = save_unreported
         self._saving = asyncio.Lock()
@@ -44,7 +44,7 @@ class Team:
         if self._subagents is None:
             self._subagents = {}
             for entry in self.pi.context.session.entries():
-                if entry.type == "custom" and entry.data.get("customType") == RECORD:
+                if entry.type == "custom" and entry.custom_type == RECORD:
                     with suppress(TypeError, KeyError):  # another extension's entry of this type
                         record = Record(**entry.data["data"])
                         self._subagents[record.id] = Subagent(self.pi, record)
@@ -116,7 +116,7 @@ class Team:
             raise
         self._show_status()
 
-    async def _work(self, subagent: Subagent, agent: Agent) -> None:
+    async def _work(self, subagent: Subagent, agent: AgentKind) -> None:
         try:
             result = await subagent.work(agent, self._background_slots, lambda line: None, background=True)
             await self._report(subagent, result.text, wake=not subagent.was_stopped)
@@ -146,7 +146,7 @@ class Team:
                 unreported[subagent.record.id] = messages_before
             await self._save_unreported(unreported)
 
-    def _add(self, agent: Agent, prompt: str, worktree: bool) -> Subagent:
+    def _add(self, agent: AgentKind, prompt: str, worktree: bool) -> Subagent:
         kind = "task" if agent is GENERAL else "-".join(agent.name.split())
         number = len(self.subagents) + 1
         while f"{kind}-{number}" in self.subagents or f"{kind}-{number}".lower() in self.agents.by_name:
@@ -157,7 +157,7 @@ class Team:
         self.subagents[record.id] = Subagent(self.pi, record)
         return self.subagents[record.id]
 
-    def _warn_of_gaps(self, agent: Agent) -> None:
+    def _warn_of_gaps(self, agent: AgentKind) -> None:
         missing = agent.missing_tools(self.pi.active_tools())
         if missing:
             self._warn(f"The agent {agent.name} works without {', '.join(missing)}: subagents have no such tool.")

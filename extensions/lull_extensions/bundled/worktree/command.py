@@ -5,7 +5,7 @@ import os
 
 from lull import CommandContext, CommandResult, ExtensionAPI, IdleContext, LullError, file_lock, one_line, suggest
 
-from .merging import ConflictError, Work
+from .merging import ConflictError, WorktreeChanges
 from .removing import remove, what_would_be_lost
 from .repository import Repository, Worktree
 
@@ -43,7 +43,7 @@ class _Command:
     def __init__(self, pi: ExtensionAPI, ctx: CommandContext) -> None:
         self._pi = pi
         self._ctx = ctx
-        self._repository = Repository(ctx.work_root, pi.lull_dirs[1])
+        self._repository = Repository(ctx.work_root, pi.lull_dirs.data)
 
     async def list(self, name: str) -> CommandResult:
         worktrees = [self._repository.find(name)] if name else self._repository.worktrees()
@@ -65,7 +65,7 @@ class _Command:
 
     async def diff(self, name: str) -> CommandResult:
         worktree = self._repository.find(name)
-        diff = await asyncio.to_thread(lambda: Work(self._repository, worktree).diff())
+        diff = await asyncio.to_thread(lambda: WorktreeChanges(self._repository, worktree).diff())
         if not diff:
             return CommandResult(f"The worktree {worktree.name} has no changes to bring back.")
         return CommandResult(diff, kind="diff")
@@ -75,7 +75,7 @@ class _Command:
 
         def bring_back() -> str:
             with file_lock(worktree.lock, 0):
-                return Work(self._repository, worktree).bring_back()
+                return WorktreeChanges(self._repository, worktree).bring_back()
 
         async def when_idle(idle: IdleContext) -> str:
             for session in self._pi.live_sessions(worktree.path):

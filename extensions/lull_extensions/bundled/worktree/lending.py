@@ -13,7 +13,7 @@ from .repository import Repository
 async def lend(pi: ExtensionAPI, request: dict[str, Any]) -> None:
     """Open the worktree `name`, or a new one named after `hint`. Sets `path`, `name` and `branch`, or `error`."""
     try:
-        repository = Repository(pi.context.work_root, pi.lull_dirs[1])
+        repository = Repository(pi.context.work_root, pi.lull_dirs.data)
         worktree = await asyncio.to_thread(repository.open, request.get("name") or "", request.get("hint") or "")
         if worktree.name not in _held(pi):
             hold = ExitStack()
@@ -34,7 +34,7 @@ async def take_back(pi: ExtensionAPI, request: dict[str, Any]) -> None:
         _held(pi).pop(name).close()
     request["removed"] = False
     try:
-        repository = Repository(pi.context.work_root, pi.lull_dirs[1])
+        repository = Repository(pi.context.work_root, pi.lull_dirs.data)
         worktree = repository.find(name)
     except (LullError, OSError) as error:
         request["note"] = str(error)

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from lull import LullError, QuietGit, counted, escape_name
+from lull import LullError, QuietGit, counted, escape_name, first_few
 
 from .repository import Repository, Worktree, git, git_paths
 
@@ -24,13 +24,10 @@ class ConflictError(LullError):
 
 def name_some(paths: list[str]) -> str:
     """The first few paths, and how many more there are."""
-    names = ", ".join(escape_name(path) for path in paths[:_PATHS_NAMED])
-    if len(paths) > _PATHS_NAMED:
-        names += f" and {len(paths) - _PATHS_NAMED} more"
-    return names
+    return first_few([escape_name(path) for path in paths], _PATHS_NAMED)
 
 
-class Work:
+class WorktreeChanges:
     """All that was done in a worktree, committed or not. It goes back to the checkout `target`."""
 
     def __init__(self, repository: Repository, worktree: Worktree) -> None:

@@ -1,6 +1,5 @@
 """Finds and creates the worktrees that Lull keeps for a repository."""
 
-import hashlib
 import itertools
 import os
 import re
@@ -8,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from lull import LullError, QuietGit, file_lock, in_main_checkout, suggest, worktrees_folder
+from lull import LullError, QuietGit, file_lock, in_main_checkout, path_key, suggest, worktrees_folder
 
 INCLUDE_FILE = ".worktreeinclude"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*")
@@ -24,7 +23,7 @@ def git(folder: Path, *arguments: str) -> str:
 
 def git_paths(folder: Path, command: str, *arguments: str) -> list[str]:
     """The paths that a git command lists."""
-    return [path for path in git(folder, command, "-z", *arguments).split("\0") if path]
+    return QuietGit(folder, watched=False).paths(command, "-z", *arguments)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Repository:
             raise LullError(f"worktrees need a git repository, and {root} is not in one")
         self.root = root
         self.main = in_main_checkout(root)
-        digest = hashlib.sha256(os.fsencode(self.main)).hexdigest()[:8]
+        digest = path_key(self.main, 8)
         self.folder = worktrees_folder(data_folder) / f"{self.main.name}-{digest}"
 
     def worktrees(self) -> list[Worktree]:
