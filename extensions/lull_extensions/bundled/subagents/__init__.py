@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lull import CommandContext, Context, ContextEvent, ExtensionAPI, SessionStart, ToolResult
+from lull import CommandContext, Context, ContextEvent, ExtensionAPI, LullError, SessionStart, ToolError, ToolResult
 
 if TYPE_CHECKING:
     from .team import Team
@@ -66,7 +66,10 @@ def setup(pi: ExtensionAPI) -> None:
         ctx: Context, prompt: str, agent: str | None = None, background: bool = False, worktree: bool = False
     ) -> ToolResult:
         """Give a subagent a wide search or separate work whose details you do not need. Calls run in parallel."""
-        return await team().task(ctx, prompt, agent, background=background, worktree=worktree)
+        try:
+            return await team().task(ctx, prompt, agent, background=background, worktree=worktree)
+        except LullError as error:
+            raise ToolError(str(error)) from None
 
     @pi.register_command("agents", complete=lambda prefix: list(team().subagents), argument_hint="[ID [stop|TEXT]]")
     async def agents(args: str, ctx: CommandContext) -> str | None:

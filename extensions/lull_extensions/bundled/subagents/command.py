@@ -20,6 +20,8 @@ from .reports import call_text
 from .subagent import Subagent
 from .team import Team
 
+_ROW_CHARS = 72  # so that a row fits 80 columns
+
 
 class ShownText(NamedTuple):
     """A piece of a subagent's conversation. `style` is "diff", or one of Rich's."""
@@ -77,7 +79,7 @@ def blocks(pi: ExtensionAPI, messages: Iterable[AnyMessage]) -> Iterator[ShownTe
     """The prompts, answers, calls and diffs of a conversation."""
     for message in messages:
         if isinstance(message, UserMessage):
-            yield ShownText(f"› {clean_text(message.text)}", "bold")
+            yield ShownText(f"❯ {clean_text(message.text)}", "bold")
         elif isinstance(message, AssistantMessage):
             if message.text.strip() or message.error:
                 yield ShownText(clean_text(message.error or message.text))
@@ -92,11 +94,10 @@ def blocks(pi: ExtensionAPI, messages: Iterable[AnyMessage]) -> Iterator[ShownTe
 
 
 def _listing(team: Team) -> str:
-    lines = [heading(subagent) for subagent in team.subagents.values()]
-    if lines:
-        lines.append("/agents ID opens one, /agents ID TEXT steers it, and /agents ID stop stops it.")
-    else:
-        lines.append("This session has had no subagent.")
+    lines = ["This session has had no subagent."]
+    if team.subagents:
+        rows = [f"  {one_line(heading(subagent), _ROW_CHARS)}" for subagent in team.subagents.values()]
+        lines = ["In this session:", *rows, "/agents ID opens one; add a text to steer it, or stop to stop it."]
     lines += ["", "Named agents:"]
     lines += [f"  {agent.name}: {one_line(agent.description, 100)}" for agent in team.agents.by_name.values()]
     return "\n".join([*lines, *team.agents.problems])

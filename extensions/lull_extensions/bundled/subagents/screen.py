@@ -14,7 +14,8 @@ from lull import UI, AnyMessage, LullError, clean_text
 
 from .subagent import Subagent
 
-_KEYS = "enter send · ctrl+s stop it · ↑↓ scroll · esc back"
+_KEYS_AT_WORK = "enter to steer · ctrl+s to stop it · ↑↓ to scroll · esc to close"
+_KEYS_ENDED = "enter to follow up · ↑↓ to scroll · esc to close"
 _REFRESH_SECONDS = 0.2
 
 
@@ -100,7 +101,8 @@ class SubagentScreen(Screen[None]):
             self._note = str(error)
         self.query_one("#heading", Static).update(Text(self._heading(subagent), "bold"))
         self.query_one("#arriving", Static).update(Text(" ".join(clean_text(subagent.streaming[-200:]).split())))
-        keys = Text(f"{self._note}\n{_KEYS}".strip(), "dim")
+        hints = _KEYS_AT_WORK if subagent.is_working else _KEYS_ENDED
+        keys = Text(f"{self._note}\n{hints}".strip(), "dim")
         if self._ui.dialogs_waiting:
             keys = Text("A question is waiting for you: press esc to answer it.", "bold reverse")
         self.query_one("#keys", Static).update(keys)

@@ -39,7 +39,7 @@ class Record:
     id: str
     agent: str
     title: str
-    path: str | None = None  # of its conversation
+    path: str | None = None  # of its conversation; from Lull's data folder if it is in there, as that may be moved
     worktree: str | None = None  # the name of the one that it works in; empty until that is made
     tasks: int = 0  # the first, and each follow-up
     version: int = 1
@@ -55,6 +55,7 @@ class Subagent:
         self.streaming = ""  # the reply that is arriving
         self.actions: list[str] = []  # of the latest task
         self._pi = pi
+        self._data_folder = pi.lull_dirs[1].resolve()
         self._child: ChildSession | None = None  # while a prompt runs
         self._entries: list[Entry] | None = None  # of a conversation that has no file
         self._unsent: list[str] = []
@@ -113,10 +114,10 @@ class Subagent:
         parts = [report_of(result, self.actions), note]
         parts += [f"It was also told: {text}" for text in self._steered]
         parts += [f"It ended before it could be told: {text}" for text in self._unsent if text in self._steered]
-        parts.append(f"[subagent {self.record.id}]")
+        report = "\n\n".join(filter(None, parts))
         summary = counted(steps, "step") if is_finished(result) else f"stopped after {counted(steps, 'step')}"
-        details = {"summary": f"{self.record.id}, {summary}"}
-        return ToolResult("\n\n".join(filter(None, parts)), is_error=not is_finished(result), details=details)
+        details = {"summary": f"{self.record.id}, {summary}", "shown": report}
+        return ToolResult(report, is_error=not is_finished(result), details=details)
 
     async def _run(
         self, agent: AgentKind, cwd: Path | None, progress: Callable[[str], None], background: bool
@@ -138,7 +139,7 @@ class Subagent:
             background=background,
         ) as child:
             if child.session.path:
-                self.record.path = str(child.session.path)
+                self.record.path = self._stored_path(child.session.path)
             self._save()
             child.listen(lambda event: self._follow(event, progress))
             steps_before = child.session.totals().requests
@@ -182,9 +183,14 @@ class Subagent:
 
     def _earlier(self) -> Path | list[Entry] | None:
         """The conversation so far. A file appears only with its first message."""
-        if self.record.path and Path(self.record.path).exists():
-            return Path(self.record.path)
+        if self.record.path and (self._data_folder / self.record.path).exists():
+            return self._data_folder / self.record.path
         return self._entries
+
+    def _stored_path(self, path: Path) -> str:
+        if path.is_relative_to(self._data_folder):
+            return str(path.relative_to(self._data_folder))
+        return str(path)
 
     async def _enter_worktree(self) -> Path | None:
         if self.record.worktree is None:

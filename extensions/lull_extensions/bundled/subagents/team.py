@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from lull import Context, ExtensionAPI, LullError, SessionShutdown, ToolError, ToolResult, counted, one_line
@@ -61,23 +62,23 @@ class Team:
         if subagent and subagent.is_working:
             await subagent.steer(prompt)
             return ToolResult(f"{name} is still at work and has been told. Its report will cover this.")
-        try:
-            agent = self.agents.find(subagent.record.agent if subagent else name)
-        except LullError as error:
-            raise ToolError(str(error)) from None
+        agent = self.agents.find(subagent.record.agent if subagent else name)
         if subagent and worktree and subagent.record.worktree is None:
             raise ToolError(f"{name} works in the main checkout; start another subagent for a worktree")
         subagent = subagent or self._add(agent, prompt, worktree)
         self._warn_of_gaps(agent)
         if background or agent.background:
             await self.start_in_background(subagent, prompt)
-            return ToolResult(f"Started subagent {subagent.record.id}. Its report will come as a message; do not poll.")
+            text = f"Started subagent {subagent.record.id}. Its report will come as a message; do not poll."
+            return ToolResult(text, details={"summary": f"{subagent.record.id}, in the background", "shown": ""})
         await self._begin(subagent, prompt)
+        label = f"[subagent {subagent.record.id}]"
         try:
-            ctx.progress(f"[subagent {subagent.record.id}]")  # a call that is aborted has only its progress to show
+            ctx.progress(label)  # a call that is aborted has only its progress to show
             if self._foreground_slots.locked():
                 ctx.progress(f"Waiting: {MAX_RUNNING} subagents are at work.")
-            return await subagent.work(agent, self._foreground_slots, ctx.progress, background=False)
+            result = await subagent.work(agent, self._foreground_slots, ctx.progress, background=False)
+            return replace(result, text=f"{result.text}\n\n{label}")
         finally:
             self._show_status()
             await self._note_unreported(subagent, None)
@@ -107,7 +108,7 @@ class Team:
         await self._until_reported(subagent)
         messages_before = len(subagent.messages())
         if subagent.record.tasks and not messages_before:
-            raise ToolError(f"{subagent.record.id} has no conversation to go on from; start a new subagent")
+            raise LullError(f"{subagent.record.id} has no conversation to go on from; start a new subagent")
         subagent.begin(prompt)
         try:
             await self._note_unreported(subagent, messages_before)
