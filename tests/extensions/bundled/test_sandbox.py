@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -275,6 +276,16 @@ async def test_a_sandbox_that_fails_its_probe_is_not_relied_on(sandboxed, tmp_pa
     assert not (agent.cwd / "made").exists()
     (notice,) = [notice for notice in agent.notices if "No sandbox" in notice]
     assert cause in notice
+
+
+async def test_the_sandbox_works_where_git_is_not_installed(sandboxed, elsewhere, monkeypatch):
+    for name in ("bash", "bwrap", "nsenter", "touch"):
+        (elsewhere / name).symlink_to(shutil.which(name) or "missing")
+    monkeypatch.setenv("PATH", str(elsewhere))
+    agent = await sandboxed()
+
+    assert await bash(agent, "touch made && echo $LULL_SANDBOX") == "1"
+    assert (agent.cwd / "made").exists()
 
 
 async def test_commands_start_without_the_working_folder_and_ask_without_the_project(sandboxed, tmp_path):

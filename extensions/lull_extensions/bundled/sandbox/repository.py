@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lull import run_program
+from lull import ProgramNotFoundError, run_program
 
 from .backend import real
 
@@ -55,9 +55,10 @@ class GitFolders:
 
 def git(root: Path, arguments: Sequence[str]) -> bytes | None:
     """Run git outside the sandbox and return its output; `None` without git or a repository. It blocks."""
+    # Not QuietGit, which would hide where the hooks are.
     try:
         result = run_program(["git", "-c", "core.fsmonitor=false", *arguments], cwd=root, timeout=_GIT_SECONDS)
-    except OSError:
+    except (ProgramNotFoundError, OSError):
         return None
     return result.stdout if result.ok else None
 
