@@ -168,7 +168,10 @@ class Connection:
 
     def _wanted_theme(self) -> str:
         chosen = self.session.slot("theme")
-        return str(chosen[1]) if chosen else self.session.settings.theme
+        if chosen is None:
+            return self.session.settings.theme
+        _, name = chosen
+        return str(name)
 
     def _apply_theme(self, *, reloading: bool) -> None:
         """Load the theme's file afresh. A theme from the command line stays until the setting changes."""

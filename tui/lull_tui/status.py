@@ -86,7 +86,8 @@ class StatusDisplay:
             facts = replace(facts, model=())  # it is not chosen yet
         indicator = self._session.slot("working_indicator")
         if indicator:
-            facts = replace(facts, indicator=f"{one_line(indicator[1], 20)} ".lstrip())
+            _, text = indicator
+            facts = replace(facts, indicator=f"{one_line(text, 20)} ".lstrip())
         self._view.footer.show(facts)
 
     def _paint_title(self, *, busy: bool, asking: bool) -> None:

@@ -11,6 +11,7 @@ from lull_runtime.events import ModelSelect
 from lull_runtime.messages import Json
 from lull_runtime.models import THINKING_LEVELS, Model, ProviderError, ThinkingLevel
 from lull_runtime.providers.catalog import Catalog
+from lull_runtime.providers.endpoints import CUSTOM
 from lull_runtime.providers.unmet_settings import unmet_thinking
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
@@ -165,7 +166,7 @@ class ModelSelection:
         if self._recorded_branch is log.branch and self._recorded_choice == choice:
             return
         model_change: Json = {"type": "model_change", "provider": model.provider, "modelId": model.id}
-        if self.endpoint and model.provider == "custom":
+        if self.endpoint and model.provider == CUSTOM:
             # The id shows that this machine wrote it: a copy of someone else's session has another.
             model_change["endpoint"] = self.endpoint | {"session": log.id}
         thinking_change: Json = {"type": "thinking_level_change", "thinkingLevel": self.thinking}

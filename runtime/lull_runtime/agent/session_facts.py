@@ -11,7 +11,7 @@ from pathlib import Path
 from lull_runtime.agent.admissions import HOST
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.config.system_prompt import Guidance
-from lull_runtime.messages import Json
+from lull_runtime.messages import CustomMessage, Json
 from lull_runtime.storage.log import STATE, record
 from lull_runtime.system.surroundings import GitStatus, describe_branch, describe_project, describe_system
 
@@ -102,8 +102,9 @@ class SessionFacts:
         for entry_id in sources[len(self._folded) :]:
             self._folded.append(entry_id)
             entry = self._current.log.get(entry_id) if entry_id else None
-            if entry and entry.data.get("customType") == HOST and isinstance(entry.data.get("details"), dict):
-                self._noted |= entry.data["details"].get(NOTE_KEY, {})
+            note = entry.message if entry and entry.custom_type == HOST else None
+            if isinstance(note, CustomMessage) and isinstance(note.metadata, dict):
+                self._noted |= note.metadata.get(NOTE_KEY, {})
         return self._noted
 
     def _stored(self) -> Facts | None:

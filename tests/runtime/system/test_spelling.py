@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import lull
@@ -21,6 +23,20 @@ def test_durations(seconds, text):
 def test_counts():
     assert lull.counted(1, "match", "matches") == "1 match"
     assert lull.counted(1200, "file") == "1,200 files"
+
+
+def test_lists():
+    assert lull.first_few(["a", "b"], 2) == "a, b"
+    assert lull.first_few(["a", "b", "c"], 2) == "a, b and 1 more"
+
+
+def test_text_cannot_close_its_code_block():
+    assert lull.code_block("a `b`", "py") == "```py\na `b`\n```"
+    assert lull.code_block("````") == "`````\n````\n`````"
+
+
+def test_the_key_of_a_path_stays_as_stored_folders_have_it():
+    assert lull.path_key(Path("/src/project")) == "5744b1258f4498f7"
 
 
 @pytest.mark.parametrize("make_safe", [lull.clean_text, lull.one_line, lull.escape_name])
