@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from pathlib import PurePath
 from typing import NamedTuple
 
 from rich.segment import Segment
@@ -11,6 +14,7 @@ from rich.text import Text
 from lull_runtime.system.safe_text import reveal
 from lull_themes import Theme
 from lull_tui.transcript.blocks import Block, split_for_blocks
+from lull_tui.transcript.highlighting import highlight
 from lull_tui.transcript.layout import BlockRow, Fragment, StyledText, wrap
 from lull_tui.transcript.palette import Palette
 
@@ -53,6 +57,7 @@ class DiffBlock(Block):
 
     line: DiffLine = field(kw_only=True)
     digits: int = 0  # the width of the column of line numbers
+    language: str = ""  # for syntax colours
 
     def spans(self) -> list[StyledText]:
         sign = "" if self.continues_line else self.line.sign
@@ -70,14 +75,18 @@ class DiffBlock(Block):
         indent = Fragment(" " * (self.digits + 3))
 
         inner = max(self.margin.inner_width(width) - len(indent.text), 2)
-        first, *rest = wrap(_mark_changed_words(line), inner, len(sign))
+        spans = _mark_changed_words(line)
+        if line.sign and self.language:
+            # Each line alone: a hunk may begin inside a string, which would turn the rest of it inside out.
+            spans = _overlay(spans, highlight(line.text, self.language, ""))
+        first, *rest = wrap(spans, inner, len(sign))
         rows = [BlockRow((*lead, *first.fragments))]
         for row in rest:
             rows.append(BlockRow((indent, *row.fragments), row.start))
         return self.margin.add_to(rows, line.fill)
 
 
-def diff_blocks(diff: str) -> list[Block]:
+def diff_blocks(diff: str, *, syntax_colors: bool = False) -> list[Block]:
     """Return a diff as blocks. The header above names the file, so the diff's own is kept only if it has several."""
     lines = _parse(diff)
     file_headers = [line for line in lines if not line.sign and line.text.startswith("+++ ")]
@@ -93,10 +102,14 @@ def diff_blocks(diff: str) -> list[Block]:
 
     highest = max((line.number or 0 for line in shown), default=0)
     digits = len(str(highest))
+    language = ""
+    if syntax_colors and len(file_headers) == 1:
+        name = PurePath(file_headers[0].text.removeprefix("+++ ")).name
+        language = name.rpartition(".")[2]  # or a whole name, such as Makefile
     blocks: list[Block] = []
     for line in shown:
         for text, continues_line in split_for_blocks(line.text):
-            blocks.append(DiffBlock(text, continues_line=continues_line, line=line, digits=digits))
+            blocks.append(DiffBlock(text, continues_line=continues_line, line=line, digits=digits, language=language))
     return blocks
 
 
@@ -113,8 +126,8 @@ def diff_text(diff: str, theme: Theme) -> Text:
 
 
 def diff_rows(diff: str, palette: Palette, width: int) -> Iterator[list[Segment]]:
-    """Yield the rows of a diff as the transcript draws them. Each is laid out only when it is asked for."""
-    for block in diff_blocks(diff):
+    """Yield the rows of a diff, with syntax colours if it names one file. Each is laid out when it is asked for."""
+    for block in diff_blocks(diff, syntax_colors=True):
         for row in block.rows(width):
             segments = [Segment(part.text, palette[f"{row.fill} {part.style}"]) for part in row.fragments]
             yield Segment.adjust_line_length(segments, width, palette[row.fill])
@@ -158,6 +171,17 @@ def _pair_replaced_lines(lines: list[DiffLine]) -> None:
         for before, after in zip(removed_indexes, added_indexes, strict=False):
             lines[before] = lines[before]._replace(partner=lines[after].text)
             lines[after] = lines[after]._replace(partner=lines[before].text)
+
+
+def _overlay(below: list[StyledText], above: list[StyledText]) -> list[StyledText]:
+    """Return the text of two lists of spans, which is the same, with the styles of both."""
+    characters = zip(_by_character(below), _by_character(above), strict=True)
+    styled = [(character, f"{under} {over}") for (character, under), (_, over) in characters]
+    return [("".join(character for character, _ in run), style) for style, run in groupby(styled, itemgetter(1))]
+
+
+def _by_character(spans: list[StyledText]) -> list[StyledText]:
+    return [(character, style) for text, style in spans for character in text]
 
 
 def _mark_changed_words(line: DiffLine) -> list[StyledText]:

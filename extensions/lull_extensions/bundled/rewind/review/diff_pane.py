@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.segment import Segment
 
-from lull import format_size
+from lull import escape_name, format_size
 
 from ..diffs import FileDiff
 from .hunks import Hunk, split_hunks
@@ -105,9 +105,10 @@ class DiffPane:
         self._rows += islice(self._later_rows, max(count - len(self._rows), 0))
 
     def _all_rows(self) -> Iterator[DiffRow]:
+        header = f"+++ {escape_name(self.file.path)}\n"  # its name gives the language
         for index, hunk in enumerate(self.hunks):
             yield DiffRow(index, [])
-            for segments in self._draw_diff(_shortened(hunk), self._width):
+            for segments in self._draw_diff(header + _shortened(hunk), self._width):
                 yield DiffRow(index, segments)
 
 
