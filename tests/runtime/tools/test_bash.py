@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lull_runtime import limits
+from lull_runtime.system import long_output
 from lull_runtime.system.command_output import OutputDecoder
 from lull_runtime.tools.types import ToolError
 
@@ -162,3 +163,12 @@ async def test_a_command_that_cannot_start_says_why(tools):
         await tools.bash(command="echo \0")
     with pytest.raises(ToolError, match="does not exist"):
         await tools.workspace.runner.run("true", cwd=tools.cwd / "missing")
+
+
+async def test_saved_outputs_keep_to_a_total_and_the_oldest_go_first(tools, monkeypatch):
+    monkeypatch.setattr(long_output, "_KEEP_BYTES", 250_000)
+    for number in range(5):
+        await tools.bash(command=f"yes {number} | head -c 100000")
+
+    saved = sorted(file.read_text()[0] for file in tools.workspace.output_dir.iterdir())
+    assert saved == ["2", "3", "4"]  # room is made before each, so the newest comes on top
