@@ -8,6 +8,9 @@ import pytest
 
 from lull import UserMessage
 from lull.testing import ScriptedDialogs, call, open_agent, say
+from support.agents import write
+
+TEN_LINES = "".join(f"line {number}\n" for number in range(10))
 
 
 class User(ScriptedDialogs):
@@ -33,6 +36,43 @@ async def start(tmp_path):
         yield opened
         errors = [error for agent in agents for error in agent.errors]
         assert not errors, errors
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A committed repository, whose files are older than anything that the test does."""
+    folder = tmp_path / "project"
+    write(folder / ".gitignore", ".env\n*.db\nbuild/\n")
+    write(folder / "a.txt", TEN_LINES)
+    write(folder / "lib/b.txt", "b\n")
+    write(folder / "key", "secret\n").chmod(0o600)
+    write(folder / ".env", "KEY=1\n")
+    write(folder / "lib/data.db", "rows\n")
+    write(folder / "build/out", "built\n")
+    write(tmp_path / "outside.txt", "the only copy\n")
+    for path in [*folder.rglob("*"), tmp_path / "outside.txt"]:
+        os.utime(path, (1e9, 1e9))
+    git(folder, "init", "-b", "main")
+    git(folder, "config", "user.name", "A")
+    git(folder, "config", "user.email", "a@example.com")
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", "First")
+    return folder
+
+
+def edit(path, old, new):
+    return call("edit", path=path, edits=[{"oldText": old, "newText": new}])
+
+
+async def do(agent, *steps):
+    agent.model.script(*steps, say("Done."))
+    await agent.prompt("go")
+
+
+async def undo(agent, arguments=""):
+    result = await agent.prompt(f"/undo {arguments} --yes")
+    assert result.error is None
+    return result.text
 
 
 async def run(agent, *commands, prompt="go"):

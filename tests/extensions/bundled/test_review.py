@@ -1,5 +1,6 @@
 """The review screen of /diff, and the lines that say what changed. After a deliberate change: --snapshot-update."""
 
+import os
 import random
 import subprocess
 import sys
@@ -239,3 +240,25 @@ def test_the_editor_program_opens_at_the_hunk_and_the_screen_comes_back(tmp_path
             terminal.until("hunk 2 of 2")
         finally:
             terminal.close()
+
+
+async def test_before_an_undo_a_file_can_be_unticked_and_a_doubted_one_ticked(stage):
+    outside = stage.cwd.parent / "outside.txt"
+    outside.write_text("from elsewhere\n")
+    os.utime(outside, (1e9, 1e9))
+    async with stage.open(discover_extensions=True):
+        await work(stage, call("bash", command="touch a; mv notes.md b.md; rm old.txt; mv ../outside.txt ."))
+        await stage.type("/undo\r")
+        await stage.until("3 of 4 ticked")
+        await stage.press("escape")
+        await stage.until("Nothing was changed")
+
+        await stage.type("/undo\r")
+        await stage.until("[ ] leave    outside.txt")
+        await stage.press("down", "space", "down", "down", "space")
+        await stage.until("[x] undo     outside.txt")
+        assert "[ ] rename   b.md → notes.md" in stage.screen
+        await stage.press("enter")
+        await stage.until("Went back")
+
+    assert sorted(path.name for path in stage.cwd.glob("[!.]*")) == ["b.md", "cart.py", "old.txt"]

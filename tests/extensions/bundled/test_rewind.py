@@ -35,7 +35,7 @@ async def test_files_and_conversation_go_back_together_and_forward_again(agent):
     await agent.prompt("/undo")
     assert (files(agent.cwd), prompts(agent)) == (before, ["one"])
     assert not (agent.cwd / "new").exists()
-    assert all(line in agent.user.asked[0] for line in ('before "two"', "restore  keep  +0 −1", "delete   new/a/c"))
+    assert all(line in agent.user.asked[0] for line in ('before "two"', "restore  keep  +0 -1", "delete   new/a/c"))
     assert "Warning" not in agent.user.asked[0]
 
     await agent.prompt("/undo")
@@ -253,7 +253,7 @@ async def test_what_exceeds_a_limit_is_left_out_alone_and_named(start, tmp_path,
 
     assert small.read_text() == "old"
     assert sum(limit in notice for notice in agent.notices) == 1
-    assert "too large or a repository's own folder): large" in result.text
+    assert "too large or a .git): large" in result.text
 
 
 async def test_without_git_writes_are_covered_and_commands_are_said_to_be_unknown(start, tmp_path, monkeypatch):
@@ -300,6 +300,7 @@ async def test_old_checkpoints_are_cleared_and_undo_says_so(agent):
 
 async def test_a_store_that_was_deleted_starts_again(agent):
     await run(agent, "touch a")
+    await agent.prompt("/diff")  # so that the journal has been read
     shutil.rmtree(agent.home / "extension-data")
     await run(agent, "touch b")
 

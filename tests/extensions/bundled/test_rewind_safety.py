@@ -2,42 +2,21 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from lull import CheckpointCoverage
 from lull.testing import call, say
-from lull_extensions.bundled.rewind import restore, watcher
+from lull_extensions.bundled.rewind import recorder, restore, tracker, watcher
 from support import servers
 from support.agents import write
 from support.command import launch, lull, wait_for
-from support.rewind import files, git, names, prompts, run
+from support.rewind import TEN_LINES, do, edit, files, git, names, prompts, run, undo
+from support.rewind import project as project
 from support.rewind import start as start
-
-TEN_LINES = "".join(f"line {number}\n" for number in range(10))
-
-
-@pytest.fixture
-def project(tmp_path):
-    """A committed repository, whose files are older than anything that the test does."""
-    folder = tmp_path / "project"
-    write(folder / ".gitignore", ".env\n*.db\nbuild/\n")
-    write(folder / "a.txt", TEN_LINES)
-    write(folder / "lib/b.txt", "b\n")
-    write(folder / "key", "secret\n").chmod(0o600)
-    write(folder / ".env", "KEY=1\n")
-    write(folder / "lib/data.db", "rows\n")
-    write(folder / "build/out", "built\n")
-    write(tmp_path / "outside.txt", "the only copy\n")
-    for path in [*folder.rglob("*"), tmp_path / "outside.txt"]:
-        os.utime(path, (1e9, 1e9))
-    git(folder, "init", "-b", "main")
-    git(folder, "config", "user.name", "A")
-    git(folder, "config", "user.email", "a@example.com")
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", "First")
-    return folder
 
 
 @pytest.fixture
@@ -49,21 +28,6 @@ async def agent(start, project):
 def both_ways_of_looking(request, monkeypatch):
     if request.param == "listed":
         monkeypatch.setattr(watcher.Watcher, "works", False)
-
-
-def edit(path, old, new):
-    return call("edit", path=path, edits=[{"oldText": old, "newText": new}])
-
-
-async def do(agent, *steps):
-    agent.model.script(*steps, say("Done."))
-    await agent.prompt("go")
-
-
-async def undo(agent, arguments=""):
-    result = await agent.prompt(f"/undo {arguments} --yes")
-    assert result.error is None
-    return result.text
 
 
 @pytest.mark.parametrize(
@@ -109,7 +73,7 @@ async def test_a_removed_repository_is_named_and_its_files_come_back(agent):
     git(agent.cwd / "nested", "init")
     await run(agent, "rm -rf nested")
 
-    assert "own folder): nested/.git" in await undo(agent)
+    assert "or a .git): nested/.git" in await undo(agent)
     assert (agent.cwd / "nested/c.txt").read_text() == "c\n"
 
 
@@ -141,7 +105,7 @@ async def test_changes_during_a_command_are_marked_or_known_to_be_another_sessio
 
     await agent.prompt("/redo")
     await agent.prompt("/undo")
-    assert "delete   mine.txt  +0 −1  (during a command)" in agent.user.asked[-1]
+    assert "delete   mine.txt  +0 -1  (during a command)" in agent.user.asked[-1]
     assert "theirs.txt" not in agent.user.asked[-1]
 
 
@@ -357,3 +321,52 @@ async def test_calls_made_while_checkpoints_were_off_are_not_denied(agent):
 
     assert "unknown, or known in part: no checkpoint was taken" in (await agent.prompt("/diff")).text
     assert "no checkpoint was taken" in await undo(agent)
+
+
+@pytest.mark.parametrize(
+    ("command", "note"),
+    [
+        ("echo new > a.txt; git add a.txt", "git's index keeps its own version of a.txt"),
+        ("git mv a.txt c.txt", "git's index keeps its own version of a.txt, c.txt"),
+        ("git rm -q --cached key", "What was staged or unstaged is not taken back"),
+    ],
+)
+async def test_staging_is_not_taken_back_and_undo_says_so(agent, command, note):
+    await run(agent, command)
+    index = (agent.cwd / ".git/index").read_bytes()
+
+    assert note in await undo(agent)
+    assert (agent.cwd / ".git/index").read_bytes() == index
+
+
+async def test_an_index_that_was_left_alone_is_not_mentioned(agent):
+    os.utime(agent.cwd / ".git/index", (1.1e9, 1.1e9))
+    await run(agent, "echo new > a.txt")
+
+    assert "index" not in await undo(agent)
+
+
+async def test_a_tools_cache_is_named_as_one_folder(agent):
+    await run(agent, "mkdir .cache; echo '*' > .cache/.gitignore; touch .cache/one .cache/two")
+
+    assert ": .cache/ (3 files)\n" in (await agent.prompt("/diff")).text
+
+
+async def test_a_days_work_after_a_kill_in_a_write_stays(agent, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(recorder.Recorder, "end", lambda *arguments: None)
+        patched.setattr(recorder, "time", SimpleNamespace(time=lambda: time.time() - 86_400))
+        await do(agent, edit("a.txt", "line 1", "agent"))
+    write(agent.cwd / "a.txt", "a day of work\n")
+
+    assert "leave    a.txt  (changed after Lull was killed" in await undo(agent)
+    assert (agent.cwd / "a.txt").read_text() == "a day of work\n"
+
+
+async def test_a_new_file_is_the_commands_though_the_clock_of_files_lags(agent, monkeypatch):
+    monkeypatch.setattr(tracker, "time", SimpleNamespace(time=lambda: time.time() + 1))
+    await run(agent, "touch new")
+
+    await undo(agent)
+
+    assert "new" not in names(agent)

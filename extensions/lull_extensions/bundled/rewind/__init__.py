@@ -44,15 +44,17 @@ def setup(pi: ExtensionAPI) -> None:
     data_dir = pi.lull_dirs.data / "extension-data" / pi.id  # `pi.data_dir` would create it, and that can fail
 
     wait = Wait()
+    last_announced = ""  # the id of the model's latest call
+    read_only_tools: set[str] = set()  # those that have been called; they may be gone when /undo asks
 
     @cache
     def calls() -> "Calls":
         from .calls import Calls
 
         pi.on("session_shutdown", close)
-        return Calls(pi, settings, data_dir)
+        return Calls(pi, settings, data_dir, read_only_tools)
 
-    # These two add handlers once they are needed, so that a session that only reads has none.
+    # These add handlers once they are needed, so that a session that only reads has none.
 
     @cache
     def follow_calls() -> None:
@@ -63,14 +65,19 @@ def setup(pi: ExtensionAPI) -> None:
         Summaries(pi, rewind)
 
     @cache
-    def follow_shells_and_subagents() -> None:
+    def follow_results() -> None:
         pi.on("tool_result", after_result)
+
+    @cache
+    def follow_shells() -> None:
+        follow_calls()
+        follow_results()
         pi.on("message_end", after_shell_is_stored)
 
     def rewind() -> "Rewind":
         from .service import Rewind
 
-        return Rewind(pi, calls().recorder(pi.context.work_root))
+        return Rewind(pi, calls().recorder(pi.context.work_root), read_only_tools)
 
     def commands(ctx: CommandContext) -> "RewindCommands":
         from .commands import RewindCommands
@@ -105,27 +112,29 @@ def setup(pi: ExtensionAPI) -> None:
         wait.cancel()
         tool = pi.tool(event.name)
         if tool and tool.read_only:
+            read_only_tools.add(tool.name)
             return
         follow_calls()
-        if ctx.parent is not None:
-            follow_shells_and_subagents()
-        event.when_allowed(partial(calls().begin_call, event, tool, ctx))
+        # A call by a subagent or by an extension, such as a formatter's, has no `tool_execution_end`.
+        ends_at_result = ctx.parent is not None or event.call_id != last_announced
+        if ends_at_result:
+            follow_results()
+        event.when_allowed(partial(calls().begin_call, event, tool, ctx, ends_at_result=ends_at_result))
 
     @pi.on("tool_execution_start")
-    def before_shell(event: ToolExecutionStart, ctx: Context) -> Awaitable[None] | None:
+    def at_announcement(event: ToolExecutionStart, ctx: Context) -> Awaitable[None] | None:
+        nonlocal last_announced
         if event.name != "!":
+            last_announced = event.call_id
             return None
-        follow_calls()
-        follow_shells_and_subagents()
+        follow_shells()
         return calls().begin_shell(event.call_id, ctx)
 
     def after_call(event: ToolExecutionEnd, ctx: Context) -> None:
         calls().end(event.call_id, ctx)
 
     def after_result(event: ToolResultEvent, ctx: Context) -> None:
-        # `tool_execution_end` never comes for a call by a subagent, and comes late for a !command.
-        if ctx.parent is not None or event.name == "!":
-            calls().end(event.call_id, ctx)
+        calls().take_result(event.call_id, ctx)
 
     async def after_run(event: AgentEnd, ctx: Context) -> None:
         await calls().finish_calls_of(ctx)

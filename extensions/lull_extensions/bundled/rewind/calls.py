@@ -1,7 +1,7 @@
 """Follows the session's calls and !commands, and hands each to the recorder of the project that it runs in."""
 
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,15 +17,17 @@ from .store import CheckpointStore
 class _Recording(NamedTuple):
     recorder: Recorder
     checkpoint: Checkpoint
+    ends_at_result: bool  # or else later, once handlers of the result have had their turn to rewrite the file
 
 
 class Calls:
     """The calls that are under way. A subagent's count as the user's session's, because that is where /undo looks."""
 
-    def __init__(self, pi: ExtensionAPI, settings: RewindSettings, data_dir: Path) -> None:
+    def __init__(self, pi: ExtensionAPI, settings: RewindSettings, data_dir: Path, read_only_tools: Set[str]) -> None:
         self._pi = pi
         self._settings = settings
         self._data_dir = data_dir
+        self._read_only_tools = read_only_tools
         self._recorders: dict[Path, Recorder] = {}
         self._open: dict[tuple[str, str], _Recording] = {}  # by the ids of the calling session and the call
         self._shells_to_place: deque[_Recording] = deque()
@@ -45,7 +47,9 @@ class Calls:
             self._make_data_dir()
             recorder.catch_up()
 
-    def begin_call(self, call: ToolCallEvent, tool: ToolInfo | None, ctx: Context) -> Awaitable[None] | None:
+    def begin_call(
+        self, call: ToolCallEvent, tool: ToolInfo | None, ctx: Context, *, ends_at_result: bool
+    ) -> Awaitable[None] | None:
         """Begin the checkpoint of a call that is about to run. Returns what the call must wait for, if anything."""
         session = self._pi.context.session
         if session.leaf_id is None:
@@ -53,7 +57,8 @@ class Calls:
         paths = _written_paths(call, tool, ctx)
         entry_key = key_of(session.entry(session.leaf_id))
         checkpoint = Checkpoint("call", entry_key, session.id, exact=paths is not None, call_id=call.call_id)
-        recorder = self._open_recording(checkpoint, ctx)
+        checkpoint.read_only_tools = sorted(self._read_only_tools)
+        recorder = self._open_recording(checkpoint, ctx, ends_at_result=ends_at_result)
         if paths is None:
             return recorder.begin_command(checkpoint)
         return recorder.begin_write(checkpoint, paths)
@@ -61,7 +66,13 @@ class Calls:
     async def begin_shell(self, call_id: str, ctx: Context) -> None:
         """Begin the checkpoint of a !command."""
         checkpoint = Checkpoint("shell", "", ctx.session.id, exact=False, call_id=call_id)
-        await self._open_recording(checkpoint, ctx).begin_command(checkpoint)
+        await self._open_recording(checkpoint, ctx, ends_at_result=True).begin_command(checkpoint)
+
+    def take_result(self, call_id: str, ctx: Context) -> None:
+        """End the checkpoint of a call that has its result, if nothing else would tell of its end in time."""
+        recording = self._open.get((ctx.session.id, call_id))
+        if recording and recording.ends_at_result:
+            self.end(call_id, ctx)
 
     def end(self, call_id: str, ctx: Context) -> None:
         """End the checkpoint of a call or a !command, if it has one."""
@@ -81,7 +92,7 @@ class Calls:
     def place_shell(self, entry_id: str, ctx: Context) -> None:
         """Note the entry under which the oldest waiting !command has been stored."""
         if self._shells_to_place:
-            recorder, checkpoint = self._shells_to_place.popleft()
+            recorder, checkpoint, _ = self._shells_to_place.popleft()
             recorder.place(checkpoint, key_of(ctx.session.entry(entry_id)))
 
     async def answer(self, question: CheckpointCoverage) -> None:
@@ -104,11 +115,11 @@ class Calls:
             _, recorder = self._recorders.popitem()
             await recorder.close()
 
-    def _open_recording(self, checkpoint: Checkpoint, ctx: Context) -> Recorder:
+    def _open_recording(self, checkpoint: Checkpoint, ctx: Context, *, ends_at_result: bool) -> Recorder:
         with suppress(OSError):  # the checkpoint then fails, and reports it
             self._make_data_dir()
         recorder = self.recorder(ctx.work_root)
-        self._open[ctx.session.id, checkpoint.call_id] = _Recording(recorder, checkpoint)
+        self._open[ctx.session.id, checkpoint.call_id] = _Recording(recorder, checkpoint, ends_at_result)
         return recorder
 
     def _make_data_dir(self) -> Path:

@@ -30,6 +30,7 @@ MAX_RESTORES_LISTED = 20
 _UNDO_USAGE = "/undo [PATH... | ENTRY_ID] [--files] [--keep PATH] [--force] [--yes]"
 _REDO_USAGE = "/redo [list | ID] [--keep PATH] [--force] [--yes]"
 _HOW_TO_REDO = "/redo takes this back."
+_REDO_TITLE = "redo"
 _DECLINED = "Nothing was changed."
 
 
@@ -158,7 +159,7 @@ class RewindCommands:
         agreed = await self._agree(RestoreRequest(undone), f"Take back the {_name_restore(last)}?", arguments, "/redo")
         if agreed is None:
             return _DECLINED
-        checkpoint = self._rewind.new_restore("rewind" if moving else "revert", "redo", agreed.plan.files)
+        checkpoint = self._rewind.new_restore("rewind" if moving else "revert", _REDO_TITLE, agreed.plan.files)
         checkpoint.destination = destination
         # Edits that this overwrites exist nowhere else, so then the next /redo takes it back in its turn.
         checkpoint.taken_back = not agreed.plan.overwritten
@@ -280,7 +281,7 @@ def _list_restores(restores: Sequence[Checkpoint]) -> str:
 
 
 def _name_restore(restore: Checkpoint) -> str:
-    return "rewind" if restore.kind == "rewind" else "restore"
+    return "/redo" if restore.title == _REDO_TITLE else "/undo"
 
 
 def _destination_of(entry: Entry) -> _Destination:

@@ -10,7 +10,7 @@ from lull import escape_name
 
 from .plan import RestorePlan
 from .store import CheckpointStore, ContentCleared
-from .wording import name_files
+from .wording import name_files, name_files_by_folder
 
 NOT_WATCHED = "What commands did inside ignored folders, or outside the project, is unknown."
 _MAX_COMPARED_LINES = 20_000  # comparing more takes too long, and they are shown as replaced
@@ -82,7 +82,7 @@ def list_changes(store: CheckpointStore, plan: RestorePlan) -> ChangeList:
     if plan.overwritten:
         notes.append(f"Includes edits made outside this session: {name_files(plan.overwritten)}")
     for reason in dict.fromkeys(left.values()):
-        notes.append(f"Not shown ({reason}): {name_files([path for path in left if left[path] == reason])}")
+        notes.append(f"Not shown ({reason}): {name_files_by_folder([path for path in left if left[path] == reason])}")
     if plan.ran_commands and not files:
         notes.append(NOT_WATCHED)
     return ChangeList(store.root, _with_renames(files), notes)

@@ -8,6 +8,8 @@ from lull import counted
 from .journal import Checkpoint, FileChange, GitState, same_content
 from .wording import name_place
 
+LATE = "changed after Lull was killed, so probably not by this session"
+
 
 class Doubts:
     """Judges the changes of `checkpoints`. `everyone` has those of all sessions, and `now` is where git stands."""
@@ -68,7 +70,7 @@ class Doubts:
         reasons = {}
         for path, change in changes.items():
             if change.doubt == "late":
-                reasons[path] = "changed after Lull was killed, so probably not by this session"
+                reasons[path] = LATE
             elif path.startswith(new_repositories):
                 reasons[path] = "part of a repository or worktree that was added"
             elif not self._is_only_here(checkpoint, change):

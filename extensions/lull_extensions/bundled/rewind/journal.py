@@ -9,15 +9,16 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from lull import Entry, ToolResultMessage, short_id
+from lull import AssistantMessage, Entry, ToolResultMessage, short_id
 
 FORMAT = 1
+LATE_SECONDS = 2  # after Lull's last sign of life, a change is no longer taken for its call's
 
 
 class Version(NamedTuple):
@@ -70,6 +71,7 @@ class Checkpoint:
     title: str = ""  # of a restore
     destination: str | None = None  # of a rewind: the id of the new leaf
     taken_back: bool = False  # of a restore: /redo is done with it
+    read_only_tools: list[str] = field(default_factory=list)  # that the session had called: they need no checkpoint
     id: str = field(default_factory=lambda: short_id(12))
 
     @property
@@ -173,9 +175,10 @@ def _parse(line: bytes) -> tuple[int, Checkpoint]:
     return written, checkpoint
 
 
-def unrecorded(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry], read_only: Set[str]) -> list[Checkpoint]:
+def unrecorded(checkpoints: Sequence[Checkpoint], branch: Sequence[Entry], read_only: Set[str]) -> list[Checkpoint]:
     """A stand-in for each call on the branch that ran and may have changed files, but has no checkpoint."""
     recorded = {checkpoint.entry for checkpoint in checkpoints if checkpoint.kind == "call"}
+    read_only = {*read_only, *(name for checkpoint in checkpoints for name in checkpoint.read_only_tools)}
     missing = []
     keys: list[str] = []  # of the last message, and of the entries since
     for entry in branch:
@@ -198,6 +201,19 @@ def _is_real_result(message: object) -> bool:
     return not (isinstance(message.details, dict) and message.details.get("taken_back"))
 
 
+def _between_steps(branch: Sequence[Entry]) -> Iterator[Entry]:
+    """The entries at which no call waits for its result. A call that begins there is a background subagent's."""
+    waiting = 0
+    for entry in branch:
+        message = entry.message
+        if isinstance(message, AssistantMessage):
+            waiting = len(message.calls)
+        elif isinstance(message, ToolResultMessage):
+            waiting -= 1
+        if waiting <= 0:
+            yield entry
+
+
 def on_branch(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry]) -> list[Checkpoint]:
     """The changes that have happened by the end of `branch`. A call's change counts once its result is there."""
     reached: set[tuple[str, str]] = set()  # the kind and the entry of each checkpoint that counts
@@ -210,4 +226,5 @@ def on_branch(checkpoints: Iterable[Checkpoint], branch: Sequence[Entry]) -> lis
             reached.add(("call", key))
         if entry.message is not None:
             next_message_is_result = _is_real_result(entry.message)
+    reached.update(("call", key_of(entry)) for entry in _between_steps(branch))
     return [checkpoint for checkpoint in checkpoints if (checkpoint.kind, checkpoint.entry) in reached]

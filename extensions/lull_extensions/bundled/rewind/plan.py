@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from lull import LullError
 
-from .doubts import Doubts
+from .doubts import LATE, Doubts
 from .git import Git
 from .git_state import read_git_state
-from .journal import Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
-from .store import CheckpointStore, ContentCleared
+from .journal import LATE_SECONDS, Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
+from .store import CheckpointStore, ContentCleared, changed_at
 
-NOT_SAVED = "not saved, being ignored, too large or a repository's own folder"
+NOT_SAVED = "not saved: ignored, too large or a .git"
 CLEARED = "its checkpoints have been cleared"
 UNTICKED = "you chose to keep it"
 
@@ -78,6 +78,8 @@ def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
                 doubt = reasons.get(path, "")
                 if checkpoint.ended is None:  # killed in the middle of a write
                     new = store.capture(path)
+                    if not checkpoint.is_restore and changed_at(store.root / path) > checkpoint.started + LATE_SECONDS:
+                        doubt = LATE
                 if doubt and is_among(path, request.despite_doubts):
                     doubt = ""
                 source, target = (new, old) if backwards else (old, new)

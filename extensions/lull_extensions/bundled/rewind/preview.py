@@ -7,7 +7,7 @@ from lull import escape_name
 from .diffs import NOT_WATCHED, ChangeList
 from .journal import FileChange
 from .plan import RestorePlan
-from .wording import name_files
+from .wording import name_files, name_files_by_folder
 
 DURING_COMMAND = "(during a command)"
 
@@ -43,7 +43,7 @@ def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
         if file and file.renamed_from:
             parts = [f"{'rename':<9}{escape_name(path)} → {escape_name(file.renamed_from)}"]
         if file and file.old != file.new:
-            parts.append("binary" if file.binary else f"+{file.removed} −{file.added}")
+            parts.append("binary" if file.binary else f"+{file.removed} -{file.added}")
         if path in plan.during_command:
             parts.append(DURING_COMMAND)
         rows[path] = "  ".join(parts)
@@ -60,7 +60,7 @@ def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
         notes.append(f"Later edits stay in {name_files(plan.merged)}.")
     for reason in dict.fromkeys(plan.left.values()):
         paths = [path for path, its_reason in plan.left.items() if its_reason == reason]
-        notes.append(f"Left as they are ({reason}): {name_files(paths)}")
+        notes.append(f"Left as they are ({reason}): {name_files_by_folder(paths)}")
     notes += plan.notes
     if plan.ran_commands and not plan.files:
         notes.append(NOT_WATCHED)

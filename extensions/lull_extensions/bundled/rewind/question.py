@@ -25,7 +25,9 @@ async def prepare(rewind: Rewind, request: RestoreRequest) -> Agreed:
     """Plan a restore that needs no question."""
     plan = await rewind.plan(request)
     changes = await rewind.describe(plan)
-    return Agreed(plan, preview_of(plan, changes), changes)
+    preview = preview_of(plan, changes)
+    preview.notes.extend(await rewind.staging_notes(request, plan))
+    return Agreed(plan, preview, changes)
 
 
 async def ask(ctx: Context, rewind: Rewind, request: RestoreRequest, title: str, command: str) -> Agreed | None:

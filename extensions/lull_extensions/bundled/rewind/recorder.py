@@ -43,6 +43,7 @@ class Recorder:
         self._warned: set[str] = set()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="lull-rewind")
         self._tracker: Tracker | None = None
+        self._writing: dict[str, Checkpoint] = {}  # by id: the calls under way that named their files
         self._ending: set[asyncio.Future[None]] = set()
         self._is_awaited = threading.Event()  # something waits for those checkpoints
         self._signs_of_life: dict[str, asyncio.TimerHandle] = {}  # by the id of a running command's checkpoint
@@ -90,6 +91,7 @@ class Recorder:
             await self.settled()
             await asyncio.to_thread(save)
 
+        self._writing[checkpoint.id] = checkpoint
         if self._ending or not _are_small(paths):
             return save_in_turn()
         save()
@@ -111,6 +113,9 @@ class Recorder:
         ended = self.last_change = time.time()
         # Asked at once, so that what the user saves a moment later is not taken for the command's.
         touched = self._tracker.touched() if self._tracker and not checkpoint.exact else None
+        self._writing.pop(checkpoint.id, None)
+        # A command inside another call, such as a formatter after an edit, leaves that call's files to it.
+        excepted = {path for one in self._writing.values() if one.started < checkpoint.started for path in one.changes}
 
         def end_write() -> None:
             checkpoint.ended = ended
@@ -122,7 +127,7 @@ class Recorder:
 
         def end_command() -> None:
             with self._recording(checkpoint):
-                self.tracker().end(checkpoint, touched, ended)
+                self.tracker().end(checkpoint, touched, ended, excepted)
 
         if checkpoint.id in self._signs_of_life:
             self._signs_of_life.pop(checkpoint.id).cancel()

@@ -38,13 +38,17 @@ class Restore:
                 _, data = self._store.read(path)
                 if data is not None:
                     self._store.contents.save(data, durable=True)
-        self.resume()
+        self._take_charge()
         self._marker.touch()
         self._store.journal.write(self.checkpoint)
 
     def resume(self) -> None:
-        """Take charge of the restore. Raises `TimeoutError` if another process is carrying it out."""
-        self._held.enter_context(file_lock(self._marker.with_suffix(".lock"), timeout=0))
+        """Take up a restore that was cut short. Raises `TimeoutError` if another process is carrying it out."""
+        self._take_charge()
+        for folder in {(self._store.root / name).parent for name in self.checkpoint.changes}:
+            with suppress(OSError):
+                for scratch in folder.glob(".lull-????????.tmp"):  # of the file that was being written
+                    scratch.unlink()
 
     def apply(self) -> None:
         """Change the files. What fails is noted in `failures`."""
@@ -74,6 +78,9 @@ class Restore:
             with suppress(OSError):
                 self._marker.with_suffix(".lock").unlink()
         self._held.close()
+
+    def _take_charge(self) -> None:
+        self._held.enter_context(file_lock(self._marker.with_suffix(".lock"), timeout=0))
 
     def _finish(self) -> None:
         for path in self.failures:

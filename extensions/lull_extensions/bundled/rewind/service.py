@@ -1,7 +1,7 @@
 """The session's changes as the commands and the review screen use them: listed, planned and taken back."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -14,6 +14,7 @@ from .legacy import migrate
 from .plan import RestorePlan, RestoreRequest, make_plan
 from .recorder import Recorder
 from .restore import Restore, unfinished_restores
+from .staging import staging_notes
 from .store import describe_failure
 from .wording import name_files
 
@@ -24,9 +25,10 @@ MAX_FILES_FOR_MODEL = 50
 class Rewind:
     """The checkpoints of the current session. Its methods raise `LullError`."""
 
-    def __init__(self, pi: ExtensionAPI, recorder: Recorder) -> None:
+    def __init__(self, pi: ExtensionAPI, recorder: Recorder, read_only_tools: Set[str]) -> None:
         self._pi = pi
         self._recorder = recorder
+        self._read_only_tools = read_only_tools
         self.store = recorder.store
 
     @property
@@ -85,7 +87,7 @@ class Rewind:
 
         await self._recorder.settled()
         recorded = await self._run(read)
-        read_only = {tool.name for tool in self._pi.tools() if tool.read_only}
+        read_only = {tool.name for tool in self._pi.tools() if tool.read_only} | self._read_only_tools
         return [*recorded, *unrecorded(recorded, branches[0], read_only)]
 
     def inputs(self, checkpoints: Sequence[Checkpoint]) -> list[Entry]:
@@ -113,6 +115,10 @@ class Rewind:
     async def describe(self, plan: RestorePlan) -> ChangeList:
         """The changes that the plan takes back."""
         return await self._run(partial(list_changes, self.store, plan))
+
+    async def staging_notes(self, request: RestoreRequest, plan: RestorePlan) -> list[str]:
+        """What the user should know about git's index, which a restore leaves as it is."""
+        return await self._run(partial(staging_notes, self.store.root, request, plan))
 
     def new_restore(self, kind: Literal["rewind", "revert"], title: str, files: dict[str, FileChange]) -> Checkpoint:
         """The checkpoint for a restore that starts from the present leaf."""

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import stat
+import sys
+import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +14,9 @@ from lull import LullError, path_key, short_id
 
 from .journal import Journal, Version
 from .settings import MEGABYTE, RewindSettings
+
+CLOCK_TICK_SECONDS = 0.02  # files' times come from a coarser clock than `time.time`
+_LINUX_COARSE_CLOCK = 5
 
 
 class ContentCleared(LullError):
@@ -23,6 +28,22 @@ def content_id(data: bytes) -> str:
     digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
     digest.update(data)
     return digest.hexdigest()
+
+
+def file_clock() -> float:
+    """The time that a file would get now. On a machine that stalls, it can be far behind `time.time`."""
+    if sys.platform == "linux":
+        return time.clock_gettime(_LINUX_COARSE_CLOCK)
+    return time.time()
+
+
+def changed_at(path: Path) -> float:
+    """When the file last changed or, if it is gone, the nearest folder that held it."""
+    for place in (path, *path.parents):
+        status = status_of(place)
+        if status:
+            return status.st_ctime
+    return time.time()
 
 
 def identity_of(status: os.stat_result) -> str:

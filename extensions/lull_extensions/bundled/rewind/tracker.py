@@ -9,11 +9,10 @@ from pathlib import Path
 from lull import LullError, counted, escape_name, file_lock, short_id
 
 from .git_state import read_git_state
-from .journal import Checkpoint, FileChange, same_version
-from .store import CheckpointStore, describe_failure, status_of
+from .journal import LATE_SECONDS, Checkpoint, FileChange, same_version
+from .store import CheckpointStore, changed_at, describe_failure, file_clock
 from .tree import TooLargeToList, Tree
 
-LATE_SECONDS = 2  # after Lull's last sign of life, a change is no longer taken for its command's
 _NEW_FOLDER_SECONDS = 60
 
 
@@ -28,6 +27,7 @@ class Tracker:
         self._on_close = ExitStack()
         self._tree: Tree | None = None
         self._running: list[Checkpoint] = []
+        self._began = 0.0  # the `file_clock` when the last of them began
         self._is_up_to_date = False  # but for what the watcher has to tell
         self._has_named_limits = False
         self.why_off = ""
@@ -59,13 +59,16 @@ class Tracker:
         checkpoint.unknown = self._look(self.touched())
         checkpoint.git_before = read_git_state(self._store.root)
         checkpoint.started = time.time()
+        self._began = file_clock()
         self._running.append(checkpoint)
         self._store.journal.write(checkpoint)
         self.show_life()
 
-    def end(self, checkpoint: Checkpoint, touched: set[str] | None, ended: float) -> None:
-        """Record what the command changed. `touched` is what `touched()` said when it ended."""
+    def end(self, checkpoint: Checkpoint, touched: set[str] | None, ended: float, excepted: set[str]) -> None:
+        """Record what the command changed, but for `excepted`. `touched` is what `touched()` said when it ended."""
         self._look(touched)
+        for path in excepted:
+            checkpoint.changes.pop(path, None)
         self._running = [other for other in self._running if other is not checkpoint]
         checkpoint.git_after = read_git_state(self._store.root)
         checkpoint.ended = ended
@@ -115,7 +118,7 @@ class Tracker:
             command = self._running[-1] if self._running else None
             suspects = touched if self._is_up_to_date else None
             self._is_up_to_date = False
-            changes = tree.look(suspects, since=command.started if command and not command.unknown else None)
+            changes = tree.look(suspects, since=self._began if command and not command.unknown else None)
             self._is_up_to_date = True
         except (OSError, LullError) as error:
             return self._fail(error)
@@ -170,7 +173,7 @@ class Tracker:
         tree.watcher.close()
         changes = tree.look(None, since=interrupted[-1].started)
         for path, change in changes.items():
-            if _changed_at(self._store.root / path) > last_alive + LATE_SECONDS:
+            if changed_at(self._store.root / path) > last_alive + LATE_SECONDS:
                 changes[path] = change._replace(doubt="late")
         _add_changes(interrupted[-1], changes)
         for checkpoint in interrupted:
@@ -185,12 +188,3 @@ def _add_changes(checkpoint: Checkpoint, changes: dict[str, FileChange]) -> None
         earlier = checkpoint.changes.pop(path, change)
         if not same_version(earlier.old, change.new):
             checkpoint.changes[path] = change._replace(old=earlier.old)
-
-
-def _changed_at(path: Path) -> float:
-    """When the file last changed or, if it is gone, the nearest folder that held it."""
-    for place in (path, *path.parents):
-        status = status_of(place)
-        if status:
-            return status.st_ctime
-    return time.time()

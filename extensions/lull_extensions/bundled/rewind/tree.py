@@ -19,11 +19,10 @@ from lull import LullError
 from .baseline import Baseline
 from .journal import FileChange, Version, append_line, same_version
 from .settings import MEGABYTE
-from .store import CheckpointStore, bytes_of, content_id, identity_of, size_in
+from .store import CLOCK_TICK_SECONDS, CheckpointStore, bytes_of, content_id, file_clock, identity_of, size_in
 from .watcher import Watcher
 
 LISTING_SECONDS = 10
-CLOCK_TICK_SECONDS = 0.02  # files' times come from a coarser clock than `time.time`
 
 
 class TooLargeToList(LullError):
@@ -67,7 +66,7 @@ class Tree:
     def look(self, touched: set[str] | None, *, since: float | None = None) -> dict[str, FileChange]:
         """Look at the paths that the watcher gave, or everywhere for `None`.
 
-        With `since`, the time at which a command began, returns what has changed since the last look.
+        With `since`, the `file_clock` when a command began, returns what has changed since the last look.
         """
         settings = self._store.settings
         self._files_left = settings.max_files
@@ -188,7 +187,7 @@ class Tree:
             return _Seen(unsaved, ignored=True)
         if seen and seen.changed_ns == status.st_ctime_ns and same_version(seen.version, unsaved):
             return seen
-        is_settled = status.st_ctime < time.time() - CLOCK_TICK_SECONDS
+        is_settled = status.st_ctime < file_clock() - CLOCK_TICK_SECONDS
         changed_ns = status.st_ctime_ns if is_settled else 0
         if status.st_size > min(self._store.max_file_bytes, self._bytes_left) or self._files_left <= 0:
             self.left_out.add(path)

@@ -14,6 +14,20 @@ def name_files(paths: Collection[str]) -> str:
     return first_few([escape_name(path) for path in sorted(paths)], MAX_FILES_IN_SENTENCE)
 
 
+def name_files_by_folder(paths: Collection[str]) -> str:
+    """Like `name_files`, but three or more in one top folder, such as a tool's cache, are named as one."""
+    by_folder: dict[str, list[str]] = {}
+    for path in paths:
+        by_folder.setdefault(path.partition("/")[0], []).append(path)
+    names = []
+    for folder, inside in by_folder.items():
+        if folder and len(inside) > 2:
+            names.append(f"{folder}/ ({len(inside):,} files)")
+        else:
+            names += inside
+    return name_files(names)
+
+
 def name_place(state: GitState) -> str:
     """A branch and its commit, such as "main (3f2a1bc)"."""
     return f"{escape_name(state.branch) or 'no branch'} ({state.commit[:7] or 'no commit'})"

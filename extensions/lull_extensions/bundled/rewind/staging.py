@@ -1,0 +1,30 @@
+"""Tells what a restore leaves in git's index, since the user's repository is never written to. It blocks."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from lull import LullError, git_folder
+
+from .git import Git
+from .plan import RestorePlan, RestoreRequest
+from .store import CLOCK_TICK_SECONDS, status_of
+from .wording import name_files
+
+
+def staging_notes(root: Path, request: RestoreRequest, plan: RestorePlan) -> list[str]:
+    """A sentence about staging, if the index has been written since the first of the changes that are taken back."""
+    index = status_of(git_folder(root) / "index")
+    if index is None or all(index.st_mtime < one.started - CLOCK_TICK_SECONDS for one in request.undone):
+        return []
+    staged = _staged(root) & plan.files.keys()
+    if staged:
+        return [f"Staging is not taken back, so git's index keeps its own version of {name_files(staged)}."]
+    if plan.ran_commands:
+        return ["Git's index has been written since. What was staged or unstaged is not taken back."]
+    return []
+
+
+def _staged(root: Path) -> set[str]:
+    with suppress(LullError):
+        return set(Git(root, {}).paths("diff", "--cached", "-z", "--name-only", "--no-renames"))
+    return set()
