@@ -15,7 +15,7 @@ from lull_runtime.events import Approval, ToolCallEvent
 from lull_runtime.system import tasks
 
 
-class Question:
+class PendingApproval:
     """An approval that `extension` wants for a call. A no blocks the call."""
 
     def __init__(

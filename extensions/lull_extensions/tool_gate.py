@@ -4,7 +4,7 @@ import copy
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from lull_extensions.approvals import Question
+from lull_extensions.approvals import PendingApproval
 from lull_extensions.binding import Binding
 from lull_extensions.calling import Caller, Interrupted
 from lull_extensions.extension import Function
@@ -92,7 +92,7 @@ class ToolGate:
                     return
                 if wanted.args != self._call.args:  # its words are about arguments that have changed since
                     approval = replace(approval, preview=None, description="")
-                question = Question(approval, self._call, handler.extension, self._binding, self._caller)
+                question = PendingApproval(approval, self._call, handler.extension, self._binding, self._caller)
                 if await question.settle() == "withdrawn":
                     await self._consult_again(handler)
                     break

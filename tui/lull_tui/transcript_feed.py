@@ -1,7 +1,6 @@
 """Passes the session's events to the transcript, and loads it afresh when the branch changes."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from rich.text import Text
 
@@ -81,12 +80,7 @@ class TranscriptFeed:
         """Return what an empty session shows: the first keys to know, and the instruction files in force."""
         expand = self._view.keys.hint("toggle_tools", "expands output")
         lines = ["/ commands · @ files · ! shell", dotted(expand, "/hotkeys for more")]
-        names = [self._file_name(path) for path in self._session.instruction_files]
+        names = [short_path(path, self._session.cwd) for path in self._session.instruction_files]
         if names:
             lines.append(clean(f"Following {', '.join(names)}"))
         return Text.assemble(("Lull\n", "bold"), ("\n".join(lines), "dim"))
-
-    def _file_name(self, path: Path) -> str:
-        if path.is_relative_to(self._session.cwd):
-            return str(path.relative_to(self._session.cwd))
-        return short_path(path)

@@ -60,7 +60,7 @@ COMPLETIONS = ["approve", "approve fresh", "revise", "reject", "show", "off"]
 
 
 @dataclass
-class Plan:
+class PlanState:
     """The state of plan mode, as it is stored in the session."""
 
     active: bool = False
@@ -73,7 +73,7 @@ class Plan:
 
 def setup(pi: ExtensionAPI) -> None:
     """Register the state, the policy that blocks changes, and `/plan`."""
-    state = pi.register_session_state("plan", Plan, project=Plan.for_listings, patch_scope="approve")
+    state = pi.register_session_state("plan", PlanState, project=PlanState.for_listings, patch_scope="approve")
     pi.register_ui(BADGE)
     pi.register_ui(CARD)
     tool_is_registered = False
@@ -90,7 +90,7 @@ def setup(pi: ExtensionAPI) -> None:
             raise ToolError("The plan is empty.")
         if not state.get().active:
             raise ToolError("Plan mode has ended; go on without a plan.")
-        await state.set(Plan(active=True, plan=plan))
+        await state.set(PlanState(active=True, plan=plan))
         if not ctx.has_ui:
             ctx.ui.notify(f"{plan}\n\nAnswer with /plan approve, /plan revise NOTES or /plan reject.")
         details = {"label": "Plan", "summary": "presented", "shown": ""}
@@ -140,7 +140,7 @@ def setup(pi: ExtensionAPI) -> None:
 
     async def restore_after_handoff(carried: dict[str, object]) -> None:
         plan = carried.get("plan")
-        if isinstance(plan, Plan) and plan.active:
+        if isinstance(plan, PlanState) and plan.active:
             await state.set(plan)
 
     pi.events.on("handoff:leaving", save_for_handoff)
@@ -177,7 +177,7 @@ def _ends_with_plan(ctx: Context) -> bool:
 class PlanCommand:
     """One use of `/plan`: it turns the mode on or off, or takes the user's answer to a plan."""
 
-    def __init__(self, pi: ExtensionAPI, state: SessionState[Plan], ctx: CommandContext) -> None:
+    def __init__(self, pi: ExtensionAPI, state: SessionState[PlanState], ctx: CommandContext) -> None:
         self._pi = pi
         self._state = state
         self._ctx = ctx
@@ -205,7 +205,7 @@ class PlanCommand:
 
     async def _turn_on(self, task: str) -> str | None:
         if task or not self._state.get().active:
-            await self._state.set(Plan(active=True))
+            await self._state.set(PlanState(active=True))
         if not task:
             return "Plan mode is on: the agent can look, but not change anything. /plan off ends it."
         await self._pi.send_user_message(task, literal=True)
@@ -215,7 +215,7 @@ class PlanCommand:
         self._ctx.require_scope("approve", "leaving plan mode")
         if not self._state.get().active:
             return "Plan mode is off already."
-        await self._state.set(Plan())
+        await self._state.set(PlanState())
         return "Plan mode is off."
 
     async def _approve(self, *, in_new_session: bool) -> CommandResult:
@@ -228,7 +228,7 @@ class PlanCommand:
             if in_new_session:
                 await self._move_to_new_session(ctx)
             else:
-                await self._state.set(Plan())
+                await self._state.set(PlanState())
             # The plan is repeated, because a new session lacks it and a compaction may have cut it short.
             await self._pi.send_user_message(f"The plan is approved and plan mode is off. Carry it out:\n\n{plan}")
 
@@ -238,7 +238,7 @@ class PlanCommand:
     async def _move_to_new_session(self, ctx: IdleContext) -> None:
         """End plan mode and start a new session. If none starts, the plan goes on waiting in this one."""
         before = self._state.get()
-        await self._state.set(Plan())
+        await self._state.set(PlanState())
         moved = False
         try:
             moved = await ctx.new_session()
@@ -257,13 +257,13 @@ class PlanCommand:
             notes = (answer or "").strip()
         if not notes:
             return "The plan stays as it is."
-        await self._state.set(Plan(active=True))
+        await self._state.set(PlanState(active=True))
         await self._pi.send_user_message(f"Revise the plan: {notes}")
         return None
 
     async def _reject(self) -> str:
         self._require_plan()
-        await self._state.set(Plan(active=True))
+        await self._state.set(PlanState(active=True))
         await self._pi.send_message("The user rejected that plan.", display=False)
         return "The plan is rejected. Plan mode stays on; /plan off ends it."
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.model_selection import ModelSelection
-from lull_runtime.agent.model_window import SMALL_WINDOW, PromptAndTools, fit_offer, result_bytes
+from lull_runtime.agent.model_window import SMALL_WINDOW, PromptAndTools, fit_to_window, result_bytes
 from lull_runtime.agent.session_facts import SessionFacts
 from lull_runtime.events import ContextEvent
 from lull_runtime.messages import Message
@@ -56,8 +56,8 @@ class ModelContext:
         """The tokens of the system prompt and the tools."""
         if self._window() >= SMALL_WINDOW:
             return sum(map(estimate_text, self.system)) + self._toolbox.tokens()
-        offer = self._offer()
-        return sum(map(estimate_text, offer.system)) + sum(map(estimate_tool, offer.tools))
+        fitted = self._prompt_and_tools()
+        return sum(map(estimate_text, fitted.system)) + sum(map(estimate_tool, fitted.tools))
 
     def tokens(self) -> int:
         """The tokens of the whole next request."""
@@ -72,8 +72,8 @@ class ModelContext:
         """The next request as it stands before `context` handlers."""
         model = self._selection.require_model()
         messages = list(self._current.history.messages)
-        offer = self._offer()
-        return Request(model, offer.system, messages, offer.tools, self._selection.thinking)
+        fitted = self._prompt_and_tools()
+        return Request(model, fitted.system, messages, fitted.tools, self._selection.thinking)
 
     async def request(self, replacements: Mapping[str, Message]) -> Request:
         """The request for a step, after `context` handlers. `replacements` stand in for messages, by entry id."""
@@ -82,12 +82,12 @@ class ModelContext:
         if replacements:
             by_entry = zip(history.sources, messages, strict=True)
             messages = [replacements.get(entry_id, message) for entry_id, message in by_entry]
-        offer = self._offer()
-        if offer.left_out:
-            offered = ", ".join(tool.name for tool in offer.tools)
+        fitted = self._prompt_and_tools()
+        if fitted.left_out:
+            offered = ", ".join(tool.name for tool in fitted.tools)
             self._warn_of_small_window(f"only these tools are offered: {offered} (--tools chooses others)")
-        system = list(offer.system)
-        tools = list(offer.tools)
+        system = list(fitted.system)
+        tools = list(fitted.tools)
         if self._bus.handles(ContextEvent):
             copies = {tool.name: ToolSpec(tool.name, tool.description, checked_copy(tool.schema)) for tool in tools}
             event = await self._bus.emit(ContextEvent(system, list(messages), copies))
@@ -129,11 +129,11 @@ class ModelContext:
         model = self._selection.model
         return model.context_window if model else SMALL_WINDOW
 
-    def _offer(self) -> PromptAndTools:
+    def _prompt_and_tools(self) -> PromptAndTools:
         window = self._window()
         if window >= SMALL_WINDOW:
             return PromptAndTools(self.system, self._toolbox.specs())
-        return fit_offer(window, self.system, self._toolbox.described, tools_are_chosen=self._toolbox.is_chosen)
+        return fit_to_window(window, self.system, self._toolbox.described, tools_are_chosen=self._toolbox.is_chosen)
 
     def _compacted_at(self) -> int:
         sources = self._current.history.sources

@@ -29,7 +29,9 @@ class PromptAndTools:
     left_out: Sequence[str] = ()  # tools' names
 
 
-def fit_offer(window: int, system: Sequence[str], tools: Sequence[Tool], *, tools_are_chosen: bool) -> PromptAndTools:
+def fit_to_window(
+    window: int, system: Sequence[str], tools: Sequence[Tool], *, tools_are_chosen: bool
+) -> PromptAndTools:
     """Leave out what a small window has no room for.
 
     Lull's role and its own tools get an eighth of the window, and the tools that the user added a quarter.
@@ -67,7 +69,7 @@ def result_bytes(window: int, calls: int) -> int:
 
 
 def _first_that_fit(specs: list[ToolSpec], room: int) -> list[str]:
-    """It stops at the first that does not, because a later tool may be useless without an earlier one."""
+    """The names of the first tools that fit. None is skipped, as a later one may be useless without it."""
     names = []
     for spec in specs:
         room -= _size(spec)

@@ -95,7 +95,9 @@ def remedies(error: ProviderError, sent: RequestEncoder) -> Iterator[Remedy]:
         for rule in _CHAT_RULES:
             if _says(words, rule.wording):
                 yield Remedy(sent.adaptations.with_quirk(rule.quirk), rule.notice)
-    images = [image for message in sent.request.messages for image in message.images] if sent.model.images else []
+    images: list[Image] = []
+    if sent.model.images:
+        images = [image for message in sent.request.messages for image in message.images]
     if images:
         yield from _for_images(words, sent.adaptations, images)
     yield from _for_earlier_thinking(words, sent)

@@ -79,8 +79,10 @@ def cost(dollars: float, unpriced: int) -> str:
     return text
 
 
-def short_path(path: str | Path) -> str:
-    """Spell a path with "~" for the home folder."""
+def short_path(path: str | Path, cwd: Path | None = None) -> str:
+    """Spell a path from `cwd` if it lies in there, and else with "~" for the home folder."""
+    if cwd and Path(path).is_relative_to(cwd):
+        return str(Path(path).relative_to(cwd))
     home = os.path.expanduser("~")
     if home != "/" and Path(path).is_relative_to(home):
         return "~" + str(path)[len(home) :]

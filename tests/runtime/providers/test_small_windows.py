@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from lull_runtime.agent.model_window import fit_offer
+from lull_runtime.agent.model_window import fit_to_window
 from lull_runtime.tools.builtin import builtin_tools
 from support.agents import write
 from support.command import lull
@@ -40,7 +40,7 @@ def test_with_a_large_window_the_prompt_and_the_default_tools_stay_under_2500_to
 def test_that_holds_however_many_tools_lull_gains_and_however_long_they_are():
     wordy = [replace(tool, description="Does it. " + "And more. " * 100) for tool in builtin_tools()]
     more = [replace(wordy[0], name=f"tool{number}") for number in range(50)]
-    offer = fit_offer(WINDOW, ["role " * 200], [*more, *wordy], tools_are_chosen=False)
+    offer = fit_to_window(WINDOW, ["role " * 200], [*more, *wordy], tools_are_chosen=False)
     assert tokens([offer.system, [vars(tool) for tool in offer.tools]]) <= 1_000
     assert {"read", "write", "edit", "bash"} <= {tool.name for tool in offer.tools}
 

@@ -47,8 +47,7 @@ def _file_rows(session: Session, width: int) -> list[Row]:
         return []
     rows: list[Row] = [[]]
     for file in files:
-        inside = file.path.is_relative_to(session.cwd)
-        name = str(file.path.relative_to(session.cwd)) if inside else units.short_path(file.path)
+        name = units.short_path(file.path, session.cwd)
         rows.append(fit([GUTTER, (f"{_FILE_KINDS[file.kind]:<9}", "muted"), (escape_name(name), "")], width))
     return rows
 

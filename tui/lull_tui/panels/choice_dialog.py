@@ -13,6 +13,8 @@ from lull_tui.widgets.scrolling_list import ScrollingList
 
 
 class _Option(NamedTuple):
+    """One choice, and the remark that is shown beside it."""
+
     name: str
     remark: str = ""
 

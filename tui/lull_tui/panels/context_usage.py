@@ -16,6 +16,8 @@ _MAX_BAR_WIDTH = 100
 
 
 class _Part(NamedTuple):
+    """One kind of content in the model's window, and how the bar draws it."""
+
     name: str
     pattern: str  # so that the bar can be read without colour
     style: str

@@ -20,6 +20,8 @@ _STATUS_WORDS = {"waiting": "needs an answer", "working": "working", "idle": "id
 
 
 class _SessionRow(NamedTuple):
+    """A session in the list, indented below the one that it was forked from."""
+
     session: SessionInfo
     depth: int  # 0 unless it is a fork of a listed session
 

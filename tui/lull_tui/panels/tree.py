@@ -109,6 +109,8 @@ def _outline(parents: Sequence[int | None]) -> list[tuple[int, str]]:
 
 
 class _Description(NamedTuple):
+    """An entry in words: who it is from, and what it says."""
+
     speaker: str
     text: str
 

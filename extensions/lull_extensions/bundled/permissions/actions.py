@@ -70,7 +70,9 @@ def actions_of_call(name: str, args: dict[str, Any], tool: ToolInfo | None, cwd:
         command = None
     if tool and "fetches-url" in tool.tags:
         return [Action(name, read_only, cwd, host=_host_of(str(args.get("url"))))]
-    written = tool.written_paths(args) if tool and not is_shell and not read_only else None
+    written = None
+    if tool and not is_shell and not read_only:
+        written = tool.written_paths(args)
     if written:
         return [Action(name, False, cwd, "edit", Target.resolve(cwd, path), command) for path in written]
 

@@ -58,7 +58,9 @@ def searched_folders(part: Part) -> list[Path]:
     if not is_recursive:
         return []
     places = [word for word in _arguments_but_text(part) if not word.text.startswith("-")]
-    paths = [path for word in places for path in word.paths(part.folders)] if places else part.folders
+    paths = list(part.folders)
+    if places:
+        paths = [path for word in places for path in word.paths(part.folders)]
     return [Path(os.path.realpath(path)) for path in paths if os.path.isdir(path)]
 
 

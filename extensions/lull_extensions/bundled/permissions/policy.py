@@ -17,14 +17,15 @@ from .grep_filter import without_withheld_rows
 from .guards import Guards
 from .looking import only_looks
 from .places import GuardedPlaces, Target
-from .rules import Rules
+from .rules import Rule, Rules
 from .sandboxing import Sandboxing
 
 _FILE_TOOLS = ("read", "write", "edit", "ls", "grep", "find")
+_NO_REASON = ("", "false", "no", "none", "null")  # what models fill an optional argument with
 _NOT_UNDERSTOOD = "Lull cannot parse it, so it cannot tell what it does."
 
 
-class Open(Enum):
+class Undecided(Enum):
     """The verdict on a command that nothing allows and no rule asks about: the mode decides."""
 
     TO_THE_MODE = "to the mode"
@@ -87,18 +88,15 @@ class Policy:
             await self._find_hooks(ctx)
 
         if actions[0].kind == "bash":
-            need = await self._judge_command(event, ctx, actions[0], tool)
-            needs = {actions[0]: need} if need else {}
+            verdicts = {actions[0]: await self._judge_command(event, ctx, actions[0], tool)}
         elif await self._follow_into_sandbox(event, actions[0], tool):
             return
         else:
             risk = tool.risk if tool else "high"
-            needs = {action: need for action in actions if (need := self._need(action, risk))}
+            verdicts = {action: self._need(action, risk) for action in actions}
+        needs = {action: need for action, need in verdicts.items() if need}
         if needs:
-            first = max(needs, key=lambda action: (not needs[action].can_save, bool(needs[action].why)))
-            asked = [first, *(action for action in needs if action != first)]
-            question = Question(asked, needs[first], self._mode(), self.allowances, self._guards, ctx)
-            question.put(event, partial(self._report_refusal, event, ctx))
+            self._ask(event, ctx, needs)
 
     def only_looks(self, command: str) -> bool:
         """Whether every part of the command surely only looks."""
@@ -139,11 +137,22 @@ class Policy:
         lines = [f"{name}: {', '.join(rule.text for rule in rules)}" for name, rules in lists.items() if rules]
         return lines + self._rules.problems
 
+    def _ask(self, event: ToolCallEvent, ctx: Context, needs: dict[Action, ApprovalNeed]) -> None:
+        """Put one question for all the actions, worded for the gravest."""
+
+        def gravity(action: Action) -> tuple[bool, bool]:
+            """First comes one that no rule could allow, then one that has a reason of its own."""
+            return not needs[action].can_save, bool(needs[action].why)
+
+        gravest = max(needs, key=gravity)
+        others = [action for action in needs if action != gravest]
+        question = Question([gravest, *others], needs[gravest], self._mode(), self.allowances, self._guards, ctx)
+        question.put(event, partial(self._report_refusal, event, ctx))
+
     async def _refuse(self, event: ToolCallEvent, ctx: Context, actions: list[Action]) -> bool:
         """Block what a rule denies or the mode forbids. Returns whether the call was blocked."""
-        for action in actions if self._rules.lists["deny"] else []:
-            # In a thread, as a command's wildcards are looked up on the disk.
-            rule = await asyncio.to_thread(self._rules.first_match, "deny", action)
+        for action in actions:
+            rule = await self._denying_rule(action)
             if rule:
                 event.block(
                     f"the user's rule {rule.text} denies it. Do not look for a way around that.",
@@ -158,8 +167,14 @@ class Policy:
             self._report_refusal(event, ctx, why)
         return True
 
+    async def _denying_rule(self, action: Action) -> Rule | None:
+        if not self._rules.lists["deny"]:
+            return None
+        # In a thread, as a command's wildcards are looked up on the disk.
+        return await asyncio.to_thread(self._rules.first_match, "deny", action)
+
     async def _find_hooks(self, ctx: Context) -> None:
-        """Once in a run, since an install may set them up."""
+        """Find git's hooks anew once in each run, since an install may set them up."""
         done = ctx.run.data if ctx.run else {}
         if self._mode() != "all" and "hooks" not in done:
             await self._places.find_hooks()
@@ -189,7 +204,7 @@ class Policy:
         if mode == "all":
             return self._need_by_doubt(action)
         verdict = await asyncio.to_thread(self._verdict_of_rules, action, mode)
-        if not isinstance(verdict, Open):
+        if not isinstance(verdict, Undecided):
             return verdict
         is_planning = mode != "ask" and await self._sandboxing.is_planning()
         can_confine = tool is not None and "sandboxed" in tool.tags
@@ -214,13 +229,10 @@ class Policy:
         return None
 
     async def _why_not_in_sandbox(self, action: Action, reason: object, is_read_only: bool) -> str | None:
-        # In plan mode no answer could let it out.
-        if (
-            not is_read_only
-            and isinstance(reason, str)
-            and reason.strip().lower() not in ("", "false", "no", "none", "null")
-        ):
-            return f"The agent's reason: {one_line(reason, 300)}"
+        """Why a command asks although the sandbox works. `reason` is the model's, for running it outside."""
+        wants_out = isinstance(reason, str) and reason.strip().lower() not in _NO_REASON
+        if wants_out and not is_read_only:  # in plan mode no answer could let it out
+            return f"The agent's reason: {one_line(str(reason), 300)}"
         if not action.script.is_understood:
             return _NOT_UNDERSTOOD
         why = await asyncio.to_thread(self._guards.why_guarded_in_sandbox, action)
@@ -229,15 +241,17 @@ class Policy:
         return await self._sandboxing.why_beyond_undo(action)
 
     def _why_unsure(self, action: Action) -> str | None:
+        """Why a command asks if no sandbox is around it, apart from the mode."""
         return self._guards.why_guarded(action) if action.script.is_understood else _NOT_UNDERSTOOD
 
     def _need_by_doubt(self, action: Action) -> ApprovalNeed | None:
+        """The need to ask because the settings have a mistake that may have been meant to forbid the action."""
         rules = self._rules
         if rules.doubt and (rules.doubt_covers_reads or not action.read_only):
             return ApprovalNeed(f"Asked because {rules.doubt}.", can_save=False, broken_settings=True)
         return None
 
-    def _verdict_of_rules(self, action: Action, mode: str) -> ApprovalNeed | Open | None:
+    def _verdict_of_rules(self, action: Action, mode: str) -> ApprovalNeed | Undecided | None:
         """What the rules and the user's earlier answers say about an action that is not denied. `None` allows it."""
         doubt = self._need_by_doubt(action)
         if doubt or mode == "all":
@@ -248,13 +262,13 @@ class Policy:
         asking_rule = self._rules.first_match("ask", action)
         if asking_rule:
             return ApprovalNeed(f"Your rule {asking_rule.text} asks for this.", can_save=False)
-        return None if covers(self.allowances.rules) else Open.TO_THE_MODE
+        return None if covers(self.allowances.rules) else Undecided.TO_THE_MODE
 
     def _need(self, action: Action, risk: str) -> ApprovalNeed | None:
         """Why an action that is no command asks, or `None` if it may go ahead."""
         mode = self._mode()
         verdict = self._verdict_of_rules(action, mode)
-        if not isinstance(verdict, Open):
+        if not isinstance(verdict, Undecided):
             return verdict
         why_guarded = self._guards.why_guarded(action)
         if why_guarded:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from lull import ExtensionAPI, LullError, file_lock, match_name, one_line, read_json, save_file
 
-from .destinations import Client, Destination, name_of
+from .destinations import ConnectingProgram, Destination, name_of
 
 FOR_SESSION = "Allow for this session"
 FOR_PROJECT = "Always allow, in this project"
@@ -71,7 +71,9 @@ class Access:
         self._configured = list(_patterns(pi, configured))
         self._project = project
         self._answers: dict[str, bool] = pi.memory.setdefault("answers", {})
-        self._installers: dict[Client, str] = {}  # the choice for each package manager, until the next command
+        self._installers: dict[
+            ConnectingProgram, str
+        ] = {}  # the choice for each package manager, until the next command
         self._questions: dict[str, asyncio.Task[None]] = {}
         self._dismissed: set[str] = set()  # not asked about again until the next command
         self._turn = asyncio.Lock()
@@ -93,7 +95,7 @@ class Access:
             return False
         return None
 
-    async def permits(self, destination: Destination, client: Client | None) -> bool:
+    async def permits(self, destination: Destination, client: ConnectingProgram | None) -> bool:
         """Decide about one connection. Those that arrive while the question is open share its answer."""
         name = destination.name
         if self.verdict(destination) is None:
@@ -161,7 +163,7 @@ class Access:
         }
         return [f"{title}: {', '.join(names)}" for title, names in groups.items() if names]
 
-    async def _ask(self, destination: Destination, client: Client | None) -> None:
+    async def _ask(self, destination: Destination, client: ConnectingProgram | None) -> None:
         name = destination.name
         ui = self._pi.context.ui
         # In turn, since an installer's answer settles the questions that wait behind it.
@@ -197,7 +199,7 @@ def _patterns(pi: ExtensionAPI, configured: Sequence[str]) -> Iterator[str]:
             pi.context.ui.notify(f"In allow under [extensions.sandbox], {error}.", "warning")
 
 
-def _question(destination: Destination, client: Client | None) -> str:
+def _question(destination: Destination, client: ConnectingProgram | None) -> str:
     program = one_line(client.program, 30) if client else "a command"
     if client and client.installs_packages:
         return f"Let {program} reach {destination.name}, and the hosts that it downloads from?"

@@ -11,7 +11,7 @@ from typing import Protocol
 from lull import LullError, Process
 
 from .connections import TcpConnection
-from .destinations import Client, Destination
+from .destinations import ConnectingProgram, Destination
 
 TMP = Path("/tmp")
 # On Linux commands get their own, as these hold the sockets of agents, desktops and daemons.
@@ -61,7 +61,7 @@ class Gatekeeper(Protocol):
     def verdict(self, destination: Destination) -> bool | None:
         """Whether it may be reached; `None` if the user has to be asked."""
 
-    async def permits(self, destination: Destination, client: Client | None) -> bool:
+    async def permits(self, destination: Destination, client: ConnectingProgram | None) -> bool:
         """Decide about one connection, asking if need be."""
 
 
@@ -87,7 +87,7 @@ class Backend(Protocol):
     async def connect_locally(self, port: int) -> TcpConnection:
         """Connect to a local port as a command would. Raises OSError if a command could not."""
 
-    def client_at(self, port: int) -> Client | None:
+    def client_at(self, port: int) -> ConnectingProgram | None:
         """The process inside that connects from this port, if that can be told."""
 
     def running(self) -> AbstractAsyncContextManager[None]:

@@ -20,7 +20,7 @@ from lull import Process, one_line
 from . import procfs
 from .backend import Gatekeeper, Layout, OpenProcess, SandboxError, is_below, real
 from .connections import Listeners, TcpConnection
-from .destinations import Client
+from .destinations import ConnectingProgram
 from .ports import Ports
 
 _HOLDER = Path(__file__).with_name("holder.py")
@@ -75,7 +75,7 @@ class Bubblewrap:
         """Connect to a server inside, or to the door of one outside."""
         return await TcpConnection.through(self.new_socket(socket.AF_INET), ("127.0.0.1", port))
 
-    def client_at(self, port: int) -> Client | None:
+    def client_at(self, port: int) -> ConnectingProgram | None:
         """The process inside that connects from this port."""
         return procfs.client_at(self._pid, port)
 

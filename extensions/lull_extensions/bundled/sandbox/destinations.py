@@ -62,13 +62,13 @@ def name_of(address: str) -> str:
 
 
 @dataclass(frozen=True)
-class Client:
+class ConnectingProgram:
     """The program that makes a connection."""
 
     program: str
 
     @classmethod
-    def of(cls, words: list[str]) -> "Client":
+    def of(cls, words: list[str]) -> "ConnectingProgram":
         """Name a process by its command line: `python -m pip install` is pip."""
         names = [word.rpartition("/")[2] for word in words if not word.startswith("-")] or ["a command"]
         program = names[0]

@@ -27,7 +27,7 @@ _NEEDS_HOST = re.compile(r"no new privileges|sudo: |docker\.sock|Docker daemon|g
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedCommand:
     """A command that has run in the sandbox."""
 
     command: str
@@ -45,7 +45,7 @@ class Finished:
         return self.result.exit_code != 0
 
 
-def note_for(finished: Finished) -> str | None:
+def note_for(finished: FinishedCommand) -> str | None:
     """The note to add to a command's output, if the sandbox got in its way."""
     sentences = list(_about_hosts(finished))
     obstacles = list(_obstacles(finished))
@@ -56,7 +56,7 @@ def note_for(finished: Finished) -> str | None:
     return f"Sandbox: {' '.join(sentences)}" if sentences else None
 
 
-def _about_hosts(finished: Finished) -> Iterator[str]:
+def _about_hosts(finished: FinishedCommand) -> Iterator[str]:
     refused = dict(finished.attempts.refused)
     text = f"{finished.command}\n{finished.result.output}"
     for port in sorted(finished.closed_ports):
@@ -74,7 +74,7 @@ def _about_hosts(finished: Finished) -> Iterator[str]:
         yield f"The command had to wait until the user allowed {names}. If that made it time out, run it again."
 
 
-def _obstacles(finished: Finished) -> Iterator[str]:
+def _obstacles(finished: FinishedCommand) -> Iterator[str]:
     output = finished.result.output
     refused_write = _READ_ONLY if finished.has_own_tmp else _NOT_PERMITTED
     if refused_write.search(output) and finished.read_only:

@@ -10,12 +10,12 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
-from lull import one_line, run_program_async
+from lull import ProgramNotFoundError, one_line, run_program_async
 
 from . import bubblewrap, seatbelt
 from .backend import Backend, Gatekeeper, Layout, OpenProcess, SandboxError, is_replaced, real
 from .connections import Listeners
-from .destinations import Client, Destination
+from .destinations import ConnectingProgram, Destination
 from .folder import SessionFolder
 
 _SECONDS = 30
@@ -24,10 +24,12 @@ _SCRIPT = '(: >"$1"); (: <>"/dev/tcp/127.0.0.1/$2") && exit 3; : >"$3"'
 
 
 class _AllowNothing:
+    """The gatekeeper of a sandbox that is only probed."""
+
     def verdict(self, destination: Destination) -> bool:
         return False
 
-    async def permits(self, destination: Destination, client: Client | None) -> bool:
+    async def permits(self, destination: Destination, client: ConnectingProgram | None) -> bool:
         return False
 
 
@@ -51,7 +53,7 @@ async def open_backend(
                     else:
                         raise SandboxError(f"there is none for {sys.platform}")
                     failure = await _probe(backend, folder, listener)
-        except OSError as error:
+        except (ProgramNotFoundError, OSError) as error:
             raise SandboxError(f"it could not be started: {str(error) or 'it took too long'}") from error
         if failure:
             raise SandboxError(f"{backend.name} failed its probe ({failure}): {cure}")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .destinations import Client
+from .destinations import ConnectingProgram
 
 _LISTENING = "0A"
 _ACCEPTS_CONNECTIONS = "00010000"
@@ -28,6 +28,8 @@ class Address(NamedTuple):
 
 
 class _TcpSocket(NamedTuple):
+    """One row of the kernel's table of sockets."""
+
     address: Address
     state: str
     inode: str
@@ -56,7 +58,7 @@ def processes_beside(holder: int) -> list[Path]:
     return []
 
 
-def client_at(holder: int, port: int) -> Client | None:
+def client_at(holder: int, port: int) -> ConnectingProgram | None:
     """The process beside the holder that has a socket on this port."""
     links = set()
     for table in _TABLES:
@@ -66,7 +68,7 @@ def client_at(holder: int, port: int) -> Client | None:
             if links & _open_files(process):
                 # npm rewrites its command line into one string with spaces.
                 words = os.fsdecode((process / "cmdline").read_bytes()).replace("\0", " ").split()
-                return Client.of(words)
+                return ConnectingProgram.of(words)
     return None
 
 

@@ -13,7 +13,7 @@ from lull import run_program_async
 
 from .backend import Gatekeeper, Layout
 from .connections import TcpConnection
-from .destinations import LOCAL, Client, Destination
+from .destinations import LOCAL, ConnectingProgram, Destination
 
 CURE = "macOS did not apply the profile, as happens inside another sandbox"
 _SANDBOX_EXEC = "/usr/bin/sandbox-exec"
@@ -56,7 +56,7 @@ class Seatbelt:
             raise PermissionError(f"the sandbox does not allow {LOCAL}:{port}")
         return await TcpConnection.through(socket.socket(), ("127.0.0.1", port))
 
-    def client_at(self, port: int) -> Client | None:
+    def client_at(self, port: int) -> ConnectingProgram | None:
         """Return `None`: macOS has no quick way to tell."""
         return None
 

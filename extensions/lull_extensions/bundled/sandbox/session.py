@@ -31,13 +31,15 @@ from .destinations import name_of
 from .environment import sandbox_environment
 from .files import LOADED_BY_LULL, ProjectFiles
 from .folder import SessionFolder
-from .notes import Finished, note_for
+from .notes import FinishedCommand, note_for
 from .probe import open_backend
 from .proxy import Proxy
 
 
 @dataclass(frozen=True)
 class _Started:
+    """A sandbox that runs, and has passed its probe."""
+
     backend: Backend
     files: ProjectFiles
     proxy_port: int
@@ -94,7 +96,7 @@ class SessionSandbox:
                 result = await run(replace(launch, argv=tuple(argv), env=env, confinement=None))
         finally:
             self._distrust_if_created(missing)
-        finished = Finished(
+        finished = FinishedCommand(
             command=command,
             result=result,
             layout=layout,
