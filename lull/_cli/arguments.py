@@ -1,6 +1,7 @@
 """Defines and parses the flags of the `lull` command."""
 
 import argparse
+import sys
 import math
 import os
 from collections.abc import Callable
@@ -46,6 +47,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Raise argparse's complaint as a `SetupError`."""
         raise SetupError(f"{message.removeprefix('argument ')}; see {self.prog} --help")
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        (file or sys.stderr).write(message)  # argparse's own hides a failure to write
 
     def parse_all(self, argv: list[str]) -> argparse.Namespace:
         """Parse `argv`. An unknown argument is an error that suggests the nearest flag."""

@@ -18,6 +18,8 @@ def main() -> NoReturn:
     gc.disable()  # start-up makes no garbage worth looking for; `resume_garbage_collection` turns it on again
     # httpx imports its own command line, and with it click, Rich and Pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    if sys.stdout is None:  # it was closed; a descriptor that refuses writes makes that an ordinary error
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
     status = run(sys.argv[1:])
 
     # A normal exit would wait for any thread that an extension left running. Everything is saved by now.
@@ -57,8 +59,7 @@ def _dispatch_and_flush(argv: list[str]) -> int:
         status = _dispatch(argv)
     except SystemExit as error:  # after --help
         status = error.code if isinstance(error.code, int) else FAILED
-    if sys.stdout:  # it is None if it was closed from the start
-        sys.stdout.flush()  # a full disk shows only now
+    sys.stdout.flush()  # a full disk shows only now
     return status
 
 

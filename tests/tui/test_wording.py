@@ -3,9 +3,15 @@
 import pytest
 
 from lull.testing import call, say
+from support.stage import Stage
 
 AUTO = {"discover_extensions": True, "arguments": []}
 LONG_ANSWER = "As a change of behaviour, since the help of existing programs will differ after the upgrade"
+
+
+@pytest.fixture
+def stage():
+    return Stage()
 
 
 async def test_a_result_for_the_model_shows_only_when_the_call_is_expanded(stage):

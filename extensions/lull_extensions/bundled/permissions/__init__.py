@@ -111,7 +111,9 @@ def setup(pi: ExtensionAPI) -> None:
     pi.events.on("permissions:only-looks", say_whether_it_only_looks)
     pi.events.on("permissions:add", lambda table: policy().add_rules(table["source"], table))
 
-    @pi.register_command("permissions", complete=lambda prefix: [*MODES, "next", "forget", "forget project"], argument_hint="[MODE]")
+    @pi.register_command(
+        "permissions", complete=lambda prefix: [*MODES, "next", "forget", "forget project"], argument_hint="[MODE]"
+    )
     def permissions(args: str, ctx: CommandContext) -> str:
         """Show or change what the agent may do without asking"""
         if not args:
