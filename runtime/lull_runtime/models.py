@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, get_args
+from functools import cached_property
+from typing import Any, Literal, Protocol, get_args
 
 from lull_runtime.errors import LullError
 from lull_runtime.messages import AssistantMessage, Json, Message
@@ -50,6 +51,11 @@ class ToolSpec:
     name: str
     description: str
     schema: Json
+
+    @cached_property
+    def _memo(self) -> dict[object, Any]:
+        """Values derived from this tool, such as its schema in a wire format's dialect."""
+        return {}
 
 
 @dataclass(frozen=True)

@@ -135,13 +135,14 @@ class ContextFiles:
                 yield skill
 
     def _of_new_folders(self) -> dict[LoadedFile, str]:
-        touched = self._touched_paths()
+        touched = [path if os.path.isdir(path) else path.parent for path in self._touched_paths()]
+        touched = [folder for folder in touched if folder != self._cwd and folder not in self._folders_seen]
         if not touched:
             return {}
         root = project_root(self._cwd)
         folders = []
-        for path in touched:
-            for folder in folders_down_to(path if os.path.isdir(path) else path.parent, root):
+        for innermost in touched:
+            for folder in folders_down_to(innermost, root):
                 if folder.name in _OTHER_PEOPLES_CODE:
                     break
                 if folder not in self._folders_seen and not self._cwd.is_relative_to(folder):

@@ -33,13 +33,17 @@ class OutsideEdits:
         self._changed: dict[Path, None] = {}  # not told yet, in order
 
     @contextmanager
-    def own_changes(self) -> Iterator[None]:
-        """Stand around the model's tool calls."""
+    def own_changes(self, *, read_only: bool) -> Iterator[None]:
+        """Stand around the model's tool calls. After `read_only` ones, no file need be looked at again."""
         self._look()
         try:
             yield
         finally:
-            self._stamps = {path: _stamp_of(path) for path in self._current.workspace.seen}
+            seen = self._current.workspace.seen
+            if read_only:
+                self._stamps |= {path: seen[path].stamp for path in seen.keys() - self._stamps.keys()}
+            else:
+                self._stamps = {path: _stamp_of(path) for path in seen}
             self._changed = {path: None for path in self._changed if not self._is_as_seen(path)}
 
     def take_note(self, *, look: bool) -> str:
@@ -65,9 +69,11 @@ class OutsideEdits:
             self._changed = dict.fromkeys(self._changed_while_closed())
         for path, before in self._stamps.items():
             now = _stamp_of(path)
-            if now != before and path in workspace.seen and not self._is_as_seen(path):
-                self._changed[path] = None
+            if now == before:
+                continue
             self._stamps[path] = now
+            if path in workspace.seen and not self._is_as_seen(path):
+                self._changed[path] = None
 
     def _is_as_seen(self, path: Path) -> bool:
         seen = self._current.workspace.seen.get(path)

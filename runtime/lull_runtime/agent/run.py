@@ -160,7 +160,7 @@ class Run:
         batch = self._tools.batch(reply, {tool.name for tool in request.tools})
         self._batch = batch
         await self._store_reply(reply)
-        with self._context.results_fitted(len(reply.calls)), self._notes.edits.own_changes():
+        with self._context.results_fitted(len(reply.calls)), self._notes.edits.own_changes(read_only=batch.read_only):
             await batch.run()
         self._ended_by_tool = batch.ends_run
         await self._end_step()

@@ -197,6 +197,11 @@ class CallBatch:
         return tuple(call.stored for call in self._calls if call.stored)
 
     @property
+    def read_only(self) -> bool:
+        """Whether none of the calls changes anything."""
+        return all(call.read_only for call in self._calls)
+
+    @property
     def ends_run(self) -> bool:
         """Whether one of the results asked for the run to end."""
         return any(call.ends_run for call in self._calls)

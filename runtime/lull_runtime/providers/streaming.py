@@ -26,9 +26,9 @@ _CLOSE_WAIT = 0.2  # seconds to wait for the end of the response, which makes th
 _SURPLUS_CHUNKS = 3  # after this many chunks past the reply's end, the connection is given up
 
 # A read from the network costs far more than an event does, so a fast trickle of small reads is left to pile up.
-_GATHER_SECONDS = 0.012
+_GATHER_SECONDS = 0.03  # about one frame of the screen
 _TRICKLE_READS = 50
-_TRICKLE_BYTES = 2_000
+_TRICKLE_BYTES = 16_000
 
 # With this much at once the server is ahead of us, and reading on would starve the other tasks.
 _FLOOD_BYTES = 32_000

@@ -1,9 +1,20 @@
 """Adapts a tool's JSON Schema to what a wire format accepts. One schema that is refused fails the whole request."""
 
+from collections.abc import Callable
+
+from lull_runtime.models import ToolSpec
 from lull_runtime.system.json_schemas import COMBINATORS, Schema, alternatives, follow, plain_name, rewrite
 
 _NOT_AT_THE_ROOT = (*COMBINATORS, "$ref", "$schema", "enum", "const", "not")
 _DEEPEST_ALTERNATIVE = 8
+
+
+def adapted(tool: ToolSpec, adapt: Callable[[Schema], Schema]) -> Schema:
+    """The tool's schema after one of the functions below. It is worked out once, not for each request."""
+    if adapt not in tool._memo:
+        tool._memo[adapt] = adapt(tool.schema)
+    schema: Schema = tool._memo[adapt]
+    return schema
 
 
 def for_anthropic(schema: Schema) -> Schema:

@@ -80,7 +80,7 @@ class AnthropicEncoder(RequestEncoder):
         return payload
 
     def _tool_item(self, tool: ToolSpec) -> Json:
-        schema = tool_schemas.for_anthropic(tool.schema)
+        schema = tool_schemas.adapted(tool, tool_schemas.for_anthropic)
         item: Json = {"name": tool.name, "description": tool.description, "input_schema": schema}
         if "claude" in self.model.id:
             item["eager_input_streaming"] = True  # or a large file is held back until all of it is written

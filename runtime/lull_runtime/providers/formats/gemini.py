@@ -112,7 +112,7 @@ class GeminiEncoder(RequestEncoder):
 
 
 def _declaration(tool: ToolSpec) -> Json:
-    schema = tool_schemas.for_gemini(tool.schema)
+    schema = tool_schemas.adapted(tool, tool_schemas.for_gemini)
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
 
 

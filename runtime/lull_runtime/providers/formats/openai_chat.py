@@ -161,7 +161,8 @@ class ChatEncoder(RequestEncoder):
 
 
 def _tool_item(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool_schemas.for_openai(tool.schema)}
+    schema = tool_schemas.adapted(tool, tool_schemas.for_openai)
+    function = {"name": tool.name, "description": tool.description, "parameters": schema}
     return {"type": "function", "function": function}
 
 

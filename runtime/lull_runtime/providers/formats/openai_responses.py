@@ -104,7 +104,7 @@ def _tool_item(tool: ToolSpec) -> Json:
         "type": "function",
         "name": tool.name,
         "description": tool.description,
-        "parameters": tool_schemas.for_openai(tool.schema),
+        "parameters": tool_schemas.adapted(tool, tool_schemas.for_openai),
         "strict": False,  # in strict mode the model fills in every optional argument
     }
 
