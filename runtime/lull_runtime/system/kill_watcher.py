@@ -1,13 +1,27 @@
-"""Ends all the processes of a command. As a program, it does so for every command once Lull is gone.
+"""Ends all the processes of a command. As a program, it does so for the commands that its arguments name.
 
 Each command leads a POSIX session of its own, which also holds the children that leave its process group, as
-`timeout` does. The program reads "+ID" and "-ID" lines until its input ends, as it does however Lull dies.
+`timeout` does.
 """
 
 import os
 import signal
 import sys
 import time
+
+# The watcher reads "+ID" and "-ID" lines until its input ends, as it does however Lull dies. Then it runs this file on
+# the ids that are left. It waits in a shell, which takes an eighth of Python's memory and next to no time to start.
+_WAIT_IN_SHELL = """
+ids=
+while read -r line; do
+  case $line in
+    +*) ids="$ids ${line#+}" ;;
+    -*) kept=; for id in $ids; do [ "-$id" = "$line" ] || kept="$kept $id"; done; ids=$kept ;;
+  esac
+done
+[ -z "$ids" ] || exec "$@" $ids
+"""
+WATCHER_COMMAND = ("/bin/sh", "-c", _WAIT_IN_SHELL, "lull-kill-watcher", sys.executable, "-I", "-S", __file__)
 
 _GRACE_SECONDS = 0.8
 _KILL_SECONDS = 0.2
@@ -72,15 +86,5 @@ def _is_zombie(pid: int) -> bool:
         return file.read().rpartition(b") ")[2].startswith(b"Z")
 
 
-def _watch() -> None:
-    sessions: set[int] = set()
-    for line in sys.stdin.buffer:
-        if line.startswith(b"+"):
-            sessions.add(int(line[1:]))
-        else:
-            sessions.discard(int(line[1:]))
-    end(sessions)
-
-
 if __name__ == "__main__":
-    _watch()
+    end({int(session) for session in sys.argv[1:]})

@@ -23,6 +23,7 @@ from lull_runtime.system.supervisor import Supervisor, helpers
 _READ_BYTES = 256 * 1024
 _DRAIN_SECONDS = 0.1
 _DRAIN_READS = 16
+_BEFORE_FIRST_LOOK_SECONDS = 0.03  # a look goes through all processes, and would hold up the next request
 
 
 @dataclass(frozen=True)
@@ -211,6 +212,7 @@ def _reap(supervisor: Supervisor, child: "subprocess.Popen[bytes]") -> "asyncio.
         status = child.wait()
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(announce, status)
+        time.sleep(_BEFORE_FIRST_LOOK_SECONDS)
         while kill_watcher.members({child.pid}):
             time.sleep(1)
         supervisor.forget(child.pid)

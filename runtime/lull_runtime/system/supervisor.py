@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -94,7 +93,8 @@ class Supervisor:
     @property
     def has_programs(self) -> bool:
         """Whether a program, or something that one left in the background, is still running."""
-        return bool(self._leaders)
+        with self._lock:
+            return bool(self._leaders and kill_watcher.members(self._leaders))
 
     @property
     def is_in_use(self) -> bool:
@@ -113,7 +113,7 @@ class Supervisor:
             return self._watcher
         self._stop_watcher()
         self._watcher = subprocess.Popen(
-            [sys.executable, "-I", "-S", kill_watcher.__file__],
+            kill_watcher.WATCHER_COMMAND,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
