@@ -1,31 +1,28 @@
 """What a session's process and the process that lends it a terminal say to each other: JSON lines on a Unix socket."""
 
-import dataclasses
 import json
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _READ_BYTES = 1 << 16
 _TERMINAL_DESCRIPTORS = 2  # input and output
 
 
-@dataclass(frozen=True)
-class AttachRequest:
+class AttachRequest(NamedTuple):
     """A client's only message. The terminal's descriptors come with it."""
 
     prompt: str = ""  # to submit once attached
-    notices: list[str] = field(default_factory=list)  # to show once attached
+    notices: Sequence[str] = ()  # to show once attached
 
 
-@dataclass(frozen=True)
-class Goodbye:
+class Goodbye(NamedTuple):
     """A session's only message: it has given the terminal back, or never took it."""
 
     status: int = 0  # for the shell
     text: str = ""  # for standard output
-    errors: list[str] = field(default_factory=list)  # for standard error
+    errors: Sequence[str] = ()  # for standard error
     attach_next: str | None = None  # the id of the session that the user switched to
     ending: bool = False  # the session's process is about to exit, and may print an error first
     killed_by: int | None = None  # the signal that ended the session's process, as its launcher saw
@@ -69,7 +66,7 @@ def wait_for_goodbye(connection: socket.socket) -> Goodbye | None:
 
 
 def _encode(message: AttachRequest | Goodbye) -> bytes:
-    return json.dumps(dataclasses.asdict(message)).encode() + b"\n"
+    return json.dumps(message._asdict()).encode() + b"\n"
 
 
 def _read_line(connection: socket.socket) -> bytes:
