@@ -1,6 +1,6 @@
 """The one module that uses Textual's private names. Check it first when Textual is upgraded."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -53,9 +53,15 @@ def is_exiting(app: App[Any]) -> bool:
     return app._exit
 
 
-def crash(app: App[Any], error: Exception) -> None:
-    """Treat `error` as if one of the app's message handlers had raised it."""
-    app._handle_exception(error)
+def run_for(widget: Widget, draw: Callable[[], object]) -> None:
+    """Run `draw` as one of the widget's message handlers would be run, but without the turns of its queue."""
+    if not widget.is_attached or not widget.app.is_running:
+        return
+    try:
+        with app_context(widget.app):
+            draw()
+    except Exception as error:
+        widget.app._handle_exception(error)
 
 
 def repaint_now(widget: Widget, regions: Iterable[Region]) -> None:

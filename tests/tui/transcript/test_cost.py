@@ -78,7 +78,7 @@ async def test_only_the_changed_row_is_repainted(monkeypatch):
         say(view, "one\n\ntwo\n\nthree")
         await pilot.pause(0.1)
         repainted = asyncio.Queue()
-        monkeypatch.setattr(view, "refresh", lambda *regions: repainted.put_nowait(regions))
+        monkeypatch.setattr("lull_tui.transcript.widget.repaint_now", lambda _, regions: repainted.put_nowait(regions))
 
         say(view, " more")
 

@@ -18,6 +18,7 @@ from lull_runtime.events import Event
 from lull_runtime.storage.entries import Entry
 from lull_runtime.system.pacing import when_quiet
 from lull_themes import Theme, load_theme
+from lull_tui.textual_adapter import repaint_now, run_for
 from lull_tui.transcript.blocks import Block, HeaderBlock, HintBlock, RuleBlock, text_blocks
 from lull_tui.transcript.highlights import line_highlights, selected_range
 from lull_tui.transcript.history import History
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
     from lull_extensions.extension import Drawn
 
 _FRAME_SECONDS = 1 / 30
+_EVENT_DELAY_SECONDS = 1 / 60  # a quick step is over by then, and its next request need not wait for a frame
+_SLOWEST_FRAME_SECONDS = 1 / 10
+_SHARE_FOR_PAINTING = 0.1  # of the time
 _DELTA_EVENTS = ("message_update", "tool_execution_update")
 _WHEEL_ROWS = 3
 _MAX_SKIPPED_ROWS = 4  # with more unchanged rows between the changed ones, each is repainted alone
@@ -66,7 +70,7 @@ class Transcript(Widget):
         self._unpainted_rows: set[int] = set()
         self._outdated = True  # by more than a delta, so it cannot wait for the next frame if Textual asks
         self._next_frame: asyncio.Handle | None = None
-        self._last_frame_time = 0.0
+        self._next_frame_due = 0.0
         self._reported_state = (True, "")
 
     # Content
@@ -91,7 +95,7 @@ class Transcript(Widget):
     def apply(self, event: Event) -> None:
         """Show an event of the session."""
         if self._view.history.apply(event):
-            self._invalidate(urgent=event.type not in _DELTA_EVENTS)
+            self._invalidate(urgent=event.type not in _DELTA_EVENTS, least_delay=_EVENT_DELAY_SECONDS)
 
     def set_needs_approval(self, call_id: str, needed: bool) -> None:
         """Show that a call waits for approval, or no longer does."""
@@ -345,18 +349,23 @@ class Transcript(Widget):
             self._strip_cache = None
         return view
 
-    def _invalidate(self, *, urgent: bool = True) -> None:
+    def _invalidate(self, *, urgent: bool = True, least_delay: float = 0) -> None:
         """Ask for a frame. However much changes until it is due, it is drawn once."""
         if urgent:
             self._outdated = True
         if self._next_frame is None and self.is_running:
-            delay = max(self._last_frame_time + _FRAME_SECONDS - time.monotonic(), 0)
-            # Through the message queue, so that Textual's context is set and a failure is reported like any other.
-            self._next_frame = asyncio.get_running_loop().call_later(delay, self.call_later, self._repaint)
+            delay = max(self._next_frame_due - time.monotonic(), least_delay)
+            self._next_frame = asyncio.get_running_loop().call_later(delay, run_for, self, self._paint_frame)
+
+    def _paint_frame(self) -> None:
+        """Repaint, and put off the next frame for longer if this one was costly, so that painting starves nothing."""
+        self._next_frame = None
+        began = time.monotonic()
+        self._repaint()
+        pause = (time.monotonic() - began) / _SHARE_FOR_PAINTING
+        self._next_frame_due = began + min(max(pause, _FRAME_SECONDS), _SLOWEST_FRAME_SECONDS)
 
     def _repaint(self) -> None:
-        self._next_frame = None
-        self._last_frame_time = time.monotonic()
         self._draw()
         if not self._unpainted_rows:
             return
@@ -365,9 +374,9 @@ class Transcript(Widget):
         width = self.size.width
         height = rows[-1] - rows[0] + 1
         if height - len(rows) <= _MAX_SKIPPED_ROWS:
-            self.refresh(Region(0, rows[0], width, height))
+            repaint_now(self, [Region(0, rows[0], width, height)])
         else:
-            self.refresh(*(Region(0, y, width, 1) for y in rows))
+            repaint_now(self, [Region(0, y, width, 1) for y in rows])
 
     def _draw_if_outdated(self) -> None:
         self._sized_view()

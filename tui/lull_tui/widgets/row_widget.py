@@ -11,7 +11,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from lull_runtime.system.safe_text import clean
-from lull_tui.textual_adapter import app_context, crash, repaint_now
+from lull_tui.textual_adapter import repaint_now, run_for
 from lull_tui.widgets.rows import Row
 
 _TAB_OR_NEWLINE = re.compile("[\n\t]")
@@ -75,13 +75,7 @@ class RowWidget(Widget):
 
     def _redraw_now(self) -> None:
         self._redraw_due = False
-        if not self.is_attached or not self.app.is_running:
-            return
-        try:
-            with app_context(self.app):
-                self.update()
-        except Exception as error:
-            crash(self.app, error)
+        run_for(self, self.update)
 
     def _strip(self, y: int) -> Strip:
         if y not in self._strips:
