@@ -1,4 +1,4 @@
-"""`--until`, `/until` and `/goal` keep the agent at work until a check passes, and `/review` has its work reviewed."""
+"""`--until`, `/until` and `/goal` keep the agent at work until a check passes."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -48,10 +48,3 @@ def setup(pi: ExtensionAPI) -> None:
     def goal(args: str, ctx: CommandContext) -> CommandResult:
         """Send the agent back to work until a judge finds a goal met"""
         return rounds().run_slash_command("goal", args, ctx)
-
-    @pi.register_command("review", required_scopes=["write"], argument_hint="[REF]")
-    async def review(args: str, ctx: CommandContext) -> str:
-        """Have a fresh, read-only context review the changes"""
-        from .review import review_changes
-
-        return await ctx.when_idle(lambda idle: review_changes(pi, idle, args))
