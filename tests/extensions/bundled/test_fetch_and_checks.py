@@ -2,16 +2,21 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from lull.testing import ScriptedDialogs, call, open_agent, say
+from lull_extensions.bundled.web_fetch import fetching
 from support.agents import write
 
 
 class Pages(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
+        if self.path in ("/endless", "/slow", "/deep", "/links"):
+            with suppress(OSError):  # the client leaves at its limit
+                self.odd_page()
+            return
         target = "/loop" if self.path == "/loop" else self.path.partition("?to=")[2]
         self.send_response(302 if target else 200)
         self.send_header("Location", target)
@@ -19,6 +24,19 @@ class Pages(BaseHTTPRequestHandler):
         self.end_headers()
         if not target:
             self.wfile.write(b"<h1>Title</h1><script>hidden</script><p>" + b"word " * 3000 + b"end</p>")
+
+    def odd_page(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        while self.path == "/endless":
+            self.wfile.write(b"x" * 100_000)
+        if self.path == "/slow":
+            self.rfile.read(1)
+        if self.path == "/deep":
+            self.wfile.write(b"<div>" * 1000 + b"bottom")
+        if self.path == "/links":
+            self.wfile.write(b'<title>T</title><a href="api/x">X</a>')
 
     def log_message(self, *args):
         pass
@@ -52,6 +70,27 @@ async def test_a_host_is_asked_about_once_and_a_redirect_to_another_again():
             assert "10 redirects" in await result_of(agent, "web_fetch", url=f"http://{host}/loop")
             assert "not run" in await result_of(agent, "web_fetch", url=f"http://{host}/?to=http://{other}/")
         assert asked_of_other == []
+
+
+async def test_odd_pages_are_read_and_endless_ones_meet_the_limits(monkeypatch):
+    with site() as (host, _):
+        async with open_agent(discover_extensions=True, permissions="all") as agent:
+            assert await result_of(agent, "web_fetch", url=f"http://{host}/deep") == "bottom"
+            assert await result_of(agent, "web_fetch", url=f"http://{host}/links") == f"T\n\n[X](http://{host}/api/x)"
+            assert "larger than 5 MB" in await result_of(agent, "web_fetch", url=f"http://{host}/endless")
+            monkeypatch.setattr(fetching, "_SECONDS", 0.1)
+            assert "not fetched within 0.1 s" in await result_of(agent, "web_fetch", url=f"http://{host}/slow")
+
+
+async def test_a_denied_host_and_a_local_file_are_not_reached_even_by_a_redirect(tmp_path):
+    with site() as (host, _), site() as (denied, asked_of_denied):
+        write(tmp_path / "home/settings.toml", f'[extensions.permissions]\ndeny = ["web_fetch({denied})"]')
+        async with open_agent(folder=tmp_path, discover_extensions=True, permissions="all") as agent:
+            for url in (f"http://{denied}/", f"HTTP://{host}@{denied}/", f"http://{host}/?to=//{denied}/"):
+                assert "denies it" in await result_of(agent, "web_fetch", url=url)
+            told = await result_of(agent, "web_fetch", url=f"http://{host}/?to=file://localhost{tmp_path}")
+            assert "must start with http" in told
+        assert asked_of_denied == []
 
 
 async def test_a_formatters_rewrite_is_not_the_users_and_undo_takes_it_back(tmp_path):

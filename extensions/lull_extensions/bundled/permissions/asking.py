@@ -75,7 +75,7 @@ class Question:
         event.require_approval(
             self._title(),
             self._need.why,
-            preview=self._preview(),
+            preview=self._preview(event),
             preview_kind="command" if self._action.kind == "bash" else "text",
             choices=list(self._choices()),
             on_answer=on_answer,
@@ -180,11 +180,13 @@ class Question:
             return f"Change {path}?"
         return f"Create {path}?"
 
-    def _preview(self) -> str | None:
+    def _preview(self, event: ToolCallEvent) -> str | None:
         """What the question shows. `None` leaves that to the tool, which has the diff of an edit."""
         action = self._action
         if action.kind == "bash":
             return action.command
+        if action.host:
+            return str(event.args["url"])
         if action.kind == "read" and action.target:
             return f"{action.tool} {self._guards.short_path(action.target)}"
         return None

@@ -4,15 +4,15 @@ import asyncio
 from contextvars import ContextVar
 
 import httpx
-from bs4 import BeautifulSoup
-from markdownify import MarkdownConverter
 
 from lull import Context, ToolError, ToolResult
+
+from .pages import as_markdown, in_parts
 
 _SECONDS = 30
 _MAX_MB = 5
 _MOST_REDIRECTS = 10
-_PART_CHARS = 12_000
+_HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "User-Agent": "Lull"}
 _TEXT_TYPES = ("text/", "json", "xml", "javascript", "yaml", "toml")
 _redirects: ContextVar[int] = ContextVar("redirects", default=0)
 
@@ -32,12 +32,12 @@ class Fetcher:
                 return await _follow(page, part, ctx)
             text = page
             self._last = {address: text}
-        parts = [text[start : start + _PART_CHARS] for start in range(0, len(text), _PART_CHARS)] or ["(no text)"]
+        parts = in_parts(text or "(no text)")
         if not 1 <= part <= len(parts):
             raise ToolError(f"there is no part {part}; the page has {len(parts)}")
         summary = f"part {part} of {len(parts)}"
         note = f"\n\n[This is {summary}. Continue with part={part + 1}.]" if part < len(parts) else ""
-        return ToolResult(parts[part - 1] + note, details={"summary": summary})
+        return ToolResult(parts[part - 1] + note, details={"summary": summary, "shown": ""})
 
 
 def _parsed(address: str) -> httpx.URL:
@@ -65,7 +65,7 @@ async def _download(url: httpx.URL) -> str | httpx.URL:
     try:
         async with (
             asyncio.timeout(_SECONDS),
-            httpx.AsyncClient(timeout=None) as client,
+            httpx.AsyncClient(timeout=None, headers=_HEADERS) as client,
             client.stream("GET", url) as reply,
         ):
             if reply.next_request:
@@ -84,12 +84,5 @@ async def _download(url: httpx.URL) -> str | httpx.URL:
     except httpx.HTTPError as error:
         raise ToolError(f"{url}: could not be fetched: {error}") from error
     if "html" in kind:
-        return await asyncio.to_thread(_markdown, bytes(data), reply.charset_encoding)
+        return await asyncio.to_thread(as_markdown, bytes(data), reply.charset_encoding, str(url))
     return data.decode(reply.encoding or "utf-8", "replace")
-
-
-def _markdown(html: bytes, encoding: str | None) -> str:
-    page = BeautifulSoup(html, "html.parser", from_encoding=encoding)
-    for element in page.select('script, style, svg, template, img[src^="data:"]'):
-        element.extract()
-    return str(MarkdownConverter(heading_style="ATX", escape_underscores=False).convert_soup(page)).strip()
