@@ -35,7 +35,7 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         runner.foreground.remove(command)
     if isinstance(done, str):
         text = command.output.rstrip("\n") or "(no output yet)"
-        return ToolResult(f"{text}\n\n[{done}]", details={"summary": "runs in the background"})
+        return ToolResult(f"{text}\n\n[{done}]", details={"summary": "runs in the background", "shown": command.output})
     summary = _summary(done, timeout)
     details: Json = {"summary": summary, "exit_code": done.exit_code}
     if done.full_output_path:

@@ -86,10 +86,20 @@ async def test_the_model_can_stop_a_command_and_what_it_left_behind(agent):
     assert (await use(agent, "background_stop", id=2)).text == "there is no background command 2; there are 1"
 
 
+async def test_an_end_after_an_undo_starts_no_run(agent):
+    await use(agent, "bash_background", command=GATE)
+    await use(agent, "write", path="a", content="x")
+    await agent.prompt("/undo")
+    (agent.cwd / "go").touch()
+    await eventually(lambda: any("has ended" in message.text for message in agent.session.pending_messages()))
+    await agent.session.wait_idle()
+    assert len(agent.requests) == 4
+
+
 async def test_the_user_can_list_and_stop_commands(agent):
     pid = await start_sleeper(agent)
     await agent.prompt("/background")
-    assert agent.notices[-1] == "1  running  sleep 60 & echo $! > pid"
+    assert agent.notices[-1] == "1 command\n 1  running  sleep 60 & echo $! > pid"
 
     await agent.prompt("/background stop 1")
     assert not is_running(pid)

@@ -84,6 +84,6 @@ class BackgroundCommand:
         lines.append(new_output.rstrip("\n") or "(no new output)")
         if self.full_output_path:
             lines.append(f"[Full output: {self.full_output_path}]")
-        summary = f"background command {self.number}: {self.status}"
-        lines.append(f"[{summary}]")
-        return ToolResult("\n".join(lines), is_error=self.failed, details={"summary": summary})
+        lines.append(f"[background command {self.number}: {self.status}]")
+        details = {"summary": self.status, "shown": new_output}
+        return ToolResult("\n".join(lines), is_error=self.failed, details=details)

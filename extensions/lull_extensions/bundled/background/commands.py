@@ -15,8 +15,10 @@ from lull import (
     ForegroundCommand,
     LullError,
     SessionShutdown,
+    SessionTree,
     ToolError,
     ToolResult,
+    counted,
     one_line,
 )
 
@@ -54,6 +56,7 @@ class BackgroundCommands:
         self._may_wake = True  # whether the end of a command may start a run
         pi.on("agent_start", self._on_agent_start)
         pi.on("agent_end", self._on_agent_end)
+        pi.on("session_tree", self._on_session_tree)
         pi.on("session_shutdown", self._on_session_shutdown)
 
     async def start(self, text: str, ctx: Context) -> ToolResult:
@@ -68,10 +71,11 @@ class BackgroundCommands:
         )
         try:
             await self._record()
-            return await self.read(command.number, START_WAIT_SECONDS, ctx)
+            report = await self.read(command.number, START_WAIT_SECONDS, ctx)
         except asyncio.CancelledError:
             await self._halt(command, "stopped")  # the model never learns its number
             raise
+        return _with_summary(report, f"number {command.number} · {command.status}")
 
     async def move(self, running: ForegroundCommand, why: str) -> BackgroundCommand:
         """Take over a command that `bash` is waiting for, whose call then returns."""
@@ -139,7 +143,8 @@ class BackgroundCommands:
         report = await self._report(command)
         if wanted:
             verdict = "has appeared" if found.done() else "has not appeared"
-            return replace(report, text=f"[The pattern {verdict}.]\n{report.text}")
+            report = replace(report, text=f"[The pattern {verdict}.]\n{report.text}")
+            return _with_summary(report, f"{command.status} · the pattern {verdict}")
         return report
 
     async def stop(self, number: int) -> ToolResult:
@@ -159,8 +164,7 @@ class BackgroundCommands:
         """Carry out `/background`, and return the text to show."""
         args = args.strip()
         if not args:
-            rows = [f"{command.number}  {command.status}  {command.label}" for command in self._commands.values()]
-            return "\n".join(rows) or "There are no background commands."
+            return self._listing()
         if args == "move":
             return await self._move_for_user()
         parsed = _ARGUMENTS.fullmatch(args)
@@ -174,6 +178,14 @@ class BackgroundCommands:
             await self._halt(command, "stopped by the user")
             await self._tell_model_of_end(command, wake=False)
         return f"Background command {command.number}: {command.status}."
+
+    def _listing(self) -> str:
+        commands = self._commands.values()
+        if not commands:
+            return "There are no background commands."
+        width = max(len(command.status) for command in commands)
+        rows = [f"{command.number:>2}  {command.status:<{width}}  {command.label}" for command in commands]
+        return "\n".join([counted(len(rows), "command"), *rows])
 
     async def _move_for_user(self) -> str:
         waited_for = self._pi.foreground_commands()
@@ -242,6 +254,9 @@ class BackgroundCommands:
         # After Esc, an error or a limit, the next move is the user's.
         self._may_wake = event.outcome == "done"
 
+    def _on_session_tree(self, event: SessionTree, ctx: Context) -> None:
+        self._may_wake = False  # after /undo or /tree too
+
     async def _on_session_shutdown(self, event: SessionShutdown, ctx: Context) -> None:
         running = self._running()
         self._commands = {}
@@ -251,6 +266,10 @@ class BackgroundCommands:
             ctx.ui.notify(f"Background command {command.number} ({command.label}) was stopped.")
         if running:
             await asyncio.wait([command.task for command in running])
+
+
+def _with_summary(report: ToolResult, summary: str) -> ToolResult:
+    return replace(report, details={**(report.details or {}), "summary": summary})
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
