@@ -19,6 +19,7 @@ _KINDS = {
     "find": "search",
     "ls": "search",
 }
+_FILE_HEADER = re.compile(r"^--- (?=.*\n\+\+\+ .*\n(?:@@ |--- |\Z))", re.MULTILINE)
 _HUNK_HEADER = re.compile(r"^@@ -\d.*\n", re.MULTILINE)
 
 
@@ -58,16 +59,18 @@ class CallDescriber:
         }
 
     def diffs(self, unified_diff: str, args: Json) -> list[Json]:
-        """The old and the new text of each hunk of one file's diff. Any other text has none."""
-        header, *hunks = _HUNK_HEADER.split(unified_diff)
-        path = self._path_in(args)
-        if path is None or not header.startswith("--- "):
+        """The old and the new text of each hunk of a diff of one or more files. Any other text has none."""
+        if not unified_diff.startswith("--- "):
             return []
-        is_new_file = header.startswith("--- /dev/null\n")
         diffs: list[Json] = []
-        for hunk in hunks:
-            old_text = None if is_new_file else _one_side(hunk, "-")
-            diffs.append({"type": "diff", "path": path, "oldText": old_text, "newText": _one_side(hunk, "+")})
+        for file in _FILE_HEADER.split(unified_diff)[1:]:
+            header, *hunks = _HUNK_HEADER.split(file)
+            old_name, _, new_name = header.removesuffix("\n").partition("\n+++ ")
+            name = old_name if new_name == "/dev/null" else new_name
+            path = self._path_in(args) or self._path_in({"path": name})
+            for hunk in hunks:
+                old_text = None if old_name == "/dev/null" else _one_side(hunk, "-")
+                diffs.append({"type": "diff", "path": path, "oldText": old_text, "newText": _one_side(hunk, "+")})
         return diffs
 
     def _path_in(self, args: Json) -> str | None:

@@ -81,6 +81,18 @@ async def test_an_edit_streams_with_its_diff_and_loads_again_in_another_process(
         assert not server.rejected
 
 
+async def test_a_patch_is_shown_as_a_diff_for_each_file(server, project):
+    (project / "a.txt").write_text("one\n")
+    patch = "*** Begin Patch\n*** Add File: n\n+new\n*** Update File: a.txt\n*** Move to: b\n-one\n+1\n*** End Patch"
+    server.script(call("apply_patch", input=patch), say("Done."))
+    async with open_editor(project, *server.flags, "--tools", "apply_patch") as editor:
+        await editor.prompt(await editor.new(), "Change it")
+        assert editor.updates("tool_call_update")[-1]["content"] == [
+            {"type": "diff", "path": str(project / "n"), "oldText": None, "newText": "new\n"},
+            {"type": "diff", "path": str(project / "b"), "oldText": "one\n", "newText": "1\n"},
+        ]
+
+
 async def test_only_a_yes_runs_a_command_and_cancel_closes_the_question(server, project):
     async with open_editor(project, *server.flags) as editor:
         session = await editor.new()
