@@ -5,14 +5,25 @@ import re
 import stat
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from lull_runtime.errors import ToolError
 from lull_runtime.messages import Json
 from lull_runtime.system.user_files import save
 from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
-from lull_runtime.tools.file_change import CurrentFile, FilePlan, carry_out, in_turn, plan_change, require_unicode
+from lull_runtime.tools.diff import Diff, unified
+from lull_runtime.tools.file_change import (
+    CurrentFile,
+    FilePlan,
+    carry_out,
+    in_turn,
+    plan_change,
+    require_unicode,
+    result_of,
+)
 from lull_runtime.tools.patches import FilePatch, apply_chunks, parse_patch
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
@@ -61,10 +72,19 @@ def _plan_file(file: FilePatch, workspace: Workspace) -> list[FilePlan]:
         return [plan_change(_deleted, file.path, workspace)]
     if os.path.lexists(resolve_path(workspace.cwd, file.move_to)):
         raise ToolError(f"{file.move_to}: it exists, so {file.path} was not moved there")
+    return _plan_move(file, resolve_path(workspace.cwd, file.move_to), workspace)
+
+
+def _plan_move(file: FilePatch, target: Path, workspace: Workspace) -> list[FilePlan]:
+    """Plan the new file and the removal of the old one. The diff holds only the lines that change on the way."""
     update = plan_change(partial(_updated, file), file.path, workspace)
-    removal = plan_change(lambda current: None, file.path, workspace)
-    target = resolve_path(workspace.cwd, file.move_to)
-    return [update.moved_to(target, shown(target, workspace.cwd)), removal]
+    assert update.current is not None
+    name = shown(target, workspace.cwd)
+    diff = unified(name, update.current.text, update.text, moved_from=update.name)
+    return [
+        replace(update, path=target, name=name, diff=diff, is_move=True),
+        replace(update, text=None, data=None, diff=Diff("", 0, 0, [])),
+    ]
 
 
 def _updated(file: FilePatch, current: CurrentFile | None) -> str:
@@ -99,10 +119,7 @@ def _apply(args: Json, workspace: Workspace, aborted: threading.Event) -> ToolRe
         workspace.seen.update(seen_before)
         outcome = f"These stay changed: {', '.join(left)}" if left else "No file is changed"
         raise ToolError(f"{error}. {outcome}.") from error
-    added = sum(plan.diff.added for plan in plans)
-    removed = sum(plan.diff.removed for plan in plans)
-    details = {"diff": "".join(plan.diff.text for plan in plans), "summary": f"+{added} -{removed}"}
-    return ToolResult("\n".join(reports), details=details)
+    return result_of(plans, reports)
 
 
 def _take_back(plan: FilePlan) -> bool:

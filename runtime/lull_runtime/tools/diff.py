@@ -108,7 +108,7 @@ def _anchor(old: list[str], new: list[str]) -> tuple[int, int] | None:
     return in_old, places_in_new[earlier_copies]
 
 
-def unified(name: str, old_text: str | None, new_text: str | None) -> Diff:
+def unified(name: str, old_text: str | None, new_text: str | None, *, moved_from: str | None = None) -> Diff:
     """Return a diff that `patch` takes. `old_text` is None for a new file, and `new_text` for a deleted one."""
     old, new, skipped = _differing_lines(old_text or "", new_text or "")
     found = changes(old, new)
@@ -117,8 +117,8 @@ def unified(name: str, old_text: str | None, new_text: str | None) -> Diff:
         rows.append(f"--- /dev/null\n+++ {name}\n")
     elif new_text is None:
         rows.append(f"--- {name}\n+++ /dev/null\n")
-    elif found:
-        rows.append(f"--- {name}\n+++ {name}\n")
+    elif found or moved_from:
+        rows.append(f"--- {moved_from or name}\n+++ {name}\n")
     for hunk in _hunks(found):
         rows.extend(_hunk_rows(old, new, hunk, skipped))
     added = sum(change.new_end - change.new_start for change in found)

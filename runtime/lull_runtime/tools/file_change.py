@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +19,7 @@ from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, declared_in, detect, has_stray_bytes
 from lull_runtime.system.user_files import failure, open_regular, save, stamp
 from lull_runtime.tools.diff import ChangedLines, Diff, unified
+from lull_runtime.tools.notebooks import as_cells
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.syntax import new_syntax_errors
@@ -77,10 +78,11 @@ class FilePlan:
         """How many lines it adds and removes."""
         return f"+{self.diff.added} -{self.diff.removed}"
 
-    def moved_to(self, path: Path, name: str) -> "FilePlan":
-        """Return a plan that saves the same bytes as a new file."""
-        diff = unified(name, None, self.text)._replace(changes=self.diff.changes)
-        return replace(self, path=path, name=name, diff=diff, is_move=True)
+    def syntax_errors(self) -> str:
+        """Describe the syntax errors that it brings in."""
+        if self.text is None:
+            return ""
+        return new_syntax_errors(self.path, self.current.text if self.current else None, self.text, self.diff.changes)
 
 
 # Returns the file's new text, given the call's arguments and the file (None if absent), or raises ToolError.
@@ -103,9 +105,23 @@ async def change_file(revise: Revise, args: Json, use: ToolUse) -> ToolResult:
         plan = plan_change(partial(revise, args), args["path"], use.workspace)
         if aborted.is_set():
             raise ToolError(f"{plan.name}: aborted; the file is unchanged")
-        return ToolResult(carry_out(plan, use.workspace), details={"diff": plan.diff.text, "summary": plan.summary})
+        return result_of([plan], [carry_out(plan, use.workspace)])
 
     return await in_turn(change)
+
+
+def result_of(plans: list[FilePlan], reports: list[str]) -> ToolResult:
+    """Return the result of plans that were carried out: their reports, then any new syntax errors."""
+    routine = "\n".join(reports)
+    lines = [routine]
+    for plan in plans:
+        errors = plan.syntax_errors()
+        if errors:
+            lines.append(errors if len(plans) == 1 else f"{plan.name}: {errors}")
+    added = sum(plan.diff.added for plan in plans)
+    removed = sum(plan.diff.removed for plan in plans)
+    diff = "".join(plan.diff.text for plan in plans)
+    return ToolResult("\n".join(lines), details={"diff": diff, "summary": f"+{added} -{removed}", "routine": routine})
 
 
 async def preview_change(revise: Revise, args: Json, workspace: Workspace) -> str:
@@ -134,7 +150,10 @@ def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: s
             data = _encode(text, current) if current else text.encode()
     except ToolError as error:
         raise ToolError(f"{name}: {error}") from None
-    return FilePlan(path, name, current, text, data, unified(name, current.text if current else None, text))
+    old_text = current.text if current else None
+    cells = as_cells(name, old_text, text) if old_text and text else None
+    diff = unified(name, *cells) if cells else unified(name, old_text, text)
+    return FilePlan(path, name, current, text, data, diff)
 
 
 def carry_out(plan: FilePlan, workspace: Workspace) -> str:
@@ -148,7 +167,8 @@ def carry_out(plan: FilePlan, workspace: Workspace) -> str:
         save(plan.path, plan.name, plan.data, None)
         if current:
             plan.path.chmod(stat.S_IMODE(current.status.st_mode))
-        report = f"Created {plan.name} ({plan.summary})."
+        verb = "Moved a file to" if plan.is_move else "Created"
+        report = f"{verb} {plan.name} ({plan.summary})."
     else:
         if current.data != plan.data:
             save(plan.path, plan.name, plan.data, current.status)
@@ -158,8 +178,7 @@ def carry_out(plan: FilePlan, workspace: Workspace) -> str:
         workspace.seen[plan.path] = Seen.of(os.stat(plan.path), plan.data, masked)
     elif current.was_read:
         report += " It has other changes since you read it."
-    errors = new_syntax_errors(plan.path, current.text if current else None, plan.text, plan.diff.changes)
-    return f"{report}\n{errors}" if errors else report
+    return report
 
 
 def _delete(plan: FilePlan) -> None:

@@ -13,6 +13,7 @@ from lull_runtime.tools.edit_matching import Edit, apply_edits
 
 ACTIONS = ("insert_code", "insert_markdown", "delete")
 _OUTPUT_CHARS = 2000
+_IPYTHON = re.compile(r"(^|=)[ \t]*[%!?]|\?$|^(cd|ls|pip|conda) ", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -43,6 +44,30 @@ def show_notebook(notebook: Json) -> str:
             rows.append(f"[output of cell {number}]")
             rows += [_show_output(output) for output in outputs if isinstance(output, dict)]
     return "\n".join(rows) or "(a notebook with no cells)"
+
+
+def as_cells(name: str, old: str, new: str) -> tuple[str, str] | None:
+    """Return both texts as `read` shows them, if the file is a notebook and the change is one to its cells."""
+    if not is_notebook_name(name):
+        return None
+    before = parse_notebook(old)
+    after = parse_notebook(new)
+    if before is None or after is None or before.get("metadata") != after.get("metadata"):
+        return None
+    shown_before = show_notebook(before) + "\n"
+    shown_after = show_notebook(after) + "\n"
+    return None if shown_before == shown_after else (shown_before, shown_after)
+
+
+def python_cells(text: str) -> dict[int, str]:
+    """Return the source of each cell that is plain Python, without IPython's additions, by the cell's number."""
+    notebook = parse_notebook(text) or {}
+    match notebook.get("metadata"):
+        case {"kernelspec": {"language": "python"}} | {"language_info": {"name": "python"}}:
+            cells = enumerate(notebook["cells"], 1)
+            code = {number: _joined(cell.get("source")) for number, cell in cells if cell.get("cell_type") == "code"}
+            return {number: source for number, source in code.items() if not _IPYTHON.search(source)}
+    return {}
 
 
 def _joined(value: Any) -> str:

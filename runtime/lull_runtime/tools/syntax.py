@@ -14,6 +14,7 @@ from lull_runtime import limits
 from lull_runtime.system.encodings import legible
 from lull_runtime.system.safe_text import one_line
 from lull_runtime.tools.diff import ChangedLines
+from lull_runtime.tools.notebooks import is_notebook_name, parse_notebook, python_cells
 
 _MAX_CHARS = limits.MB
 _LISTED = 5
@@ -28,6 +29,8 @@ class _Error(NamedTuple):
 def new_syntax_errors(path: Path, old: str | None, new: str, changes: list[ChangedLines]) -> str:
     """Describe the errors that `new` has and `old` had not. Returns "" if there are none, or no parser fits."""
     suffix = path.suffix.lower()
+    if is_notebook_name(path.name) and parse_notebook(new):
+        return _in_notebook(old or "", new)
     parse = _STOP_AT_FIRST_ERROR.get(suffix) or _FIND_ALL_ERRORS.get(suffix)
     if parse is None or max(len(new), len(old or "")) > _MAX_CHARS or _JSON_WITH_COMMENTS.search(str(path)):
         return ""
@@ -53,6 +56,23 @@ def new_syntax_errors(path: Path, old: str | None, new: str, changes: list[Chang
     if len(errors) > _LISTED:
         rows.append(f"and {len(errors) - _LISTED} more")
     return "\n".join(rows)
+
+
+def _in_notebook(old: str, new: str) -> str:
+    """Describe the errors of the changed cells, less those that some cell had before."""
+    old_sources = set(python_cells(old).values())
+    cells = python_cells(new)
+    try:
+        earlier = {error.message for source in old_sources - set(cells.values()) for error in _python(source)}
+        errors = [(number, _python(source)) for number, source in cells.items() if source not in old_sources]
+    except (RecursionError, MemoryError, ValueError):
+        return ""
+    return "\n".join(
+        f"New syntax error in cell {number}, line {error.line}: {error.message}"
+        for number, found in errors
+        for error in found
+        if error.message not in earlier
+    )
 
 
 def _place_now(line: int, changes: list[ChangedLines]) -> range:
@@ -142,6 +162,7 @@ _STOP_AT_FIRST_ERROR: dict[str, _Parse] = {
     ".py": _python,
     ".pyi": _python,
     ".json": _json,
+    ".ipynb": _json,
     ".toml": _toml,
     ".yaml": _yaml,
     ".yml": _yaml,

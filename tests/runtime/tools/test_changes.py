@@ -49,6 +49,23 @@ async def test_a_notebook_is_read_and_edited_by_cell(tools):
     assert (await tools.read(path="n.ipynb")).text == "[cell 1: markdown]\n# T\n[cell 2: code]\nx = 1"
 
 
+async def test_a_notebooks_diff_and_syntax_errors_are_those_of_its_cells(tools):
+    cells = [{"cell_type": "code", "source": text, "outputs": [{"data": {"image/png": "AAAA"}}]} for text in "ab"]
+    tools.put("n.ipynb", json.dumps({"cells": cells, "metadata": {"kernelspec": {"language": "python"}}}, indent=1))
+    result = await tools.swap("n.ipynb", "b", "f(b")
+    assert "\n [cell 2: code]\n-b\n" in result.details["diff"]
+    assert "AAAA" not in result.details["diff"]
+    assert result.text.endswith("New syntax error in cell 2, line 1: '(' was never closed")
+    assert "syntax" not in (await tools.swap("n.ipynb", "f(b", "g(b")).text
+    assert "syntax" not in (await tools.swap("n.ipynb", "a", "%time a")).text
+
+
+async def test_a_moves_diff_holds_only_what_changes(tools):
+    tools.put("a", "one\ntwo\n")
+    result = await tools.apply_patch(input=PATCH.format("*** Update File: a\n*** Move to: b\n-two\n+2"))
+    assert result.details["diff"] == "--- a\n+++ b\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+
+
 async def test_a_pdf_is_read_by_page_under_its_plain_name(tools):
     tools.put(
         "Jo\u2019s 4\u202fpm.pdf",

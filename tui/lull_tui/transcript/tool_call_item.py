@@ -256,6 +256,9 @@ class ToolCallItem(TranscriptItem):
                 text = result.shown_text.removesuffix(f"[{self._details.get('summary')}]")
             is_command_output = self.name in _SHELLS and self._details.get("summary") != "not run"
             blocks += self._output_blocks(text, expanded, show_end=is_command_output)
+        elif "routine" in self._details:  # what follows that part of the text is a warning, such as a syntax error
+            warnings = result.text.removeprefix(str(self._details["routine"]))
+            blocks += self._output_blocks(warnings, expanded, show_end=False)
         blocks += [Block(image_label(image), BAR_MARGIN, "muted") for image in result.images]
         return blocks + custom.blocks
 
@@ -265,7 +268,7 @@ class ToolCallItem(TranscriptItem):
         if not text:
             return []
         is_error_message = self.result is not None and self.result.is_error and not show_end
-        is_prominent = self.name == USER_SHELL or is_error_message
+        is_prominent = self.name == USER_SHELL or is_error_message or "routine" in self._details
         style = "" if is_prominent else "muted"
         hidden = self._live.dropped_lines
 
