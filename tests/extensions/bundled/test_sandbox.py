@@ -145,6 +145,17 @@ async def test_the_file_tools_see_the_commands_own_tmp(sandboxed):
     assert not os.path.exists(f"{name}.out")
 
 
+async def test_a_patch_sees_the_commands_own_tmp_and_still_asks_about_other_places(sandboxed, elsewhere):
+    agent = await sandboxed(tools=["bash", "apply_patch"])
+    name = f"/tmp/lull-test-{os.urandom(4).hex()}"
+    await bash(agent, f"echo one > {name}")
+    moved = f"*** Begin Patch\n*** Update File: {name}\n*** Move to: {name}.new\n-one\n+two\n"
+
+    assert "not run" in await use(agent, "apply_patch", input=f"{moved}*** Add File: {elsewhere}/a\n+x\n*** End Patch")
+    await use(agent, "apply_patch", input=f"{moved}*** Add File: a\n+three\n*** End Patch")
+    assert await script(agent, f"cat {name}* a; rm {name}*") == "two\nthree"
+
+
 async def test_a_command_can_read_what_it_names_in_the_hosts_tmp(sandboxed):
     agent = await sandboxed()
     with (

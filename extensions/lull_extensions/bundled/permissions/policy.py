@@ -18,9 +18,9 @@ from .guards import Guards
 from .looking import only_looks
 from .places import GuardedPlaces, Target
 from .rules import Rule, Rules
-from .sandboxing import Sandboxing
+from .sandboxing import Sandboxing, redirect
 
-_FILE_TOOLS = ("read", "write", "edit", "ls", "grep", "find")
+_FILE_TOOLS = ("read", "write", "edit", "apply_patch", "ls", "grep", "find")
 _NO_REASON = ("", "false", "no", "none", "null")  # what models fill an optional argument with
 _NOT_UNDERSTOOD = "Lull cannot parse it, so it cannot tell what it does."
 
@@ -89,9 +89,8 @@ class Policy:
 
         if actions[0].kind == "bash":
             verdicts = {actions[0]: await self._judge_command(event, ctx, actions[0], tool)}
-        elif await self._follow_into_sandbox(event, actions[0], tool):
-            return
         else:
+            actions = await self._follow_into_sandbox(event, actions, tool)
             risk = tool.risk if tool else "high"
             verdicts = {action: self._need(action, risk) for action in actions}
         needs = {action: need for action, need in verdicts.items() if need}
@@ -180,21 +179,30 @@ class Policy:
             await self._places.find_hooks()
             done["hooks"] = True
 
-    async def _follow_into_sandbox(self, event: ToolCallEvent, action: Action, tool: ToolInfo | None) -> bool:
-        """Point a file tool at the `/tmp` that commands see. Returns whether its path is there."""
-        path = event.args.get("path")
-        if tool is None or tool.extension or tool.name not in _FILE_TOOLS or not isinstance(path, str):
-            return False
+    async def _follow_into_sandbox(
+        self, event: ToolCallEvent, actions: list[Action], tool: ToolInfo | None
+    ) -> list[Action]:
+        """Point a file tool at the `/tmp` that commands see. Returns the actions whose paths are not there."""
+        if tool is None or tool.extension or tool.name not in _FILE_TOOLS:
+            return actions
+        paths = tool.written_paths(event.args) or [str(event.args.get("path"))]
+        elsewhere = []
+        for action, path in zip(actions, paths, strict=True):
+            real = await self._place_in_sandbox(action, path)
+            if real:
+                redirect(event, path, real)
+            else:
+                elsewhere.append(action)
+        return elsewhere
+
+    async def _place_in_sandbox(self, action: Action, path: str) -> Path | None:
         if not os.path.isabs(path) or self._rules.doubt or self._rules.first_match("ask", action):
-            return False
+            return None
         if self._guards.why_guarded(action):
-            return False
+            return None
         if self._mode() != "auto" and not await self._sandboxing.is_planning():
-            return False
-        real = await self._sandboxing.real_place(Path(os.path.normpath(path)), changes=not action.read_only)
-        if real:
-            event.args["path"] = str(real)
-        return real is not None
+            return None
+        return await self._sandboxing.real_place(Path(os.path.normpath(path)), changes=not action.read_only)
 
     async def _judge_command(
         self, event: ToolCallEvent, ctx: Context, action: Action, tool: ToolInfo | None

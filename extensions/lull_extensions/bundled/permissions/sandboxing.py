@@ -1,9 +1,10 @@
 """The policy's dealings with the sandbox, rewind and plan mode, which are other extensions and may be off."""
 
 import asyncio
+import re
 from pathlib import Path
 
-from lull import CheckpointCoverage, Confinement, Context, ExtensionAPI, SandboxPath, SandboxStatus
+from lull import CheckpointCoverage, Confinement, Context, ExtensionAPI, SandboxPath, SandboxStatus, ToolCallEvent
 
 from .actions import Action
 from .destroying import losses_of
@@ -63,3 +64,12 @@ class Sandboxing:
         if coverage.uncovered:
             return f"/undo cannot restore {self._guards.short_path(Target.of_path(coverage.uncovered[0]))}."
         return None
+
+
+def redirect(event: ToolCallEvent, path: str, real: Path) -> None:
+    """Make a file tool's call name `real` where it names `path`."""
+    if event.name != "apply_patch":
+        event.args["path"] = str(real)
+        return
+    header = re.compile(rf"^(\*\*\* (?:\w+ File|Move to):)[^\S\n]*{re.escape(path)}(?=\s*$)", re.MULTILINE)
+    event.args["input"] = header.sub(lambda found: f"{found[1]} {real}", event.args["input"])
