@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lull.testing import ScriptedDialogs, call
+from lull.testing import ScriptedDialogs, call, say
 from lull_extensions.bundled.sandbox.access import FOR_PROJECT, FOR_SESSION, NO
 from lull_extensions.bundled.sandbox.backend import Layout
 from lull_extensions.bundled.sandbox.proxy import ProxyRequest
 from lull_extensions.bundled.sandbox.seatbelt import profile
 from support.agents import write
-from support.sandbox import bash, sandboxed, script, web_server
+from support.sandbox import bash, sandboxed, script, use, web_server
 
 __all__ = ["sandboxed"]
 
@@ -79,6 +79,16 @@ async def test_with_nobody_to_ask_only_the_settings_allow(sandboxed, users_proxy
     assert "served" in told
     assert 'allow = ["other.test"]' in told
     assert len(users_proxy.requests) == 1
+
+
+async def test_a_background_command_is_not_blamed_for_what_another_was_refused(sandboxed, users_proxy):
+    agent = await sandboxed()
+    await use(agent, "bash_background", command="until [ -e go ]; do sleep 0.01; done; echo over")
+    assert "other.test is not allowed" in await fetch(agent, "http://other.test/")
+    agent.model.script(say("Noted."))
+    (agent.cwd / "go").touch()
+    await agent.seen("agent_end", 3)
+    assert agent.sent()[-1].endswith("Its last lines:\n\n    over")
 
 
 async def test_the_settings_take_addresses_as_users_write_them(sandboxed, users_proxy, tmp_path):

@@ -131,6 +131,10 @@ class Access:
             raise
         finally:
             self._attempts.remove(attempts)
+        # The proxy cannot tell commands apart. One in the background should not be blamed for what this one is told.
+        for other in self._attempts:
+            other.refused = {name: why for name, why in other.refused.items() if name not in attempts.refused}
+            other.allowed = [name for name in other.allowed if name not in attempts.allowed]
 
     def allow(self, name: str, choice: str) -> None:
         """Let commands reach a destination, for the session or always in this project."""
