@@ -89,7 +89,7 @@ async def test_the_model_can_stop_a_command_and_what_it_left_behind(agent):
 async def test_an_end_after_an_undo_starts_no_run(agent):
     await use(agent, "bash_background", command=GATE)
     await use(agent, "write", path="a", content="x")
-    await agent.prompt("/undo")
+    await agent.prompt("/undo --yes")
     (agent.cwd / "go").touch()
     await eventually(lambda: any("has ended" in message.text for message in agent.session.pending_messages()))
     await agent.session.wait_idle()
