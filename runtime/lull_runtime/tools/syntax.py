@@ -40,6 +40,9 @@ def new_syntax_errors(path: Path, old: str | None, new: str, changes: list[Chang
         earlier = parse(legible(old)) if errors and old else []
     except (RecursionError, MemoryError, ValueError):  # past one of the parser's own limits
         return ""
+    has_macros = suffix in _WITH_MACROS
+    if earlier and has_macros:  # they have misled the parser, and any change can move what it reports
+        return ""
     for before in earlier:
         place = _place_now(before.line, changes)
         errors = [error for error in errors if not (error.line in place and error.message == before.message)]
@@ -48,7 +51,8 @@ def new_syntax_errors(path: Path, old: str | None, new: str, changes: list[Chang
     if not errors:
         return ""
     lines = new.split("\n")
-    rows = ["New syntax error:" if len(errors) == 1 else "New syntax errors:"]
+    heading = "New syntax error" if len(errors) == 1 else "New syntax errors"
+    rows = [f"{heading}, unless a macro misleads the parser:" if has_macros else f"{heading}:"]
     for error in errors[:_LISTED]:
         rows.append(f"line {error.line}: {error.message}")
         if error.line <= len(lines) and lines[error.line - 1].strip():
@@ -167,7 +171,12 @@ _STOP_AT_FIRST_ERROR: dict[str, _Parse] = {
     ".yaml": _yaml,
     ".yml": _yaml,
 }
+_WITH_MACROS: dict[str, _Parse] = {
+    ".c": partial(_by_tree_sitter, "c"),
+    **dict.fromkeys((".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp"), partial(_by_tree_sitter, "cpp")),
+}
 _FIND_ALL_ERRORS: dict[str, _Parse] = {
+    **_WITH_MACROS,
     **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), partial(_by_tree_sitter, "javascript")),
     **dict.fromkeys((".ts", ".mts", ".cts"), partial(_by_tree_sitter, "typescript", function="language_typescript")),
     **dict.fromkeys((".sh", ".bash"), partial(_by_tree_sitter, "bash")),
@@ -176,4 +185,6 @@ _FIND_ALL_ERRORS: dict[str, _Parse] = {
     ".rs": partial(_by_tree_sitter, "rust"),
     ".java": partial(_by_tree_sitter, "java"),
     ".rb": partial(_by_tree_sitter, "ruby"),
+    ".cs": partial(_by_tree_sitter, "c_sharp"),
+    ".php": partial(_by_tree_sitter, "php", function="language_php"),
 }

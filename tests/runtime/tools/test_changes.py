@@ -27,6 +27,19 @@ async def test_only_a_new_syntax_error_is_reported(tools, suffix):
     assert "syntax" not in (await tools.swap(name, "a = 1", "c = 0\na = 1")).text
 
 
+@pytest.mark.parametrize("suffix", ["c", "cpp", "h", "cs", "php", "go", "rs", "java"])
+async def test_a_bracket_that_is_left_open_is_reported(tools, suffix):
+    function = {"php": "<?php function f()", "go": "package p\nfunc f()", "rs": "fn f()"}.get(suffix, "void f()")
+    name = f"a.{suffix}"
+    assert "syntax" not in (await tools.write(path=name, content=f"{function} {{ g(1); }}\n")).text
+    assert "New syntax error" in (await tools.swap(name, "1)", "1")).text
+
+
+async def test_c_whose_macros_mislead_the_parser_is_not_judged(tools):
+    tools.put("a.c", "int f(void) NOTHROW WUR((1)) { EACH(x, struct s) g(); }\n")
+    assert "syntax" not in (await tools.swap("a.c", "g(); }", "g(); }\nint h(void) { EACH(x, struct s) g(); }")).text
+
+
 async def test_a_patch_applies_whole_or_not_at_all(tools):
     old = tools.put("a", "one\r\ntwo\r\n")
     gone = tools.put("gone", "x")
