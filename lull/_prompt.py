@@ -1,13 +1,14 @@
 """A prompt that a front end has put together from several parts."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from lull_runtime.immutable import immutable
 
 if TYPE_CHECKING:
     from lull_runtime.messages import Image
 
 
-@dataclass(frozen=True)
+@immutable
 class Prompt:
     """The arguments for `Session.submit`."""
 

@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from lull_extensions.binding import Binding
@@ -19,6 +19,7 @@ from lull_runtime.agent.admissions import Send
 from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.errors import AdmissionError, LullError, NotFoundError, RegistrationError, suggest
 from lull_runtime.events import Notification, Origin
+from lull_runtime.immutable import immutable
 from lull_runtime.system import tasks
 
 # Some exist only in the terminal app. They are reserved everywhere, so an extension loads in every mode or in none.
@@ -35,7 +36,7 @@ _LINE = re.compile(rf"\s*/({_NAME})(?:\s+(.*))?", re.DOTALL)
 Completer = Callable[[str], Any]
 
 
-@dataclass(frozen=True)
+@immutable
 class CommandResult:
     """What a command's handler may return in place of plain text."""
 
@@ -44,7 +45,7 @@ class CommandResult:
     kind: NotifyKind = "text"  # how `text` is drawn, if it is shown
 
 
-@dataclass(frozen=True)
+@immutable
 class Command:
     """A slash command, or a shortcut, whose name is its key."""
 
@@ -67,7 +68,7 @@ class Command:
         return self.owner.source.kind == "bundled" and self.name not in KEPT_BY_BUNDLED | RESERVED
 
 
-@dataclass(frozen=True)
+@immutable
 class Receipt:
     """What became of a submission."""
 

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -23,6 +22,7 @@ from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.runtime import ContextUsage, Runtime
 from lull_runtime.errors import LullError, NotPermittedError, StaleContextError, suggest
 from lull_runtime.events import Outcome
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json, ToolCall
 from lull_runtime.models import Model, ThinkingLevel
 from lull_runtime.storage.entries import Entry
@@ -43,7 +43,7 @@ class Reloader(Protocol):
         """Save the choice, and load or unload the extension."""
 
 
-@dataclass(frozen=True)
+@immutable
 class RunInfo:
     """The run that is under way."""
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from lull_runtime.errors import RegistrationError, suggest
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system.plain_json import checked_copy
 
@@ -14,7 +14,7 @@ _TEXT_FIELDS = ("id", "kind", "text", "title", "state", "when")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
-@dataclass(frozen=True)
+@immutable
 class CardAction:
     """A button of a card: its label, and the command that it runs."""
 
@@ -22,7 +22,7 @@ class CardAction:
     command: str  # such as "/plan approve"
 
 
-@dataclass(frozen=True)
+@immutable
 class UiItem:
     """A descriptor with the current state filled in."""
 

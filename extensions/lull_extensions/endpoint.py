@@ -1,7 +1,7 @@
 """An extension's provider that speaks one of Lull's wire formats, and may have a sign-in of its own."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, get_args
 
 from lull_extensions.calling import Caller, require_signature
@@ -9,13 +9,14 @@ from lull_extensions.extension import Extension
 from lull_runtime.config.keys import Grant
 from lull_runtime.config.settings import ModelSettings
 from lull_runtime.errors import LullError, RegistrationError, SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.models import Api, Model
 from lull_runtime.providers.model_server import plain_url
 from lull_runtime.providers.presets import Preset
 from lull_runtime.providers.sign_in.ways import SignIn
 
 
-@dataclass(frozen=True)
+@immutable
 class Endpoint:
     """A server that Lull itself can talk to, for `pi.register_provider`. The user's settings can change it."""
 

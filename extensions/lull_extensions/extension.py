@@ -3,7 +3,6 @@
 import asyncio
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from lull_extensions.loading.importer import Importer, Snapshot
 from lull_extensions.loading.sources import Source
 from lull_runtime.config.search_paths import ResourceFolder
 from lull_runtime.errors import LullError, NotPermittedError, ReentrancyError, StaleContextError
+from lull_runtime.immutable import immutable
 from lull_runtime.system.command_runner import CommandWrapper
 from lull_runtime.tools.toolbox import CallResolver
 from lull_runtime.tools.types import Risk, Tool
@@ -30,7 +30,7 @@ class Exited(LullError):
     """Stands in for `SystemExit` and the like, which asyncio would let end the process."""
 
 
-@dataclass(frozen=True)
+@immutable
 class ExtensionInfo:
     """An extension as listings show it."""
 
@@ -41,7 +41,7 @@ class ExtensionInfo:
     errors: tuple[str, ...] = ()  # of its load, and the latest since
 
 
-@dataclass(frozen=True)
+@immutable
 class ToolMetadata:
     """What an extension has added to a tool, which may be another's."""
 

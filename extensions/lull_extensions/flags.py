@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lull_runtime.errors import RegistrationError, SetupError, suggest
+from lull_runtime.immutable import immutable
 
 # Kept here, not in the command line's parser, so that a clash is found however the session is opened.
 BUILT_IN = frozenset(
@@ -20,7 +21,7 @@ _TYPE_NAMES: dict[type, str] = {bool: "true or false", int: "a whole number", fl
 FlagValue = str | int | float | bool | None
 
 
-@dataclass(frozen=True)
+@immutable
 class Flag:
     """A command-line flag that an extension registered."""
 

@@ -5,7 +5,7 @@ import os
 import re
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, get_args
 
@@ -16,6 +16,7 @@ from lull_extensions.extension import Exited, Extension, Function
 from lull_extensions.tool_schemas import derive_schema, match_schema
 from lull_runtime.agent.tool_calls import CLEAN_UP_SECONDS
 from lull_runtime.errors import RegistrationError, ToolError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Image, Json, ToolCall
 from lull_runtime.system.images import problem
 from lull_runtime.system.plain_json import checked_copy
@@ -27,7 +28,7 @@ from lull_runtime.tools.types import Risk, Tool, ToolResult, ToolUse, Writes
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
-@dataclass(frozen=True)
+@immutable
 class ToolInfo:
     """A tool as the catalogue lists it."""
 

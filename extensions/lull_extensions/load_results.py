@@ -1,14 +1,15 @@
 """What became of each extension in the latest load."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from lull_extensions.extension import ExtensionInfo, LoadState
 from lull_extensions.loading.sources import Source
 from lull_extensions.registry import Registry
+from lull_runtime.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class LoadFailure:
     """Why an extension's source could not be loaded."""
 

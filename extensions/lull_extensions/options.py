@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import Any
 
 from lull_extensions.loading.sources import Given
+from lull_runtime.immutable import immutable
 from lull_runtime.models import Api, Model, Provider, ThinkingLevel
 
 StrPath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+@immutable
 class Options:
     """Everything that a front end or an embedding program can choose when it opens a session."""
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lull_extensions.commands import RESERVED, Commands, make_command
 from lull_extensions.context import CommandContext
@@ -13,9 +12,10 @@ from lull_runtime.config.skills import Skill
 from lull_runtime.config.templates import Template
 from lull_runtime.errors import LullError
 from lull_runtime.events import Origin
+from lull_runtime.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class _Prompt:
     """A skill or a template: a file whose text, with the arguments worked in, is sent as a prompt."""
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from lull_extensions.approvals import PendingApproval
 from lull_extensions.binding import Binding
@@ -11,13 +11,14 @@ from lull_extensions.extension import Function
 from lull_extensions.registry import Handler
 from lull_runtime.agent.bus import HookError
 from lull_runtime.events import Approval, ToolCallEvent
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system.confinement import Confinement
 
 POLICY_ROUNDS = 3  # how often the policies judge again, while they keep changing the arguments
 
 
-@dataclass(frozen=True)
+@immutable
 class _Wanted:
     """The approvals that one handler asked for, and the arguments that it saw."""
 

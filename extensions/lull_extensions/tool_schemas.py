@@ -4,12 +4,12 @@ import inspect
 import re
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from lull_extensions.state import explain
 from lull_runtime.errors import RegistrationError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system.plain_json import checked_copy, to_line
 from lull_runtime.tools.types import ToolError
@@ -18,7 +18,7 @@ Parameter = inspect.Parameter
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-@dataclass(frozen=True)
+@immutable
 class ToolSchema:
     """A schema, with the function that turns arguments that fit it into keyword arguments."""
 

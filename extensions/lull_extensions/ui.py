@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, get_args
 
@@ -14,6 +13,7 @@ from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.runtime import Runtime
 from lull_runtime.errors import LullError
 from lull_runtime.events import Level, Notification, PreviewKind
+from lull_runtime.immutable import immutable
 from lull_runtime.limits import PROMPT_CHARS
 from lull_runtime.messages import Json
 from lull_runtime.system import tasks
@@ -31,7 +31,7 @@ def check_kind(kind: object) -> None:
         raise ValueError(f"kind must be one of {', '.join(get_args(NotifyKind))}, not {kind!r}")
 
 
-@dataclass(frozen=True)
+@immutable
 class ApprovalRequest:
     """A tool call that the user is asked to allow."""
 
@@ -56,7 +56,7 @@ class ApprovalRequest:
         return f'The subagent "{self.subagent}" asks.\n{self.description}'.strip()
 
 
-@dataclass(frozen=True)
+@immutable
 class ApprovalAnswer:
     """What the user said to an `ApprovalRequest`."""
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from lull_extensions.install.inventory import Inventory
 from lull_extensions.loading.sources import Source
+from lull_runtime.immutable import immutable
 from lull_runtime.system.decoding import decode
 from lull_runtime.system.programs import ProgramResult, run_program
 
@@ -23,7 +24,7 @@ REPORTS_FILE = "reports.json"  # in the scratch home
 QUOTED_CHARS = 300
 
 
-@dataclass(frozen=True)
+@immutable
 class LoadRequest:
     """What the other process is to do. It gets this as JSON on its command line."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final, Literal, dataclass_transform, get_args
 
 from lull_runtime.errors import suggest
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AnyMessage, AssistantMessage, Image, Json, Message, Route, ToolResultMessage
 from lull_runtime.models import Model, ThinkingLevel, ToolSpec
 from lull_runtime.system.confinement import Confinement
@@ -75,7 +76,7 @@ class Gate(Event):
     category = "gate"
 
 
-@dataclass(frozen=True)
+@immutable
 class Origin:
     """Who put a text into the conversation, and by which route."""
 
@@ -83,7 +84,7 @@ class Origin:
     route: Route
 
 
-@dataclass(frozen=True)
+@immutable
 class PendingMessage:
     """A message that waits in the inbox."""
 
@@ -99,7 +100,7 @@ class PendingMessage:
     images: tuple[Image, ...] = ()
 
 
-@dataclass(frozen=True)
+@immutable
 class Approval:
     """A question that must be answered before a call runs."""
 

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
+
+from lull_runtime.immutable import immutable
 
 Json = dict[str, Any]
 StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
@@ -15,7 +17,7 @@ def now_ms() -> int:
     return int(time.time() * 1000)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Text:
     """A block of visible text."""
 
@@ -23,7 +25,7 @@ class Text:
     signature: str | None = None  # opaque; replayed only to the model that wrote it
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Image:
     """An image in a prompt or a tool's result."""
 
@@ -31,7 +33,7 @@ class Image:
     mime_type: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Thinking:
     """A block of the model's reasoning."""
 
@@ -40,7 +42,7 @@ class Thinking:
     redacted: bool = False  # the provider hid the text; `signature` holds its encrypted form
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class ToolCall:
     """The model's request to run a tool."""
 
@@ -52,7 +54,7 @@ class ToolCall:
     written: "ToolCall | None" = None  # the call as the model wrote it, if a resolver turned that into this one
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Cost:
     """The price of a request, in US dollars."""
 
@@ -63,7 +65,7 @@ class Cost:
     total: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Usage:
     """Tokens of one request. `input` leaves out what the cache read or wrote; `output` includes thinking."""
 
@@ -109,7 +111,7 @@ class _Content:
         return memo
 
 
-@dataclass(frozen=True)
+@immutable
 class UserMessage(_Content):
     """A prompt."""
 
@@ -118,7 +120,7 @@ class UserMessage(_Content):
     role = "user"
 
 
-@dataclass(frozen=True)
+@immutable
 class AssistantMessage(_Content):
     """A reply of the model, with its usage and why it ended."""
 
@@ -138,7 +140,7 @@ class AssistantMessage(_Content):
         return tuple(block for block in self.content if isinstance(block, ToolCall))
 
 
-@dataclass(frozen=True)
+@immutable
 class ToolResultMessage(_Content):
     """The result of one tool call."""
 
@@ -158,7 +160,7 @@ class ToolResultMessage(_Content):
         return shown if isinstance(shown, str) else self.text
 
 
-@dataclass(frozen=True)
+@immutable
 class ShellMessage(_Content):
     """A command that the user ran with `!`, or with `!!` to keep it from the model. `content` is its output."""
 
@@ -172,7 +174,7 @@ class ShellMessage(_Content):
     role = "bashExecution"
 
 
-@dataclass(frozen=True)
+@immutable
 class CustomMessage(_Content):
     """Text from an extension or the host. The model sees it as the user's."""
 
@@ -185,7 +187,7 @@ class CustomMessage(_Content):
     role = "custom"
 
 
-@dataclass(frozen=True)
+@immutable
 class SummaryMessage(_Content):
     """Stands in for the history that a compaction replaced, or for a branch that was left."""
 

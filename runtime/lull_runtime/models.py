@@ -1,11 +1,12 @@
 """The types that the runtime and every model API share: a model, a request, a delta and an error."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, Literal, Protocol, get_args
 
 from lull_runtime.errors import LullError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage, Json, Message
 
 Api = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
@@ -15,7 +16,7 @@ BlockKind = Literal["text", "thinking", "tool_call"]
 ErrorKind = Literal["transient", "overflow", "auth", "quota", "invalid"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Price:
     """What a model costs, in US dollars per million tokens."""
 
@@ -25,7 +26,7 @@ class Price:
     cache_write: float | None = None
 
 
-@dataclass(frozen=True)
+@immutable
 class Model:
     """A model of one provider, with its limits and abilities."""
 
@@ -44,7 +45,7 @@ class Model:
         return f"{self.provider}/{self.id}"
 
 
-@dataclass(frozen=True)
+@immutable
 class ToolSpec:
     """A tool as the model sees it."""
 
@@ -58,7 +59,7 @@ class ToolSpec:
         return {}
 
 
-@dataclass(frozen=True)
+@immutable
 class Request:
     """One request. In `messages` each call is followed by its one result, and no reply is failed or aborted."""
 
@@ -75,7 +76,7 @@ class Request:
     compacted_at: int = 0  # when the history was last compacted; earlier replies were written to another history
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Delta:
     """A piece of the reply. Pieces of one block share its `index`; a call's pieces are its arguments as JSON text."""
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import field, make_dataclass
 from pathlib import Path
 from typing import Any
 
 from lull_runtime.config.checking import Table, check_config
 from lull_runtime.config.toml_files import describe_faults, parse_toml
 from lull_runtime.errors import SetupError, suggest
+from lull_runtime.immutable import immutable
 from lull_runtime.system.decoding import decode_file
 
 COLORS = (
@@ -39,7 +40,7 @@ _BASIC_COLORS = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "
 _NAMED_COLORS = ("default", *_BASIC_COLORS, *(f"bright_{name}" for name in _BASIC_COLORS))
 
 
-@dataclass(frozen=True)
+@immutable
 class Theme:
     """A complete set of colours. Each is `#rrggbb`, one of the terminal's (`red`, `bright_red`, ...) or `default`."""
 

@@ -1,10 +1,10 @@
 """What the command line hands to the app, and the special results that it can get back."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.paths import Paths
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Move(NamedTuple):
     session: Path | None = None  # the stored session to open there; else a new one
 
 
-@dataclass(frozen=True)
+@immutable
 class LaunchOptions:
     """How the app gets its session, and what it does first."""
 

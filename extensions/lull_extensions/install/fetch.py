@@ -3,7 +3,6 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from lull_extensions.install.pip import LULL_PACKAGE, NOT_LULL, UNRELATED_PACKAG
 from lull_extensions.install.plugins import is_plugin, plugin_as_package
 from lull_extensions.loading.sources import ENTRY_POINTS
 from lull_runtime.errors import SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.system.decoding import decode_file
 
 Table = dict[str, Any]
@@ -27,7 +27,7 @@ _SCRIPT_HEADER_START = re.compile(r"^# /// script\s*$", re.MULTILINE)
 _SETUP_FUNCTION = re.compile(r"^(async )?def setup\(", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@immutable
 class PlainExtension:
     """A `.py` file, or a folder with `__init__.py`, that is installed by copying it."""
 
@@ -41,7 +41,7 @@ class PlainExtension:
         return self.path.name if self.path.is_dir() else self.path.stem
 
 
-@dataclass(frozen=True)
+@immutable
 class Package:
     """A Python package, or a project that builds one, that is installed with pip."""
 

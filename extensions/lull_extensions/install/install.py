@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -15,11 +15,12 @@ from lull_extensions.install.inventory import Inventory
 from lull_extensions.install.pip import LULL_PACKAGE, UNRELATED_PACKAGE, Pip, Resolution
 from lull_extensions.loading.sources import ENTRY_POINTS, POLICY, Source
 from lull_runtime.errors import LullError, SetupError
+from lull_runtime.immutable import immutable
 
 _NOT_COPIED = shutil.ignore_patterns(".git", ".venv", "__pycache__", ".*_cache")
 
 
-@dataclass(frozen=True)
+@immutable
 class StagedInstall:
     """An extension and its new packages, ready in a scratch folder."""
 
@@ -35,7 +36,7 @@ class StagedInstall:
         return list(dict.fromkeys(folders))
 
 
-@dataclass(frozen=True)
+@immutable
 class InstallResult:
     """What an install changed."""
 

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from lull_extensions.loading.sources import installed_dir, packages_dir
 from lull_runtime.config.checking import check_config
 from lull_runtime.errors import LullError, SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.system import files, locks
 from lull_runtime.system.decoding import decode_file
 from lull_runtime.system.paths import Paths
@@ -43,7 +44,7 @@ class InstallRecord:
     python: str = PYTHON
 
 
-@dataclass(frozen=True)
+@immutable
 class _InstalledList:
     """The whole of `installed.json`."""
 

@@ -12,7 +12,7 @@ import shutil
 import sys
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from importlib.metadata import Distribution
 from pathlib import Path
@@ -23,6 +23,7 @@ from packaging.version import InvalidVersion, Version
 
 from lull_extensions.install.installed import packages_in
 from lull_runtime.errors import LullError, SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.system.decoding import decode
 from lull_runtime.system.programs import run_program
 
@@ -46,7 +47,7 @@ def without_passwords(text: str) -> str:
     return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
 
 
-@dataclass(frozen=True)
+@immutable
 class Resolution:
     """The packages that an extension needs beyond Lull's own environment."""
 

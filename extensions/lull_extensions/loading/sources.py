@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.paths import Paths, project_root
 
 Kind = Literal["core", "bundled", "package", "installed", "user", "project", "given"]
@@ -18,7 +18,7 @@ CORE = "core_commands"  # the bundled module that is set up once, in Lull's own 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
-@dataclass(frozen=True)
+@immutable
 class Source:
     """Where an extension's code comes from: a path, an entry point or a function."""
 

@@ -1,7 +1,8 @@
 """What a session is doing or waiting for, as data. The sentence that users read is derived from it here."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from lull_runtime.immutable import immutable
 
 ActivityKind = Literal[
     "starting_run",
@@ -64,7 +65,7 @@ _SENTENCES: dict[ActivityKind, str] = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Activity:
     """One reason why a session is not idle. Code tests `kind` and the fields; `text` is only for display."""
 

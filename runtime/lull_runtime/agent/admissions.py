@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from lull_runtime import limits
@@ -28,6 +27,7 @@ from lull_runtime.events import (
     RemovalReason,
     Synthetic,
 )
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AnyMessage, CustomMessage, Image, Json, Route, ShellMessage, Text, UserMessage
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.inbox import InboxItem, Placement, key_for
@@ -42,7 +42,7 @@ NO_SENDING_IN_FILTER = "a synthetic handler cannot send messages; send from a pi
 _inside_filter: ContextVar[bool] = ContextVar("lull_inside_filter", default=False)
 
 
-@dataclass(frozen=True)
+@immutable
 class Admission:
     """The receipt for a message that was sent."""
 
@@ -50,7 +50,7 @@ class Admission:
     enqueued: bool  # False: a message with this id was admitted before, or an `input` handler consumed the prompt
 
 
-@dataclass(frozen=True)
+@immutable
 class Send:
     """A message from an extension or the host."""
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage
 
 
-@dataclass(frozen=True)
+@immutable
 class Limit:
     """A limit that was reached: the run's outcome, and what to tell the user."""
 

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Hooks
 from lull_runtime.agent.runtime import Runtime
 from lull_runtime.errors import SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Cost, Usage
 from lull_runtime.models import Model
 from lull_runtime.storage import recovery
@@ -20,7 +20,7 @@ from lull_runtime.storage.totals import Totals
 from lull_runtime.tools.types import Tool
 
 
-@dataclass(frozen=True)
+@immutable
 class ChildOptions:
     """How a child differs from its parent. The defaults keep it in memory, in the parent's folder, with its tools."""
 

@@ -7,7 +7,6 @@ been loaded is read from the branch, and so follows navigation, forks and reopen
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +18,7 @@ from lull_runtime.config.instructions import InstructionReader, Instructions
 from lull_runtime.config.skills import Skill
 from lull_runtime.errors import AdmissionError, LullError
 from lull_runtime.events import Origin
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage, CustomMessage, Json, ToolCall, ToolResultMessage, UserMessage
 from lull_runtime.storage.entries import Entry, encode_message
 from lull_runtime.system.paths import folders_down_to, project_root
@@ -31,7 +31,7 @@ _COMMAND_CHARS = 1000  # of a command, that are searched for paths
 _OTHER_PEOPLES_CODE = frozenset({"node_modules", "site-packages", ".git"})
 
 
-@dataclass(frozen=True)
+@immutable
 class KnownFiles:
     """What the latest load found, which a session and its subagents share."""
 
@@ -40,7 +40,7 @@ class KnownFiles:
     trusted: bool = False
 
 
-@dataclass(frozen=True)
+@immutable
 class LoadedFile:
     """A file whose text the model follows."""
 

@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,6 +21,7 @@ from lull_runtime.agent.session_loop import SessionLoop
 from lull_runtime.agent.work import Work
 from lull_runtime.errors import LullError, StaleContextError
 from lull_runtime.events import AgentSettled, Heartbeat, Outcome
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import ShellMessage
 from lull_runtime.storage.inbox import InboxItem
 from lull_runtime.system import tasks
@@ -30,7 +30,7 @@ from lull_runtime.system.tasks import Aborted
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@immutable
 class _Job:
     """One thing that the driver does from start to end, such as a run or a fork."""
 
@@ -38,7 +38,7 @@ class _Job:
     perform: Callable[[], Awaitable[object]]
 
 
-@dataclass(frozen=True)
+@immutable
 class _RequestedChange:
     """A job that the running idle callback asked for, and where it waits for the result."""
 

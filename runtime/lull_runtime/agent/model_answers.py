@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from lull_runtime.errors import LullError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage
 
 TIMES_TO_ASK_AGAIN = 2
@@ -21,7 +21,7 @@ _JSON_START = re.compile(r"^[{\[]", re.MULTILINE)
 _ARGUMENT_KEYS = {"arguments", "parameters", "input", "args"}
 
 
-@dataclass(frozen=True)
+@immutable
 class Shortfall:
     """Why a reply is no answer."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 
 from lull_runtime.agent.bus import Bus
@@ -11,6 +10,7 @@ from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.agent.model_window import SMALL_WINDOW, PromptAndTools, fit_to_window, result_bytes
 from lull_runtime.agent.session_facts import SessionFacts
 from lull_runtime.events import ContextEvent
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Message
 from lull_runtime.models import Request, ToolSpec
 from lull_runtime.storage.history import paired
@@ -21,7 +21,7 @@ from lull_runtime.tools.toolbox import Toolbox
 _NEARLY_FULL = 0.7  # of the window; the count is an estimate, and the reply needs room too
 
 
-@dataclass(frozen=True)
+@immutable
 class ContextUsage:
     """How full the model's context window is."""
 

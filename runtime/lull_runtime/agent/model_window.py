@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from lull_runtime import limits
 from lull_runtime.config.system_prompt import Guidance
+from lull_runtime.immutable import immutable
 from lull_runtime.models import ToolSpec
 from lull_runtime.tools.types import Tool
 
@@ -20,7 +20,7 @@ _ESSENTIAL_TOOLS = ("read", "write", "edit", "bash")  # bash can do the work of 
 _LEAST_RESULT_BYTES = 1_000
 
 
-@dataclass(frozen=True)
+@immutable
 class PromptAndTools:
     """The system prompt and the tools that a model is given."""
 

@@ -1,15 +1,15 @@
 """What came of a prompt."""
 
 from collections.abc import Awaitable
-from dataclasses import dataclass
 
 from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.driver import Driver
 from lull_runtime.events import AgentEnd, MessageEnd, Notice, Outcome
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage
 
 
-@dataclass(frozen=True)
+@immutable
 class RunResult:
     """The last answer and the outcome of all the runs that a prompt set off."""
 

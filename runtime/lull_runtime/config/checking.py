@@ -14,12 +14,12 @@ import dataclasses
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from lull_runtime.errors import suggest
+from lull_runtime.immutable import immutable
 
 Keys = tuple[str, ...]
 Table = dict[str, Any]
@@ -31,7 +31,7 @@ _QUOTED_CHARS = 60
 _INVALID: Any = object()
 
 
-@dataclass(frozen=True)
+@immutable
 class Fault:
     """One mistake in a table. `keys` lead to it, and `cause` is a sentence that names it."""
 
@@ -41,7 +41,7 @@ class Fault:
     missing: bool = False  # the table at `keys` lacks a required key
 
 
-@dataclass(frozen=True)
+@immutable
 class Checked(Generic[Schema]):
     """The result of a check. A mistake costs only its own key, which then has its default."""
 

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from lull_runtime.immutable import immutable
 
 _TOKEN = re.compile(r'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\]|\\.)*"|[{}\[\],:]|[^\s{}\[\],:/"]+', re.DOTALL)
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -12,7 +13,7 @@ _INDENTATION = re.compile(r'[\r\n]([ \t]+)"')
 Token = re.Match[str]
 
 
-@dataclass(frozen=True)
+@immutable
 class _Member:
     """One `"key": value` of an object."""
 

@@ -3,15 +3,16 @@
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from lull_runtime.errors import SetupError
+from lull_runtime.immutable import immutable
 
 _REFRESH_MARGIN = 180  # seconds before a token expires
 
 
-@dataclass(frozen=True)
+@immutable
 class AwsKeys:
     """Keys with which a request to AWS is signed."""
 
@@ -24,7 +25,7 @@ class AwsKeys:
 Key = str | AwsKeys
 
 
-@dataclass(frozen=True)
+@immutable
 class Grant:
     """What a sign-in yields. It is stored in `auth.json`, and its key and refresh token are redacted everywhere."""
 

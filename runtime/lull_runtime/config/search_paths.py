@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
 from lull_runtime.config.documents import visible_entries
 from lull_runtime.config.skills import Skill, load_skills, skills_prompt
 from lull_runtime.config.templates import Template, load_templates
+from lull_runtime.immutable import immutable
 from lull_runtime.system.paths import Paths, folders_down_to, project_root
 
 ResourceKind = Literal["skills", "prompts", "themes", "agents"]
 _CLAUDE_SET_UP = ("settings.json", "settings.local.json", "skills", "commands", "agents")
 
 
-@dataclass(frozen=True)
+@immutable
 class ResourceFolder:
     """A folder that an extension adds to those that Lull looks in. It may also be a single file."""
 
@@ -24,7 +25,7 @@ class ResourceFolder:
     expand: Callable[..., Any] | None = None  # makes a prompt of one of its files, in place of Lull's placeholders
 
 
-@dataclass(frozen=True)
+@immutable
 class Resources:
     """The skills and templates of a session, and a line for each file that could not be used."""
 

@@ -1,8 +1,9 @@
 """What can be set in `settings.toml`, with the defaults."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from lull_runtime.immutable import immutable
 from lull_runtime.models import Api, Price, ThinkingLevel
 
 CLOUD_PARTS = ("region", "project", "location", "resource")
@@ -13,7 +14,7 @@ def _number(default: float | None, *, least: float) -> Any:
     return field(default=default, metadata={"ge": least})
 
 
-@dataclass(frozen=True)
+@immutable
 class ModelSettings:
     """`[providers.NAME.models.ID]`: facts on one model, and how to use it. None leaves a fact to Lull."""
 
@@ -26,7 +27,7 @@ class ModelSettings:
     fallback: str | None = None  # the model that stands in while this one is overloaded or out of quota
 
 
-@dataclass(frozen=True)
+@immutable
 class ProviderSettings:
     """`[providers.NAME]`: a server of the user's own, or changes to a preset."""
 
@@ -45,7 +46,7 @@ class ProviderSettings:
     resource: str | None = None
 
 
-@dataclass(frozen=True)
+@immutable
 class RetrySettings:
     """`[retry]`: how a request that failed for a passing reason is repeated. Delays are in seconds."""
 
@@ -54,7 +55,7 @@ class RetrySettings:
     max_delay: float = _number(300.0, least=0)  # a server that asks for a longer wait ends the run
 
 
-@dataclass(frozen=True)
+@immutable
 class TimeoutSettings:
     """`[timeouts]`: how many seconds a model's server may take."""
 
@@ -63,7 +64,7 @@ class TimeoutSettings:
     idle: float = _number(300.0, least=0.001)  # between two pieces of a stream
 
 
-@dataclass(frozen=True)
+@immutable
 class CompactionSettings:
     """`[compaction]`: when old history is summarised, and how much is kept."""
 
@@ -72,7 +73,7 @@ class CompactionSettings:
     keep_tokens: int = _number(20_000, least=0)  # recent history kept word for word; at most a quarter of the window
 
 
-@dataclass(frozen=True)
+@immutable
 class DetachSettings:
     """`[detach]`: when a session goes on without a terminal, and for how long."""
 
@@ -80,7 +81,7 @@ class DetachSettings:
     idle_minutes: float = _number(60.0, least=0)  # after which a detached, idle session closes; 0 for never
 
 
-@dataclass(frozen=True)
+@immutable
 class Settings:
     """The whole of `settings.toml`."""
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from lull_runtime.config.checking import Fault, Keys, Schema, Table, build, check_config, dotted
 from lull_runtime.config.settings import CLOUD_PARTS, Settings
 from lull_runtime.config.toml_files import describe_faults, parse_toml, with_key
 from lull_runtime.errors import SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.system.decoding import Decoded, decode, decode_file
 from lull_runtime.system.files import write_whole
 from lull_runtime.system.locks import updating
@@ -20,7 +21,7 @@ _USER_ONLY = ("trusted_extensions", "trusted_projects")
 _USER_ONLY_OF_PROVIDER = ("api_key_env", "api_key_command", "sign_in_url", *CLOUD_PARTS)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Layer:
     """One settings file as it was last read."""
 

@@ -3,12 +3,12 @@
 import html
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from lull_runtime.config.documents import entries_named, load_by_name, read_document, visible_entries
 from lull_runtime.config.front_matter import parse_fields, split_front_matter
 from lull_runtime.errors import LullError, suggest
+from lull_runtime.immutable import immutable
 
 _MAX_DEPTH = 6
 _DESCRIPTION_CHARS = 1024
@@ -17,7 +17,7 @@ _YES = ("true", "yes", "on")
 _NO = ("false", "no", "off")
 
 
-@dataclass(frozen=True)
+@immutable
 class Skill:
     """One `SKILL.md`. Only its name and description are sent with each request."""
 

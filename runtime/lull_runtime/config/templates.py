@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from lull_runtime.config.documents import load_by_name, read_document, visible_entries
 from lull_runtime.config.front_matter import parse_fields, split_front_matter
 from lull_runtime.errors import LullError
+from lull_runtime.immutable import immutable
 
 _DESCRIPTION_CHARS = 80
 _MAX_DEPTH = 4
@@ -20,7 +21,7 @@ _PLACEHOLDER = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@immutable
 class Template:
     """One file in a `prompts` folder. Its name is the command's."""
 

@@ -4,10 +4,11 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage, Image, Json, Message, Text, Thinking, ToolCall
 from lull_runtime.providers.cache_files import read_cache, write_cache
 
@@ -30,7 +31,7 @@ _SCHEMA_FIELDS = ("parameters", "input_schema", "parametersJsonSchema")
 _ADAPTED = "adapted"  # a key in a message's memo
 
 
-@dataclass(frozen=True)
+@immutable
 class Adaptations:
     """Everything that is done differently for one model."""
 

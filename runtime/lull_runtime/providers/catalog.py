@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.settings import ModelSettings, Settings
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError, NoModelError, SetupError, nearest_name, suggest
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, Model, Provider, ProviderError, Request
 from lull_runtime.providers import local_servers, prices
@@ -26,7 +27,7 @@ from lull_runtime.system.paths import Paths
 _NO_FLAGS = EndpointFlags()
 
 
-@dataclass(frozen=True)
+@immutable
 class _Registration:
     """A provider that an extension or an embedder added."""
 

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.keys import Key, aws_keys_in_environment, clean_key, secrets_of
 from lull_runtime.config.settings import ProviderSettings, Settings
 from lull_runtime.errors import RegistrationError, SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.models import Api
 from lull_runtime.providers.model_server import (
     SHORTEST_SECRET,
@@ -29,7 +30,7 @@ KeySource = Literal["command", "sign_in", "stored", "env", "aws"]  # each outran
 _RESERVED = [name for name, preset in PRESETS.items() if preset.reserved]
 
 
-@dataclass(frozen=True)
+@immutable
 class EndpointFlags:
     """What the command line says about the server."""
 
@@ -38,7 +39,7 @@ class EndpointFlags:
     context_window: int | None = None
 
 
-@dataclass(frozen=True)
+@immutable
 class ProviderInfo:
     """How a provider is set up, for showing to the user. It holds no key."""
 
@@ -67,7 +68,7 @@ class ProviderInfo:
         return descriptions[self.key_source]
 
 
-@dataclass(frozen=True)
+@immutable
 class Endpoints:
     """A view of every provider that is reached over HTTP."""
 

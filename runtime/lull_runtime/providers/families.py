@@ -1,12 +1,12 @@
 """What a model's name tells of it: its context window, its thinking levels and whether it sees images."""
 
 import re
-from dataclasses import dataclass
 
+from lull_runtime.immutable import immutable
 from lull_runtime.models import THINKING_LEVELS, Model, ThinkingLevel
 
 
-@dataclass(frozen=True)
+@immutable
 class Family:
     """What the models whose ids match one pattern have in common."""
 

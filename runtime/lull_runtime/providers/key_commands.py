@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.keys import AwsKeys, Key, clean_key, has_passed
 from lull_runtime.errors import LullError, SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.models import ProviderError
 from lull_runtime.system.decoding import decode
 from lull_runtime.system.environment import command_environment
@@ -22,7 +22,7 @@ _LONGEST_KEY = 16_000
 _ERROR_CHARS = 300
 
 
-@dataclass(frozen=True)
+@immutable
 class CommandKey:
     """The key that a command prints. The command runs once, and again when its key is refused or has expired."""
 

@@ -3,9 +3,10 @@
 import time
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.models import Model, Price
 from lull_runtime.providers.cache_files import read_cache, write_cache
@@ -14,7 +15,7 @@ _VERSION = "1"
 _FRESH_SECONDS = 24 * 3600
 
 
-@dataclass(frozen=True)
+@immutable
 class Facts:
     """What a server says of one model. None: it does not say."""
 
@@ -26,7 +27,7 @@ class Facts:
     window_is_guess: bool = False  # a local server settles on the window only when it loads the model
 
 
-@dataclass(frozen=True)
+@immutable
 class Listing:
     """A server's chat models, by id."""
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit, urlunsplit
 
 from lull_runtime.config.keys import AwsKeys, Key, secrets_of
 from lull_runtime.errors import SetupError
+from lull_runtime.immutable import immutable
 from lull_runtime.models import Api, ProviderError
 from lull_runtime.providers.request_rules import RequestRules
 from lull_runtime.system.safe_text import one_line
@@ -32,7 +33,7 @@ class ChangingKey(Protocol):
         """Return the key to use now. `refused` is one that the server has just turned down. Raises ProviderError."""
 
 
-@dataclass(frozen=True)
+@immutable
 class ModelServer:
     """Everything that is needed to address and authenticate a request to one provider."""
 

@@ -2,17 +2,18 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from lull_runtime.config.settings import ModelSettings
+from lull_runtime.immutable import immutable
 from lull_runtime.models import Api
 from lull_runtime.providers.request_rules import RequestRules
 from lull_runtime.providers.sign_in.ways import BUILT_IN, SignIn
 
 
-@dataclass(frozen=True)
+@immutable
 class Cloud:
     """What sets a company cloud apart: its address has parts, such as `{region}`, that each user fills in."""
 
@@ -23,7 +24,7 @@ class Cloud:
     aws_service: str | None = None  # the name under which requests can be signed with AWS keys
 
 
-@dataclass(frozen=True)
+@immutable
 class Preset:
     """A provider that needs no description from the user: where it is, what it speaks, and where its key is found."""
 

@@ -6,8 +6,9 @@ Each remedy is a guess. It is announced and remembered only if the changed reque
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage, Image, Json, Thinking, now_ms
 from lull_runtime.models import ProviderError
 from lull_runtime.providers.adaptations import ANY_VALUE, Adaptations, Quirk, is_png_or_jpeg, named_fields
@@ -30,7 +31,7 @@ _THINKING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "thinkingConfig
 _FIELD_WORDINGS = {"summary": r"reasoning summar", "block_binding": r"anthropic-beta", "include": r"encrypted content"}
 
 
-@dataclass(frozen=True)
+@immutable
 class Remedy:
     """A change to try."""
 
@@ -39,7 +40,7 @@ class Remedy:
     topic: str | None = None  # shared with other notices that say the same
 
 
-@dataclass(frozen=True)
+@immutable
 class _ChatRule:
     """A refusal that a quirk of the Chat Completions encoder answers."""
 

@@ -1,11 +1,13 @@
 """How one route's requests differ from the plain form of their wire format. Presets hold these as data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from lull_runtime.immutable import immutable
 
-@dataclass(frozen=True)
+
+@immutable
 class RequestRules:
     """What a provider wants added to, or left out of, each request."""
 

@@ -7,16 +7,17 @@ import json
 import re
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage, Cost, Json, StopReason, Text, Thinking, ToolCall, Usage
 from lull_runtime.models import BlockKind, Delta, Model, ProviderError, Request
 
 _AFTER_A_SPACE = re.compile("(?<= )")
 
 
-@dataclass(frozen=True)
+@immutable
 class Turn:
     """One scripted reply."""
 

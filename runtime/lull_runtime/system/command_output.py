@@ -5,11 +5,12 @@ import codecs
 import re
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from lull_runtime import limits
+from lull_runtime.immutable import immutable
 from lull_runtime.system import units
 from lull_runtime.system.long_output import OutputFile, fits, tail
 from lull_runtime.system.redraws import Redraws
@@ -32,7 +33,7 @@ _HIGH_CONTROL = re.compile("[\x80-\x9f]")
 _HIGH_CONTROL_BYTES = re.compile(rb"\xc2[\x80-\x9f]")
 
 
-@dataclass(frozen=True)
+@immutable
 class CommandOutput:
     """What a command printed, and how it ended."""
 

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from lull_runtime.errors import ToolError
+from lull_runtime.immutable import immutable
 from lull_runtime.system import confinement
 from lull_runtime.system.command_output import Capture, LiveOutput
 from lull_runtime.system.command_output import CommandOutput as CommandOutput
@@ -23,7 +23,7 @@ _NO_EDITOR = {"EDITOR": "false", "VISUAL": "false"}  # so that `crontab -e` and 
 _TIMED_OUT = 124  # the exit status of the `timeout` program
 
 
-@dataclass(frozen=True)
+@immutable
 class Launch:
     """A command that is about to start. A wrapper changes how it starts with `dataclasses.replace`."""
 

@@ -5,8 +5,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+from lull_runtime.immutable import immutable
 
-@dataclass(frozen=True)
+
+@immutable
 class Confinement:
     """A policy's demand that a call's commands run in the sandbox, or else not at all."""
 

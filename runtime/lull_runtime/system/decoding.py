@@ -3,15 +3,15 @@
 A byte-order mark decides, else it is UTF-8. Nothing is guessed here; the file tools use `encodings.py`.
 """
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import webencodings
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.files import read_regular
 
 
-@dataclass(frozen=True)
+@immutable
 class Decoded:
     """Text with LF line ends, and how well its bytes fitted."""
 

@@ -5,9 +5,9 @@ chardet takes over 100 ms on first use, so it is asked only about files that are
 
 import codecs
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.files import read_regular
 
 HEAD_BYTES = 8192  # a NUL among the first this many bytes marks a binary file, or UTF-16
@@ -31,7 +31,7 @@ _NO_IDEA = 0.1  # and at most this when nothing fits well
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
+@immutable
 class Encoding:
     """How a file stores its text."""
 

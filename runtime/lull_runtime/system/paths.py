@@ -1,13 +1,14 @@
 """Where Lull keeps its files, and where a project's repository is."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from lull_runtime.immutable import immutable
 
 _WORKTREES_SUFFIX = "-worktrees"
 
 
-@dataclass(frozen=True)
+@immutable
 class Paths:
     """Lull's two folders, and the places in them."""
 

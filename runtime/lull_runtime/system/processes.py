@@ -10,12 +10,12 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 from typing import Any
 
 from lull_runtime.errors import ToolError
+from lull_runtime.immutable import immutable
 from lull_runtime.system import kill_watcher
 from lull_runtime.system.environment import command_environment
 from lull_runtime.system.supervisor import Supervisor, helpers
@@ -26,7 +26,7 @@ _DRAIN_READS = 16
 _BEFORE_FIRST_LOOK_SECONDS = 0.03  # a look goes through all processes, and would hold up the next request
 
 
-@dataclass(frozen=True)
+@immutable
 class Ending:
     """How a program ended."""
 
@@ -34,7 +34,7 @@ class Ending:
     timed_out: bool
 
 
-@dataclass(frozen=True)
+@immutable
 class Process:
     """A running program, with a pipe for each of its streams."""
 

@@ -9,11 +9,11 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal, TypedDict, Unpack
 
 from lull_runtime.errors import ProgramNotFoundError
+from lull_runtime.immutable import immutable
 from lull_runtime.system.supervisor import helpers
 
 
@@ -32,7 +32,7 @@ class ProgramOptions(TypedDict, total=False):
     screen: int  # with mode="terminal": it reads Lull's input and draws on this descriptor, as an editor does
 
 
-@dataclass(frozen=True)
+@immutable
 class ProgramResult:
     """How a program ended, and what it printed until then."""
 

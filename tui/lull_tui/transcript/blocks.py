@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.safe_text import clean
 from lull_runtime.system.units import counted
 from lull_tui.transcript.highlighting import highlight
@@ -30,7 +30,7 @@ _COLOR_SEQUENCE = re.compile(r"\x1b\[([0-9;]{0,40})m")
 _THEME_COLORS = ("muted", "error", "success", "warning", "accent", "keyword", "code", "text")
 
 
-@dataclass(frozen=True)
+@immutable
 class Block:
     """Plain text, and the base of every other block. Equal blocks draw alike, which the cache of rows relies on."""
 
@@ -92,7 +92,7 @@ class RuleBlock(Block):
         return self.margin.add_to(rows)
 
 
-@dataclass(frozen=True)
+@immutable
 class CodeBlock(Block):
     """Highlighted code. An arrow marks each row that continues a wrapped line."""
 
@@ -116,7 +116,7 @@ class CodeBlock(Block):
         return self.margin.add_to(rows)
 
 
-@dataclass(frozen=True)
+@immutable
 class OutputBlock(Block):
     """What a command printed. Its colours are kept, and a line that it redrew shows as last drawn."""
 
@@ -160,7 +160,7 @@ class OutputBlock(Block):
         return color
 
 
-@dataclass(frozen=True)
+@immutable
 class HeaderBlock(Block):
     """The line that stands for a whole item: a label, a subject (the source) and a status. A click opens the item."""
 

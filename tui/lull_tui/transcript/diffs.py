@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import groupby
 from operator import itemgetter
 from pathlib import PurePath
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rich.segment import Segment
 from rich.text import Text
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.safe_text import reveal
 from lull_themes import Theme
 from lull_tui.transcript.blocks import Block, split_for_blocks
@@ -51,7 +52,7 @@ class DiffLine(NamedTuple):
 _HUNK_GAP = DiffLine("", "⋮")
 
 
-@dataclass(frozen=True)
+@immutable
 class DiffBlock(Block):
     """One line of a diff on screen, or a piece of a very long one."""
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import ClassVar
 
 from rich.cells import cell_len
 
+from lull_runtime.immutable import immutable
 from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.inline import inline_spans
 from lull_tui.transcript.layout import BlockRow, Fragment, StyledText, cell_width, plain_text, wrap
@@ -71,7 +72,7 @@ class Table:
         return fitted
 
 
-@dataclass(frozen=True)
+@immutable
 class TableRowBlock(Block):
     """One row of a table. It is copied as Markdown."""
 

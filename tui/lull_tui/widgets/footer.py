@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.units import duration
 from lull_tui.widgets.row_widget import RowWidget
 from lull_tui.widgets.rows import GUTTER, Row, Span, excerpt, fit, joined, rule, shortened, spread, width_of
@@ -15,7 +16,7 @@ _MIN_PLACE_WIDTH = 12
 _SPACE: Span = (" ", "")
 
 
-@dataclass(frozen=True)
+@immutable
 class FooterInfo:
     """What the footer shows."""
 

@@ -5,11 +5,11 @@ import base64
 import hashlib
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.errors import LullError
+from lull_runtime.immutable import immutable
 from lull_runtime.providers.sign_in.http import SignInError, SignInHttp
 from lull_runtime.system.browser import open_browser
 from lull_runtime.system.safe_text import one_line
@@ -40,7 +40,7 @@ class SignInScreen(Protocol):
         """Show the link, and ask for the address that the browser ends at; None if the user declines."""
 
 
-@dataclass(frozen=True)
+@immutable
 class BrowserAnswer:
     """What the browser brought back."""
 

@@ -11,13 +11,14 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from lull_runtime.config.credentials import Credentials
 from lull_runtime.config.keys import Grant, Key, has_passed
 from lull_runtime.errors import LullError, StorageError
+from lull_runtime.immutable import immutable
 from lull_runtime.models import ProviderError
 from lull_runtime.providers.sign_in.ways import BUILT_IN, SignIn
 from lull_runtime.system.locks import file_lock
@@ -36,7 +37,7 @@ _FINAL_CODES = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class SignedInKey:
     """The key of the user's sign-in to a provider."""
 

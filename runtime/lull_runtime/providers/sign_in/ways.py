@@ -1,18 +1,18 @@
 """What a way of signing in consists of, and the two that are built in. Their code is imported on first use."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lull_runtime.config.keys import Grant
+from lull_runtime.immutable import immutable
 
 if TYPE_CHECKING:
     from lull_runtime.providers.sign_in.flow import SignInFlow
     from lull_runtime.providers.sign_in.http import SignInHttp
 
 
-@dataclass(frozen=True)
+@immutable
 class SignIn:
     """A way of signing in to a provider, which `/login` offers under `label`."""
 
