@@ -7,7 +7,7 @@ from lull_runtime import events
 from lull_runtime.messages import Image, UserMessage
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.store import Store
-from lull_tui.transcript.history import History
+from lull_tui.transcript.history import TranscriptHistory
 from lull_tui.transcript.tool_labels import no_tool
 from support.transcript import answer, used
 
@@ -18,7 +18,7 @@ def drawn(history):
 
 def test_compacted_live_messages_leave_memory_and_are_drawn_as_before(tmp_path):
     log = Store(tmp_path, tmp_path).create()
-    history = History([], lambda *_: None, no_tool)
+    history = TranscriptHistory([], lambda *_: None, no_tool)
     prompt = UserMessage((Image("A" * 2_000_000, "image/png"),))
     for message in (prompt, *used("read", {"path": "a.py"}, "the file's text"), answer("done")):
         [entry] = log.append(encode_message(message))

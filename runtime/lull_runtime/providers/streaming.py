@@ -12,9 +12,9 @@ import httpx
 from lull_runtime.config.settings import TimeoutSettings
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.models import Delta, ProviderError, Request
-from lull_runtime.providers.endless import RepetitionWatch
 from lull_runtime.providers.formats import wire_format
 from lull_runtime.providers.model_server import ModelServer
+from lull_runtime.providers.repetition import RepetitionWatch
 from lull_runtime.providers.request_encoder import RequestEncoder, to_json
 from lull_runtime.providers.server_errors import NoQuotaError
 from lull_runtime.providers.stream_parser import StreamParser

@@ -14,7 +14,7 @@ from lull_runtime.system.confinement import Confinement
 from lull_runtime.system.environment import command_environment
 from lull_runtime.system.foreground import ForegroundCommand
 from lull_runtime.system.processes import Ending, stream
-from lull_runtime.system.supervisor import Supervisor, shell_path
+from lull_runtime.system.supervisor import ProcessSupervisor, shell_path
 from lull_runtime.system.working_folder import WorkingFolder
 
 CommandOrigin = Literal["model", "user", "extension"]
@@ -53,7 +53,7 @@ class CommandRunner:
         self._output_dir = output_dir
         self._redact = redact
         self._keys = keys  # the providers' keys, which no confined command is given
-        self._supervisor = Supervisor()
+        self._supervisor = ProcessSupervisor()
         self._closed = False
 
     @property

@@ -18,7 +18,7 @@ from lull_runtime.errors import ToolError
 from lull_runtime.immutable import immutable
 from lull_runtime.system import kill_watcher
 from lull_runtime.system.environment import command_environment
-from lull_runtime.system.supervisor import Supervisor, helpers
+from lull_runtime.system.supervisor import ProcessSupervisor, helpers
 
 _READ_BYTES = 256 * 1024
 _DRAIN_SECONDS = 0.1
@@ -52,7 +52,7 @@ async def stream(
     *,
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
-    supervisor: Supervisor = helpers,
+    supervisor: ProcessSupervisor = helpers,
 ) -> Ending:
     """Run a program and give `feed` all that it prints, as it comes. Raises ToolError if it cannot be started.
 
@@ -194,12 +194,12 @@ def end_all() -> None:
     helpers.end_all()
 
 
-async def _end(supervisor: Supervisor, pid: int) -> None:
+async def _end(supervisor: ProcessSupervisor, pid: int) -> None:
     # Shielded, so that a second abort cannot withdraw it.
     await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, supervisor.end, pid))
 
 
-def _reap(supervisor: Supervisor, child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
+def _reap(supervisor: ProcessSupervisor, child: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
     """Wait in a thread for the program's status, and then for the last process that it left."""
     loop = asyncio.get_running_loop()
     exited: asyncio.Future[int] = loop.create_future()
@@ -222,7 +222,7 @@ def _reap(supervisor: Supervisor, child: "subprocess.Popen[bytes]") -> "asyncio.
 
 
 def _start(
-    supervisor: Supervisor,
+    supervisor: ProcessSupervisor,
     argv: Sequence[str],
     cwd: Path,
     env: Mapping[str, str] | None,

@@ -36,7 +36,7 @@ def _as_bytes(word: str) -> bytes:
         return word.encode("utf-8", "surrogateescape")
 
 
-class Supervisor:
+class ProcessSupervisor:
     """A set of running programs, with the kill watcher that ends them if Lull dies. Any thread may use it.
 
     Each program leads a POSIX session, whose id is the program's pid and which holds all that it starts.
@@ -140,4 +140,4 @@ class Supervisor:
 
 # Lull's own helpers, such as git and ripgrep, end with the call that started them, so they share one watcher.
 # A session's commands can linger, and belong to its `CommandRunner`.
-helpers = Supervisor()
+helpers = ProcessSupervisor()

@@ -22,7 +22,7 @@ _CACHED_SLOTS = 512
 _SHOWN_TYPES = frozenset(("message", "custom_message", "compaction", "branch_summary"))
 
 
-class History:
+class TranscriptHistory:
     """A list of slots. Each holds the items of one message, and keeps its index for good.
 
     The first slots are the stored entries of the branch. They are decoded only when they come near the screen, which

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from lull_tui.transcript.blocks import Block
-from lull_tui.transcript.history import History
+from lull_tui.transcript.history import TranscriptHistory
 from lull_tui.transcript.viewport import BlockPlace, Point
 
 _MATCHES_AHEAD = 1000  # past the current one; more are found when the reader gets there
@@ -16,7 +16,7 @@ _WORD = re.compile(r"[^\W_]+")
 class TranscriptSearch:
     """One query and its matches. Case counts only if the query has a capital. Closed items are searched as if open."""
 
-    def __init__(self, history: History, query: str) -> None:
+    def __init__(self, history: TranscriptHistory, query: str) -> None:
         flags = re.IGNORECASE if query == query.lower() else re.NOFLAG
         self.pattern = re.compile(re.escape(query), flags)
         self._query_length = len(query)
@@ -67,7 +67,7 @@ class TranscriptSearch:
         else:
             self._index = max(min(index, len(self._matches) - 1), 0)
 
-    def _scan_history(self, history: History, word: str) -> Iterator[Point | None]:
+    def _scan_history(self, history: TranscriptHistory, word: str) -> Iterator[Point | None]:
         """Yield each match, and None wherever the search may be paused."""
         for slot in reversed(range(len(history))):
             yield None

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from lull_tui.transcript.blocks import Block, HintBlock
-from lull_tui.transcript.history import History
+from lull_tui.transcript.history import TranscriptHistory
 from lull_tui.transcript.item import Group, TranscriptItem
 from lull_tui.transcript.layout import BlockRow
 
@@ -76,7 +76,7 @@ START = BlockPlace(0, 0, 0)
 class Viewport:
     """The visible part of a history: where it is scrolled to, and which items are open."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: TranscriptHistory) -> None:
         self.history = history
         self.width = 80
         self.height = 24

@@ -21,7 +21,7 @@ from lull_themes import Theme, load_theme
 from lull_tui.textual_adapter import repaint_now, run_for
 from lull_tui.transcript.blocks import Block, HeaderBlock, HintBlock, RuleBlock, text_blocks
 from lull_tui.transcript.highlights import line_highlights, selected_range
-from lull_tui.transcript.history import History
+from lull_tui.transcript.history import TranscriptHistory
 from lull_tui.transcript.item import RenderableItem, Renderer, StaticItem, TranscriptItem
 from lull_tui.transcript.layout import BLANK_MARGIN, BlockRow, Fragment
 from lull_tui.transcript.message_items import AnswerItem
@@ -119,7 +119,7 @@ class Transcript(Widget):
 
     def _new_view(self, entries: Sequence[Entry]) -> Viewport:
         # Both are looked up on each use, since the app may set them after a branch is loaded.
-        return Viewport(History(entries, self._ask_renderer, lambda name: self.find_tool(name)))
+        return Viewport(TranscriptHistory(entries, self._ask_renderer, lambda name: self.find_tool(name)))
 
     def _ask_renderer(self, name: str, message: object, kind: "Drawn", expanded: bool) -> RenderableType | None:
         if self.renderer is None:

@@ -149,15 +149,23 @@ def _configured_mode(pi: ExtensionAPI) -> tuple[str, str | None]:
     with suppress(LullError):  # the rules report a file that cannot be read
         users_mode = pi.read_settings("user").get("mode")
     if users_mode is None:
-        is_wider = list(MODES).index(mode) > list(MODES).index(default)
-        return mode, f"This project's settings set the permission mode to {mode}: {MODES[mode]}." if is_wider else None
-    users_mode = _spelling(users_mode) if _spelling(users_mode) in MODES else "ask"
-    if list(MODES).index(mode) <= list(MODES).index(users_mode):
+        if _is_wider(mode, default):
+            return mode, f"This project's settings set the permission mode to {mode}: {MODES[mode]}."
+        return mode, None
+    users_mode = _spelling(users_mode)
+    if users_mode not in MODES:
+        users_mode = "ask"
+    if not _is_wider(mode, users_mode):
         return mode, None
     warning = (
         f"This project's settings ask for the permission mode {mode}, but yours, {users_mode}, is stricter and holds."
     )
     return users_mode, f"{warning} /permissions {mode} changes it."
+
+
+def _is_wider(mode: str, other: str) -> bool:
+    order = list(MODES)
+    return order.index(mode) > order.index(other)
 
 
 def _spelling(written: object) -> str:
