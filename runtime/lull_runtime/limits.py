@@ -12,3 +12,7 @@ SPILL_BYTES = 64 * MB  # of the file that holds the rest of a tool's output
 SESSION_LINE_BYTES = 128 * MB
 JSON_DEPTH = 100
 PENDING_MESSAGES = 1_000
+
+# Past these nothing is refused: a long session is handled in another way.
+SESSION_IN_MEMORY_BYTES = 1 * MB  # the entries of a larger file are read when they are needed
+MANY_MESSAGES = 1_000  # work on more than these at once is kept off the event loop, or done in slices

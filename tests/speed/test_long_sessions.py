@@ -8,7 +8,7 @@ import pytest
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
 from lull_runtime.providers import request_encoder as encoding
-from lull_runtime.storage import entries, log
+from lull_runtime.storage import entries
 from lull_runtime.system.paths import Paths
 from support.servers import FakeServer, call, say
 
@@ -53,7 +53,7 @@ def work(monkeypatch):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda value: counts.update([name]) or original(value))
 
-    for module, name in (log, "to_line"), (entries, "decode_message"), (encoding, "to_json"):
+    for module, name in (entries, "decode_message"), (encoding, "to_json"):
         count(module, name)
     return counts
 
@@ -66,7 +66,7 @@ async def test_after_warming_up_no_request_goes_over_the_old_messages_again(resu
     session = await resume()
     await session.warm_up()
     assert min(work.values()) >= 2000
-    assert len(work) == 3
+    assert len(work) == 2
     assert not stored()
     assert not server.requests
 

@@ -115,6 +115,7 @@ class Admissions:
                     return Admission(key, enqueued=False)
                 _check_text(event.text, may_be_blank=bool(images), after="input")
                 content = _with_images(event.text, images)
+                await self._current.log.prepare_to_append()
                 item = self._add(UserMessage(content), key, deliver_as, wake=deliver_as != "next_run")
                 self._budget.reset_steps()
                 self.announce(item)
@@ -135,6 +136,7 @@ class Admissions:
             self._being_filtered[key] = asyncio.Event()
             try:
                 text = await self.filter(send.text, origin, send.metadata, may_be_blank=bool(send.images))
+                await self._current.log.prepare_to_append()
                 still_wanted()
                 self._require_idle(send)
                 item = self._add_sent(text, key, send)

@@ -14,10 +14,7 @@ _BATCH = 32  # messages
 
 def warm_up(current: CurrentSession, selection: ModelSelection, catalog: Catalog) -> Iterator[None]:
     """Fill the caches that the next request would fill. Yields wherever it may be paused or dropped."""
-    log = current.log
     history = current.history
-    while log.writer and not log.writer.exists and log.prepare_opening():
-        yield
     while history.prepare(_BATCH):
         yield
     model = selection.model

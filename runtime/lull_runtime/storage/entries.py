@@ -1,9 +1,10 @@
 """Session entries, and how messages are written in them: pi's session format, version 3."""
 
-import sys
+from __future__ import annotations
+
 import weakref
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from lull_runtime.messages import (
     AnyMessage,
@@ -21,8 +22,10 @@ from lull_runtime.messages import (
     Usage,
     UserMessage,
 )
-from lull_runtime.storage.lines import LineSource
-from lull_runtime.system.plain_json import frozen
+from lull_runtime.system.plain_json import frozen, to_line
+
+if TYPE_CHECKING:
+    from lull_runtime.storage.outlines import Outline, Place, UsageOutline
 
 # Those that Lull or pi writes.
 ENTRY_TYPES = {
@@ -38,32 +41,32 @@ _USER_BLOCKS = (Text, Image)
 _ASSISTANT_BLOCKS = (Text, Thinking, ToolCall)
 
 
-class _Outline(NamedTuple):
-    """What stays in memory of an unloaded entry: where its line is, and what is asked of every entry in a session."""
-
-    source: LineSource
-    offset: int
-    length: int
-    role: str | None
-    custom_type: str | None
-    inbox_key: str | None
-    timestamp: Any
-    usage: Usage | None
-
-
 class Entry:
     """One line of a session file.
 
-    An entry that a compaction has replaced may be unloaded: its `data` and `message` are then read from the file
-    each time that they are asked for.
+    An entry of a large session may be unloaded: its `data` is then read from the file each time that it is asked for,
+    and so is its `message` unless something still holds that.
     """
 
     def __init__(self, data: Json) -> None:
         self.id: str = data["id"]
         self.parent_id: str | None = data.get("parentId")
         self.type: str = data["type"]
-        self._content: Json | _Outline = data
+        self._content: Json | Outline = data
         self._message: AnyMessage | weakref.ref[AnyMessage] | None = None  # weak while the entry is unloaded
+        self._place: Place | None = None  # of the line, while the entry is unloaded
+
+    @staticmethod
+    def unloaded(outline: Outline, place: Place) -> Entry:
+        """Make an entry whose line has not been parsed. For the reader alone."""
+        entry = Entry.__new__(Entry)
+        entry.id = outline.id
+        entry.parent_id = outline.parent_id
+        entry.type = outline.type
+        entry._content = outline
+        entry._message = None
+        entry._place = place
+        return entry
 
     def __repr__(self) -> str:
         return f"Entry({self.type} {self.id})"
@@ -75,9 +78,11 @@ class Entry:
     def data(self) -> Json:
         """The line as stored, unknown fields included. Do not change it."""
         content = self._content
-        if not isinstance(content, _Outline):
+        if isinstance(content, dict):
             return content
-        row = content.source.read(self.id, content.offset, content.length)
+        assert self._place is not None
+        source, offset, length = self._place
+        row = source.read(self.id, offset, length)
         if row is None:
             return {"type": self.type, "id": self.id, "parentId": self.parent_id, "timestamp": content.timestamp}
         if row.get("parentId") != self.parent_id:
@@ -87,6 +92,7 @@ class Entry:
     @data.setter
     def data(self, data: Json) -> None:
         self._content = data
+        self._place = None
 
     @property
     def message(self) -> AnyMessage | None:
@@ -100,56 +106,42 @@ class Entry:
         except DAMAGE_ERRORS:
             message = CustomMessage("lull", f"[Entry {self.id} of this session is damaged and could not be read.]")
         if message is not None:
-            self._message = message if self.is_loaded else weakref.ref(message)
+            self._message = message if self._place is None else weakref.ref(message)
         return message
 
     @property
     def role(self) -> str | None:
         """The stored role, if this is an entry of the type `message`. It is cheap: the message is not decoded."""
-        if isinstance(self._content, _Outline):
-            return self._content.role
-        return _shared_name(self._stored_message().get("role"))
+        content = self._content
+        if isinstance(content, dict):
+            return _text_or_none(self._stored_message().get("role"))
+        if content.message is None or self.type != "message":
+            return None
+        return content.message.role
 
     @property
     def custom_type(self) -> str | None:
         """The kind of a record, or the source of an extension's message."""
         content = self._content
-        if isinstance(content, _Outline):
-            return content.custom_type
-        return _shared_name(content.get("customType"))
+        if isinstance(content, dict):
+            return _text_or_none(content.get("customType"))
+        return content.custom_type
 
     @property
     def inbox_key(self) -> str | None:
         """The key of the admitted message that this entry delivered, if it did."""
         content = self._content
-        if isinstance(content, _Outline):
-            return content.inbox_key
-        return str(content["inboxKey"]) if "inboxKey" in content else None
+        if isinstance(content, dict):
+            return _text_or_none(content.get("inboxKey"))
+        return content.inbox_key
 
     @property
     def timestamp(self) -> Any:
         """When the entry was written, as stored."""
         content = self._content
-        if isinstance(content, _Outline):
-            return content.timestamp
-        return content.get("timestamp")
-
-    @property
-    def usage(self) -> Usage | None:
-        """The tokens and cost of the request that the entry records. None if there was none, or it failed for free."""
-        content = self._content
-        if isinstance(content, _Outline):
-            return content.usage
-        fields = content.get("message", content)
-        if not isinstance(fields, dict) or "usage" not in fields:
-            return None
-        try:
-            usage = decode_usage(fields["usage"])
-        except DAMAGE_ERRORS:
-            return None
-        if fields.get("stopReason") in ("error", "aborted") and not usage.total:
-            return None
-        return usage
+        if isinstance(content, dict):
+            return content.get("timestamp")
+        return content.timestamp
 
     @property
     def is_calls_only(self) -> bool:
@@ -165,55 +157,69 @@ class Entry:
     @property
     def detail(self) -> str:
         """The model or thinking level that the entry changed to, or its custom type. Empty if it has none."""
-        if isinstance(self._content, _Outline) and self.type in ("message", "custom_message", "custom"):
-            return self._content.custom_type or ""
+        if self.type in ("message", "custom_message", "custom"):
+            return self.custom_type or ""
         return str(self.data.get("modelId") or self.data.get("thinkingLevel") or self.data.get("customType") or "")
 
     @property
     def is_loaded(self) -> bool:
         """Whether `data` is in memory."""
-        return not isinstance(self._content, _Outline)
+        return self._place is None
 
-    def unload(self, source: LineSource, offset: int, length: int) -> None:
+    def spent(self) -> Usage | UsageOutline | None:
+        """The tokens and cost of the request that the entry records. None if there was none, or it failed for free."""
+        content = self._content
+        usage: Usage | UsageOutline | None
+        if isinstance(content, dict):
+            fields = content.get("message", content)
+            if not isinstance(fields, dict) or fields.get("usage") is None:
+                return None
+            stop_reason = fields.get("stopReason")
+            try:
+                usage = decode_usage(fields["usage"])
+            except DAMAGE_ERRORS:
+                return None
+        elif content.message is None:
+            return content.usage
+        else:
+            usage = content.message.usage
+            stop_reason = content.message.stop_reason
+        if usage is not None and stop_reason in ("error", "aborted") and not usage.total:
+            return None
+        return usage
+
+    def record_field(self, name: str) -> str | None:
+        """A text in a record's data, without reading the file: its `op`, `key`, `extension` or `namespace`."""
+        content = self._content
+        if not isinstance(content, dict):
+            return getattr(content.data, name, None)
+        data = content.get("data")
+        return _text_or_none(data.get(name)) if isinstance(data, dict) else None
+
+    def line(self) -> bytes:
+        """The entry as a line of a session file."""
+        if self._place is not None:
+            source, offset, length = self._place
+            stored = source.read_verbatim(self.id, self.parent_id, offset, length)
+            if stored is not None:
+                return stored
+        return to_line(self.data)
+
+    def unload(self, outline: Outline, place: Place) -> None:
         """Let go of the data, which is at that place in the file. For the session log alone."""
-        self.type = sys.intern(self.type)
-        self._content = _Outline(
-            source, offset, length, self.role, self.custom_type, self.inbox_key, self.timestamp, self.usage
-        )
+        self._place = place
+        self._content = outline
         if self._message is not None and not isinstance(self._message, weakref.ref):
             self._message = weakref.ref(self._message)
 
-    def to_outline(self) -> list[Any]:
-        """What the index stores of an unloaded entry."""
-        assert isinstance(self._content, _Outline)
-        _, *fields, usage = self._content
-        figures = None
-        if usage is not None:
-            cost = usage.cost
-            dollars = cost and [cost.input, cost.output, cost.cache_read, cost.cache_write, cost.total]
-            figures = [usage.input, usage.output, usage.cache_read, usage.cache_write, dollars]
-        return [self.id, self.parent_id, self.type, *fields, figures]
-
-    @staticmethod
-    def from_outline(outline: list[Any], source: LineSource) -> "Entry":
-        """Make an unloaded entry from what `to_outline` returned."""
-        entry_id, parent_id, kind, offset, length, role, custom_type, inbox_key, timestamp, figures = outline
-        usage = None
-        if figures is not None:
-            sent, received, cache_read, cache_write, dollars = figures
-            usage = Usage(sent, received, cache_read, cache_write, dollars and Cost(*dollars))
-        entry = Entry({"id": entry_id, "parentId": parent_id, "type": sys.intern(kind)})
-        role = role and sys.intern(role)
-        entry._content = _Outline(source, offset, length, role, custom_type, inbox_key, timestamp, usage)
-        return entry
-
-    def with_parent(self, parent_id: str | None) -> "Entry":
+    def with_parent(self, parent_id: str | None) -> Entry:
         """Make a copy that hangs from that parent. An unloaded entry is not read for it."""
         content = self._content
-        if not isinstance(content, _Outline):
+        if isinstance(content, dict):
             return Entry(content if parent_id == self.parent_id else content | {"parentId": parent_id})
-        copy = Entry({"type": self.type, "id": self.id, "parentId": parent_id})
-        copy._content = content
+        assert self._place is not None
+        copy = Entry.unloaded(content, self._place)
+        copy.parent_id = parent_id
         return copy
 
     def _stored_message(self) -> Json:
@@ -223,9 +229,8 @@ class Entry:
         return {}
 
 
-def _shared_name(value: object) -> str | None:
-    """One string serves all the entries that have this name."""
-    return sys.intern(str(value)) if isinstance(value, str) else None
+def _text_or_none(value: object) -> str | None:
+    return value if isinstance(value, str) else None
 
 
 def now_iso() -> str:

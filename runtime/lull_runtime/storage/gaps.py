@@ -2,7 +2,7 @@
 
 from lull_runtime.messages import Json
 from lull_runtime.storage.entries import Entry
-from lull_runtime.storage.log import INBOX, leaf_after, record_data
+from lull_runtime.storage.log import INBOX, is_record, leaf_after, record_data
 
 
 def close_gaps(entries: list[Entry]) -> list[Entry]:
@@ -42,14 +42,20 @@ def close_gaps(entries: list[Entry]) -> list[Entry]:
 
 def _undelivered_messages(entries: list[Entry]) -> dict[str, Json]:
     """The `add` records that no later entry settles, by the id of their entry."""
-    added: dict[str, tuple[str, Json]] = {}
+    added: dict[str | None, Entry] = {}
     for entry in entries:
-        data = record_data(entry, INBOX) or {}
-        if data.get("op") == "add" and isinstance(data.get("entry"), dict) and "type" in data["entry"]:
-            added[str(data.get("key"))] = (entry.id, data)
+        if not is_record(entry, INBOX):
+            added.pop(entry.inbox_key, None)
+        elif entry.record_field("op") == "add":
+            added[entry.record_field("key")] = entry
         else:
-            added.pop(str(data.get("key", entry.inbox_key)), None)
-    return {entry_id: data for entry_id, data in added.values() if "key" in data}
+            added.pop(entry.record_field("key"), None)
+    undelivered = {}
+    for entry in added.values():
+        data = record_data(entry, INBOX) or {}
+        if "key" in data and isinstance(data.get("entry"), dict) and "type" in data["entry"]:
+            undelivered[entry.id] = data
+    return undelivered
 
 
 def _delivered_in_gap(waiting: list[Json], before: Entry | None, after: Entry | None) -> Json | None:

@@ -122,6 +122,7 @@ class History:
         self._entries_seen = 0
         self._waiting: deque[Entry] = deque()  # seen, and not yet turned into messages
         self._paired = PairedMessages()
+        self._replaced: list[Message] = []  # kept during a new fold, or unloaded entries would be read again
         self._edits: dict[str, object] = {}  # replacements, by the id of the entry that they replace
 
     @property
@@ -138,16 +139,22 @@ class History:
 
     def tokens(self, overhead: int) -> int:
         """The provider's last count and an estimate of what came after; `overhead` is the prompt and the tools."""
-        later = 0
-        for entry in reversed(self._log.branch):
+        branch = self._log.branch
+        for index in reversed(range(len(branch))):
+            entry = branch[index]
             if entry.type in _REWRITES_HISTORY:
                 break  # an earlier count describes a history that is gone
-            message = for_model(entry.message)
-            if isinstance(message, AssistantMessage) and message.usage.total:
-                return message.usage.total + later
-            if message:
-                later += estimate(message)
+            counted = entry.spent() if entry.role == "assistant" else None
+            if counted is not None and counted.total and for_model(entry.message):
+                later = [for_model(entry.message) for entry in branch[index + 1 :]]
+                return counted.total + sum(estimate(message) for message in later if message)
         return overhead + sum(map(estimate, self.messages))
+
+    @property
+    def backlog(self) -> int:
+        """How many entries `messages` would have to take in."""
+        self._find_new_entries()
+        return len(self._waiting)
 
     def prepare(self, entries: int) -> bool:
         """Take in at most that many entries ahead of time. Returns whether more are left."""
@@ -164,6 +171,8 @@ class History:
             message = for_model(stored)
             if message:
                 self._paired.add(message, entry.id)
+        if not self._waiting:
+            self._replaced = []
 
     def _find_new_entries(self) -> None:
         branch = self._log.branch
@@ -171,6 +180,7 @@ class History:
         if branch is not self._branch or any(entry.type in _REWRITES_HISTORY for entry in new):
             new = _since_compaction(branch)
             self._waiting.clear()
+            self._replaced = self._paired.messages
             self._paired = PairedMessages()
             edits = [entry.data for entry in new if entry.type == "context_edit"]
             self._edits = {str(edit.get("targetId")): edit.get("replacement") for edit in edits}

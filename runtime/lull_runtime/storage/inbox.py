@@ -13,7 +13,7 @@ from lull_runtime.events import DeliverAs, PendingMessage, RemovalReason
 from lull_runtime.messages import AnyMessage, CustomMessage, Json, Route, ShellMessage
 from lull_runtime.storage import reader
 from lull_runtime.storage.entries import DAMAGE_ERRORS, Entry, decode_message
-from lull_runtime.storage.log import INBOX, SessionLog, record, record_data
+from lull_runtime.storage.log import INBOX, SessionLog, is_record, record, record_data
 from lull_runtime.system.ids import short_id
 from lull_runtime.system.plain_json import checked_copy
 
@@ -34,11 +34,7 @@ def was_admitted(session: Path, key: str) -> bool:
         entries = reader.read_session(session).entries
     except LullError:
         return False
-    for entry in entries:
-        data = record_data(entry, INBOX)
-        if data and data.get("key") == key:
-            return True
-    return False
+    return any(is_record(entry, INBOX) and entry.record_field("key") == key for entry in entries)
 
 
 class InboxItem:
@@ -110,9 +106,8 @@ class Inbox:
         self.items: dict[str, InboxItem] = {}  # by key, in the order of admission
         self.admitted: set[str] = set()  # every key ever added
         self._moving: dict[str, Path] = {}  # the session that each unfinished move was to
-        for entry in log.entries:
-            if entry.type == "custom" or entry.inbox_key is not None:
-                self._fold(entry)
+        for entry in self._unsettled_records():
+            self._fold(entry)
         self._finish_moves()
         self.park(lambda item: True)
 
@@ -173,6 +168,25 @@ class Inbox:
         before = [item for item in batch if not item.starts_run and item.placement != "after"]
         after = [item for item in batch if not item.starts_run and item.placement == "after"]
         return before + starters + after
+
+    def _unsettled_records(self) -> list[Entry]:
+        """The records of the messages that still wait. The others are only noted as admitted, and never read."""
+        records: dict[str, list[Entry]] = {}  # by key
+        for entry in self._log.entries:
+            if entry.type != "custom" or entry.custom_type != INBOX:
+                if records and entry.inbox_key is not None:
+                    records.pop(entry.inbox_key, None)
+                continue
+            key = str(entry.record_field("key"))
+            operation = entry.record_field("op")
+            if operation == "remove":
+                records.pop(key, None)
+            else:
+                records.setdefault(key, []).append(entry)
+            if operation == "add":
+                self.admitted.add(key)
+        self.admitted.difference_update(records)  # until its record has proved whole
+        return [entry for entries in records.values() for entry in entries]
 
     def _append(self, bodies: list[Json], *, happened: bool = False) -> list[Entry]:
         if not bodies:

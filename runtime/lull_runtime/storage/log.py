@@ -1,20 +1,22 @@
 """The session log: an append-only tree of entries, and the position in it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lull_runtime import limits
 from lull_runtime.errors import NotFoundError, StorageError
 from lull_runtime.messages import Json
+from lull_runtime.storage import reader
 from lull_runtime.storage.entries import Entry, now_iso
 from lull_runtime.storage.redaction import Redactor
-from lull_runtime.storage.unloading import Unloader
 from lull_runtime.storage.writer import Writer
 from lull_runtime.system import units
 from lull_runtime.system.ids import short_id
 from lull_runtime.system.plain_json import to_line
+
+if TYPE_CHECKING:
+    from lull_runtime.storage.unloading import Unloader
 
 # The kinds of Lull's own records.
 INBOX = "lull.inbox"  # a message was admitted, withdrawn or moved
@@ -22,7 +24,7 @@ POSITION = "lull.position"  # its parent is now the leaf
 STATE = "lull.state"  # an extension's state
 FORGET = "lull.forget"  # an extension's earlier state is void
 
-_BATCH_ENTRIES = 100
+_BATCH_BYTES = 256 * 1024
 
 
 def record(kind: str, data: Any = None) -> Json:
@@ -35,20 +37,17 @@ def is_bookkeeping(entry: Entry) -> bool:
     return entry.type == "custom" and entry.custom_type in (INBOX, POSITION, FORGET)
 
 
+def is_record(entry: Entry, kind: str) -> bool:
+    """Whether the entry is a record of this kind."""
+    return entry.type == "custom" and entry.custom_type == kind
+
+
 def record_data(entry: Entry, kind: str) -> Json | None:
     """The data of the entry if it is a record of this kind, else None."""
-    if entry.type != "custom" or entry.custom_type != kind:
+    if not is_record(entry, kind):
         return None
     data = entry.data.get("data")
     return data if isinstance(data, dict) else None
-
-
-@dataclass(frozen=True)
-class _EncodedBatch:
-    """Some entries with their lines, encoded ahead of time and not yet redacted."""
-
-    entries: list[Entry]
-    lines: bytes | None  # None: some are unloaded, and must not all come into memory at once
 
 
 class SessionLog:
@@ -72,9 +71,7 @@ class SessionLog:
         self._forgotten: set[str] = set()  # state entries of extensions that were disabled
         self._branch: list[Entry] | None = None  # None: to be computed, as for the states
         self._states: dict[tuple[str, str], Json] | None = None
-        self._encoded: list[_EncodedBatch] = []
-        self._encoded_count = 0
-        self._unloader = Unloader()
+        self._unloader: Unloader | None = None
         for entry in entries:
             parent = entry.parent_id
             if parent is None or (isinstance(parent, str) and parent in self._by_id):
@@ -103,8 +100,10 @@ class SessionLog:
     def path_to(self, entry_id: str | None) -> list[Entry]:
         """The entries from the root to this one."""
         path = []
+        if entry_id is not None:
+            self.get(entry_id)
         while entry_id is not None:
-            entry = self.get(entry_id)
+            entry = self._by_id[entry_id]
             path.append(entry)
             entry_id = entry.parent_id
         path.reverse()
@@ -114,8 +113,10 @@ class SessionLog:
     def states(self) -> dict[tuple[str, str], Json]:
         """The last state record on the branch, by extension and namespace."""
         if self._states is None:
+            records = [entry for entry in self.branch if entry.type == "custom" and self._is_live_state(entry)]
+            last = {_state_key(entry): entry for entry in records}  # so that only these are read from the file
             self._states = {}
-            for entry in self.branch:
+            for entry in last.values():
                 self._fold_state(entry)
         return self._states
 
@@ -177,29 +178,24 @@ class SessionLog:
 
     def opening(self) -> Iterator[bytes]:
         """Encode the whole session, as the start of its new file. It comes in parts, which spares a copy of it all."""
-        while self.prepare_opening():
-            pass
-        batches = self._encoded
-        self._encoded = []
-        self._encoded_count = 0
         yield to_line(self.header)
-        for batch in batches:
-            if batch.lines is not None and self._redactor.leaves_unchanged(batch.lines):
-                yield batch.lines
-            else:
-                yield from map(self._redacted_line, batch.entries)
+        batch: list[Entry] = []
+        lines = bytearray()
+        for entry in self.entries.copy():
+            batch.append(entry)
+            lines += entry.line()
+            if len(lines) >= _BATCH_BYTES:
+                yield self._redacted(batch, bytes(lines))
+                batch = []
+                lines.clear()
+        yield self._redacted(batch, bytes(lines))
 
-    def prepare_opening(self) -> bool:
-        """Encode a few more entries for `opening` ahead of time. Returns False if none was left."""
-        entries = self.entries[self._encoded_count : self._encoded_count + _BATCH_ENTRIES]
-        if not entries:
-            return False
-        lines = None
-        if all(entry.is_loaded for entry in entries):
-            lines = b"".join(to_line(entry.data) for entry in entries)
-        self._encoded.append(_EncodedBatch(entries, lines))
-        self._encoded_count += len(entries)
-        return True
+    async def prepare_to_append(self) -> None:
+        """If the next `append` would have to write a long session's new file, write it now, off the event loop."""
+        if self.writer is None or self.writer.exists:
+            return
+        if not all(entry.is_loaded for entry in self.entries) or len(self.entries) > limits.MANY_MESSAGES:
+            await self.writer.create_in_thread()
 
     def check(self) -> None:
         """Raise StorageError unless every entry is written, and there is room for more."""
@@ -211,18 +207,21 @@ class SessionLog:
         if self.writer:
             self.writer.sync()
 
-    def _redacted_line(self, entry: Entry) -> bytes:
-        line = to_line(entry.data)
-        if self._redactor.leaves_unchanged(line):
-            return line
-        return to_line(self._redactor.entry(entry.data, lenient=True))
+    def _redacted(self, entries: list[Entry], lines: bytes) -> bytes:
+        if self._redactor.leaves_unchanged(lines):
+            return lines
+        return b"".join(to_line(self._redactor.entry(entry.data, lenient=True)) for entry in entries)
 
     def _unload_replaced(self, compaction: Entry) -> None:
-        if self.writer and self.writer.exists:
-            first_kept = str(compaction.data.get("firstKeptEntryId"))
-            if first_kept not in self._by_id:
-                first_kept = compaction.id
-            self._unloader.unload_before(first_kept, self.writer.path, self._by_id)
+        if self.writer is None or not reader.is_large(self.writer.path):
+            return
+        from lull_runtime.storage.unloading import Unloader
+
+        first_kept = str(compaction.data.get("firstKeptEntryId"))
+        if first_kept not in self._by_id:
+            first_kept = compaction.id
+        self._unloader = self._unloader or Unloader()
+        self._unloader.unload_before(first_kept, self.writer.path, self._by_id)
 
     def _stamp(self, entry_type: str, parent_id: str | None) -> Json:
         return {"type": entry_type, "id": self.new_id(), "parentId": parent_id, "timestamp": now_iso()}
@@ -250,24 +249,28 @@ class SessionLog:
             self.labels.pop(target, None)
             if entry.data.get("label"):
                 self.labels[target] = str(entry.data["label"])
-        else:
-            forget = record_data(entry, FORGET)
-            if forget:
-                self._forget_states(forget.get("extension"))
+        elif entry.custom_type == FORGET:
+            self._forget_states(entry.record_field("extension"))
 
-    def _forget_states(self, extension: object) -> None:
+    def _forget_states(self, extension: str | None) -> None:
         for entry in self.entries:
-            data = record_data(entry, STATE)
-            if data and data.get("extension") == extension:
+            if is_record(entry, STATE) and entry.record_field("extension") == extension:
                 self._forgotten.add(entry.id)
         self._states = None
 
+    def _is_live_state(self, entry: Entry) -> bool:
+        return is_record(entry, STATE) and entry.id not in self._forgotten
+
     def _fold_state(self, entry: Entry) -> None:
-        if self._states is None:
+        if self._states is None or not self._is_live_state(entry):
             return
         data = record_data(entry, STATE)
-        if data and entry.id not in self._forgotten:
-            self._states[str(data.get("extension")), str(data.get("namespace"))] = data
+        if data:
+            self._states[_state_key(entry)] = data
+
+
+def _state_key(entry: Entry) -> tuple[str, str]:
+    return str(entry.record_field("extension")), str(entry.record_field("namespace"))
 
 
 def leaf_after(entry: Entry) -> str | None:

@@ -1,7 +1,6 @@
 """Reads a session file of version 1 to 3. A damaged line costs that line only."""
 
 import io
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,16 +10,14 @@ from typing import BinaryIO
 from lull_runtime import limits
 from lull_runtime.errors import SetupError
 from lull_runtime.messages import Json
-from lull_runtime.storage import index
 from lull_runtime.storage.entries import Entry
-from lull_runtime.storage.lines import Line, LineSource, parse_lines
+from lull_runtime.storage.lines import Line, is_blank, numbered_lines, parse_line
 from lull_runtime.system import encodings
 
 VERSION = 3  # pi's
 LULL_VERSION = 1  # of what Lull adds
 
-READ_WHOLE_BYTES = 8 * limits.MB  # a smaller file is kept in memory, compacted or not
-_COMPACTION = b'"compaction"'
+_BUFFER_BYTES = 256 * 1024
 
 
 @dataclass
@@ -30,13 +27,12 @@ class SessionContents:
     header: Json
     entries: list[Entry] = field(default_factory=list)
     damaged: list[int] = field(default_factory=list)  # line numbers
-    new_index: index.Index | None = None  # to be saved, as the stored one is missing or behind
 
 
 def read_header(path: Path) -> Json:
     """Read the first line alone. Raises SetupError unless it is the header of a session that this Lull can open."""
     with _open(path) as file:
-        return _take_header(path, parse_lines(file))
+        return _take_header(path, numbered_lines(file))
 
 
 def is_ours(path: Path) -> bool:
@@ -46,63 +42,48 @@ def is_ours(path: Path) -> bool:
         return "lull" in header and not _is_wide(file.read(4))
 
 
-def read_session(path: Path, index_path: Path | None = None) -> SessionContents:
-    """Read a session, with its entries brought up to version 3. Raises SetupError.
+def is_large(path: Path) -> bool:
+    """Whether a session's file is too large to keep in memory, or to read on the event loop."""
+    try:
+        return path.stat().st_size >= limits.SESSION_IN_MEMORY_BYTES
+    except OSError:
+        return False
 
-    In a large file, the entries before the last compaction are unloaded as they are read. Those that the index at
-    `index_path` describes are not parsed at all.
-    """
+
+def read_session(path: Path) -> SessionContents:
+    """Read a session, with its entries brought up to version 3. A large one's are unloaded. Raises SetupError."""
     with _open(path) as file:
-        lines = parse_lines(file)
+        lines = numbered_lines(file)
         contents = SessionContents(_take_header(path, lines))
         is_version_1 = contents.header.get("version", 1) == 1  # whose lines lack the ids to be found again by
-        unload_before = 0 if is_version_1 else _compacted_bytes(file)
-        source = LineSource(file) if unload_before else None
-        stored = index.load(index_path, file, source) if index_path and source else None
-        if stored:
-            contents.entries = stored.entries
-            contents.damaged = stored.extent.damaged
-            file.seek(stored.extent.size)
-            lines = parse_lines(file, stored.extent.lines)
-        index_is_behind = index_path is not None and unload_before > file.tell()
-        indexed_size = file.tell()
-        seen_ids = {entry.id for entry in contents.entries}
-        for number, offset, length, row in lines:
-            is_compacted = offset + length <= unload_before
-            if index_is_behind and not is_compacted:
-                index_is_behind = False
-                if offset > indexed_size:
-                    extent = index.Extent(offset, number - 1, index.checksum(file, offset), list(contents.damaged))
-                    contents.new_index = index.Index(extent, list(contents.entries))
-            if row is None:
+        if is_large(path) and not is_version_1 and not isinstance(file, io.BytesIO):
+            from lull_runtime.storage.unloading import unloaded_entries
+
+            found = unloaded_entries(file, lines)
+        else:
+            found = _loaded_entries(lines, add_ids=is_version_1)
+        seen_ids = set()
+        for number, entry in found:
+            if entry is None or entry.id in seen_ids:
                 contents.damaged.append(number)
-                continue
-            if is_version_1:
-                _add_ids(row, contents.entries)
-            entry_id = row.get("id")
-            if not isinstance(entry_id, str) or entry_id in seen_ids:
-                contents.damaged.append(number)
-                continue
-            seen_ids.add(entry_id)
-            entry = Entry(row)
-            if source and is_compacted:
-                entry.unload(source, offset, length)
-            contents.entries.append(entry)
+            else:
+                seen_ids.add(entry.id)
+                contents.entries.append(entry)
     return contents
 
 
-def _compacted_bytes(file: BinaryIO) -> int:
-    """About where the last compaction is, or 0 to keep all in memory. A wrong guess costs time or memory, no more."""
-    if isinstance(file, io.BytesIO):
-        return 0
-    size = os.fstat(file.fileno()).st_size
-    if size < READ_WHOLE_BYTES:
-        return 0
-    for start in reversed(range(0, size, limits.MB)):
-        found = os.pread(file.fileno(), limits.MB + len(_COMPACTION), start).rfind(_COMPACTION)
-        if found >= 0:
-            return start + found
-    return 0
+def _loaded_entries(lines: Iterator[Line], *, add_ids: bool) -> Iterator[tuple[int, Entry | None]]:
+    """Yield the number and the entry of each line that is not blank. The entry is None if the line is damaged."""
+    count = 0
+    for number, _, line in lines:
+        row = parse_line(line)
+        if row is not None and add_ids:
+            count += 1
+            _add_ids(row, count)
+        if row is not None and isinstance(row.get("id"), str):
+            yield number, Entry(row)
+        elif not is_blank(line):
+            yield number, None
 
 
 def _is_wide(head: bytes) -> bool:
@@ -115,7 +96,8 @@ def _open(path: Path) -> BinaryIO:
     try:
         if not S_ISREG(path.stat().st_mode):
             raise SetupError(f"{path} is not a session file; list the sessions with: lull sessions")
-        file = path.open("rb")
+        file = open(path, "rb", buffering=_BUFFER_BYTES)  # noqa: SIM115
+        assert isinstance(file, io.BufferedReader)
         if not _is_wide(file.peek(4)[:4]):
             return file
         file.close()
@@ -125,7 +107,7 @@ def _open(path: Path) -> BinaryIO:
 
 
 def _take_header(path: Path, lines: Iterator[Line]) -> Json:
-    *_, header = next(lines, (0, 0, 0, None))
+    header = parse_line(next((line for _, _, line in lines if not is_blank(line)), b""))
     if header is None or header["type"] != "session" or not isinstance(header.get("id"), str):
         raise SetupError(f"{path} is not a session file: its first line is no session header; it was left as it is")
     known_version = header.get("version", 1) in range(1, VERSION + 1)
@@ -135,10 +117,10 @@ def _take_header(path: Path, lines: Iterator[Line]) -> Json:
     return header
 
 
-def _add_ids(row: Json, earlier: list[Entry]) -> None:
+def _add_ids(row: Json, position: int) -> None:
     """Version 1 is a plain list without ids, whose compactions count lines from the header."""
-    row["id"] = f"{len(earlier) + 1:08x}"
-    row["parentId"] = earlier[-1].id if earlier else None
+    row["id"] = f"{position:08x}"
+    row["parentId"] = f"{position - 1:08x}" if position > 1 else None
     first_kept = row.pop("firstKeptEntryIndex", None)
     if isinstance(first_kept, int):
         row["firstKeptEntryId"] = f"{first_kept:08x}"

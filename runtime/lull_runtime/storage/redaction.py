@@ -67,7 +67,7 @@ class Redactor:
         return cast(Json, _redact_node(body, partial(redact, keys=tuple(self._keys()))))
 
     def leaves_unchanged(self, lines: bytes) -> bool:
-        """Whether it is certain that `entry` would change nothing in these lines, which `to_line` wrote."""
+        """Whether it is certain that `entry` would change nothing in these lines, which `Entry.line` wrote."""
         if self.rules:
             return False
         for key in self._keys():

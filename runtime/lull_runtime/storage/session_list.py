@@ -152,6 +152,6 @@ def _summarise(log: SessionLog) -> Json:
 
 def _first_prompt(entries: list[Entry]) -> str:
     for entry in entries:
-        if isinstance(entry.message, UserMessage):
+        if entry.role == "user" and isinstance(entry.message, UserMessage):
             return entry.message.text
     return ""

@@ -1,12 +1,10 @@
 """The folder of session files: creates, opens, finds and deletes them."""
 
-import hashlib
 import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -17,11 +15,12 @@ from lull_runtime.storage.entries import ENTRY_TYPES, Entry, now_iso
 from lull_runtime.storage.gaps import close_gaps
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
-from lull_runtime.system.ids import new_id
+from lull_runtime.system import units
+from lull_runtime.system.ids import new_id, path_key
 from lull_runtime.system.safe_text import one_line
 
-# The reply that is streaming, the summary for listings, the `!commands` that are running, and the index.
-SideFileKind = Literal["partial", "summary", "commands", "index"]
+# The reply that is streaming, the summary for listings, and the `!commands` that are running.
+SideFileKind = Literal["partial", "summary", "commands"]
 
 _DAMAGED_LINES_NAMED = 5
 
@@ -78,12 +77,9 @@ class Store:
         else:
             descriptor = writer.open_locked(path)
             try:
-                index_path = side_file(path, "index")
-                contents = _read_whole(path, index_path)
+                contents = _read_whole(path)
                 log = SessionLog(contents.header, contents.entries, self._redactor)
                 log.writer = writer.Writer(path, descriptor)
-                if contents.new_index:  # not now, while the user waits
-                    log.writer.before_unlock = partial(contents.new_index.save, index_path)
             except BaseException:
                 os.close(descriptor)
                 raise
@@ -178,7 +174,7 @@ class Store:
 
 def _folder_name(cwd: Path) -> str:
     readable = re.sub(r"[^A-Za-z0-9_.]+", "-", str(cwd))[-80:].strip("-.")
-    digest = hashlib.sha256(os.fsencode(cwd)).hexdigest()[:8]  # keeps /a/b-c and /a-b/c apart
+    digest = path_key(cwd, 8)  # keeps /a/b-c and /a-b/c apart
     return f"{readable}-{digest}"
 
 
@@ -186,8 +182,8 @@ def _id_in_name(path: Path) -> str:
     return path.stem.partition("_")[2]
 
 
-def _read_whole(path: Path, index_path: Path | None = None) -> reader.SessionContents:
-    contents = reader.read_session(path, index_path)
+def _read_whole(path: Path) -> reader.SessionContents:
+    contents = reader.read_session(path)
     if contents.damaged:
         contents.entries = close_gaps(contents.entries)
     return contents
@@ -215,7 +211,5 @@ def _damage_notices(path: Path, lines: list[int]) -> list[str]:
     if not lines:
         return []
     noun = "line" if len(lines) == 1 else "lines"
-    numbers = ", ".join(str(number) for number in lines[:_DAMAGED_LINES_NAMED])
-    if len(lines) > _DAMAGED_LINES_NAMED:
-        numbers += f" and {len(lines) - _DAMAGED_LINES_NAMED} more"
+    numbers = units.first_few([str(number) for number in lines], _DAMAGED_LINES_NAMED)
     return [f"{path.name}: skipped damaged {noun} {numbers}; the rest of the session is whole"]

@@ -1,7 +1,12 @@
 """Adds up the tokens and the cost of a session, on every branch."""
 
+from typing import TYPE_CHECKING
+
 from lull_runtime.messages import Cost, Usage
 from lull_runtime.storage.log import SessionLog
+
+if TYPE_CHECKING:
+    from lull_runtime.storage.outlines import UsageOutline
 
 
 class Totals:
@@ -17,7 +22,7 @@ class Totals:
         self.unpriced = 0  # requests whose price is not
         self._entries_seen = 0
 
-    def add(self, usage: Usage) -> None:
+    def add(self, usage: "Usage | UsageOutline") -> None:
         """Count one more request."""
         self.requests += 1
         self.input += usage.input
@@ -37,7 +42,7 @@ class Totals:
     def catch_up(self, log: SessionLog) -> "Totals":
         """Count the entries that the log has gained since the last call. Returns this object."""
         for entry in log.entries[self._entries_seen :]:
-            usage = entry.usage
+            usage = entry.spent()
             if usage is not None:
                 self.add(usage)
         self._entries_seen = len(log.entries)

@@ -1,18 +1,43 @@
-"""Lets go of the entries that a compaction has replaced while their session is open."""
+"""Keeps entries out of memory: those of a large file as it is read, and those that a compaction has replaced."""
 
-import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
-from lull_runtime import limits
 from lull_runtime.storage.entries import Entry
-from lull_runtime.storage.lines import LineSource, parse_line
+from lull_runtime.storage.lines import Line, is_blank, parse_line
+from lull_runtime.storage.outlines import (
+    CostOutline,
+    LineSource,
+    MessageOutline,
+    Outline,
+    RecordOutline,
+    UsageOutline,
+    read_outline,
+)
 
 _ID = re.compile(rb'"id": ?"([^"]*)"')
-_WORTH_UNLOADING_BYTES = limits.MB
+
+
+def unloaded_entries(file: BinaryIO, lines: Iterable[Line]) -> Iterator[tuple[int, Entry | None]]:
+    """Yield the number and the entry of each line that is not blank. The entry is None if the line is damaged."""
+    source = LineSource(file)
+    previous_id = None
+    for number, offset, line in lines:
+        outline = read_outline(line)
+        if outline is None:
+            row = parse_line(line)
+            if row is None or not isinstance(row.get("id"), str):
+                if not is_blank(line):
+                    yield number, None
+                continue
+            outline = _outline_of(Entry(row))
+        if outline.parent_id == previous_id:
+            outline.parent_id = previous_id  # one string serves both
+        previous_id = outline.id
+        yield number, Entry.unloaded(outline, (source, offset, len(line)))
 
 
 class Unloader:
@@ -28,8 +53,6 @@ class Unloader:
     def unload_before(self, first_kept_id: str, path: Path, entries: Mapping[str, Entry]) -> None:
         """Unload those of `entries`, which are by id, whose lines come before that of the first one to keep."""
         with suppress(OSError), path.open("rb") as file:  # it only saves memory
-            if os.fstat(file.fileno()).st_size < _WORTH_UNLOADING_BYTES:
-                return
             source = self._source_for(file)
             file.seek(self._offset)
             for line in file:
@@ -39,7 +62,7 @@ class Unloader:
                     return
                 entry = entries.get(entry_id)
                 if entry and entry.is_loaded and parse_line(line) == entry.data:
-                    entry.unload(source, self._offset, len(line))
+                    entry.unload(_outline_of(entry), (source, self._offset, len(line)))
                 self._offset += len(line)
 
     def _source_for(self, file: BinaryIO) -> LineSource:
@@ -47,3 +70,25 @@ class Unloader:
             self._source = LineSource(file)
             self._offset = 0
         return self._source
+
+
+def _outline_of(entry: Entry) -> Outline:
+    """The outline of a loaded entry, however unusual its line."""
+    spent = entry.spent()
+    usage = None
+    if spent is not None:
+        cost = None if spent.cost is None else CostOutline(spent.cost.total)
+        usage = UsageOutline(spent.input, spent.output, spent.cache_read, spent.cache_write, cost)
+    record = None
+    if entry.type == "custom":
+        record = RecordOutline(*map(entry.record_field, RecordOutline.__struct_fields__))
+    return Outline(
+        type=cast(Any, entry.type),
+        id=entry.id,
+        parent_id=entry.parent_id,
+        timestamp=entry.timestamp,
+        custom_type=entry.custom_type,
+        inbox_key=entry.inbox_key,
+        message=MessageOutline(cast(Any, entry.role), usage=usage),
+        data=record,
+    )

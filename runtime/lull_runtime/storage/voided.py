@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from lull_runtime.storage.entries import Entry
-from lull_runtime.storage.log import FORGET, STATE, record_data
+from lull_runtime.storage.log import FORGET, STATE
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.system import files
 
@@ -35,11 +35,12 @@ def with_void_state(entries: Iterable[Entry], times: dict[str, float]) -> set[st
     """The extensions whose last state in these entries is from before they were disabled, and not yet forgotten."""
     stale: set[str] = set()
     for entry in entries:
-        state = record_data(entry, STATE)
-        extension = str((state or record_data(entry, FORGET) or {}).get("extension"))
+        if entry.type != "custom" or entry.custom_type not in (STATE, FORGET):
+            continue
+        extension = str(entry.record_field("extension"))
         if extension not in times:
             continue
-        if state and datetime.fromisoformat(entry.data["timestamp"]).timestamp() < times[extension]:
+        if entry.custom_type == STATE and datetime.fromisoformat(entry.timestamp).timestamp() < times[extension]:
             stale.add(extension)
         else:
             stale.discard(extension)

@@ -1,9 +1,11 @@
 """Appends to a session file: one process at a time, in whole lines, and on a full disk too."""
 
+import asyncio
 import errno
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -45,7 +47,6 @@ class Writer:
         self, path: Path, descriptor: int | None = None, opening: Callable[[], Iterable[bytes]] = list
     ) -> None:
         self.path = path
-        self.before_unlock: Callable[[], None] | None = None  # called on closing, once all is written
         self._descriptor = descriptor
         self._opening = opening
         self._closed = False
@@ -76,6 +77,29 @@ class Writer:
                     self._reserve.unlink()
                     self._append(b"")
 
+    async def create_in_thread(self) -> None:
+        """Create the file ahead of the first write, which would hold up the event loop while a long opening is copied.
+
+        A write may come meanwhile, and create the file itself. If this fails, the first write reports why.
+        """
+        draft = files.scratch_beside(self.path)
+
+        def finish(writing: asyncio.Future[int]) -> None:
+            if writing.exception():
+                return
+            if not (self.exists or self._closed or self._unwritten):
+                with suppress(OSError):
+                    draft.rename(self.path)
+                    self._descriptor = writing.result()
+                    return
+            os.close(writing.result())
+            with suppress(OSError):
+                draft.unlink()
+
+        writing = asyncio.get_running_loop().run_in_executor(None, partial(_publish, draft, self._opening, sync=True))
+        writing.add_done_callback(finish)
+        await asyncio.wait([writing])
+
     def check(self) -> None:
         """Raise StorageError unless all is written, and there is room for more."""
         try:
@@ -97,10 +121,9 @@ class Writer:
         try:
             if self._unwritten:
                 self.write(b"")
-            if self.before_unlock and not self._closed:
-                self.before_unlock()
         finally:
             self._closed = True
+            self._opening = list  # it refers to the log, which refers to this
             if self._descriptor is not None:
                 os.close(self._descriptor)
                 self._descriptor = None
@@ -133,8 +156,8 @@ class Writer:
             raise
 
     def _create(self, lines: bytes) -> None:
-        self._descriptor = self._publish(chain(self._opening(), [lines]))  # the opening holds every earlier entry
-        self._unwritten = b""
+        self._descriptor = _publish(self.path, lambda: chain(self._opening(), [lines]))
+        self._unwritten = b""  # the opening holds every earlier entry
         with suppress(OSError):
             self._set_reserve_aside()
 
@@ -144,21 +167,9 @@ class Writer:
         old = self._descriptor
         if self.path.exists():
             self.path.rename(self.path.with_suffix(f".{short_id(4)}.bak"))
-        self._descriptor = self._publish(
-            os.pread(old, min(limits.MB, size - start), start) for start in range(0, size, limits.MB)
-        )
+        starts = range(0, size, limits.MB)
+        self._descriptor = _publish(self.path, lambda: (os.pread(old, min(limits.MB, size - at), at) for at in starts))
         os.close(old)
-
-    def _publish(self, parts: Iterable[bytes]) -> int:
-        """Create the file and lock it. It gets its name only once it is whole, so no crash leaves it headless."""
-
-        def fill_and_lock(descriptor: int) -> None:
-            for part in parts:  # one by one: joining them would copy a whole long session
-                files.write_all(descriptor, part)
-            lock_descriptor(descriptor)
-
-        files.make_private_dir(self.path.parent)
-        return files.publish(self.path, b"", sync=False, prepare=fill_and_lock)
 
     def _set_reserve_aside(self) -> None:
         """Make the reserve unless it is there: any process may have spent it. Only a lack of room is an error."""
@@ -178,6 +189,12 @@ class Writer:
         return StorageError(
             f"could not save the session in {self.path.parent}: {error.strerror}; fix that and try again"
         )
+
+
+def _publish(path: Path, content: files.Content, *, sync: bool = False) -> int:
+    """Create a file and lock it. It gets its name only once it is whole, so no crash leaves it headless."""
+    files.make_private_dir(path.parent)
+    return files.publish(path, content, sync=sync, prepare=lock_descriptor)
 
 
 def _ends_with_line_feed(descriptor: int) -> bool:

@@ -5,7 +5,7 @@ import re
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from lull_runtime.system.ids import short_id
 
 _SCRATCH = re.compile(r"\.lull-[0-9a-f]{8}\.tmp")
 _SCRATCH_SECONDS = 60
+
+Content = bytes | Callable[[], Iterable[bytes]]
+"""A file's bytes, or a function that yields them in parts. It is called again if the first try at writing fails."""
 
 
 def read_regular(path: Path) -> bytes:
@@ -45,7 +48,7 @@ def sweep(*folders: Path) -> None:
                     os.unlink(entry)
 
 
-def write_whole(path: Path, data: bytes, *, mode: int | None = None, sync: bool = True) -> None:
+def write_whole(path: Path, data: Content, *, mode: int | None = None, sync: bool = True) -> None:
     """Replace one of Lull's files, or the target of the link, in one step. Raises StorageError.
 
     Unless `mode` is given, the file keeps its mode, and a new one is private.
@@ -62,7 +65,7 @@ def write_whole(path: Path, data: bytes, *, mode: int | None = None, sync: bool 
 
 def publish(
     path: Path,
-    data: bytes,
+    data: Content,
     *,
     mode: int = 0o600,
     sync: bool = True,
@@ -77,7 +80,8 @@ def publish(
     scratch = scratch_beside(path)
 
     def fill(descriptor: int) -> None:
-        write_all(descriptor, data)
+        for part in [data] if isinstance(data, bytes) else data():
+            write_all(descriptor, part)
         if prepare:
             prepare(descriptor)
         if sync:

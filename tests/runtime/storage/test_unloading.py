@@ -1,18 +1,21 @@
 """What a compaction replaced leaves memory, and is still there for whoever asks."""
 
+import asyncio
 import copy
 import json
 import tracemalloc
+from itertools import count
+from operator import attrgetter
 
 import pytest
 
+from lull_runtime import limits
 from lull_runtime.errors import StorageError
 from lull_runtime.messages import AssistantMessage, Text, Usage, UserMessage
-from lull_runtime.storage import lines
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.history import History
 from lull_runtime.storage.inbox import Inbox
-from lull_runtime.storage.store import Store, side_file
+from lull_runtime.storage.store import Store
 from lull_runtime.storage.totals import Totals
 from lull_runtime.system import files
 
@@ -45,14 +48,12 @@ def damage_second_entry(path):
 
 
 def described(log):
-    entries = [(one.id, one.parent_id, one.type, one.role, one.timestamp, one.usage, one.data) for one in log.entries]
-    return entries, log.problems, log.leaf_id, log.name
-
-
-def open_and_close(store, path):
-    log = store.open(path)
-    log.writer.close()
-    return log
+    """All that is asked of a session's entries, and all that is folded from them."""
+    names = ("id", "parent_id", "type", "role", "timestamp", "custom_type", "inbox_key", "data", "message")
+    entries = list(map(attrgetter(*names), log.entries))
+    inbox = Inbox(log)
+    folded = vars(Totals().catch_up(log)), log.states, list(inbox.items), inbox.admitted
+    return entries, folded, log.problems, log.leaf_id, log.name
 
 
 @pytest.fixture
@@ -156,47 +157,80 @@ def test_an_unloaded_entry_can_be_copied_and_keeps_its_message_while_that_is_in_
     assert copy.deepcopy(entry).message == message
 
 
-@pytest.mark.parametrize("damaged", [False, True])
-def test_the_second_opening_parses_no_compacted_line_and_gives_the_same_session(store, path, monkeypatch, damaged):
-    if damaged:
-        damage_second_entry(path)
-    first = described(open_and_close(store, path))
-    parsed = []
-    parse_line = lines.parse_line
-    monkeypatch.setattr(lines, "parse_line", lambda line: parsed.append(line) or parse_line(line))
+def test_a_copy_is_whole_when_the_first_try_at_writing_it_fails_halfway(store, path, monkeypatch):
+    write_all = files.write_all
+    writes = count()
 
-    log = open_and_close(store, path)
+    def fail_once(descriptor, data):
+        if next(writes) == 3:
+            raise OSError(28, "No space left on device")
+        write_all(descriptor, data)
 
-    assert len(parsed) < 5
-    assert described(log) == first
+    monkeypatch.setattr(files, "write_all", fail_once)
+    log = store.fork(path)
+    log.append(encode_message(UserMessage("next")), happened=True)
+    log.writer.close()
+
+    assert texts(store.read(log.path)) == TEXTS
 
 
-@pytest.mark.parametrize("change", ["edited log", "longer log", "cut index", "wrong index", "empty index"])
-def test_an_index_never_changes_what_is_opened(store, path, change):
-    open_and_close(store, path)
-    index = side_file(path, "index")
-    saved = index.read_bytes()
-    if change == "edited log":
-        damage_second_entry(path)
-    elif change == "longer log":
-        log = store.open(path)
+ODD_LINES = [
+    b'{"type":"message","message":{"role":"hookMessage","customType":"old","content":"x"}}',
+    b'{"type":"message","message":{"role":"user","content":"half \\ud800, caf\xe9"}}',
+    b'{"type":"message","message":{"role":"user","content":"caf\xe9"},"inboxKey":"sent"}',
+    b'{"type":"message","message":{"role":"assistant","content":[],"usage":{"input":1.0,"cost":{"input":2}}}}',
+    b'{"type":"message","message":{"role":"assistant","content":[],"usage":{"cost":{"total":2}},"stopReason":"error"}}',
+    b'{"type":"message","message":{"role":"assistant","content":[],"usage":{"cost":{"total":0},"costUnknown":true}}}',
+    b'{"type":"message","message":7,"timestamp":7}',
+    b'{"type":"usage","usage":{"input":5,"cost":{"total":0.5}}}',
+    b'{"type":"custom","customType":"theirs","data":[1e999,123456789012345678901234567890]}',
+    b'{"type":"custom","customType":"lull.state","data":{"extension":"a","namespace":"n","value":1}}',
+    b'{"type":"custom","customType":"lull.state","data":{"extension":"b","namespace":"n","value":2}}',
+    b'{"type":"custom","customType":"lull.forget","data":{"extension":"b"}}',
+    b'{"type":"custom","customType":"lull.inbox","data":{"op":"add","key":"broken"}}',
+    b'{"type":"custom","customType":"lull.inbox","data":{"op":"add","key":"waits","deliverAs":"steer",'
+    b'"entry":{"type":"message","message":{"role":"user","content":"later"}}}}',
+    b'{"type":"session_info","name":"named"}',
+    b'{"type":"of the future"}',
+    b'{"type":"message",',
+]
+
+
+@pytest.mark.parametrize("lead", [b"", b"\xef\xbb\xbf", b"\r\n\r\n\0\0"], ids=["clean", "marks", "blank lines"])
+def test_skimming_a_file_gives_the_same_session_and_fork_as_parsing_it(store, tmp_path, monkeypatch, lead):
+    path = tmp_path / "odd.jsonl"
+    stored = [b'{"type":"session","version":3,"id":"odd"}']
+    for number, line in enumerate(ODD_LINES):
+        stored.append(b'{"id":"%d","parentId":"%d",' % (number, number - 1) + line[1:])
+    path.write_bytes(b"\n".join(lead + line for line in [*stored, stored[1]]))
+
+    def read_and_copy():
+        fork = store.open(path)
+        fork.writer.write(b"")
+        fork.writer.close()
+        return described(store.read(path)), [json.loads(line) for line in fork.path.read_text().splitlines()[1:]]
+
+    parsed = read_and_copy()
+    monkeypatch.setattr(limits, "SESSION_IN_MEMORY_BYTES", 0)
+
+    assert not any(entry.is_loaded for entry in store.read(path).entries)
+    assert read_and_copy() == parsed
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a write", "cancelled"])
+async def test_a_long_copy_that_is_written_in_a_thread_has_each_entry_once(store, path, meanwhile):
+    log = store.fork(path)
+    preparing = asyncio.create_task(log.prepare_to_append())
+    await asyncio.sleep(0)
+    if meanwhile == "a write":
         log.set_name("named")
-        fill(log)
-        compact(log)
-        log.writer.close()
-    else:
-        changed = {"cut index": saved[:500], "wrong index": saved.replace(b"assistant", b"user"), "empty index": b""}
-        index.write_bytes(changed[change])
+    elif meanwhile == "cancelled":
+        preparing.cancel()
+    await asyncio.wait([preparing])
+    await asyncio.get_running_loop().shutdown_default_executor()
+    assert log.writer.exists
+    log.append(encode_message(UserMessage("next")))
+    log.writer.close()
 
-    for _ in range(2):
-        assert described(open_and_close(store, path)) == described(store.read(path))
-
-
-def test_the_index_holds_no_text_and_is_deleted_with_its_session(store, path):
-    open_and_close(store, path)
-    index = side_file(path, "index")
-    assert "é" not in index.read_text()
-
-    store.delete(path)
-
-    assert not index.exists()
+    assert described(store.read(log.path)) == described(log)
+    assert not list(log.path.parent.glob("*.tmp"))
