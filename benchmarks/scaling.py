@@ -5,8 +5,10 @@ import random
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import fixtures
+import long_sessions
 import procs
 from mock_server import Reply, Text, ToolCall
 from scenarios import DONE, Harness, Metrics, submit
@@ -14,6 +16,7 @@ from terminal import HISTORY_END, HISTORY_START, NEEDLE, REPLY_END, Failure, Ter
 
 RATE = 20_000  # deltas a second: fast, yet the text is drawn many times as it grows
 TYPING_SECONDS = 1.5
+FAST_TYPING = 0.02  # seconds between keys, so that the slowest echo is within that of the longest stall
 CLEAR_LINE = "\x15"
 TO_TOP = "\x1b[1;5H"
 TO_BOTTOM = "\x1b[1;5F"
@@ -115,9 +118,88 @@ def picker(terminal: Terminal, command: str, title: str, name: str) -> Metrics:
     procs.settle()
 
 
+def compacted(harness: Harness, size: int) -> Metrics:
+    """Start in a compacted session that Lull has never opened, look at /context, and send a prompt."""
+    path = long_sessions.write(sessions_folder(harness) / "long.jsonl", harness.agent.project, fixtures.history(size))
+    terminal = harness.launch([*harness.agent.interactive(), "--session", str(path)])
+    echoed = terminal.first_echo()
+    terminal.wait(lambda: HISTORY_END in terminal.seen, "last message")
+    yield "to usable, ms", (max(echoed, terminal.seen[HISTORY_END]) - terminal.started) * 1000
+    yield from context(terminal)
+    yield from first_enter(harness, terminal)
+    yield "peak RSS, MB", procs.memory_mb("VmHWM")
+
+
+def switch(harness: Harness, size: int, *, compact: bool) -> Metrics:
+    """Open a long session with /resume, send a prompt at once, and leave. It is compacted, or else pi's."""
+    path = sessions_folder(harness) / "long.jsonl"
+    if compact:
+        long_sessions.write(path, harness.agent.project, fixtures.history(size))
+    else:
+        fixtures.write_pi_session(path, harness.agent.project, size)
+    terminal = harness.ready()
+    terminal.send(f"{CLEAR_LINE}/resume")
+    procs.settle()
+    terminal.watch("Resume a session")
+    terminal.send("\r")
+    terminal.type_until(lambda: "Resume a session" in terminal.seen, "list of sessions", FAST_TYPING)
+    terminal.send(CLEAR_LINE)
+    procs.settle()
+    pressed = terminal.send("\r")
+    terminal.type_until(lambda: HISTORY_END in terminal.seen, "last message", FAST_TYPING)
+    yield "/resume: shown, ms", (terminal.seen[HISTORY_END] - pressed) * 1000
+    yield from slowest_echo(terminal, "/resume: ")
+    yield from first_enter(harness, terminal)
+    yield from context(terminal)
+
+    terminal.send(f"{CLEAR_LINE}/new")
+    procs.settle()
+    pressed = terminal.send("\r")
+    terminal.type_until(lambda: time.monotonic() > pressed + TYPING_SECONDS, "end of typing", FAST_TYPING)
+    yield from slowest_echo(terminal, "/new: ")
+
+
+def slowest_echo(terminal: Terminal, during: str) -> Metrics:
+    """Measure the slowest echo of the keys typed since the last call."""
+    yield f"{during}slowest key echo, ms", max(terminal.key_latencies()) * 1000
+    terminal.forget_keys()
+
+
+def first_enter(harness: Harness, terminal: Terminal) -> Metrics:
+    """Send a prompt, and type until its reply is on screen."""
+    requests = harness.mock.play(Text(DONE))
+    pressed = terminal.send(f"{CLEAR_LINE}Go on\r")
+    terminal.type_until(lambda: REPLY_END in terminal.seen, "reply", FAST_TYPING)
+    yield "first Enter: to request, ms", (requests[0].arrived - pressed) * 1000
+    yield from slowest_echo(terminal, "first Enter: ")
+
+
+def context(terminal: Terminal) -> Metrics:
+    """Open /context and close it. Its panel shows no keys, so each key waits for its echo or for the panel."""
+    title = "Tool definitions"
+    terminal.watch(title)
+    pressed = terminal.send(f"{CLEAR_LINE}/context\r")
+    typed = {}
+    while not terminal.wait(lambda: title in terminal.seen, "panel", at_most=FAST_TYPING):
+        key = terminal.new_key()
+        typed[key] = terminal.send(key)
+    shown = terminal.seen[title]
+    waits = [terminal.seen.get(key, shown) - sent for key, sent in typed.items()]
+    yield "/context: shown, ms", (shown - pressed) * 1000
+    yield "/context: slowest key echo, ms", max(waits, default=shown - pressed) * 1000
+    terminal.send(CLOSE)
+    procs.settle()
+
+
+def sessions_folder(harness: Harness) -> Path:
+    """The folder of the project's sessions, which the warm-up made."""
+    (folder,) = (harness.agent.home / "lull/sessions").iterdir()
+    return folder
+
+
 def sessions(harness: Harness, size: int) -> Metrics:
     """Open the session picker over many sessions, twice."""
-    (folder,) = (harness.agent.home / "lull/sessions").iterdir()  # made by the warm-up
+    folder = sessions_folder(harness)
     for number in range(size):
         fixtures.write_pi_session(folder / f"{number}.jsonl", harness.agent.project, 20)
     terminal = harness.ready()
@@ -156,6 +238,9 @@ SCALING: dict[str, tuple[Callable[[Harness, int], Metrics], tuple[int, int]]] = 
     "cjk": (partial(shape, fixtures.cjk), (50_000, 200_000)),
     "argument": (argument, (250_000, 1_000_000)),
     "messages": (messages, (10_000, 100_000)),
+    "compacted": (compacted, (1_000, 100_000)),
+    "switch": (partial(switch, compact=True), (10_000, 100_000)),
+    "switchpi": (partial(switch, compact=False), (10_000, 100_000)),
     "sessions": (sessions, (500, 5_000)),
     "extensions": (extensions, (5, 50)),
 }
