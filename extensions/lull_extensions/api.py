@@ -34,6 +34,7 @@ from lull_runtime.models import Model, ThinkingLevel
 from lull_runtime.storage.inbox import InboxItem, Placement, key_for
 from lull_runtime.storage.live_sessions import LiveSession, live_sessions
 from lull_runtime.storage.log import record
+from lull_runtime.storage.entries import Entry
 from lull_runtime.system import files
 from lull_runtime.system.command_output import CommandOutput
 from lull_runtime.system.foreground import ForegroundCommand
@@ -423,17 +424,26 @@ class ExtensionAPI(ScreenRegistration):
         self._extension.require_trust("deciding whether the project is trusted")
         self._host.trust.save(trusted)
 
-    @live
     def export_branch(self, path: Path) -> None:
-        """Write the current branch, redacted, to a .html or .md file that only the user can read."""
+        """Write the current branch, redacted, to a .html or .md file that only the user can read.
+
+        A long session takes seconds, so call this in a thread.
+        """
         from lull_runtime.export import FORMATS
 
         write = FORMATS.get(path.suffix.lower().removeprefix("."))
         if write is None:
             raise LullError(f"cannot tell the format of {path.name}; end the name in .html or .md")
+        branch, title = self._branch_and_title()
+        redact = self._runtime.redactor.lenient
+        files.write_whole(
+            self._runtime.cwd / path, lambda: (redact(part).encode("utf-8", "replace") for part in write(branch, title))
+        )
+
+    @live
+    def _branch_and_title(self) -> tuple[list[Entry], str]:
         session = self._runtime.session
-        text = self._runtime.redactor.lenient(write(session.branch(), session.name or "Lull session"))
-        files.write_whole(self._runtime.cwd / path, text.encode("utf-8", "replace"))
+        return session.branch(), session.name or "Lull session"
 
     @live
     def flag(self, name: str) -> FlagValue:

@@ -53,13 +53,13 @@ async def create_session(options: Options, dialogs: Dialogs | None = None) -> Se
             stored = {"baseUrl": endpoint.base_url, "api": endpoint.api, "contextWindow": endpoint.context_window}
             runtime.selection.endpoint = stored
         if log.entries and options.interactive:
-            await asyncio.to_thread(runtime.session.totals)  # the footer's first figures
+            await asyncio.to_thread(runtime.current.folds.catch_up)
         trust = ProjectTrust(settings, cwd, options.trust)
         if opening_dialogs and options.interactive and trust.needs_decision:
             await trust.ask(opening_dialogs)
         return Session(Lifecycle(runtime, options, settings, trust, dialogs))
     except BaseException:
-        _close(log)
+        log.close()
         raise
 
 
@@ -79,7 +79,7 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
             log.problems.append("This folder has no earlier session, so this is a new one.")
         return log
     try:
-        log = await _open_in_thread(store, path) if options.interactive else store.open(path)
+        log = await store.open_in_thread(path) if options.interactive else store.open(path)
     except SessionLockedError:
         if dialogs and await dialogs.confirm("This session is open in another process", "Go on in a fork of it?"):
             return store.fork(path)
@@ -88,29 +88,9 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
     if dialogs and not os.path.isdir(folder):
         go_on = await dialogs.confirm(f"{folder} is gone", f"Go on with its session in {cwd}?")
         if not go_on:
-            _close(log)
+            log.close()
             raise SetupError(f"the session's folder {folder} is gone; open the session from the folder to go on in")
     return log
-
-
-async def _open_in_thread(store: Store, path: Path) -> SessionLog:
-    """Read a session off the event loop, so that keys are echoed while a long one is read."""
-
-    def release(opened: asyncio.Future[SessionLog]) -> None:
-        if not opened.exception():
-            _close(opened.result())
-
-    opening = asyncio.get_running_loop().run_in_executor(None, store.open, path)
-    try:
-        return await asyncio.shield(opening)
-    except asyncio.CancelledError:
-        opening.add_done_callback(release)
-        raise
-
-
-def _close(log: SessionLog) -> None:
-    if log.writer:
-        log.writer.close()
 
 
 def _endpoint(options: Options, log: SessionLog, store: Store) -> EndpointFlags:

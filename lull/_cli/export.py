@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from lull._cli.arguments import Parser, current_folder
@@ -33,14 +34,17 @@ def run(argv: list[str]) -> int:
     settings = SettingsFile(paths, cwd)
     settings.load()
     redactor = Redactor(Catalog(settings, paths).secrets)
-    text = redactor.text(render(log.branch, log.name or "Lull session"))
+    is_shown = not flags.output and sys.stdout.isatty()
+
+    def parts() -> Iterator[bytes]:
+        for part in render(log.branch, log.name or "Lull session"):
+            text = redactor.text(part)
+            yield (printable(text) if is_shown else text).encode("utf-8", "replace")
 
     if flags.output:
-        files.write_whole(flags.output, text.encode("utf-8", "replace"))
-        return DONE
-    if sys.stdout.isatty():
-        text = printable(text)
-    sys.stdout.buffer.write(text.encode("utf-8", "replace"))
+        files.write_whole(flags.output, parts)
+    else:
+        sys.stdout.buffer.writelines(parts())
     return DONE
 
 

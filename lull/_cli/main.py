@@ -32,7 +32,7 @@ def main() -> NoReturn:
 
 def run(argv: list[str]) -> int:
     """Do what the arguments ask, and return the exit status."""
-    from lull_runtime.errors import LullError, SetupError
+    from lull_runtime.errors import OUT_OF_MEMORY, LullError, SetupError
 
     try:
         return _dispatch_and_flush(argv)
@@ -43,7 +43,7 @@ def run(argv: list[str]) -> int:
         print_error(str(error))
         return FAILED
     except MemoryError:
-        print_error("out of memory; allow Lull more, or start a new session (the saved ones are whole)")
+        print_error(OUT_OF_MEMORY)
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+OUT_OF_MEMORY = "out of memory; allow Lull more, or start a new session (the saved ones are whole)"
+
 
 class LullError(Exception):
     """The base of every error that Lull raises on purpose."""

@@ -1,7 +1,6 @@
 """Joins the view to a session, from its creation to its close."""
 
 import asyncio
-import gc
 
 from lull_extensions.descriptors import UiItem
 from lull_extensions.session import Session
@@ -144,8 +143,6 @@ class Connection:
             case events.SessionStart(reason="startup" | "reload"):
                 self._apply_keys()
                 self._apply_theme(reloading=event.reason == "reload")
-            case events.SessionStart():
-                gc.unfreeze()  # or the session that was left could never be collected
         branch_changed = isinstance(event, events.SessionStart | events.SessionTree)
         if branch_changed and self.ready and self.session.model:
             self._view.jobs.spawn(self._warm_up())
@@ -191,11 +188,5 @@ class Connection:
 
     async def _warm_up(self) -> None:
         """Prepare the next request, and the drawing of its answer, while the user writes a prompt."""
-        await self.session.warm_up(_freeze_live_objects)
+        await self.session.warm_up()
         await asyncio.to_thread(inline.warm_up)
-
-
-def _freeze_live_objects() -> None:
-    # The messages of a long session stay, and a collection that went through them all would stall the keys.
-    gc.collect()
-    gc.freeze()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lull_runtime.errors import LullError
+from lull_runtime.errors import OUT_OF_MEMORY, LullError
 from lull_tui.widgets.footer import Footer
 
 if TYPE_CHECKING:
@@ -44,7 +44,9 @@ class Notices:
     def report(self, error: BaseException) -> None:
         """Show an error. One that is a bug also goes to the log, with its traceback."""
         text = str(error)
-        if not isinstance(error, LullError | OSError):
+        if isinstance(error, MemoryError):
+            text = OUT_OF_MEMORY
+        elif not isinstance(error, LullError | OSError):
             import logging
 
             logging.getLogger("lull").error("unexpected error in the terminal app", exc_info=error)

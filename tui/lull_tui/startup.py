@@ -1,11 +1,11 @@
 """What happens between the first paint and a session that takes what the user types."""
 
 import asyncio
-import gc
 from collections.abc import Awaitable
 from functools import partial
 
 from lull_runtime.errors import LullError, SetupError
+from lull_tui.collector import start_collecting
 from lull_tui.connection import Connection
 from lull_tui.detach.detacher import Detacher
 from lull_tui.detach.messages import Goodbye
@@ -58,9 +58,7 @@ async def _start_session(view: View, connection: Connection, options: LaunchOpti
     """Start the session, do what the command line asked for, and then send what the user typed meanwhile."""
     session = connection.session
     await session.start()
-    if not gc.isenabled():  # `run_app` turned it off for the imports
-        gc.freeze()
-        gc.enable()
+    start_collecting()
     view.outbox.redact = session.redact
     view.outbox.save()
     connection.status.repaint()

@@ -1,5 +1,6 @@
 """The built-in commands that work in every front end. The terminal app puts pickers in front of some.
 
+import asyncio
 Unlike other bundled extensions it is set up once, in Lull's own name. It cannot be disabled, replaced or reloaded,
 since it holds the commands that do those things.
 """
@@ -150,13 +151,13 @@ class CoreCommands:
             )
         return None
 
-    def export(self, args: str, ctx: CommandContext) -> str:
+    async def export(self, args: str, ctx: CommandContext) -> str:
         """Write the branch to a file, in the format that its name gives."""
         name = args.strip("'\"") or f"lull-{ctx.session.id[:8]}.html"
         path = ctx.cwd / Path(name).expanduser()
         if args and path.exists():
             raise LullError(f"{path} exists; choose another name, or delete it first")
-        self._pi.export_branch(path)
+        await asyncio.to_thread(self._pi.export_branch, path)
         return f"Wrote {path}"
 
     async def model(self, args: str, ctx: CommandContext) -> str:

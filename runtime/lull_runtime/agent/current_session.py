@@ -12,25 +12,41 @@ from lull_runtime.storage.totals import Totals
 from lull_runtime.tools.types import Workspace
 
 
+class Folds:
+    """A log and the values that are folded from it. Until they are current, a thread may make them."""
+
+    def __init__(self, log: SessionLog) -> None:
+        self.log = log
+        self.inbox = Inbox(log)
+        self.history = History(log)
+        self.totals = Totals()
+
+    def catch_up(self) -> "Folds":
+        """Compute what the first screen shows, which takes a while for a long session. Returns this object."""
+        self.totals.catch_up(self.log)
+        self.history.tokens(0)
+        return self
+
+
 class CurrentSession:
     """The open log and all that is derived from it. A switch replaces the attributes, so do not keep them."""
 
     def __init__(self, log: SessionLog, new_workspace: Callable[[], Workspace]) -> None:
         self._new_workspace = new_workspace
-        self.switch_to(log)
+        self.switch_to(Folds(log))
 
-    def switch_to(self, log: SessionLog) -> None:
-        """Make `log` the current session. The caller closes the previous one."""
-        self.log = log
-        self.inbox = Inbox(log)
-        self.history = History(log)
+    def switch_to(self, folds: Folds) -> None:
+        """Make that log the current session. The caller closes the previous one."""
+        self.folds = folds
+        self.log = folds.log
+        self.inbox = folds.inbox
+        self.history = folds.history
         self.workspace = self._new_workspace()
         self.last_request: Request | None = None
-        self._totals = Totals()
 
     def totals(self) -> Totals:
         """Tokens and cost so far, on every branch."""
-        return self._totals.catch_up(self.log)
+        return self.folds.totals.catch_up(self.log)
 
 
 class SessionView:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lull_runtime.agent.bus import Bus, logger
-from lull_runtime.errors import LullError
+from lull_runtime.errors import OUT_OF_MEMORY, LullError
 from lull_runtime.storage.redaction import Redactor
 
 
@@ -19,6 +19,8 @@ class ErrorReporter:
         """The line to show for `error`."""
         if isinstance(error, LullError):
             return self._redactor.lenient(str(error))
+        if isinstance(error, MemoryError):
+            return OUT_OF_MEMORY
         logger.error("unexpected error", exc_info=error)
         return self._redactor.lenient(f"unexpected {type(error).__name__}: {error} (details are in {self._logs})")
 

@@ -7,6 +7,8 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
+from lull_runtime import limits
+from lull_runtime.system.pacing import in_slices
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Bus
@@ -54,6 +56,8 @@ class ModelCalls:
         self, request: Request, on_delta: Callable[[Delta], Awaitable[None]] | None = None
     ) -> AssistantMessage:
         """Send the request once, and return the whole reply. Raises `ProviderError`."""
+        if self._redactor.rules and len(request.messages) > limits.MANY_MESSAGES:
+            await in_slices(self._redactor.messages([message]) for message in request.messages)  # fills their memos
         request = self._redactor.request(request)
         if self._bus.handles(BeforeProviderRequest):
             request = replace(request, before_send=self._before_send)

@@ -1,12 +1,15 @@
 """Moves between sessions and within one: a new session, a stored one, a fork, another leaf."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 
+from lull_runtime import limits
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.admissions import Admissions
 from lull_runtime.agent.bus import Bus
-from lull_runtime.agent.current_session import CurrentSession
+from lull_runtime.agent.current_session import CurrentSession, Folds
 from lull_runtime.agent.error_reporter import ErrorReporter
 from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.agent.summaries import Summarizer
@@ -25,7 +28,7 @@ from lull_runtime.events import (
     SessionTree,
 )
 from lull_runtime.messages import AssistantMessage, Json, Message, SummaryMessage, Text, ToolResultMessage
-from lull_runtime.storage import recovery
+from lull_runtime.storage import reader, recovery
 from lull_runtime.storage.entries import Entry, encode_message
 from lull_runtime.storage.history import paired
 from lull_runtime.storage.inbox import Inbox
@@ -68,7 +71,7 @@ class Navigator:
         """Go on in an empty session."""
         if not await self._passes(SessionBeforeSwitch("new", None)):
             return False
-        await self._switch_to(self._store.create(), "new")
+        await self._switch_to(Folds(self._store.create()), "new")
         return True
 
     async def switch_session(self, id_or_path: str | Path) -> bool:
@@ -80,7 +83,11 @@ class Navigator:
             return True
         if not await self._passes(SessionBeforeSwitch("resume", str(path))):
             return False
-        await self._switch_to(self._store.open(path), "resume")
+        if reader.is_large(path):
+            folds = await self._work.abortable(self._open_in_thread(path))
+        else:
+            folds = Folds(self._store.open(path))
+        await self._switch_to(folds, "resume")
         return True
 
     async def fork(self, entry_id: str | None, *, before: bool) -> bool:
@@ -92,9 +99,12 @@ class Navigator:
         branch = source.path_to(last_id)
         if not await self._passes(SessionBeforeFork(last_id)):
             return False
-        log = self._store.copy(source, branch, source.path)
+        is_long = len(branch) > limits.MANY_MESSAGES
+        copy = partial(self._store.copy, source, branch, source.path)
+        log = await asyncio.to_thread(copy) if is_long else copy()
+        await log.prepare_to_append()
         log.append(*_taken_back(branch), record(POSITION))  # a first write, which puts the fork on disk
-        await self._switch_to(log, "fork")
+        await self._switch_to(await _fold_in_thread(log) if is_long else Folds(log), "fork")
         return True
 
     async def navigate_tree(self, entry_id: str | None, *, summarize: bool) -> bool:
@@ -105,7 +115,10 @@ class Navigator:
         gate = SessionBeforeTree(entry_id, summarize)
         if not await self._passes(gate):
             return False
-        left_behind = paired([entry.message for entry in log.branch if entry.id not in kept_ids and entry.message])
+        left_behind = []
+        if summarize or gate.summary:
+            messages = [entry.message for entry in log.branch if entry.id not in kept_ids]
+            left_behind = paired([message for message in messages if message])
         if gate.summary or (summarize and left_behind):
             self._work.set_activity(Activity("summarising_branch"))
             summary = await self._work.abortable(self._summarize_branch(gate, left_behind))
@@ -148,6 +161,9 @@ class Navigator:
         if written:
             save_summary(log, log.writer.path)
 
+    async def _open_in_thread(self, path: Path) -> Folds:
+        return await _fold_in_thread(await self._store.open_in_thread(path))
+
     async def _passes(self, gate: SessionGate) -> bool:
         return await self._work.abortable(self._bus.passes(gate))
 
@@ -157,7 +173,7 @@ class Navigator:
         except LullError as error:
             raise LullError(f"the branch could not be summarised, so nothing changed: {error}") from error
 
-    async def _switch_to(self, log: SessionLog, reason: SessionReason) -> None:
+    async def _switch_to(self, folds: Folds, reason: SessionReason) -> None:
         old_log = self._current.log
         old_inbox = self._current.inbox
         await self._bus.emit(SessionShutdown(reason, old_log.id))
@@ -165,7 +181,7 @@ class Navigator:
             await self._bus.emit(Cleanup("reset", old_log.id))
         await self._before_leaving()
         # Nothing awaits until the prompts have moved, so no message can fall between the two sessions.
-        self._current.switch_to(log)
+        self._current.switch_to(folds)
         self._move_typed_prompts(old_inbox)
         self.close_log(old_log)
         if reason == "resume":
@@ -185,6 +201,14 @@ class Navigator:
                 self._admissions.announce(moved)
         except LullError as error:
             self._errors.report(error)
+
+
+async def _fold_in_thread(log: SessionLog) -> Folds:
+    try:
+        return await asyncio.to_thread(lambda: Folds(log).catch_up())
+    except BaseException:
+        log.close()
+        raise
 
 
 def _taken_back(branch: Sequence[Entry]) -> list[Json]:

@@ -1,18 +1,18 @@
 """Writes a branch as Markdown."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from lull_runtime.export.outline import CodePassage, Heading, Part, Passage, Section, outline
 from lull_runtime.storage.entries import Entry
 from lull_runtime.system.safe_text import clean, code_block, longer_backticks
 
 
-def to_markdown(entries: Iterable[Entry], title: str) -> str:
-    """Write the entries as Markdown. Replies keep theirs; prompts, commands and output are fenced to stay text."""
-    blocks = [f"# {_literal(title)}"]
-    blocks += [_write(part) for part in outline(entries)]
-    return "\n\n".join(blocks) + "\n"
+def to_markdown(entries: Iterable[Entry], title: str) -> Iterator[str]:
+    """Yield the entries as Markdown. Replies keep theirs; prompts, commands and output are fenced to stay text."""
+    yield f"# {_literal(title)}\n"
+    for part in outline(entries):
+        yield f"\n{_write(part)}\n"
 
 
 def _write(part: Part) -> str:

@@ -84,9 +84,9 @@ def outline(entries: Iterable[Entry]) -> Iterator[Part]:
         yield from parts
 
 
-def _attach_results(entries: Iterable[Entry]) -> list[_WithResults]:
+def _attach_results(entries: Iterable[Entry]) -> Iterator[_WithResults]:
     """A result belongs to the last reply before it: some servers use the same call ids in every step."""
-    items = []
+    items: list[_WithResults] = []  # a reply whose results may still come, and what has followed it
     unanswered: dict[str, _WithResults] = {}
     for entry in entries:
         message = entry.message
@@ -97,10 +97,13 @@ def _attach_results(entries: Iterable[Entry]) -> list[_WithResults]:
             reply.results[message.call_id] = message
             continue
         item = _WithResults(message)
+        if isinstance(message, AssistantMessage) or not unanswered:
+            yield from items
+            items = []
         items.append(item)
         if isinstance(message, AssistantMessage):
             unanswered = {call.id: item for call in message.calls}
-    return items
+    yield from items
 
 
 def _speaker(message: AnyMessage) -> str | None:

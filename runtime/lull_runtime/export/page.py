@@ -4,7 +4,7 @@ import base64
 import hashlib
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,8 +24,8 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _LONGEST_LEXED_LINE = 500  # some lexers take quadratic time on a line
 
 
-def to_html(entries: Iterable[Entry], title: str) -> str:
-    """Write the entries as one HTML page that needs no other file."""
+def to_html(entries: Iterable[Entry], title: str) -> Iterator[str]:
+    """Yield the entries as one HTML page that needs no other file."""
     css = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(css.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -38,8 +38,10 @@ def to_html(entries: Iterable[Entry], title: str) -> str:
         f"<title>{_text(title)}</title>\n<style>{css}</style>\n</head>",
         f'<body>\n<h1 class="title">{_text(title)}</h1>',
     ]
-    body = [_write(part) for part in outline(entries)]
-    return "\n".join([*head, *body, "</body>\n</html>\n"])
+    yield "\n".join(head)
+    for part in outline(entries):
+        yield f"\n{_write(part)}"
+    yield "\n</body>\n</html>\n"
 
 
 def _write(part: Part) -> str:

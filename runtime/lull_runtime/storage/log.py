@@ -207,6 +207,11 @@ class SessionLog:
         if self.writer:
             self.writer.sync()
 
+    def close(self) -> None:
+        """Write what is still held, and free the file. Raises StorageError if something stays unwritten."""
+        if self.writer:
+            self.writer.close()
+
     def _redacted(self, entries: list[Entry], lines: bytes) -> bytes:
         if self._redactor.leaves_unchanged(lines):
             return lines

@@ -1,5 +1,6 @@
 """The folder of session files: creates, opens, finds and deletes them."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -85,6 +86,20 @@ class Store:
                 raise
         log.problems += _notices(path, contents)
         return log
+
+    async def open_in_thread(self, path: Path) -> SessionLog:
+        """Open a session off the event loop, so that keys are echoed while a long one is read."""
+
+        def release(opened: asyncio.Future[SessionLog]) -> None:
+            if not opened.exception():
+                opened.result().close()
+
+        opening = asyncio.get_running_loop().run_in_executor(None, self.open, path)
+        try:
+            return await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            opening.add_done_callback(release)
+            raise
 
     def read(self, path: Path) -> SessionLog:
         """Read a session without locking it. What is appended to it stays in memory."""

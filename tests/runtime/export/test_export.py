@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from lull_runtime.export import to_html, to_markdown
+from lull_runtime.export import markdown, page
 from lull_runtime.messages import (
     AssistantMessage,
     CustomMessage,
@@ -43,6 +43,14 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+def to_html(branch, title):
+    return "".join(page.to_html(branch, title))
+
+
+def to_markdown(branch, title):
+    return "".join(markdown.to_markdown(branch, title))
 
 
 def everywhere(text):

@@ -106,9 +106,10 @@ async def _pick_prompt(view: View, session: Session) -> Entry | None:
     prompts: list[Entry] = []
     texts: list[str] = []
     for entry in reversed(session.branch()):
-        if isinstance(entry.message, UserMessage):
+        message = entry.message if entry.role == "user" else None
+        if isinstance(message, UserMessage):
             prompts.append(entry)
-            texts.append(entry.message.text)
+            texts.append(message.text)
     empty = "Nothing matches." if prompts else "No prompts yet."
     picker = Picker("Fork before which prompt?", texts, actions={"confirm": "to fork"}, empty=empty, ranked=False)
     picked = await view.ask(picker)

@@ -1,0 +1,30 @@
+"""Keeps the garbage collector from holding up the keys."""
+
+import gc
+import time
+
+_LONGEST_PAUSE = 0.01  # seconds
+
+
+class _PauseLimit:
+    """After a slow collection, spares its survivors from all later ones.
+
+    They are a long session's entries and messages, which form no cycles and so are still freed when it is left.
+    """
+
+    def __init__(self) -> None:
+        self._began = 0.0
+
+    def __call__(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self._began = time.thread_time()
+        elif time.thread_time() - self._began > _LONGEST_PAUSE:
+            gc.freeze()
+
+
+def start_collecting() -> None:
+    """Turn on the collector, which `run_app` turned off for the imports. What they made is never looked at again."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.callbacks.append(_PauseLimit())
+        gc.enable()
