@@ -31,10 +31,10 @@ from lull_runtime.errors import AdmissionError, LullError, NotFoundError, Regist
 from lull_runtime.events import DeliverAs, EntryAppended, Origin, PendingMessage
 from lull_runtime.messages import Image, Route
 from lull_runtime.models import Model, ThinkingLevel
+from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.inbox import InboxItem, Placement, key_for
 from lull_runtime.storage.live_sessions import LiveSession, live_sessions
 from lull_runtime.storage.log import record
-from lull_runtime.storage.entries import Entry
 from lull_runtime.system import files
 from lull_runtime.system.command_output import CommandOutput
 from lull_runtime.system.foreground import ForegroundCommand

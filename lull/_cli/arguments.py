@@ -1,9 +1,9 @@
 """Defines and parses the flags of the `lull` command."""
 
 import argparse
-import sys
 import math
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn

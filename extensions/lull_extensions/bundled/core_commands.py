@@ -1,10 +1,10 @@
 """The built-in commands that work in every front end. The terminal app puts pickers in front of some.
 
-import asyncio
 Unlike other bundled extensions it is set up once, in Lull's own name. It cannot be disabled, replaced or reloaded,
 since it holds the commands that do those things.
 """
 
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

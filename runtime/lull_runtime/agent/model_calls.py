@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 
 from lull_runtime import limits
-from lull_runtime.system.pacing import in_slices
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Bus
@@ -22,6 +21,7 @@ from lull_runtime.models import Delta, Model, ProviderError, Request
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.entries import encode_usage
 from lull_runtime.storage.redaction import Redactor
+from lull_runtime.system.pacing import in_slices
 from lull_runtime.system.plain_json import map_strings, strings
 
 LONGEST_BACKOFF = 30  # seconds; a server may still ask for more

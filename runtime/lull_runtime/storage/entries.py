@@ -25,7 +25,7 @@ from lull_runtime.messages import (
 from lull_runtime.system.plain_json import frozen, to_line
 
 if TYPE_CHECKING:
-    from lull_runtime.storage.outlines import Outline, Place, UsageOutline
+    from lull_runtime.storage.outlines import LineSource, Outline, UsageOutline
 
 # Those that Lull or pi writes.
 ENTRY_TYPES = {
@@ -48,24 +48,29 @@ class Entry:
     and so is its `message` unless something still holds that.
     """
 
+    # Most entries never get a value of their own for these, which saves a long session time and memory.
+    _message: AnyMessage | weakref.ref[AnyMessage] | None = None  # weak while the entry is unloaded
+    _source: LineSource  # with the next two, where the line of an unloaded entry is
+    _offset: int
+    _length: int
+
     def __init__(self, data: Json) -> None:
         self.id: str = data["id"]
         self.parent_id: str | None = data.get("parentId")
         self.type: str = data["type"]
         self._content: Json | Outline = data
-        self._message: AnyMessage | weakref.ref[AnyMessage] | None = None  # weak while the entry is unloaded
-        self._place: Place | None = None  # of the line, while the entry is unloaded
 
     @staticmethod
-    def unloaded(outline: Outline, place: Place) -> Entry:
+    def unloaded(outline: Outline, source: LineSource, offset: int, length: int) -> Entry:
         """Make an entry whose line has not been parsed. For the reader alone."""
         entry = Entry.__new__(Entry)
         entry.id = outline.id
         entry.parent_id = outline.parent_id
         entry.type = outline.type
         entry._content = outline
-        entry._message = None
-        entry._place = place
+        entry._source = source
+        entry._offset = offset
+        entry._length = length
         return entry
 
     def __repr__(self) -> str:
@@ -80,9 +85,7 @@ class Entry:
         content = self._content
         if isinstance(content, dict):
             return content
-        assert self._place is not None
-        source, offset, length = self._place
-        row = source.read(self.id, offset, length)
+        row = self._source.read(self.id, self._offset, self._length)
         if row is None:
             return {"type": self.type, "id": self.id, "parentId": self.parent_id, "timestamp": content.timestamp}
         if row.get("parentId") != self.parent_id:
@@ -92,7 +95,6 @@ class Entry:
     @data.setter
     def data(self, data: Json) -> None:
         self._content = data
-        self._place = None
 
     @property
     def message(self) -> AnyMessage | None:
@@ -106,7 +108,7 @@ class Entry:
         except DAMAGE_ERRORS:
             message = CustomMessage("lull", f"[Entry {self.id} of this session is damaged and could not be read.]")
         if message is not None:
-            self._message = message if self._place is None else weakref.ref(message)
+            self._message = message if self.is_loaded else weakref.ref(message)
         return message
 
     @property
@@ -164,7 +166,7 @@ class Entry:
     @property
     def is_loaded(self) -> bool:
         """Whether `data` is in memory."""
-        return self._place is None
+        return isinstance(self._content, dict)
 
     def spent(self) -> Usage | UsageOutline | None:
         """The tokens and cost of the request that the entry records. None if there was none, or it failed for free."""
@@ -198,16 +200,17 @@ class Entry:
 
     def line(self) -> bytes:
         """The entry as a line of a session file."""
-        if self._place is not None:
-            source, offset, length = self._place
-            stored = source.read_verbatim(self.id, self.parent_id, offset, length)
+        if not self.is_loaded:
+            stored = self._source.read_verbatim(self.id, self.parent_id, self._offset, self._length)
             if stored is not None:
                 return stored
         return to_line(self.data)
 
-    def unload(self, outline: Outline, place: Place) -> None:
+    def unload(self, outline: Outline, source: LineSource, offset: int, length: int) -> None:
         """Let go of the data, which is at that place in the file. For the session log alone."""
-        self._place = place
+        self._source = source
+        self._offset = offset
+        self._length = length
         self._content = outline
         if self._message is not None and not isinstance(self._message, weakref.ref):
             self._message = weakref.ref(self._message)
@@ -217,8 +220,7 @@ class Entry:
         content = self._content
         if isinstance(content, dict):
             return Entry(content if parent_id == self.parent_id else content | {"parentId": parent_id})
-        assert self._place is not None
-        copy = Entry.unloaded(content, self._place)
+        copy = Entry.unloaded(content, self._source, self._offset, self._length)
         copy.parent_id = parent_id
         return copy
 

@@ -69,12 +69,12 @@ class SessionLog:
         self._redactor = redactor
         self._by_id: dict[str, Entry] = {}
         self._forgotten: set[str] = set()  # state entries of extensions that were disabled
-        self._branch: list[Entry] | None = None  # None: to be computed, as for the states
+        self._branch: list[Entry] | None = []  # None: to be computed, as for the states
         self._states: dict[tuple[str, str], Json] | None = None
         self._unloader: Unloader | None = None
         for entry in entries:
             parent = entry.parent_id
-            if parent is None or (isinstance(parent, str) and parent in self._by_id):
+            if parent == self.leaf_id or parent is None or (isinstance(parent, str) and parent in self._by_id):
                 self._index(entry)
             else:
                 self._index(entry.with_parent(self.leaf_id))  # its parent was on a damaged line
@@ -243,7 +243,8 @@ class SessionLog:
             self._apply_side_entry(entry)
         elif self._branch is not None:
             self._branch.append(entry)
-            self._fold_state(entry)
+            if entry.type == "custom":
+                self._fold_state(entry)
 
     def _apply_side_entry(self, entry: Entry) -> None:
         if entry.type == "session_info":
@@ -280,7 +281,7 @@ def _state_key(entry: Entry) -> tuple[str, str]:
 
 def leaf_after(entry: Entry) -> str | None:
     """The id of the leaf once this entry has been appended."""
-    if entry.type in ("label", "session_info") or is_bookkeeping(entry):
+    if is_bookkeeping(entry) or entry.type in ("label", "session_info"):
         return entry.parent_id
     return entry.id
 

@@ -69,7 +69,7 @@ class MessageOutline(Struct, gc=False, rename="camel"):
 class RecordOutline(Struct, gc=False):
     """The fields that say what one of Lull's own records is about."""
 
-    op: str | None = None
+    op: Literal["add", "remove", "move"] | None = None
     key: str | None = None
     extension: str | None = None
     namespace: str | None = None
@@ -171,7 +171,3 @@ class LineSource:
                     moved.setdefault(str(row.get("id")), (offset, len(line)))
         self._moved = moved
         self._searched = stamp
-
-
-Place = tuple[LineSource, int, int]
-"""Where a line is: its file, offset and length."""

@@ -57,33 +57,26 @@ def read_session(path: Path) -> SessionContents:
         contents = SessionContents(_take_header(path, lines))
         is_version_1 = contents.header.get("version", 1) == 1  # whose lines lack the ids to be found again by
         if is_large(path) and not is_version_1 and not isinstance(file, io.BytesIO):
-            from lull_runtime.storage.unloading import unloaded_entries
+            from lull_runtime.storage.unloading import skim
 
-            found = unloaded_entries(file, lines)
+            contents.entries = skim(file, lines, contents.damaged)
         else:
-            found = _loaded_entries(lines, add_ids=is_version_1)
-        seen_ids = set()
-        for number, entry in found:
-            if entry is None or entry.id in seen_ids:
-                contents.damaged.append(number)
-            else:
-                seen_ids.add(entry.id)
-                contents.entries.append(entry)
+            contents.entries = _parse(lines, contents.damaged, add_ids=is_version_1)
     return contents
 
 
-def _loaded_entries(lines: Iterator[Line], *, add_ids: bool) -> Iterator[tuple[int, Entry | None]]:
-    """Yield the number and the entry of each line that is not blank. The entry is None if the line is damaged."""
-    count = 0
+def _parse(lines: Iterator[Line], damaged: list[int], *, add_ids: bool) -> list[Entry]:
+    """Make an entry of each line. The numbers of the lines that hold no new entry are added to `damaged`."""
+    entries: dict[str, Entry] = {}
     for number, _, line in lines:
         row = parse_line(line)
         if row is not None and add_ids:
-            count += 1
-            _add_ids(row, count)
-        if row is not None and isinstance(row.get("id"), str):
-            yield number, Entry(row)
+            _add_ids(row, len(entries) + 1)
+        if row is not None and isinstance(row.get("id"), str) and row["id"] not in entries:
+            entries[row["id"]] = Entry(row)
         elif not is_blank(line):
-            yield number, None
+            damaged.append(number)
+    return list(entries.values())
 
 
 def _is_wide(head: bytes) -> bool:

@@ -1,7 +1,7 @@
 """Keeps entries out of memory: those of a large file as it is read, and those that a compaction has replaced."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -21,23 +21,23 @@ from lull_runtime.storage.outlines import (
 _ID = re.compile(rb'"id": ?"([^"]*)"')
 
 
-def unloaded_entries(file: BinaryIO, lines: Iterable[Line]) -> Iterator[tuple[int, Entry | None]]:
-    """Yield the number and the entry of each line that is not blank. The entry is None if the line is damaged."""
+def skim(file: BinaryIO, lines: Iterable[Line], damaged: list[int]) -> list[Entry]:
+    """Make an unloaded entry of each line. The numbers of the lines that hold no new entry are added to `damaged`."""
     source = LineSource(file)
-    previous_id = None
+    entries: dict[str, Entry] = {}
+    leaf_id = None
     for number, offset, line in lines:
-        outline = read_outline(line)
-        if outline is None:
-            row = parse_line(line)
-            if row is None or not isinstance(row.get("id"), str):
-                if not is_blank(line):
-                    yield number, None
-                continue
-            outline = _outline_of(Entry(row))
-        if outline.parent_id == previous_id:
-            outline.parent_id = previous_id  # one string serves both
-        previous_id = outline.id
-        yield number, Entry.unloaded(outline, (source, offset, len(line)))
+        outline = read_outline(line) or _outline_of_unusual(line)
+        if outline is None or outline.id in entries:
+            if not is_blank(line):
+                damaged.append(number)
+            continue
+        if outline.parent_id == leaf_id:
+            outline.parent_id = leaf_id  # one string serves both
+        if outline.type == "message":
+            leaf_id = outline.id
+        entries[outline.id] = Entry.unloaded(outline, source, offset, len(line))
+    return list(entries.values())
 
 
 class Unloader:
@@ -62,7 +62,7 @@ class Unloader:
                     return
                 entry = entries.get(entry_id)
                 if entry and entry.is_loaded and parse_line(line) == entry.data:
-                    entry.unload(_outline_of(entry), (source, self._offset, len(line)))
+                    entry.unload(_outline_of(entry), source, self._offset, len(line))
                 self._offset += len(line)
 
     def _source_for(self, file: BinaryIO) -> LineSource:
@@ -70,6 +70,13 @@ class Unloader:
             self._source = LineSource(file)
             self._offset = 0
         return self._source
+
+
+def _outline_of_unusual(line: bytes) -> Outline | None:
+    row = parse_line(line)
+    if row is None or not isinstance(row.get("id"), str):
+        return None
+    return _outline_of(Entry(row))
 
 
 def _outline_of(entry: Entry) -> Outline:
@@ -81,7 +88,7 @@ def _outline_of(entry: Entry) -> Outline:
         usage = UsageOutline(spent.input, spent.output, spent.cache_read, spent.cache_write, cost)
     record = None
     if entry.type == "custom":
-        record = RecordOutline(*map(entry.record_field, RecordOutline.__struct_fields__))
+        record = RecordOutline(*[cast(Any, entry.record_field(name)) for name in RecordOutline.__struct_fields__])
     return Outline(
         type=cast(Any, entry.type),
         id=entry.id,
