@@ -45,5 +45,5 @@ async def test_a_queued_command_does_not_come_back_in_front_of_a_prompt_and_swal
         await stage.type("keep this\r")
         await stage.until("steer")
         await stage.press("escape")
-        await stage.until("/reload was not carried out")
+        await stage.until("/reload was cancelled")
         await stage.until("❯ keep this")

@@ -31,6 +31,7 @@ def decoded(*chunks):
         ("\x1b]11;rgb:0000/0000/0000\x07a", "a"),
         ("\x1b]52;c;aGk=\x1b\\a", "a"),
         ("\x1bP>|tmux 3.4\x1b\\a", "a"),
+        ("\x1b]lA title\x1b\\a", "a"),
         ("\x1b]", "alt+]"),
         ("\x1b[1;3A", "alt+up"),
         ("\x1b\x1b[A", "alt+up"),
@@ -121,3 +122,12 @@ def test_no_default_key_hides_another_in_its_group():
     for group, actions in GROUPS.items():
         for name, action in actions.items():
             assert all(Keymap.default().action(parse_key(key), group) == name for key in action.keys.split())
+
+
+@pytest.mark.parametrize("start", ["\x1b]52;c;aGVs", "\x1b]11;rgb:00", "\x1bP>|tmux", "\x1bP1+r54"])
+def test_the_rest_of_a_terminals_reply_is_awaited_longer_than_that_of_a_key(start):
+    reply = Decoder()
+    key = Decoder()
+    assert list(reply.feed(start.encode())) == []
+    assert list(key.feed(b"\x1b]")) == []
+    assert reply.seconds_to_wait > 2 * key.seconds_to_wait

@@ -67,8 +67,9 @@ class Sender:
             if line is None:
                 continue
             waiting = [one for one in self._session.waiting_callbacks() if one.name == f"/{line.name}"]
-            if waiting and waiting[0].cancel():
-                self._return_to_editor(outgoing)
+            # In front of other text it would take that for its arguments. The session says that it was cancelled.
+            if waiting and waiting[0].cancel() and not self._editor.buffer.value.strip():
+                self._outbox.return_to_editor(outgoing)
 
     def _return_to_editor(self, outgoing: Outgoing) -> None:
         """Put it back, unless it is a command that would take the editor's text for its arguments."""

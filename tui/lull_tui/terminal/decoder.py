@@ -26,8 +26,9 @@ _LONGEST_MOUSE_REPORT = 31
 
 _SEQUENCE = re.compile(r"\x1b(?:\[\[[A-E]|\[[0-?]*[ -/]*[@-~]|O[0-9]*[@-~])")
 # A terminal's late answer to some program's question, as an OSC, DCS or APC string. Alt with ], P or _ starts alike.
-_REPLY_START = r"\x1b(?:\][0-9]|P[0-9>!$+]|_G)[^\x07\x1b]*"
+_REPLY_START = r"\x1b(?:\][0-9lL]|P[0-9>!$+]|_G)[^\x07\x1b]*"
 _REPLY = re.compile(rf"{_REPLY_START}(?:\x07|\x1b\\)")
+_SURELY_A_REPLY = re.compile(r"\x1b(?:\][0-9]+;|P[0-9>!]?[$+|])")  # nobody types this much of one
 _UNFINISHED = re.compile(rf"(?:\x1b{{1,2}}(?:\[\[|\[[0-?]*[ -/]*|O[0-9]*|[\]P_])?|{_REPLY_START}\x1b?)\Z")
 _ALT_AND_ARROW = re.compile(r"\x1b(?P<key>\x1b(?:[\[O][A-D]|\[3~))")  # or Delete, as Apple's Terminal sends them
 _XTERM_KEY = re.compile(r"\x1b\[27;(?P<modifiers>\d{1,3});(?P<code>\d{1,7})~")
@@ -63,6 +64,8 @@ class Decoder:
             return 5.0
         if not self._held:
             return None
+        if _SURELY_A_REPLY.match(self._held):  # its end, a Ctrl+G, would open the user's editor
+            return 5.0
         if not self._held.strip(ESC):  # most likely the Esc key
             return 0.0
         return 0.5

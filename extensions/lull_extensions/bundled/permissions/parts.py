@@ -22,6 +22,15 @@ def unescape(pattern: str) -> str:
     return re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL)
 
 
+def _as_file_name(text: str) -> str:
+    """The name that the shell gets. Text that the locale cannot spell, as Latin-1 cannot "✓", reaches it in UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode("utf-8", "replace"))
+    return text
+
+
 @dataclass(frozen=True)
 class Word:
     """One word of a command."""
@@ -49,7 +58,7 @@ class Word:
         return list(islice(self._paths(folders), _MAX_EXPANSIONS))
 
     def _paths(self, folders: Sequence[Path]) -> Iterator[Path]:
-        for pattern in self._without_braces():
+        for pattern in map(_as_file_name, self._without_braces()):
             if pattern.startswith("~"):
                 home, slash, rest = pattern.partition("/")
                 pattern = escape(os.path.expanduser(home)) + slash + rest
