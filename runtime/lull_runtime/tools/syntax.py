@@ -22,6 +22,7 @@ _JSON_WITH_COMMENTS = re.compile(r"/([tj]sconfig[^/]*|\.?devcontainer|\.eslintrc
 
 
 class _Error(NamedTuple):
+    """One syntax error in a file."""
     line: int  # counting from 1
     message: str
 
