@@ -92,7 +92,7 @@ async def test_an_end_after_an_undo_starts_no_run(agent):
     await agent.prompt("/undo --yes")
     (agent.cwd / "go").touch()
     await eventually(lambda: any("has ended" in message.text for message in agent.session.pending_messages()))
-    await agent.session.wait_idle()
+    await agent.idle()
     assert len(agent.requests) == 4
 
 
