@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,19 @@ _CACHES = {
     "GOPATH": "go",
     "GOMODCACHE": "go/pkg/mod",
     "GOCACHE": "go-build",
+    # These programs fail or complain if they cannot write to their folders in the home folder.
+    "XDG_STATE_HOME": "state",
+    "JUPYTER_CONFIG_DIR": "jupyter-config",
+    "JUPYTER_DATA_DIR": "jupyter",
+    "JUPYTER_RUNTIME_DIR": "jupyter/runtime",
+    "IPYTHONDIR": "ipython",
+    "MPLCONFIGDIR": "matplotlib",
+}
+# The user's own kernels and settings, by their place in the cache: where macOS has them, and where Linux does.
+_OWN_SETTINGS = {
+    "jupyter/kernels": ("Library/Jupyter/kernels", ".local/share/jupyter/kernels"),
+    "matplotlib/matplotlibrc": (".matplotlib/matplotlibrc", ".config/matplotlib/matplotlibrc"),
+    "matplotlib/stylelib": (".matplotlib/stylelib", ".config/matplotlib/stylelib"),
 }
 # Programs that the user has installed into their own cache, and that commands can go on using.
 _INSTALLED_IN_CACHE = ("ms-playwright", "Cypress", "pypoetry/virtualenvs")
@@ -44,6 +58,7 @@ def sandbox_environment(env: Mapping[str, str], *, cache: Path, temp: Path, prox
     changed.pop("NPM_CONFIG_CACHE", None)
     for name, folder in _CACHES.items():
         changed[name] = str(cache / folder)
+    changed.setdefault("JUPYTER_CONFIG_PATH", env.get("JUPYTER_CONFIG_DIR") or os.path.expanduser("~/.jupyter"))
     for name in ("http_proxy", "https_proxy"):
         changed[name] = changed[name.upper()] = f"http://127.0.0.1:{proxy_port}"
     changed["no_proxy"] = changed["NO_PROXY"] = _LOCAL_HOSTS
@@ -61,6 +76,9 @@ def prepare_cache(cache: Path) -> None:
     own_cargo = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
     links = {cache / name: own_cache / name for name in _INSTALLED_IN_CACHE}
     links |= {cache / "cargo" / name: own_cargo / name for name in _CARGO_SETTINGS}
+    on_macos = sys.platform == "darwin"
+    for name, (macos_place, linux_place) in _OWN_SETTINGS.items():
+        links[cache / name] = Path.home() / (macos_place if on_macos else linux_place)
     for link, target in links.items():
         if target.exists() and not link.parent.is_symlink():
             with suppress(FileExistsError):

@@ -81,6 +81,7 @@ def _obstacles(finished: FinishedCommand) -> Iterator[str]:
         yield "The project is read-only for now; only $TMPDIR can be written."
     elif refused_write.search(output):
         yield "Only the project and $TMPDIR can be written, and not git's hooks and config or .lull."
+        yield "If a program only wants a cache or settings folder, point its variable, or HOME, at $TMPDIR."
     elif _GIT_SETTINGS.search(output):
         yield "Git's config is read-only, so settings, remotes and upstreams were not saved."
 
