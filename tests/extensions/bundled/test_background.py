@@ -86,6 +86,11 @@ async def test_the_model_can_stop_a_command_and_what_it_left_behind(agent):
     assert (await use(agent, "background_stop", id=2)).text == "there is no background command 2; there are 1"
 
 
+async def test_a_start_can_wait_for_a_pattern(agent):
+    started = await use(agent, "bash_background", command=f"sleep 0.4; echo ready; {GATE}", pattern="^ready")
+    assert started.text == "[The pattern has appeared.]\nready\n[background command 1: running]"
+
+
 async def test_an_end_after_an_undo_starts_no_run(agent):
     await use(agent, "bash_background", command=GATE)
     await use(agent, "write", path="a", content="x")

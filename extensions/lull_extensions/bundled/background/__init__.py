@@ -10,14 +10,18 @@ if TYPE_CHECKING:
     from .commands import BackgroundCommands
 
 START_SCHEMA = {
-    "properties": {"command": {"type": "string"}, "outside_sandbox": {"type": "string", "description": "As for bash"}},
+    "properties": {
+        "command": {"type": "string"},
+        "pattern": {"type": "string", "description": "A regex to wait for, such as a server's ready line"},
+        "outside_sandbox": {"type": "string", "description": "As for bash"},
+    },
     "required": ["command"],
 }
 OUTPUT_SCHEMA = {
     "properties": {
         "id": {"type": "integer"},
         "wait": {"type": "number", "minimum": 0, "description": "Seconds to wait for its end, or for the pattern"},
-        "pattern": {"type": "string", "description": "A regex to wait for, such as a server's ready line"},
+        "pattern": {"type": "string"},
     },
     "required": ["id"],
 }
@@ -93,9 +97,9 @@ def setup(pi: ExtensionAPI) -> None:
         label="Start in background",
         subject=lambda args: call_line("bash", args),
     )
-    async def bash_background(ctx: Context, command: str, outside_sandbox: str = "") -> ToolResult:
+    async def bash_background(ctx: Context, command: str, pattern: str = "", outside_sandbox: str = "") -> ToolResult:
         """Start a server, watcher or long command and go on working. You are told when it ends; do not poll."""
-        return await commands().start(command, ctx)
+        return await commands().start(command, ctx, pattern)
 
     @pi.register_tool(
         schema=OUTPUT_SCHEMA, read_only=True, risk="low", tags=["session"], label="Output of", subject=command_of

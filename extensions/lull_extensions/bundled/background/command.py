@@ -81,7 +81,8 @@ class BackgroundCommand:
         if unread > len(self.output):
             lines.append("[Earlier output was left out.]")
         new_output = self.output[-unread:] if unread else ""
-        lines.append(new_output.rstrip("\n") or "(no new output)")
+        nothing = "(no new output)" if self.output else "(no output)"
+        lines.append(new_output.rstrip("\n") or nothing)
         if self.full_output_path:
             lines.append(f"[Full output: {self.full_output_path}]")
         lines.append(f"[background command {self.number}: {self.status}]")

@@ -59,8 +59,8 @@ class BackgroundCommands:
         pi.on("session_tree", self._on_session_tree)
         pi.on("session_shutdown", self._on_session_shutdown)
 
-    async def start(self, text: str, ctx: Context) -> ToolResult:
-        """Start a shell command, and report on its first moment."""
+    async def start(self, text: str, ctx: Context, pattern: str = "") -> ToolResult:
+        """Start a shell command, and report on its first moment, or once it has printed the pattern."""
         if not text.strip():
             raise ToolError("the command is empty")
         command = self._add(text)
@@ -71,7 +71,8 @@ class BackgroundCommands:
         )
         try:
             await self._record()
-            report = await self.read(command.number, START_WAIT_SECONDS, ctx)
+            seconds = PATTERN_WAIT_SECONDS if pattern else START_WAIT_SECONDS
+            report = await self.read(command.number, seconds, ctx, pattern)
         except asyncio.CancelledError:
             await self._halt(command, "stopped")  # the model never learns its number
             raise
