@@ -95,7 +95,7 @@ def setup(pi: ExtensionAPI) -> None:
 
     @pi.register_tool(schema=SCHEMA, read_only=True, risk="low", tags=["session"], label="To do", subject=_current_item)
     async def todo(ctx: Context, items: list[dict[str, Any]]) -> ToolResult:
-        """Replace your to-do list, which the user sees. Use it for three or more steps, and keep it current."""
+        """Replace your to-do list, which the user sees. Use it for long work with several parts; keep it current."""
         todos = _checked_list(items)
         await state.set(todos)
         update_widget(ctx)

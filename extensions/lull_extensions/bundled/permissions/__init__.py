@@ -21,8 +21,8 @@ _MODES_FOR_MODEL = {
     "read-only": "You can only read and search; changes and commands are refused.",
     "ask": "Each change and command needs approval.",
     "edits": "You may change files in the project. Commands and other changes may need approval.",
-    "auto": "You may change files in the project. Commands run in a sandbox that limits writing and the network, "
-    "or need approval where there is none.",
+    "auto": "You may change files in the project. Commands run in a sandbox, or else need approval. There they can "
+    "write to the project and $TMPDIR, and reach servers that they started; other hosts need approval.",
     "all": "Nothing is asked or sandboxed, so take care with what cannot be undone.",
 }
 # Where `/permissions next` leads. It is on a key, so it never leads to the strictest or the widest mode.
