@@ -35,9 +35,9 @@ def failure(path: Path, name: str, error: OSError) -> ToolError:
     """Turn an error about `path` into one that calls it `name` and, if it is missing, suggests a neighbour."""
     if not isinstance(error, FileNotFoundError):
         return ToolError(f"{name[:300]}: {error.strerror}")
-    hint = ""
+    hint = "; variables are not expanded, so write the path out" if name.startswith("$") else ""
     with suppress(OSError):
-        hint = escape_name(suggest(path.name, os.listdir(path.parent)[:2000]))
+        hint = hint or escape_name(suggest(path.name, os.listdir(path.parent)[:2000]))
     return ToolError(f"{name[:300]}: no such file or folder{hint}")
 
 

@@ -11,6 +11,7 @@ from lull_runtime.system.json_schemas import COMBINATORS, alternatives, follow, 
 
 class _JsonType(NamedTuple):
     """A type of JSON Schema: the Python classes that have it, and what an error calls it."""
+
     classes: tuple[type, ...]
     phrase: str
 

@@ -4,13 +4,17 @@ import io
 import logging
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 
 from lull_runtime import limits
-from lull_runtime.errors import ToolError
+from lull_runtime.errors import LullError, ToolError
 from lull_runtime.system.encodings import Encoding, detect, legible
-from lull_runtime.tools.notebooks import is_notebook_name, parse_notebook, show_notebook
+from lull_runtime.system.images import load_image
+from lull_runtime.tools.notebooks import is_notebook_name, one_cell, parse_notebook, show_notebook
+from lull_runtime.tools.types import ToolResult
 
 MAX_BYTES = 64 * limits.MB
+_MOST_PICTURES = 4
 _PDF = b"%PDF-"
 
 
@@ -27,6 +31,21 @@ def document_text(name: str, data: bytes, aborted: threading.Event) -> Iterator[
     if notebook is None:
         return None
     return iter([legible(show_notebook(notebook)).encode()])
+
+
+def notebook_cell(name: str, data: bytes, number: int) -> ToolResult:
+    """Return one cell of a notebook with all of its output, and its first pictures."""
+    notebook = parse_notebook((detect(data) or Encoding()).read(data))
+    if notebook is None:
+        raise ToolError(f"{name}: not a notebook that can be read by cell; leave out cell")
+    text, pictures = one_cell(notebook, number)
+    images = []
+    for picture in pictures[:_MOST_PICTURES]:
+        with suppress(LullError):
+            images.append(load_image(picture))
+    if len(images) < len(pictures):
+        text += f"\n[{len(images)} of its {len(pictures)} pictures are attached.]"
+    return ToolResult(legible(text), images=tuple(images), details={"summary": f"cell {number}"})
 
 
 def _pages(name: str, data: bytes, aborted: threading.Event) -> Iterator[str]:

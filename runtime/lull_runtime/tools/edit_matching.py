@@ -44,6 +44,7 @@ class Edit(NamedTuple):
 @dataclass(frozen=True)
 class _Match:
     """The place in the file that one edit means, and the text to put there."""
+
     start: int  # in the view
     end: int
     old: str  # what the model takes to be there, at the file's depth

@@ -19,7 +19,7 @@ from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, declared_in, detect, has_stray_bytes
 from lull_runtime.system.user_files import failure, open_regular, save, stamp
 from lull_runtime.tools.diff import ChangedLines, Diff, unified
-from lull_runtime.tools.notebooks import as_cells
+from lull_runtime.tools.notebooks import as_cells, describe_change
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.syntax import new_syntax_errors
@@ -71,6 +71,7 @@ class FilePlan:
     text: str | None  # None deletes the file
     data: bytes | None
     diff: Diff
+    places: str  # where the changes are, as in " at line 3"
     is_move: bool = False  # `path` is new, and `current` is the file that it comes from
 
     @property
@@ -151,9 +152,12 @@ def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: s
     except ToolError as error:
         raise ToolError(f"{name}: {error}") from None
     old_text = current.text if current else None
-    cells = as_cells(name, old_text, text) if old_text and text else None
-    diff = unified(name, *cells) if cells else unified(name, old_text, text)
-    return FilePlan(path, name, current, text, data, diff)
+    cells = as_cells(name, old_text or "", text or "")
+    if cells:
+        places = describe_change(old_text or "", text or "")
+        return FilePlan(path, name, current, text, data, unified(name, *cells), places)
+    diff = unified(name, old_text, text)
+    return FilePlan(path, name, current, text, data, diff, _places(diff.changes))
 
 
 def carry_out(plan: FilePlan, workspace: Workspace) -> str:
@@ -172,7 +176,7 @@ def carry_out(plan: FilePlan, workspace: Workspace) -> str:
     else:
         if current.data != plan.data:
             save(plan.path, plan.name, plan.data, current.status)
-        report = f"Changed {plan.name} ({plan.summary}){_places(plan.diff.changes)}."
+        report = f"Changed {plan.name} ({plan.summary}){plan.places}."
     if current is None or current.is_as_read or not current.data:
         masked = current.masked if current else frozenset()
         workspace.seen[plan.path] = Seen.of(os.stat(plan.path), plan.data, masked)

@@ -40,6 +40,7 @@ class _Rule:
 @dataclass(frozen=True)
 class _IgnoreFile:
     """The rules of one `.gitignore` or its like, and the folder that they apply in."""
+
     name: str
     folder: str  # ends with "/"
     rules: list[_Rule]  # the last line first

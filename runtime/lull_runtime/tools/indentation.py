@@ -17,6 +17,7 @@ class Depth(NamedTuple):
 
 class _Swap(NamedTuple):
     """An indentation that the model sent, and the file's own that it stands for."""
+
     sent: str
     real: str
 

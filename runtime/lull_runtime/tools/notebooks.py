@@ -1,18 +1,22 @@
 """Shows a Jupyter notebook as its cells, and changes cells while the rest of the file stays as it is."""
 
+import base64
 import json
 import re
 import uuid
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from lull_runtime.errors import ToolError
 from lull_runtime.messages import Json
+from lull_runtime.system.units import counted
 from lull_runtime.tools.diff import split_lines
 from lull_runtime.tools.edit_matching import Edit, apply_edits
 
 ACTIONS = ("insert_code", "insert_markdown", "delete")
 _OUTPUT_CHARS = 2000
+_PICTURES = ("image/png", "image/jpeg")
 _IPYTHON = re.compile(r"(^|=)[ \t]*[%!?]|\?$|^(cd|ls|pip|conda) ", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -35,15 +39,57 @@ def parse_notebook(text: str) -> Json | None:
 
 def show_notebook(notebook: Json) -> str:
     """Return the numbered cells with their outputs. Pictures and other data are only named."""
-    rows = []
-    for number, cell in enumerate(notebook["cells"], 1):
-        rows.append(f"[cell {number}: {cell.get('cell_type')}]")
-        rows.append(_joined(cell.get("source")))
-        outputs = cell.get("outputs")
-        if outputs and isinstance(outputs, list):
-            rows.append(f"[output of cell {number}]")
-            rows += [_show_output(output) for output in outputs if isinstance(output, dict)]
-    return "\n".join(rows) or "(a notebook with no cells)"
+    cells = [_show_cell(number, cell) for number, cell in enumerate(notebook["cells"], 1)]
+    return "\n".join(cells) or "(a notebook with no cells)"
+
+
+def one_cell(notebook: Json, number: int) -> tuple[str, list[bytes]]:
+    """Return a cell as text, and the pictures among its outputs. Raises ToolError if there is no such cell."""
+    cell = notebook["cells"][_checked(number, len(notebook["cells"])) - 1]
+    pictures = []
+    for output in _outputs(cell):
+        data = output.get("data")
+        kinds = [kind for kind in _PICTURES if isinstance(data, dict) and kind in data]
+        if kinds:
+            with suppress(ValueError):
+                pictures.append(base64.b64decode(_joined(output["data"][kinds[0]])))
+    return _show_cell(number, cell, is_alone=True), pictures
+
+
+def _outputs(cell: Json) -> list[Json]:
+    outputs = cell.get("outputs")
+    if not isinstance(outputs, list):
+        return []
+    return [output for output in outputs if isinstance(output, dict)]
+
+
+def _show_cell(number: int, cell: Json, *, is_alone: bool = False) -> str:
+    rows = [f"[cell {number}: {cell.get('cell_type')}]", _joined(cell.get("source"))]
+    outputs = _outputs(cell)
+    if outputs:
+        rows.append(f"[output of cell {number}]")
+    for output in outputs:
+        if is_alone:
+            rows.append(_show_output(output, "a picture"))
+        else:
+            rows.append(_shortened(_show_output(output, f"read with cell={number} to see it")))
+    return "\n".join(rows)
+
+
+def describe_change(old: str, new: str) -> str:
+    """Say which cells of the new notebook differ from the old one's, and how many outputs have gone."""
+    before = (parse_notebook(old) or {}).get("cells", [])
+    after = (parse_notebook(new) or {}).get("cells", [])
+    numbers = [str(number) for number, cell in enumerate(after, 1) if cell not in before]
+    text = ""
+    if numbers:
+        text = f" in {'cell' if len(numbers) == 1 else 'cells'} {', '.join(numbers)}"
+    if len(after) != len(before):
+        text += f"; it now has {counted(len(after), 'cell')}"
+    cleared = sum(bool(_outputs(cell)) for cell in before) - sum(bool(_outputs(cell)) for cell in after)
+    if cleared > 0:
+        text += f"; the output of {counted(cleared, 'cell')} is cleared, and nothing was run"
+    return text
 
 
 def as_cells(name: str, old: str, new: str) -> tuple[str, str] | None:
@@ -76,11 +122,13 @@ def _joined(value: Any) -> str:
     return str(value or "")
 
 
-def _show_output(output: Json) -> str:
+def _show_output(output: Json, about_picture: str) -> str:
     data = output.get("data")
     if isinstance(data, dict):
         parts = [_joined(data.get("text/plain"))]
-        parts += [f"({kind}, not shown)" for kind in data if kind != "text/plain"]
+        for kind in data:
+            if kind != "text/plain":
+                parts.append(f"({kind}, {about_picture if kind in _PICTURES else 'not shown'})")
         text = "\n".join(filter(None, parts))
     elif output.get("output_type") == "error":
         traceback = output.get("traceback")
@@ -88,7 +136,10 @@ def _show_output(output: Json) -> str:
         text = "\n".join([f"{output.get('ename')}: {output.get('evalue')}", *map(str, lines)])
     else:
         text = _joined(output.get("text"))
-    text = _COLOUR.sub("", text).rstrip()
+    return _COLOUR.sub("", text).rstrip()
+
+
+def _shortened(text: str) -> str:
     if len(text) <= _OUTPUT_CHARS:
         return text
     # Only whole lines are kept: half a secret would get past a redactor.

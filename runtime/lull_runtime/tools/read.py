@@ -20,6 +20,7 @@ from lull_runtime.system.long_output import NOTE_BYTES, ROOM_BYTES, ROOM_LINES, 
 from lull_runtime.system.user_files import open_regular
 from lull_runtime.tools import documents, schemas, subjects
 from lull_runtime.tools.arguments import conform
+from lull_runtime.tools.notebooks import is_notebook_name
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
@@ -30,6 +31,7 @@ _SCHEMA = schemas.record(
     {"path": schemas.FILE},
     offset=schemas.count("First line, counting from 1", 0),
     limit=schemas.count("Number of lines"),
+    cell=schemas.count("Of a notebook", 0),
 )
 
 
@@ -45,11 +47,12 @@ class _Excerpt:
 async def _run(args: Json, use: ToolUse) -> ToolResult:
     workspace = use.workspace
     path = resolve_path(workspace.cwd, args["path"])
+    name = shown(path, workspace.cwd)
     first = args.get("offset") or 1
     count = min(args.get("limit", ROOM_LINES), ROOM_LINES)
     aborted = threading.Event()
     try:
-        found, seen = await asyncio.to_thread(_read, path, shown(path, workspace.cwd), first, count, aborted)
+        found, seen = await asyncio.to_thread(_read, path, name, first, count, args.get("cell", 0), aborted)
     finally:
         aborted.set()
     result = _present(found, first, count, workspace) if isinstance(found, _Excerpt) else found
@@ -62,9 +65,9 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
 
 
 def _read(
-    path: Path, name: str, first: int, count: int, aborted: threading.Event
+    path: Path, name: str, first: int, count: int, cell: int, aborted: threading.Event
 ) -> tuple[ToolResult | _Excerpt, Seen]:
-    """Return an image's result or a text's excerpt, and the state in which the file was seen."""
+    """Return the result for an image or a cell, or else a text's excerpt, and the state in which the file was seen."""
     with open_regular(path, name) as file:
         status = os.fstat(file.fileno())
         data = file.read(_BLOCK)
@@ -76,7 +79,10 @@ def _read(
         if documents.is_document(name, data):
             if status.st_size > documents.MAX_BYTES:
                 raise ToolError(f"{name}: larger than {units.size(documents.MAX_BYTES)}; look at it with bash")
-            blocks = documents.document_text(name, data + file.read(documents.MAX_BYTES), aborted)
+            whole = data + file.read(documents.MAX_BYTES)
+            if cell and is_notebook_name(name):
+                return documents.notebook_cell(name, whole, cell), seen
+            blocks = documents.document_text(name, whole, aborted)
             if blocks:
                 window = _window(blocks, name, first, count)
                 return _Excerpt(window.decode(errors="replace"), "its text", is_encoding_known=True), seen
@@ -102,7 +108,7 @@ def _image(name: str, data: bytes, size: str) -> ToolResult:
     except LullError as error:
         raise ToolError(f"{name}: {error}") from error
     summary = f"image, {size}"
-    return ToolResult(f"{name}: {summary}", images=(image,), details={"summary": summary})
+    return ToolResult(f"{os.path.basename(name)}: {summary}", images=(image,), details={"summary": summary})
 
 
 def _blocks(file: BinaryIO, start: bytes, encoding: Encoding, aborted: threading.Event) -> Iterator[bytes]:

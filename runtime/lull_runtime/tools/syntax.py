@@ -6,12 +6,15 @@ import json
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from lull_runtime import limits
+from lull_runtime.errors import LullError
 from lull_runtime.system.encodings import legible
+from lull_runtime.system.programs import run_program
 from lull_runtime.system.safe_text import one_line
 from lull_runtime.tools.diff import ChangedLines
 from lull_runtime.tools.notebooks import is_notebook_name, parse_notebook, python_cells
@@ -23,6 +26,7 @@ _JSON_WITH_COMMENTS = re.compile(r"/([tj]sconfig[^/]*|\.?devcontainer|\.eslintrc
 
 class _Error(NamedTuple):
     """One syntax error in a file."""
+
     line: int  # counting from 1
     message: str
 
@@ -142,6 +146,15 @@ def _yaml(text: str) -> list[_Error]:
     return []
 
 
+def _shell(text: str) -> list[_Error]:
+    """The grammar stumbles over some valid scripts and an old bash over others, so both must object."""
+    errors = _by_tree_sitter("bash", text)
+    with suppress(LullError, OSError):
+        if errors and run_program(["bash", "-n", "-O", "extglob"], input=text.encode(), timeout=5).ok:
+            return []
+    return errors
+
+
 def _by_tree_sitter(grammar: str, text: str, function: str = "language") -> list[_Error]:
     from tree_sitter import Language, Parser
 
@@ -180,7 +193,7 @@ _FIND_ALL_ERRORS: dict[str, _Parse] = {
     **_WITH_MACROS,
     **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), partial(_by_tree_sitter, "javascript")),
     **dict.fromkeys((".ts", ".mts", ".cts"), partial(_by_tree_sitter, "typescript", function="language_typescript")),
-    **dict.fromkeys((".sh", ".bash"), partial(_by_tree_sitter, "bash")),
+    **dict.fromkeys((".sh", ".bash"), _shell),
     ".tsx": partial(_by_tree_sitter, "typescript", function="language_tsx"),
     ".go": partial(_by_tree_sitter, "go"),
     ".rs": partial(_by_tree_sitter, "rust"),

@@ -1,9 +1,12 @@
 """Replacing everywhere, syntax errors, patches, documents and near misses."""
 
+import base64
+import io
 import json
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 from lull import ToolError
 from lull.testing import ScriptedModel, call, open_agent, say
@@ -56,7 +59,9 @@ async def test_a_patch_applies_whole_or_not_at_all(tools):
 async def test_a_notebook_is_read_and_edited_by_cell(tools):
     cell = {"cell_type": "code", "source": ['x = "a"'], "outputs": [{"data": {"image/png": "AAAA"}}]}
     tools.put("n.ipynb", json.dumps({"cells": [cell]}, indent=1))
-    assert (await tools.read(path="n.ipynb")).text.endswith('"a"\n[output of cell 1]\n(image/png, not shown)')
+    assert (await tools.read(path="n.ipynb")).text.endswith(
+        '"a"\n[output of cell 1]\n(image/png, read with cell=1 to see it)'
+    )
     edits = [{"oldText": '"a"', "newText": "1"}, {"cell": 1, "action": "insert_markdown", "newText": "# T"}]
     await tools.edit(path="n.ipynb", edits=edits)
     assert (await tools.read(path="n.ipynb")).text == "[cell 1: markdown]\n# T\n[cell 2: code]\nx = 1"
@@ -67,10 +72,30 @@ async def test_a_notebooks_diff_and_syntax_errors_are_those_of_its_cells(tools):
     tools.put("n.ipynb", json.dumps({"cells": cells, "metadata": {"kernelspec": {"language": "python"}}}, indent=1))
     result = await tools.swap("n.ipynb", "b", "f(b")
     assert "\n [cell 2: code]\n-b\n" in result.details["diff"]
+    assert "in cell 2; the output of 1 cell is cleared" in result.text
     assert "AAAA" not in result.details["diff"]
     assert result.text.endswith("New syntax error in cell 2, line 1: '(' was never closed")
     assert "syntax" not in (await tools.swap("n.ipynb", "f(b", "g(b")).text
     assert "syntax" not in (await tools.swap("n.ipynb", "a", "%time a")).text
+
+
+async def test_one_cell_comes_with_its_pictures(tools):
+    picture = io.BytesIO()
+    Image.new("RGB", (2, 2)).save(picture, "PNG")
+    outputs = [{"data": {"image/png": base64.encodebytes(data).decode()}} for data in (picture.getvalue(), b"damaged")]
+    tools.put("n.ipynb", json.dumps({"cells": [{"source": "a"}, {"source": "b", "outputs": outputs}]}))
+    result = await tools.read(path="n.ipynb", cell=2)
+    assert len(result.images) == 1
+    assert result.text.startswith("[cell 2")
+    assert result.text.endswith("[1 of its 2 pictures are attached.]")
+    with pytest.raises(ToolError, match="no cell 3"):
+        await tools.read(path="n.ipynb", cell=3)
+
+
+async def test_a_shell_script_is_wrong_only_if_bash_agrees(tools):
+    assert "syntax" not in (await tools.write(path="a.sh", content="for file do touch ran; done\n")).text
+    assert "New syntax error" in (await tools.write(path="b.sh", content="touch ran\nif true; then\n")).text
+    assert not (tools.cwd / "ran").exists()
 
 
 async def test_a_moves_diff_holds_only_what_changes(tools):
