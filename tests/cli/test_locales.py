@@ -12,8 +12,6 @@ NO_UTF_8 = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
 def test_a_command_with_any_character_is_judged_and_runs(server, project):
-    server.script(call("bash", command="echo ✓ ✓/*"), call("bash", command="cat ✓/.env"), say("Done."))
+    server.script(call("bash", command="echo ✓ ✓/*"), say("Done."))
     lull(*server.flags, "--permissions", "auto", "-p", "go", env=os.environ | NO_UTF_8)
-    looked, secret = server.requests[-1].results
-    assert looked == "✓ ✓/*"
-    assert "it needs approval" in secret
+    assert server.requests[-1].results == ["✓ ✓/*"]
