@@ -88,20 +88,44 @@ class ContextFiles:
     def _start_over(self, branch: list[Entry] | None) -> None:
         self._branch = branch
         self._entries_seen = 0
+        self._last_reply = 0  # its index, when the branch was first seen
         self._holders: dict[LoadedFile, str] = {}  # the id of the latest entry that holds each file's text
         self._calls: dict[str, ToolCall] = {}  # of the last reply
         self._recent_calls: list[ToolCall] = []  # that succeeded since the last reply
         self._folders_seen: set[Path] = set()
         self._was_compacted = False
 
-    def _follow_branch(self) -> None:
+    @property
+    def backlog(self) -> int:
+        """How many entries of the branch have not been looked at."""
         branch = self._current.log.branch
         if branch is not self._branch:
             self._start_over(branch)
             self._entries_seen = _first_that_matters(branch)
-        for entry in branch[self._entries_seen :]:
-            self._take_in(entry)
-        self._entries_seen = len(branch)
+            self._last_reply = _last_reply(branch)
+        return len(branch) - self._entries_seen
+
+    def prepare(self, most: int) -> bool:
+        """Look at no more than that many entries ahead of time. Returns whether more are left."""
+        count = min(most, self.backlog)
+        branch = self._current.log.branch
+        for index in range(self._entries_seen, self._entries_seen + count):
+            if index >= self._last_reply or self._may_hold_a_file(branch[index]):
+                self._take_in(branch[index])
+        self._entries_seen += count
+        return self._entries_seen < len(branch)
+
+    def _follow_branch(self) -> None:
+        self.prepare(self.backlog)
+
+    def _may_hold_a_file(self, entry: Entry) -> bool:
+        """Whether an entry from before the last reply is worth reading, which in a long session few are."""
+        role = entry.role
+        if role in ("user", "assistant"):
+            return bool(self.known.skills)
+        if role == "toolResult":
+            return any(any(self._skills_read_by(call)) for call in self._calls.values())
+        return entry.type != "custom"
 
     def _take_in(self, entry: Entry) -> None:
         message = entry.message
@@ -204,8 +228,12 @@ def _first_that_matters(branch: list[Entry]) -> int:
             first_kept = entry.data.get("firstKeptEntryId")
         if entry.id == first_kept:
             return index
-        has_reply = has_reply or isinstance(entry.message, AssistantMessage)
+        has_reply = has_reply or entry.role == "assistant"
     return 0
+
+
+def _last_reply(branch: list[Entry]) -> int:
+    return next((index for index in reversed(range(len(branch))) if branch[index].role == "assistant"), 0)
 
 
 def _possible_paths(call: ToolCall) -> list[str]:

@@ -16,6 +16,7 @@ from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.agent.repeats import RepeatDetector
 from lull_runtime.agent.streaming_reply import ReplyStreamer
 from lull_runtime.agent.tool_calls import CallBatch, ToolRunner
+from lull_runtime.agent.warm_up import WarmUp
 from lull_runtime.agent.work import Work
 from lull_runtime.errors import AdmissionError, LullError
 from lull_runtime.events import AgentEnd, AgentStart, BeforeAgentStart, Notification, Outcome, TurnEnd, TurnStart
@@ -44,6 +45,7 @@ class Run:
         context: ModelContext,
         context_files: ContextFiles,
         notes: ChangeNotes,
+        warm_up: WarmUp,
         compactor: Compactor,
         replies: ReplyStreamer,
         tools: ToolRunner,
@@ -60,6 +62,7 @@ class Run:
         self._context = context
         self._context_files = context_files
         self._notes = notes
+        self._warm_up = warm_up
         self._compactor = compactor
         self._replies = replies
         self._tools = tools
@@ -127,6 +130,7 @@ class Run:
                 added[addition.placement].append(entry)
             except AdmissionError as error:
                 self._bus.notify(f"Text from {addition.extension} was left out of this run: {error}", "warning")
+        await self._warm_up.catch_up()
         notes = await self._notes.before_run()
         self._work.raise_if_stopping()
         # The handlers took time, in which an input may have been cancelled or have expired.

@@ -32,7 +32,7 @@ from lull_runtime.agent.streaming_reply import ReplyStreamer
 from lull_runtime.agent.summaries import Summarizer, with_conversation
 from lull_runtime.agent.tool_calls import ToolRunner
 from lull_runtime.agent.user_shell import UserShell
-from lull_runtime.agent.warm_up import warm_up
+from lull_runtime.agent.warm_up import WarmUp
 from lull_runtime.agent.work import Work
 from lull_runtime.config.settings import Settings
 from lull_runtime.events import Level, Notice, Outcome, SessionReason
@@ -110,6 +110,7 @@ class Runtime:
             bus=bus, current=current, selection=self.selection, toolbox=self.toolbox, facts=self.facts
         )
         self.context_files = ContextFiles(cwd, bus=bus, current=current, admissions=self.admissions)
+        self._warm_up = WarmUp(current, self.selection, catalog, self.context_files)
         self._shell = UserShell(loop=loop, bus=bus, work=work, current=current, admissions=self.admissions)
         self._calls = ModelCalls(
             bus=bus,
@@ -178,6 +179,7 @@ class Runtime:
             context=self._context,
             context_files=self.context_files,
             notes=self._notes,
+            warm_up=self._warm_up,
             compactor=self._compactor,
             replies=ReplyStreamer(
                 bus=bus, work=work, current=current, calls=self._calls, redactor=self.redactor, errors=self._errors
@@ -416,8 +418,7 @@ class Runtime:
 
     def warm_up(self) -> Iterator[None]:
         """Fill the caches that the next request needs. Yields wherever it may be paused or dropped."""
-        yield from warm_up(self.current, self.selection, self.catalog)
-        self.context_files.loaded()  # it reads the branch once
+        return self._warm_up.steps()
 
     async def complete(
         self, prompt: str, *, history: bool = False, model: str | None = None, system: str | None = None

@@ -33,6 +33,8 @@ _TRICKLE_BYTES = 16_000
 # With this much at once the server is ahead of us, and reading on would starve the other tasks.
 _FLOOD_BYTES = 32_000
 
+_MESSAGES_JOINED_AT_ONCE = 10_000  # the body of a longer request is built in a thread
+
 
 async def stream_reply(
     transport: Transport, encoder: RequestEncoder, timeouts: TimeoutSettings
@@ -42,7 +44,9 @@ async def stream_reply(
     parser = wire_format(server.api).parser()
     repetition = RepetitionWatch()
     headers = encoder.all_headers()
-    body = await _apply_before_send(encoder.request, encoder.body(), headers)
+    is_long = len(encoder.request.messages) > _MESSAGES_JOINED_AT_ONCE
+    body = await asyncio.to_thread(encoder.body) if is_long else encoder.body()
+    body = await _apply_before_send(encoder.request, body, headers)
     try:
         response = await transport.send(server, encoder.url(), headers, body, timeouts)
         del body  # it can be many megabytes, and the reply can take minutes

@@ -122,6 +122,7 @@ class History:
         self._entries_seen = 0
         self._waiting: deque[Entry] = deque()  # seen, and not yet turned into messages
         self._paired = PairedMessages()
+        self.encoded: dict[str, int] = {}  # how many of `messages` were encoded ahead of time, by the model's name
         self._replaced: list[Message] = []  # kept during a new fold, or unloaded entries would be read again
         self._edits: dict[str, object] = {}  # replacements, by the id of the entry that they replace
 
@@ -182,6 +183,7 @@ class History:
             self._waiting.clear()
             self._replaced = self._paired.messages
             self._paired = PairedMessages()
+            self.encoded = {}
             edits = [entry.data for entry in new if entry.type == "context_edit"]
             self._edits = {str(edit.get("targetId")): edit.get("replacement") for edit in edits}
         self._waiting.extend(new)

@@ -1,6 +1,7 @@
 """/context: what fills the model's window, and the last request in full."""
 
-from functools import partial
+import asyncio
+from functools import cache, partial
 
 from lull_extensions.context import CommandContext
 from lull_extensions.session import Session
@@ -18,6 +19,7 @@ _FILE_KINDS = {"instructions": "Follows", "nested": "Nested", "skill": "Skill"}
 
 async def show_context(view: View, session: Session, context: CommandContext) -> None:
     """Show each part's share of the window. Enter then shows the last request, or the next if none was sent."""
+    await session.warm_up()
     next_request = session.model_context()
     last_request = session.last_request
     usage = session.context_usage()
@@ -34,10 +36,10 @@ async def show_context(view: View, session: Session, context: CommandContext) ->
     wants_request = await view.ask(Pager(title, rows, enter_hint))
     if not wants_request:
         return
-    if last_request:
-        await view.ask(Pager(f"Last sent to {last_request.model.name}", partial(_request_rows, last_request)))
-    else:
-        await view.ask(Pager("Nothing sent yet; the next request", partial(_request_rows, next_request)))
+    title = f"Last sent to {last_request.model.name}" if last_request else "Nothing sent yet; the next request"
+    request_rows = cache(partial(_request_rows, last_request or next_request))
+    await asyncio.to_thread(request_rows, view.app.size.width)  # wrapping a full window would hold up the keys
+    await view.ask(Pager(title, request_rows))
 
 
 def _file_rows(session: Session, width: int) -> list[Row]:
