@@ -12,6 +12,7 @@ from rig import Rig, command_keys
 from support.servers import call, say
 
 FILES_OF_A_KIND = 20  # that the command changes, creates and deletes
+CLEAR_LINE = "\x15"  # the prompt that the last point took back may still be in the editor
 QUESTION = "WHAT IS LEFT?"
 
 
@@ -36,7 +37,7 @@ class UndoChain(Rig):
         if not app.until(lambda: f"A{self._number}Z" in app.text) or self._files() != after:
             self._fault("unexplained results", app)
 
-        app.send(command_keys("/undo --yes"))
+        app.send(CLEAR_LINE + command_keys("/undo --yes"))
         self._wait_for_the_moment(app, after)
         self._kill(app)
         if self._files() not in (before, after):

@@ -41,6 +41,12 @@ def setup(pi):
                 if mark.startswith("R") and number % 3 == 0:
                     await send(f"M{number}Z", deliver_as=DELIVERIES[number // 3 % len(DELIVERIES)])
 
+    def subagent_finished(stop):
+        for mark in RESULT.findall(stop["report"]):
+            note("accepted", mark)
+
+    pi.events.on("subagent:stop", subagent_finished)
+
     @pi.on("session_compact")
     def compacted(event, ctx):
         note("event", "compactions")
