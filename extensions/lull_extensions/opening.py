@@ -17,6 +17,7 @@ from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError, NotFoundError, SessionLockedError, SetupError
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.providers.endpoints import EndpointFlags
+from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.store import Store
@@ -81,7 +82,8 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
     try:
         log = await store.open_in_thread(path) if options.interactive else store.open(path)
     except SessionLockedError:
-        if dialogs and await dialogs.confirm("This session is open in another process", "Go on in a fork of it?"):
+        question = f"{_describe_holder(path, options)}Go on in a fork of it?"
+        if dialogs and await dialogs.confirm("This session is open in another process", question):
             return store.fork(path)
         raise
     folder = str(log.header.get("cwd", cwd))
@@ -91,6 +93,14 @@ async def _open_log(store: Store, options: Options, dialogs: Dialogs | None, cwd
             log.close()
             raise SetupError(f"the session's folder {folder} is gone; open the session from the folder to go on in")
     return log
+
+
+def _describe_holder(path: Path, options: Options) -> str:
+    """A line on the detached process that has the session open, which could not be attached to; else nothing."""
+    for live in live_sessions(Paths.locate(options.home).live):
+        if live.path == str(path) and live.detached:
+            return f"It runs detached, in Lull {live.version}. To end it there: lull --stop {live.id[:8]}\n"
+    return ""
 
 
 def _endpoint(options: Options, log: SessionLog, store: Store) -> EndpointFlags:

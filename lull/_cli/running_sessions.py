@@ -119,7 +119,7 @@ def _tell_why_not_running(flags: Namespace, folder: Path, notices: list[str]) ->
         notices.append("The process of this detached session has ended unexpectedly. This is the stored session.")
     elif flags.attach:
         _find_stored(flags.attach)
-        notices.append("This session was not running any more. This is the stored session.")
+        notices.append("This session was not running, so it was opened as stored.")
 
 
 def _find_stored(name: str) -> Path:

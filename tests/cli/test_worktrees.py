@@ -68,16 +68,21 @@ def test_work_is_done_apart_reviewed_brought_back_and_only_then_removed(reposito
     (tree / "a.txt").write_text("two\n")
     git(tree, "commit", "-qam", "Second")
     (tree / "run.log").write_text("kept\n")
+    (tree / "old.log").mkdir()
+    for name in ("a", "b"):
+        (tree / "old.log" / name).touch()
     assert "+new" in command("/worktree diff")[1]
     status, output = command("/worktree remove")
     assert status == 1
-    assert "1 commit neither merged nor pushed; uncommitted changes (new.txt); ignored files (run.log)" in output
+    assert (
+        "1 commit neither merged nor pushed; uncommitted changes (new.txt); ignored files (old.log/, run.log)" in output
+    )
 
     git(repository, "commit", "-q", "--allow-empty", "-m", "Meanwhile")
     assert command("/worktree merge")[0] == 0
     assert (repository / "new.txt").read_text() == "new\n"
     assert (repository / "a.txt").read_text() == "two\n"
-    (tree / "run.log").unlink()
+    git(tree, "clean", "-fdX")
     assert command("/worktree remove")[0] == 0
     assert not tree.exists()
     assert git(repository, "branch", "--list", "lull/*") == ""
@@ -94,7 +99,7 @@ def test_a_merge_that_would_overwrite_or_conflict_changes_nothing(repository, co
     status, output = command("/worktree merge side")
     assert status == 1
     assert "both sides changed a.txt" in output
-    assert "+theirs" in output
+    assert "+theirs\n+>>>>>>> lull/side" in output
     assert git(repository, "status", "--porcelain") == ""
     assert git(tree, "status", "--porcelain") == " M a.txt\n"
 

@@ -35,6 +35,13 @@ def test_random_kills_lose_and_duplicate_nothing(tmp_path):
     assert report["covered"]["prompts"] >= 6
 
 
+@pytest.mark.parametrize("kind", ["undo", "subagents"])
+def test_a_kill_inside_other_work_loses_nothing(tmp_path, kind):
+    report, details = measure("crash", "--points", 1, "--only", kind, tmp_path=tmp_path)
+
+    assert not any(report["faults"].values()), details
+
+
 def test_the_random_kills_notice_a_session_that_is_not_written(tmp_path):
     careless = "from lull_runtime.storage.writer import Writer\ndef setup(pi): Writer._append = lambda *_: None\n"
     flags = ["--", "-e", write(tmp_path / "careless.py", careless)]

@@ -233,7 +233,7 @@ def test_a_session_of_another_version_is_named_and_offered_as_stored(server, ter
 
     screen = terminal("--attach", session_id)
     screen.until("Go on in a fork of it?")
-    assert b"That session runs in Lull 9.0" in screen.output
+    assert "It runs detached, in Lull 9.0" in screen.text
     agree(screen, "Go on in a fork of it?")
     screen.until("All done.")
     screen.until("That session runs in Lull 9.0")

@@ -132,7 +132,7 @@ class SessionPicker(Picker):
             return spread(title, [(facts, "warning" if session.status == "waiting" else "muted")], width + 2)
         facts = dotted(
             "current" if session.id == self._current_id else "",
-            short_path(session.cwd) if self._everywhere else _worktree_label(session),
+            _worktree_label(session) or (short_path(session.cwd) if self._everywhere else ""),
             "cannot be opened" if session.error else counted(session.messages, "message"),
             age(time.time() - session.modified),
         )

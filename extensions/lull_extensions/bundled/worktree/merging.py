@@ -76,10 +76,13 @@ class WorktreeChanges:
         output = QuietGit(self.target).run(*arguments, ok_statuses=(0, 1))
         tree, *conflicts = os.fsdecode(output).rstrip("\0").split("\0")
         if conflicts:
+            diff = self._diff(self._head, tree, "--", *(f":(literal){path}" for path in conflicts))
+            diff = diff.replace(f"<<<<<<< {self._head}", f"<<<<<<< {self.target.name}")
+            diff = diff.replace(f">>>>>>> {self._commit}", f">>>>>>> {self._worktree.branch}")
             raise ConflictError(
                 f"nothing was merged, because both sides changed {name_some(conflicts)}; in the worktree, commit, "
                 f"run `git merge {self._head[:10]}` and resolve that, then merge again",
-                self._diff(self._head, tree, "--", *(f":(literal){path}" for path in conflicts)),
+                diff,
             )
         return _commit(self.target, tree, [self._head, self._commit], f"Merge the worktree {self._worktree.name}")
 

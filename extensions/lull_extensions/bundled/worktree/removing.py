@@ -50,8 +50,19 @@ def what_would_be_lost(repository: Repository, worktree: Worktree) -> list[str]:
             unseen.append(path)
     only_here = [path for path in unseen if not _is_same(folder / path, repository.main / path)]
     if only_here:
-        losses.append(f"ignored files ({name_some(only_here)})")
+        names = name_some(_by_ignored_folder(folder, only_here))
+        losses.append(f"ignored files ({names}), which `git clean -dXi` there offers to delete")
     return losses
+
+
+def _by_ignored_folder(root: Path, paths: list[str]) -> list[str]:
+    """The paths, with each ignored folder in place of its files. A cache would crowd out a file that matters."""
+    ignored = set(git_paths(root, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"))
+    names = []
+    for path in paths:
+        folders = [f"{parent}/" for parent in Path(path).parents if f"{parent}/" in ignored]
+        names.append(folders[0] if folders else path)
+    return list(dict.fromkeys(names))
 
 
 def _is_same(copy: Path, original: Path) -> bool:
