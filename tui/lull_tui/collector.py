@@ -22,9 +22,13 @@ class _PauseLimit:
             gc.freeze()
 
 
+_pause_limit = _PauseLimit()
+
+
 def start_collecting() -> None:
     """Turn on the collector, which `run_app` turned off for the imports. What they made is never looked at again."""
     if not gc.isenabled():
         gc.freeze()
-        gc.callbacks.append(_PauseLimit())
         gc.enable()
+    if _pause_limit not in gc.callbacks:
+        gc.callbacks.append(_pause_limit)
