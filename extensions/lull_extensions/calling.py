@@ -207,7 +207,7 @@ class Caller:
             try:
                 result = function()
             except BaseException as error:
-                hand_back(answer.set_exception, _as_exception(error))
+                hand_back(answer.set_exception, as_exception(error))
             else:
                 hand_back(answer.set_result, result)
 
@@ -294,7 +294,7 @@ class Caller:
             own = elapsed - self._nested
             self.blocking = outer
             self._nested = outer_nested + elapsed
-            if own > BLOCKING_SECONDS and not may_block:
+            if own > BLOCKING_SECONDS and not may_block and extension.id not in self.switched_off:
                 text = f"{extension.id} blocked the app for {own:.1f} s in {what}; slow work belongs in a thread."
                 self._runtime.post(Notification(text, "warning", extension.id))
 
@@ -313,10 +313,10 @@ def _without_exits(function: Callable[..., T], args: tuple[object, ...], may_can
     except BaseException as error:
         if may_cancel and isinstance(error, asyncio.CancelledError):
             raise
-        raise _as_exception(error) from error
+        raise as_exception(error) from error
 
 
-def _as_exception(error: BaseException) -> Exception:
+def as_exception(error: BaseException) -> Exception:
     """The error itself if a future can carry it, else an `Exited` that stands in for it."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error

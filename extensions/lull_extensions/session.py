@@ -381,13 +381,19 @@ class Session(SessionView):
 
     def widgets(self, placement: Placement = "above") -> list[tuple[str, Any]]:
         """Text or Rich renderables for next to the editor, each after its extension's id. Drawing one may raise."""
-        shown = self._registry.all
+        shown = self._switched_on()
         return [(extension.id, widget) for extension in shown for widget in extension.widgets[placement].values()]
 
     def slot(self, name: Slot) -> tuple[str, Any] | None:
         """The header, footer, title or working message of the last extension that has one, after that one's id."""
-        extension = self._registry.last_that(lambda extension: name in extension.slots)
-        return (extension.id, extension.slots[name]) if extension else None
+        for extension in reversed(self._switched_on()):
+            if name in extension.slots:
+                return extension.id, extension.slots[name]
+        return None
+
+    def _switched_on(self) -> list[Extension]:
+        """The extensions whose content may be drawn. Drawing runs their code, so one that had to be stopped is out."""
+        return [extension for extension in self._registry.all if extension.id not in self._host.caller.switched_off]
 
     def ui_items(self) -> list[UiItem]:
         """Status items, badges and cards. To take an action, submit its command."""

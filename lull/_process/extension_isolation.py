@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from types import FrameType
 from typing import Any
 
-from lull._process import event_loop
+from lull._process import event_loop, stand_ins
 from lull._process.crash_note import CrashNote
 from lull._process.printing import PrintCatcher
 from lull._process.watchdog import Suspect, Watchdog
@@ -49,7 +49,7 @@ class ExtensionIsolation:
         self._loop.set_exception_handler(self._on_loop_error)
         self._loop.set_task_factory(self._create_task)
         threading.excepthook = self._on_thread_error
-        event_loop.on_exit_attempt = lambda attempt: self._report(attempt, None, "a timer")
+        event_loop.on_exit_attempt = lambda attempt: self._report(attempt, None, "a callback")
         event_loop.on_busy = self._on_busy
         self._on_busy(True)
         self._session.supervisor.around_outsiders(self._around_outsider)
@@ -89,6 +89,8 @@ class ExtensionIsolation:
         handle = context.get("handle")
         error = context.get("exception")
         extension = _extension_of_callback(handle) if handle else None
+        if isinstance(error, SwitchedOff):
+            return  # the user has been told
         if error and (extension or self._extension_in_traceback(error)):
             self._report(error, extension, "a timer" if handle else "a task")
         else:
@@ -129,8 +131,6 @@ class ExtensionIsolation:
 
     def _around_outsider(self, extension_id: str) -> AbstractContextManager[None]:
         if not self._has_stand_ins:  # a process that runs only Lull's own code keeps the standard library as it is
-            from lull._process import stand_ins
-
             self._has_stand_ins = True
             stand_ins.install(self._loop, self._running_outsider)
         return self._crash_note.naming(extension_id)
@@ -178,12 +178,18 @@ class ExtensionIsolation:
         code = RunningCode(extension.id, f"{function}()")
         return Suspect(extension, code, _time_limit(extension), called_by_host=False)
 
+    def _require_on(self, frame: FrameType) -> None:
+        found = self._on_stack(frame)
+        if found and found[0].id in _switched_off and not found[0].in_setup:
+            raise SwitchedOff(f"{found[0].id} is switched off, as it blocked the app")
+
     def _switch_off(self, suspect: Suspect, why: str) -> None:
         """Switch off an extension that had to be stopped. One that is stopped in its `setup` just fails to load."""
         extension = suspect.extension
         if extension.in_setup or extension.id in _switched_off or not extension.is_outsider:
             return
         _switched_off.add(extension.id)
+        stand_ins.refuse_callbacks(self._loop, self._require_on)
         extension.note_error(f"switched off: {why}")
         text = f"{extension.id} is switched off until Lull is restarted: {why}."
         self._loop.call_soon_threadsafe(self._supervisor_of(extension).warn, text, extension.id)

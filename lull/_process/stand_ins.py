@@ -13,6 +13,8 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
+from types import FrameType
 from typing import Any
 
 from lull_extensions.extension import Exited, Extension
@@ -41,6 +43,19 @@ def install(loop: asyncio.AbstractEventLoop, running: Callable[[], Extension | N
     vars(loop)["stop"] = stop
     vars(asyncio)["all_tasks"] = all_tasks
     vars(os)["system"] = _system
+
+
+def refuse_callbacks(loop: asyncio.AbstractEventLoop, require_on: Callable[[FrameType], None]) -> None:
+    """Have `require_on` judge whoever schedules a callback. One that blocks and schedules itself again never ends."""
+
+    def checked(schedule: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        caller = sys._getframe(1)
+        if is_extension_frame(caller):
+            require_on(caller)
+        return schedule(loop, *args, **options)
+
+    for name in ("call_soon", "call_soon_threadsafe", "call_later", "call_at"):
+        vars(loop)[name] = partial(checked, getattr(type(loop), name))
 
 
 def _system(command: str | bytes) -> int:

@@ -47,6 +47,15 @@ async def in_thread(function):
 class Endless:
     def __rich_console__(self, console, options): spin()
 
+class Bottomless:
+    def __rich_console__(self, console, options):
+        from rich.segment import Segment
+        while True: yield Segment("x")
+
+def again(loop):
+    loop.call_later(0, again, loop)
+    spin()
+
 def screen(text="fine", css="", mounted=lambda self: None):
     from textual.screen import Screen
     from textual.widgets import Static
@@ -75,8 +84,8 @@ def start(project, server):
     server.default = say("All done.")
     terminals = []
 
-    def start(*flags, ready="% of "):
-        terminals.append(Terminal([LULL, *server.flags, *flags], project, size=(200, 30)))
+    def start(*flags, ready="% of ", rows=30):
+        terminals.append(Terminal([LULL, *server.flags, *flags], project, size=(200, rows)))
         terminals[-1].until(ready)
         return terminals[-1]
 
@@ -91,6 +100,7 @@ def start(project, server):
         ("stubborn()", OFF),
         ("loop.call_later(0, spin)", OFF),
         ("loop.call_soon(stubborn)", OFF),
+        ("loop.call_soon(again, loop)", OFF),
         ("os.system('exec sleep 25')", OFF),
         ("print(os.system('exit 3'))", "bad: 768"),
         ("loop.stop()", "tried to stop Lull's event loop"),
@@ -165,20 +175,46 @@ def test_sigterm_ends_a_frozen_run_and_the_next_start_names_the_extension(projec
     assert lull(*server.flags, "-p", "go").stderr == ""
 
 
-@pytest.mark.parametrize(
-    ("body", "told"),
-    [
-        ("await ctx.ui.custom(screen('see [/src/x]'))", "MarkupError"),
-        ("await ctx.ui.custom(screen(css='Static {\\n colr: red;\\n}'))", "line 2: colr: red;"),
-        ("await ctx.ui.custom(screen(mounted=lambda self: self.app.exit()))", "it called app.exit()"),
-        ("await ctx.ui.custom(screen(mounted=spin))", OFF),
-        ("ctx.ui.set_widget('w', Endless())", OFF),
-    ],
-)
-def test_the_terminal_app_goes_on(start, body, told):
-    terminal = start(*bad(body))
+def mounted(action):
+    return f"await ctx.ui.custom(screen(mounted=lambda self: {action}))"
+
+
+ON_SCREEN = [
+    ("await ctx.ui.custom(screen('see [/src/x]'))", "MarkupError"),
+    ("await ctx.ui.custom(screen(css='Static {\\n colr: red;\\n}'))", "line 2: colr: red;"),
+    (mounted("self.app.exit()"), "it called app.exit()"),
+    (mounted("self.app.call_later(self.app.run_action, 'quit')"), "it called app.exit()"),
+    (mounted("self.app.panic()"), "it called app.panic()"),
+    (mounted("sys.exit(3)"), "it tried to end the process"),
+    (mounted("self.notify('[/toast]')"), "closing tag '[/toast]'"),
+    (mounted("self.app.pop_screen() and None") + "; return 'popped'", "popped"),
+    (mounted("self.app.set_timer(0.2, lambda: 1 / 0) and self.dismiss() and None"), "ZeroDivisionError"),
+    ("ctx.ui.set_widget('w', Bottomless())", "it draws too much"),
+    (mounted("spin()"), OFF),  # the last, as it switches the extension off
+]
+
+
+def test_the_terminal_app_goes_on(start):
+    body = "\n".join(f"if event == '{number}': {body}" for number, (body, _) in enumerate(ON_SCREEN))
+    terminal = start(*bad(body), rows=100)
+    for number, (_, told) in enumerate(ON_SCREEN):
+        before = terminal.text.count(told)
+        terminal.send(f"/go {number}\r")
+        terminal.until(lambda told=told, before=before: terminal.text.count(told) > before)
+    terminal.send("hello\r")
+    terminal.until("All done.")
+    terminal.send("/quit\r")
+
+    assert terminal.exit_status() == 0
+
+
+def test_a_screen_that_never_finishes_mounting_can_be_closed(start):
+    patience = "from lull_tui import extension_screens; extension_screens._HANDLER_SECONDS = 0.1\n"
+    terminal = start(*bad(patience + mounted("pathlib.Path('up').touch() or asyncio.Future()") + "; return 'closed'"))
     terminal.send("/go\r")
-    terminal.until(told)
+    terminal.until(Path("up").exists)
+    terminal.send("\x03")
+    terminal.until("closed")
     terminal.send("hello\r")
     terminal.until("All done.")
 

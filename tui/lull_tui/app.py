@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from textual import events
 from textual.app import ComposeResult
+from textual.content import Content
 from textual.screen import Screen
+from textual.widget import AwaitMount
 
 from lull_tui.key_actions import KeyActions
 from lull_tui.launch_options import LaunchOptions
@@ -59,19 +61,34 @@ class LullApp(QuietApp, inherit_bindings=False):
         """Show, as a notice, what some program wrote to the terminal behind the app's back."""
         self.set_timer(_STRAY_OUTPUT_SECONDS, lambda: self.view.notices.show_stray_output(take_output()))
 
-    def recover_from(self, error: Exception) -> bool:
-        """Keep running if the error belongs to an extension's own screen."""
-        return self.connection is not None and self.connection.dialogs.fail_custom_screen(error)
+    def recover_from(self, error: BaseException) -> bool:
+        """Keep running if the error belongs to an extension."""
+        if self.connection is None:  # until then there are no extensions, and their modules are not imported
+            return False
+        return self.connection.dialogs.screens.take_error(error)
 
     def exit(self, *args: Any, **options: Any) -> None:
         """End the app, unless it is an extension that asks."""
-        if self.connection:  # until then there are no extensions, and their modules are not imported
-            from lull_extensions.extension import Exited
-            from lull_extensions.loading.importer import is_extension_frame
-
-            if is_extension_frame(inspect.stack(0)[1].frame):
-                raise Exited("it called app.exit(); to close a screen, call its dismiss()")
+        if self.connection:
+            self.connection.dialogs.screens.refuse_exit_by(inspect.stack(0)[1].frame)
         super().exit(*args, **options)
+
+    def call_next(self, callback: Callable[..., Any], *args: Any, **options: Any) -> None:
+        """Put a time limit on Textual's wait for a new screen."""
+        if isinstance(callback, AwaitMount) and self.connection:
+            super().call_next(self.connection.dialogs.screens.wait_for_mount, callback)
+        else:
+            super().call_next(callback, *args, **options)
+
+    def panic(self, *renderables: object) -> None:
+        """Raise an error in the extension that calls this, as Lull never does."""
+        raise RuntimeError("it called app.panic(); raise an error instead")
+
+    def notify(self, message: str, *args: Any, markup: bool = True, **options: Any) -> None:
+        """Show an extension's toast. Broken markup is raised here, as it would fail on the main screen later."""
+        if markup:
+            Content.from_markup(message)
+        super().notify(message, *args, markup=markup, **options)
 
     def get_default_screen(self) -> Screen[None]:
         """Give Textual the screen to start with."""

@@ -1,6 +1,5 @@
 """The questions that the session and its extensions put to the user."""
 
-import asyncio
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -10,12 +9,10 @@ from typing import Any, TypeVar
 
 from rich.cells import chop_cells
 from rich.segment import Segment
-from textual.events import Key
-from textual.screen import Screen
 
 from lull_extensions.ui import ApprovalAnswer, ApprovalRequest
 from lull_runtime.system.safe_text import reveal
-from lull_tui.keys import LISTS
+from lull_tui.extension_screens import ExtensionScreens
 from lull_tui.launch_options import Move
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.panel import Panel
@@ -43,7 +40,7 @@ class TerminalDialogs:
         self._view = view
         self._transcript = transcript
         self._alerts = alerts
-        self._custom_answer: asyncio.Future[Any] | None = None  # set while an extension's screen is up
+        self.screens = ExtensionScreens(view)
 
     async def confirm(self, title: str, message: str) -> bool:
         """Ask for yes or no. Closing the dialog means no."""
@@ -76,37 +73,8 @@ class TerminalDialogs:
 
     async def custom(self, screen: Any) -> Any:
         """Show an extension's own Textual screen, or an instance of its class. Returns what it is dismissed with."""
-        if isinstance(screen, type):
-            screen = screen()
-        if not isinstance(screen, Screen):
-            raise TypeError(f"ui.custom takes a Textual screen, not {type(screen).__name__}")
-        app = self._view.app
-        if not app.is_running:
-            return None
         self._alerts.needs_answer("An extension")
-        answer = asyncio.get_running_loop().create_future()
-        self._custom_answer = answer
-        styles_before = dict(app.stylesheet.source)
-
-        def dismissed(result: object) -> None:
-            if not answer.done():
-                answer.set_result(result)
-
-        try:
-            app.push_screen(screen, dismissed)
-            return await answer
-        except Exception as error:
-            from lull_tui.screen_errors import readable
-
-            app.stylesheet.source = styles_before  # broken CSS would fail every later layout
-            app.stylesheet.reparse()
-            raise readable(error) from error.__cause__
-        finally:
-            try:
-                while self._view.shows_custom_screen and app.is_running:
-                    await app.pop_screen()
-            finally:
-                self._custom_answer = None
+        return await self.screens.show(screen)
 
     @property
     def editor_text(self) -> str:
@@ -141,27 +109,6 @@ class TerminalDialogs:
         from lull_tui.transcript.diffs import diff_rows
 
         return diff_rows(diff, Palette(self._view.theme, color=not self._view.app.no_color), width)
-
-    def close_custom_screen_on(self, event: Key) -> bool:
-        """Close an extension's screen if this key asks for that. Returns whether it did.
-
-        Ctrl+C always does, and Esc does unless the screen has a use for it.
-        """
-        if self._view.keys.action(event.key, LISTS) != "cancel":
-            return False
-        if event.key == "escape" and _uses_escape(self._view.app.screen):
-            return False
-        if self._custom_answer and not self._custom_answer.done():
-            self._custom_answer.set_result(None)
-        return True
-
-    def fail_custom_screen(self, error: Exception) -> bool:
-        """Raise `error` in the extension whose screen is up, so that the app goes on. Returns whether one is up."""
-        if self._custom_answer is None:
-            return False
-        if not self._custom_answer.done():
-            self._custom_answer.set_exception(error)
-        return True
 
     async def _ask(self, title: str, panel: Panel[T]) -> T | None:
         if not self._view.app.is_running:
@@ -208,10 +155,6 @@ class TerminalDialogs:
 
             return rendered(diff_text(text, self._view.theme), width)
         return _verbatim_rows(text, width)
-
-
-def _uses_escape(screen: Screen[Any]) -> bool:
-    return "escape" in screen.active_bindings or hasattr(screen, "on_key") or hasattr(screen, "key_escape")
 
 
 def _verbatim_rows(text: str, width: int) -> list[Row]:

@@ -1,10 +1,15 @@
 """Draws the widgets, the header and the footer that extensions have set."""
 
+from collections import deque
+
 from rich.console import RenderableType
 
 from lull_extensions.extension import Placement, Slot
 from lull_extensions.session import Session
 from lull_tui.widgets.rows import Row, rendered, wrapped
+
+# Content that could not be drawn, and why. It is not tried again at each repaint, as failing may take long.
+_failures: deque[tuple[RenderableType, str]] = deque(maxlen=16)
 
 
 def widget_rows(session: Session, placement: Placement, width: int) -> list[Row]:
@@ -34,9 +39,14 @@ def slot_text(session: Session, slot: Slot) -> str:
 
 
 def _draw(what: str, content: RenderableType, width: int) -> list[Row]:
+    for failed, warning in _failures:
+        if failed is content:
+            return wrapped(warning, width, "error")
     try:
         if isinstance(content, str):
             return wrapped(content, width)
         return rendered(content, width)
-    except (Exception, SystemExit) as error:  # drawing runs the extension's own code
-        return wrapped(f"✗ {what} cannot be drawn: {error!r}", width, "error")
+    except BaseException as error:  # drawing runs the extension's own code
+        warning = f"✗ {what} cannot be drawn: {error!r}"
+        _failures.append((content, warning))
+        return wrapped(warning, width, "error")

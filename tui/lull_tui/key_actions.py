@@ -36,7 +36,7 @@ class KeyActions:
         view = self._view
         if view.shows_custom_screen:
             if self.connection and isinstance(event, events.Key):
-                return self.connection.dialogs.close_custom_screen_on(event)
+                return self.connection.dialogs.screens.close_on(event)
             return False
         try:
             if isinstance(event, events.Paste):

@@ -1,6 +1,7 @@
 """The one module that uses Textual's private names. Check it first when Textual is upgraded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -64,6 +65,16 @@ def run_for(widget: Widget, draw: Callable[[], object]) -> None:
         widget.app._handle_exception(error)
 
 
+async def end_message_loops(widgets: Iterable[Widget], grace: float) -> None:
+    """Wait for widgets that are being removed, and cancel the handlers that take longer than `grace` seconds."""
+    running = {widget: widget._task for widget in widgets if widget._task}
+    if running:
+        await asyncio.wait(running.values(), timeout=grace)
+    for widget, task in running.items():
+        task.cancel()
+        widget._task = None  # or the app would await it as it closes, and raise whatever ended it
+
+
 def repaint_now(widget: Widget, regions: Iterable[Region]) -> None:
     """Send regions of a widget to the terminal at once, or with the next frame if a layout is due.
 
@@ -107,15 +118,25 @@ class QuietApp(App[int], inherit_bindings=False):
     failure: BaseException | None = None
     """The error that ended the app, for whoever ran it to raise."""
 
-    def recover_from(self, error: Exception) -> bool:
+    def recover_from(self, error: BaseException) -> bool:
         """Deal with an error that would end the app. Returns whether the app can go on."""
         return False
 
     async def _dispatch_message(self, message: Message) -> None:
-        # Textual leaves the app's message loop after any error here, even one that the app has recovered from.
+        await self._recovering(super()._dispatch_message(message))
+
+    async def _flush_next_callbacks(self) -> None:
+        await self._recovering(super()._flush_next_callbacks())
+
+    async def _recovering(self, work: Awaitable[None]) -> None:
+        """Textual leaves the app's message loop after any error in `work`, even one that the app has recovered from."""
         try:
-            await super()._dispatch_message(message)
-        except Exception as error:
+            await work
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():  # else it is the end of a screen that the app was waiting for
+                raise
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
             if not self.recover_from(error):
                 raise
 

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import itertools
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -22,6 +23,15 @@ _MODULE_PREFIX = "lull_extension_"
 def is_extension_frame(frame: FrameType) -> bool:
     """Whether the frame runs the code of an extension that is not bundled."""
     return str(frame.f_globals.get("__name__")).startswith(_MODULE_PREFIX)
+
+
+def place_in_extension(error: BaseException) -> str:
+    """The innermost `file:line` of the error's traceback that is an extension's, or nothing."""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if is_extension_frame(frame):
+            place = f"{Path(frame.f_code.co_filename).name}:{line}"
+    return place
 
 
 class ModuleSource(NamedTuple):

@@ -2,16 +2,16 @@
 
 import io
 from dataclasses import dataclass, field
-from itertools import islice
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 
+from lull_extensions.loading.importer import place_in_extension
 from lull_runtime.system.safe_text import clean
 from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.layout import BlockRow, Fragment, Margin
+from lull_tui.widgets.rows import segments_of
 
-_MAX_SEGMENTS = 200_000
 _WIDTH_OFF_SCREEN = 100  # for searching a renderable that has not been drawn yet
 
 
@@ -33,7 +33,7 @@ class GuardedRenderable:
             self.times_rendered += 1
             try:
                 self._render(width)
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 self.error = error
                 self.text = ""
                 self._rows = [BlockRow()]
@@ -41,9 +41,7 @@ class GuardedRenderable:
 
     def _render(self, width: int) -> None:
         console = Console(file=io.StringIO(), width=width, markup=False, emoji=False, highlight=False)
-        segments = list(islice(console.render(self._renderable), _MAX_SEGMENTS + 1))
-        if len(segments) > _MAX_SEGMENTS:
-            raise ValueError("it draws too much")
+        segments = segments_of(self._renderable, console)
         safe = (Segment(clean(text).expandtabs(4), style) for text, style, control in segments if not control)
 
         rows = []
@@ -98,6 +96,9 @@ class RenderableBlock(Block):
 
 def failure_block(error: BaseException) -> Block:
     """Return the warning that is shown when an extension's renderer fails."""
-    cause = f"{type(error).__name__}: {error}"[:300]
+    cause = f"{type(error).__name__}: {error}"[:300].removesuffix(": ")
+    place = place_in_extension(error)
+    if place:
+        cause = f"{place}: {cause}"
     text = f"The custom renderer failed ({cause}); this is the default view."
     return Block(text, Margin("! ", "  ", "warning"), "warning")

@@ -1,9 +1,11 @@
 """Builds rows of styled text for everything outside the transcript. Text is never parsed as markup."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
+from rich.segment import Segment
 from rich.style import Style
 
 from lull_runtime.system import safe_text
@@ -16,6 +18,8 @@ Row = Sequence[Span]
 
 GUTTER: Span = ("  ", "")
 """The left margin. The right one is as wide."""
+
+_MAX_SEGMENTS = 200_000
 
 
 def excerpt(text: str, limit: int = 400) -> str:
@@ -106,11 +110,20 @@ def wrapped(text: str, width: int, style: str = "") -> list[Row]:
     return [[GUTTER, (text[start:end], style)] for start, end in row_ranges(text, max(width - 4, 2))]
 
 
+def segments_of(renderable: RenderableType, console: Console) -> list[Segment]:
+    """Have Rich draw a renderable. Raises `ValueError` for one that does not end."""
+    segments = list(islice(console.render(renderable), _MAX_SEGMENTS + 1))
+    if len(segments) > _MAX_SEGMENTS:
+        raise ValueError("it draws too much")
+    return segments
+
+
 def rendered(renderable: RenderableType, width: int) -> list[Row]:
     """Draw a Rich renderable inside the margins."""
     console = Console(width=max(width - 4, 2), markup=False, emoji=False, highlight=False, force_terminal=True)
     rows: list[Row] = []
-    for line in console.render_lines(renderable, pad=False):
+    segments = segments_of(renderable, console)
+    for line in Segment.split_and_crop_lines(segments, console.width, pad=False, include_new_lines=False):
         spans = [(segment.text, segment.style or "") for segment in line if not segment.control]
         rows.append([GUTTER, *spans])
     return rows
