@@ -64,6 +64,15 @@ async def test_steering_moves_a_long_command_that_has_no_timeout(agent, move_aft
     assert ("Still running" in result, steering) == (moves, "stop that")
 
 
+async def test_a_server_in_the_foreground_does_not_hold_up_an_unattended_run_for_good(agent):
+    write(agent.home / "settings.toml", "[extensions.background]\nstuck_after = 0.1\n")
+    await agent.prompt("/reload")
+    agent.model.script(call("bash", command="sleep 0.5; echo over", timeout=60), call("bash", command=GATE))
+    await agent.prompt("go")
+    assert agent.sent()[-3] == "over"
+    assert "Still running, as background command 1: it has not ended" in agent.sent()[-1]
+
+
 async def test_the_model_can_wait_for_a_pattern_once_for_each_time_that_it_is_printed(agent):
     agent.model.script(
         call("bash_background", command=f"echo starting; {GATE}; echo 'ready (port 81'; sleep 60"),

@@ -1,10 +1,21 @@
 """Background commands: the tools that start, read and stop a command that keeps running while the agent works."""
 
+import asyncio
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from lull import CommandContext, Context, ExtensionAPI, InboxEnqueued, SessionStart, ToolResult, call_line
+from lull import (
+    AgentEnd,
+    AgentStart,
+    CommandContext,
+    Context,
+    ExtensionAPI,
+    InboxEnqueued,
+    SessionStart,
+    ToolResult,
+    call_line,
+)
 
 if TYPE_CHECKING:
     from .commands import BackgroundCommands
@@ -41,6 +52,7 @@ class BackgroundSettings:
     """The table `[extensions.background]`."""
 
     move_after: float = 120  # seconds after which steering moves a command without a timeout to the background
+    stuck_after: float = 600  # and after which it moves there unasked; 0 for never
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -86,6 +98,22 @@ def setup(pi: ExtensionAPI) -> None:
         message = event.message
         if ctx.run and message.route is None and message.deliver_as == "steer":
             pi.spawn(commands().move_for_steering(message.key, settings.move_after))
+
+    watching: list[asyncio.Task[None]] = []
+
+    async def move_stuck_commands() -> None:
+        await asyncio.sleep(settings.stuck_after)  # most runs are over by then
+        await commands().move_when_stuck(settings.stuck_after)
+
+    @pi.on("agent_start")
+    def start_watching(event: AgentStart, ctx: Context) -> None:
+        if settings.stuck_after > 0:
+            watching.append(pi.spawn(move_stuck_commands()))
+
+    @pi.on("agent_end")
+    def stop_watching(event: AgentEnd, ctx: Context) -> None:
+        while watching:
+            watching.pop().cancel()
 
     def command_of(args: dict[str, Any]) -> str:
         """What a call on a background command is about: its number, and the command while that is known."""

@@ -19,6 +19,7 @@ from lull import (
     ToolError,
     ToolResult,
     counted,
+    format_duration,
     one_line,
 )
 
@@ -29,7 +30,7 @@ MAX_REMEMBERED = 64  # ended commands included
 LINES_SHOWN_TO_USER = 40
 MAX_WAIT_SECONDS = 3600
 PATTERN_WAIT_SECONDS = 60  # if the call gives no time of its own
-STEERING_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 # Starting a command waits this long, so that one that fails at once is answered with its error.
 START_WAIT_SECONDS = 0.3
 
@@ -93,10 +94,22 @@ class BackgroundCommands:
         """While the user's message waits, move each command that has run for `after` seconds and has no timeout."""
         pi = self._pi
         while pi.context.run and any(message.key == message_key for message in pi.pending_messages(everyone=True)):
-            for running in pi.foreground_commands():
-                if running.timeout is None and running.seconds >= after and len(self._running()) < MAX_RUNNING:
-                    await self.move(running, "it was moved there for the user's message")
-            await asyncio.sleep(STEERING_POLL_SECONDS)
+            await self._move_older_than(after, "it was moved there for the user's message")
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def move_when_stuck(self, after: float) -> None:
+        """Until cancelled, move each command that has run for `after` seconds and has no timeout."""
+        why = f"it has not ended in {format_duration(after, whole=True)}. If it should, wait with background_output"
+        while True:
+            is_due = any(running.seconds >= after for running in self._pi.foreground_commands())
+            if is_due and any(tool.name == "background_output" for tool in self._pi.active_tools()):
+                await self._move_older_than(after, why)
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _move_older_than(self, seconds: float, why: str) -> None:
+        for running in self._pi.foreground_commands():
+            if running.timeout is None and running.seconds >= seconds and len(self._running()) < MAX_RUNNING:
+                await self.move(running, why)
 
     def describe(self, number: int) -> str:
         """Name a command for the user."""
