@@ -64,7 +64,7 @@ async def _preview(args: Json, _workspace: Workspace) -> str:
 TOOL = Tool(
     name="bash",
     description="Run a bash command in a new shell (cd does not last), with no input, and wait for its end. "
-    "Returns the end of stdout and stderr. Variables do not last either. Nothing can answer a prompt or use an editor. "
+    "Returns the last 50 kB of output. Variables do not last either. Nothing can answer a prompt or use an editor. "
     "A server or watcher never ends: start it with bash_background or, without that, `command >log 2>&1 &`.",
     schema=_SCHEMA,
     run=_run,

@@ -67,7 +67,8 @@ def apply_edits(text: str, edits: list[Edit], *, exact: bool = False) -> str:
         parts.append(replacement(text[start:end], match.old, match.new, line_end_at(text, start)))
         at = end
         view_at = match.end
-    return "".join(parts) + text[at:]
+    parts.append(text[at:])
+    return "".join(parts)
 
 
 def _has_bare_returns(text: str, edits: list[Edit]) -> bool:

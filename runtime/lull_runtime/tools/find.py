@@ -9,7 +9,7 @@ from lull_runtime.system.safe_text import escape_name
 from lull_runtime.system.user_files import failure
 from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
-from lull_runtime.tools.paths import resolve_path, shown
+from lull_runtime.tools.paths import as_file_name, resolve_path, shown
 from lull_runtime.tools.result_list import ResultList
 from lull_runtime.tools.search import folder_prefix, glob_filter, listing, named_folder, relative_name, run_search
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse
@@ -29,8 +29,9 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         os.scandir(folder).close()
     except OSError as error:
         raise failure(folder, shown(folder, cwd), error) from error
-    wanted = glob_filter(args["pattern"], folder, cwd)
-    wants_files = not args["pattern"].endswith("/")
+    glob = as_file_name(args["pattern"])
+    wanted = glob_filter(glob, folder, cwd)
+    wants_files = not glob.endswith("/")
     prefix = folder_prefix(folder, cwd)
     results = ResultList(args.get("limit", _RESULTS), "result", "results")
     known_folders = {""}
@@ -43,7 +44,7 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         if wants_files and wanted(file):
             results.add(prefix + escape_name(file))
 
-    return await run_search(listing(folder), take, results, named_folder(args["pattern"], folder, cwd))
+    return await run_search(listing(folder), take, results, named_folder(glob, folder, cwd))
 
 
 def _new_folders(file: str, known: set[str]) -> list[str]:

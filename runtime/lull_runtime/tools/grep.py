@@ -13,7 +13,7 @@ from lull_runtime.system.safe_text import escape_name
 from lull_runtime.system.user_files import open_regular
 from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
-from lull_runtime.tools.paths import resolve_path, shown
+from lull_runtime.tools.paths import as_file_name, resolve_path, shown
 from lull_runtime.tools.result_list import ResultList
 from lull_runtime.tools.search import Search, folder_prefix, glob_filter, named_folder, relative_name, run_search
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
@@ -43,7 +43,7 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
     if os.path.isdir(path):
         folder = path
         target = "."
-        glob = args.get("glob", "")
+        glob = as_file_name(args.get("glob", ""))
         named = named_folder(glob, folder, workspace.cwd)
     else:
         _require_text(path, shown(path, workspace.cwd))

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 from lull_runtime.errors import ToolError
@@ -12,9 +13,19 @@ from lull_runtime.tools.edit_matching import LOOK_ALIKES
 def resolve_path(cwd: Path, text: str) -> Path:
     """Return the absolute path, with every link followed, that a tool given `text` works on."""
     try:
-        return Path(os.path.realpath(_meant(cwd, text)))
+        return Path(os.path.realpath(_meant(cwd, as_file_name(text))))
     except ValueError:
         raise ToolError(f"{text[:200]!a} is not a path: it holds a character that no file name can") from None
+
+
+def as_file_name(text: str) -> str:
+    """Return a name as Python knows it. One that the locale cannot spell is taken as UTF-8, as commands take it."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        with suppress(UnicodeEncodeError):  # half a surrogate pair is no name in any encoding
+            return os.fsdecode(text.encode())
+    return text
 
 
 def shown(path: Path, cwd: Path) -> str:
