@@ -16,6 +16,7 @@ from lull_runtime.tools.types import Workspace
 
 _FILE_TOOLS = ("read", "edit", "write")
 _NAMES_SHOWN = 20
+_FILES_IN_A_GLANCE = 20
 _FILES_CHECKED_ON_RESUME = 500  # the first request waits for this
 
 
@@ -34,8 +35,8 @@ class OutsideEdits:
 
     @contextmanager
     def own_changes(self, *, read_only: bool) -> Iterator[None]:
-        """Stand around the model's tool calls. After `read_only` ones, no file need be looked at again."""
-        self._look()
+        """Stand around the model's tool calls. With `read_only` ones no change can be mistaken, so a glance will do."""
+        self._look(latest=_FILES_IN_A_GLANCE if read_only else None)
         try:
             yield
         finally:
@@ -61,15 +62,17 @@ class OutsideEdits:
             "Read them again before you rely on them, and keep those changes."
         )
 
-    def _look(self) -> None:
+    def _look(self, latest: int | None = None) -> None:
+        """Note which files have changed: of all that the model has seen, or of the `latest` ones."""
         workspace = self._current.workspace
         if workspace is not self._workspace:
             self._workspace = workspace
             self._stamps = {}
             self._changed = dict.fromkeys(self._changed_while_closed())
-        for path, before in self._stamps.items():
+        paths = list(self._stamps)
+        for path in paths[-latest:] if latest else paths:
             now = _stamp_of(path)
-            if now == before:
+            if now == self._stamps[path]:
                 continue
             self._stamps[path] = now
             if path in workspace.seen and not self._is_as_seen(path):

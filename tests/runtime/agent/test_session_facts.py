@@ -141,3 +141,18 @@ async def test_a_file_deleted_while_the_model_thinks_is_named_after_that_step(ag
     agent.model.script(call("read", path="a.py"), delete, say("ok"))
     await agent.prompt("go")
     assert "a.py (deleted)" in agent.sent()[-1]
+
+
+async def test_a_change_to_a_file_read_long_ago_is_not_taken_for_the_next_commands(agent):
+    names = [f"{number}.py" for number in range(30)]
+    for name in names:
+        write(agent.cwd / name, "one\n")
+
+    def edit_the_first(request):
+        write(agent.cwd / "0.py", "the user's\n")
+        return call("ls")
+
+    reads = [call("read", path=name) for name in names]
+    agent.model.script(*reads, edit_the_first, call("bash", command="true"), say("ok"))
+    await agent.prompt("go")
+    assert "read them: 0.py. " in agent.sent()[-1]
