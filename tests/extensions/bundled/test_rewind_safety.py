@@ -54,18 +54,40 @@ async def test_what_was_moved_or_removed_comes_back_whole(agent, command, both_w
         ("mv ../outside.txt a.txt", "a.txt"),
         ("mv build out", "out/out"),
         ("cat .env > env.txt; rm .env", "env.txt"),
+        ("cp .env env.txt ;; rm .env", "env.txt"),
+        ("cp -r build out ;; rm -r build", "out/out"),
         ("git stash pop", "stashed.txt"),
+        ("git stash apply ;; git stash drop", "stashed.txt"),
         ("git worktree add -q tree", "tree/a.txt"),
     ],
 )
 async def test_what_the_session_did_not_create_stays_and_is_named(agent, command, only_copy):
     write(agent.cwd / "stashed.txt", "a day of work\n")
     git(agent.cwd, "stash", "-u")
-    await run(agent, command)
+    await run(agent, *command.split(";;"))
     content = (agent.cwd / only_copy).read_text()
 
     assert f"leave    {only_copy}" in await undo(agent)
     assert (agent.cwd / only_copy).read_text() == content
+
+
+async def test_a_new_file_goes_though_unrelated_ignored_ones_were_removed_later(agent):
+    await run(agent, "mkdir made.db", "echo something else > new.txt", "rm -r .env made.db")
+
+    assert "delete   new.txt" in await undo(agent)
+
+
+async def test_a_file_that_was_moved_in_and_then_edited_loses_only_the_edit(agent):
+    await do(agent, call("bash", command="mv ../outside.txt ."), edit("outside.txt", "only", "edited"))
+
+    assert "Only the later changes to outside.txt" in await undo(agent)
+    assert (agent.cwd / "outside.txt").read_text() == "the only copy\n"
+
+
+async def test_an_ignored_file_that_is_moved_back_is_listed_as_a_rename(agent):
+    await run(agent, "mv lib/data.db data.db")
+
+    assert "rename   data.db → lib/data.db" in await undo(agent)
 
 
 async def test_a_removed_repository_is_named_and_its_files_come_back(agent):

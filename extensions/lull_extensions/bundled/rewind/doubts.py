@@ -1,14 +1,24 @@
 """Decides which recorded changes are not plainly the session's to take back, and says what no restore can."""
 
 import os
-from collections.abc import Sequence
+import stat
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from lull import counted
 
-from .journal import Checkpoint, FileChange, GitState, same_content
+from .journal import Checkpoint, FileChange, GitState, Version, same_content
+from .store import size_in
 from .wording import name_place
 
 LATE = "changed after Lull was killed, so probably not by this session"
+
+
+class _Loss(NamedTuple):
+    """A file or folder that was removed without having been saved."""
+
+    time: float  # when its checkpoint began
+    version: Version
 
 
 class Doubts:
@@ -29,6 +39,14 @@ class Doubts:
             for change in checkpoint.changes.values():
                 if change.old:
                     self._first_replaced[change.old.content or change.old.identity] = checkpoint.started
+        self._losses = list(_losses(checkpoints))
+        # When a stash from before these checkpoints last went. An earlier command may have applied it.
+        drops = [
+            one.started
+            for one in checkpoints
+            if one.git_after.stashes < min(one.git_before.stashes, checkpoints[0].git_before.stashes)
+        ]
+        self._old_stash_dropped = max(drops, default=0.0)
 
     def own_changes(self, checkpoint: Checkpoint) -> dict[str, FileChange]:
         """A checkpoint's changes, less those that another call or session is known to have made meanwhile."""
@@ -57,11 +75,8 @@ class Doubts:
             return dict.fromkeys(changes, f"git has moved from {name_place(before)} to {name_place(self._now)}")
         if checkpoint.exact:
             return {}
-        arrived = {change.new.identity for change in changes.values() if change.new}
-        lost_unsaved = any(
-            change.old and not change.old.content and change.new is None and change.old.identity not in arrived
-            for change in changes.values()
-        )
+        losses = [loss for loss in self._losses if loss.time >= checkpoint.started]
+        left_stash = checkpoint.git_after.stashes < before.stashes or checkpoint.started <= self._old_stash_dropped
         new_repositories = tuple(
             os.path.dirname(path) + "/"
             for path, change in changes.items()
@@ -75,10 +90,10 @@ class Doubts:
                 reasons[path] = "part of a repository or worktree that was added"
             elif not self._is_only_here(checkpoint, change):
                 continue
-            elif checkpoint.git_after.stashes < before.stashes:
-                reasons[path] = "it came out of the stash, and may be the only copy"
-            elif change.doubt == "arrived" or (lost_unsaved and change.old is None):
-                reasons[path] = "its content came from elsewhere, and may be the only copy"
+            elif left_stash:
+                reasons[path] = "it may have come out of the stash, and be the only copy"
+            elif change.doubt == "arrived" or any(_may_be_copy(change, checkpoint, loss) for loss in losses):
+                reasons[path] = "it may have come from elsewhere, and be the only copy"
         return reasons
 
     def notes(self) -> list[str]:
@@ -116,6 +131,29 @@ class Doubts:
             return False
         arrivals = [one for one in self._checkpoints if one.git_after.branch == self._now.branch]
         return any(one.started >= checkpoint.started and one.git_before.branch != self._now.branch for one in arrivals)
+
+
+def _losses(checkpoints: Sequence[Checkpoint]) -> Iterator[_Loss]:
+    """What these checkpoints removed for good, less what they had made themselves, such as a tool's cache."""
+    made: set[str] = set()
+    for checkpoint in checkpoints:
+        arrived = {change.new.identity for change in checkpoint.changes.values() if change.new}
+        for path, (old, new, doubt) in checkpoint.changes.items():
+            if old is None and not doubt:
+                made.add(path)
+            elif old and not old.content and new is None and old.identity not in arrived and path not in made:
+                yield _Loss(checkpoint.started, old)
+
+
+def _may_be_copy(change: FileChange, checkpoint: Checkpoint, loss: _Loss) -> bool:
+    """Whether the change made a file that may hold what was lost, then or later."""
+    if change.old is not None or change.new is None:
+        return False
+    if loss.time == checkpoint.started or stat.S_ISDIR(loss.version.mode):
+        return True
+    return bool(loss.version.identity and change.new.identity) and (
+        size_in(loss.version.identity) == size_in(change.new.identity)
+    )
 
 
 def _is_incomplete(checkpoint: Checkpoint) -> bool:

@@ -9,7 +9,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,6 +99,16 @@ def same_version(one: Version | None, other: Version | None) -> bool:
     if one and other and one.mode != other.mode and not one.is_link:
         return False
     return same_content(one, other)
+
+
+def unsaved_moves(changes: Mapping[str, FileChange]) -> dict[str, str]:
+    """Where these changes take each thing of which the store has no copy, by the path that it leaves."""
+    targets = {new.identity: path for path, (_, new, _) in changes.items() if new and not new.content}
+    return {
+        path: targets[old.identity]
+        for path, (old, _, _) in changes.items()
+        if old and not old.content and old.identity in targets
+    }
 
 
 def key_of(entry: Entry) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lull import escape_name
 
 from .diffs import NOT_WATCHED, ChangeList
-from .journal import FileChange
+from .journal import FileChange, unsaved_moves
 from .plan import RestorePlan
 from .wording import name_files, name_files_by_folder
 
@@ -33,15 +33,18 @@ class Preview(NamedTuple):
 def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
     """Describe the plan. `changes` is what it takes back, for the counts and the renames."""
     listed = {file.path: file for file in changes.files}
-    renamed_to = {file.renamed_from: file.path for file in changes.files if file.renamed_from}
+    old_names = unsaved_moves(plan.files) | {
+        file.path: file.renamed_from for file in changes.files if file.renamed_from
+    }
+    named_in_a_rename = set(old_names.values())
     rows = {}
     for path, change in plan.files.items():
-        if path in renamed_to:
+        if path in named_in_a_rename:
             continue
         file = listed.get(path)
         parts = [f"{_verb_for(change):<9}{escape_name(path)}"]
-        if file and file.renamed_from:
-            parts = [f"{'rename':<9}{escape_name(path)} → {escape_name(file.renamed_from)}"]
+        if path in old_names:
+            parts = [f"{'rename':<9}{escape_name(path)} → {escape_name(old_names[path])}"]
         if file and file.old != file.new:
             parts.append("binary" if file.binary else f"+{file.removed} -{file.added}")
         if path in plan.during_command:
@@ -58,6 +61,8 @@ def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
     notes = []
     if plan.merged:
         notes.append(f"Later edits stay in {name_files(plan.merged)}.")
+    for path in sorted(plan.doubted.keys() & plan.files.keys()):
+        notes.append(f"Only the later changes to {escape_name(path)} are taken back: {plan.doubted[path]}.")
     for reason in dict.fromkeys(plan.left.values()):
         paths = [path for path, its_reason in plan.left.items() if its_reason == reason]
         notes.append(f"Left as they are ({reason}): {name_files_by_folder(paths)}")

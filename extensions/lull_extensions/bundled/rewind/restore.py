@@ -14,7 +14,7 @@ from pathlib import Path
 
 from lull import LullError, file_lock, save_file, short_id
 
-from .journal import Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
+from .journal import Checkpoint, FileChange, Version, is_unsaved, same_content, same_version, unsaved_moves
 from .store import CheckpointStore, describe_failure
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -53,14 +53,12 @@ class Restore:
     def apply(self) -> None:
         """Change the files. What fails is noted in `failures`."""
         changes = self.checkpoint.changes
-        places = {
-            change.old.identity: path for path, change in changes.items() if is_unsaved(change.old) and change.old
-        }
+        sources = {target: source for source, target in unsaved_moves(changes).items()}
         # Deletions come first, as a folder may become a file.
         for path, change in sorted(changes.items(), key=lambda item: item[1].new is not None):
             with self._noting_failure(path):
                 if change.new and is_unsaved(change.new):
-                    self._move(places[change.new.identity], path, change.new)
+                    self._move(sources[path], path, change.new)
                 elif not is_unsaved(change.old):
                     self._change(path, change)
         if not self.lacks_room:

@@ -19,7 +19,8 @@ def staging_notes(root: Path, request: RestoreRequest, plan: RestorePlan) -> lis
     staged = _staged(root) & plan.files.keys()
     if staged:
         return [f"Staging is not taken back, so git's index keeps its own version of {name_files(staged)}."]
-    if plan.ran_commands:
+    # A commit or a stash writes the index too, and has a sentence of its own.
+    if any(not one.exact and one.git_before == one.git_after for one in request.undone):
         return ["Git's index has been written since. What was staged or unstaged is not taken back."]
     return []
 
