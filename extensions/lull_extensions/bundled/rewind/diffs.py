@@ -11,6 +11,8 @@ from lull import escape_name
 from .plan import RestorePlan
 from .store import CheckpointStore, ContentCleared
 from .wording import name_files, name_files_by_folder
+from .wording import group_by_reason
+from .journal import is_unsaved
 
 NOT_WATCHED = "What commands did inside ignored folders, or outside the project, is unknown."
 _MAX_COMPARED_LINES = 20_000  # comparing more takes too long, and they are shown as replaced
@@ -65,7 +67,7 @@ def list_changes(store: CheckpointStore, plan: RestorePlan) -> ChangeList:
     files = []
     left = plan.doubted | plan.left
     for path, (present, wanted, _) in plan.files.items():
-        if any(version and not version.content for version in (present, wanted)):
+        if is_unsaved(present) or is_unsaved(wanted):
             left[path] = "moved, and not saved"
             continue
         try:
@@ -81,8 +83,8 @@ def list_changes(store: CheckpointStore, plan: RestorePlan) -> ChangeList:
     notes = list(plan.notes)
     if plan.overwritten:
         notes.append(f"Includes edits made outside this session: {name_files(plan.overwritten)}")
-    for reason in dict.fromkeys(left.values()):
-        notes.append(f"Not shown ({reason}): {name_files_by_folder([path for path in left if left[path] == reason])}")
+    for reason, paths in group_by_reason(left).items():
+        notes.append(f"Not shown ({reason}): {name_files_by_folder(paths)}")
     if plan.ran_commands and not files:
         notes.append(NOT_WATCHED)
     return ChangeList(store.root, _with_renames(files), notes)

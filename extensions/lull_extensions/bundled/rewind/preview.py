@@ -8,6 +8,7 @@ from .diffs import NOT_WATCHED, ChangeList
 from .journal import FileChange, unsaved_moves
 from .plan import RestorePlan
 from .wording import name_files, name_files_by_folder
+from .wording import group_by_reason
 
 DURING_COMMAND = "(during a command)"
 
@@ -63,8 +64,7 @@ def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
         notes.append(f"Later edits stay in {name_files(plan.merged)}.")
     for path in sorted(plan.doubted.keys() & plan.files.keys()):
         notes.append(f"Only the later changes to {escape_name(path)} are taken back: {plan.doubted[path]}.")
-    for reason in dict.fromkeys(plan.left.values()):
-        paths = [path for path, its_reason in plan.left.items() if its_reason == reason]
+    for reason, paths in group_by_reason(plan.left).items():
         notes.append(f"Left as they are ({reason}): {name_files_by_folder(paths)}")
     notes += plan.notes
     if plan.ran_commands and not plan.files:

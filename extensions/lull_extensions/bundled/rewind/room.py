@@ -17,7 +17,8 @@ _BLOCK_BYTES = 512
 
 
 class _Stored(NamedTuple):
-    needed: float  # when it was last
+    """A file of the store, and the room that it takes on disk."""
+    last_needed: float
     size: int
     path: Path
 
@@ -28,14 +29,14 @@ def make_room(data_dir: Path, max_bytes: int) -> bool:
     _clear_idle_projects(data_dir, now)
     total = 0
     for journal in _stored(data_dir, "*/journal/*.jsonl"):
-        if journal.needed < now - KEEP_JOURNALS_SECONDS:
+        if journal.last_needed < now - KEEP_JOURNALS_SECONDS:
             journal.path.unlink(missing_ok=True)
         else:
             total += journal.size
     cleared_recent = False
     for content in sorted(_stored(data_dir, "contents/*"), reverse=True):
         total += content.size
-        is_old = content.needed < now - KEEP_CONTENTS_SECONDS
+        is_old = content.last_needed < now - KEEP_CONTENTS_SECONDS
         if is_old or total > max_bytes:
             content.path.unlink(missing_ok=True)
             cleared_recent = cleared_recent or not is_old
@@ -54,9 +55,9 @@ def _stored(data_dir: Path, pattern: str) -> list[_Stored]:
 def _clear_idle_projects(data_dir: Path, now: float) -> None:
     """Remove old snapshots in the first format, and what killed processes left in projects not opened since."""
     for journal in _stored(data_dir, "*/journal.jsonl"):
-        if journal.needed < now - KEEP_CONTENTS_SECONDS:
+        if journal.last_needed < now - KEEP_CONTENTS_SECONDS:
             shutil.rmtree(journal.path.with_name("git"), ignore_errors=True)
     for look in _stored(data_dir, "*/looks/*"):
-        if look.needed < now - KEEP_CONTENTS_SECONDS:
+        if look.last_needed < now - KEEP_CONTENTS_SECONDS:
             with suppress(TimeoutError), file_lock(look.path / "lock", timeout=0):
                 shutil.rmtree(look.path, ignore_errors=True)

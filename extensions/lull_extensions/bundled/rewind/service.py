@@ -17,6 +17,7 @@ from .restore import Restore, unfinished_restores
 from .staging import staging_notes
 from .store import describe_failure
 from .wording import name_files
+from .wording import group_by_reason
 
 T = TypeVar("T")
 MAX_FILES_FOR_MODEL = 50
@@ -238,8 +239,7 @@ def is_prompt(entry: Entry) -> bool:
 def describe_failures(restore: Restore) -> list[str]:
     """A sentence for each cause that kept files from being restored."""
     sentences = []
-    for cause in dict.fromkeys(restore.failures.values()):
-        paths = [path for path, its_cause in restore.failures.items() if its_cause == cause]
+    for cause, paths in group_by_reason(restore.failures).items():
         sentences.append(f"Could not restore {name_files(paths)}: {cause}.")
     if restore.lacks_room:
         sentences.append("Make room, and the next /undo, /redo or start of Lull finishes it.")

@@ -30,12 +30,14 @@ class TooLargeToList(LullError):
 
 
 class _Seen(NamedTuple):
+    """A file as the last look found it."""
     version: Version | None
     changed_ns: int = 0  # its ctime; 0 if that is so recent that another change could share it
     ignored: bool = False
 
 
 class _Listing(NamedTuple):
+    """The status of each path that a look has examined, and which of them are ignored."""
     found: dict[str, os.stat_result | None]  # None for what is gone
     ignored: set[str]
 

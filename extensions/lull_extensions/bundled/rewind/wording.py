@@ -5,6 +5,7 @@ from collections.abc import Collection
 from lull import escape_name, first_few
 
 from .journal import GitState
+from collections.abc import Mapping
 
 MAX_FILES_IN_SENTENCE = 8
 
@@ -26,6 +27,14 @@ def name_files_by_folder(paths: Collection[str]) -> str:
         else:
             names += inside
     return name_files(names)
+
+
+def group_by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
+    """Given a reason for each path, return the paths that share each reason."""
+    paths: dict[str, list[str]] = {}
+    for path, reason in reasons.items():
+        paths.setdefault(reason, []).append(path)
+    return paths
 
 
 def name_place(state: GitState) -> str:
