@@ -10,7 +10,7 @@ import pytest
 
 from lull import CheckpointCoverage
 from lull.testing import call, say
-from lull_extensions.bundled.rewind import recorder, restore, tracker, watcher
+from lull_extensions.bundled.rewind import recorder, restore, store, tracker, watcher
 from support import servers
 from support.agents import write
 from support.command import launch, lull, wait_for
@@ -88,6 +88,35 @@ async def test_an_ignored_file_that_is_moved_back_is_listed_as_a_rename(agent):
     await run(agent, "mv lib/data.db data.db")
 
     assert "rename   data.db → lib/data.db" in await undo(agent)
+
+
+@pytest.mark.parametrize("name", [".env", "first", "second"])
+async def test_a_move_is_taken_back_or_kept_whole_by_any_of_its_names(agent, name):
+    before = files(agent.cwd)
+    await run(agent, "mv .env first", "mv first second")
+
+    await undo(agent, f"--files --keep {name}")
+    assert (agent.cwd / "second").read_text() == "KEY=1\n"
+
+    await undo(agent, name)
+    assert files(agent.cwd) == before
+
+
+async def test_a_look_that_meets_a_full_disk_gives_back_what_it_took(agent, monkeypatch):
+    write(agent.cwd / "small", "small\n")
+    write(agent.cwd / "large", "x" * 10_000)
+    real_save = store.Contents.save
+
+    def fill_up(self, data, **options):
+        if len(data) > 1_000:
+            raise OSError(28, "No space left on device")
+        return real_save(self, data, **options)
+
+    monkeypatch.setattr(store.Contents, "save", fill_up)
+    await run(agent, "touch new")
+
+    assert list((agent.home / "extension-data/rewind/contents").iterdir()) == []
+    assert "No space left" in (await agent.prompt("/diff")).text
 
 
 async def test_a_removed_repository_is_named_and_its_files_come_back(agent):

@@ -16,6 +16,7 @@ from .store import CheckpointStore
 
 class _Recording(NamedTuple):
     """The checkpoint of a call that is under way, and the recorder that takes it."""
+
     recorder: Recorder
     checkpoint: Checkpoint
     ends_at_result: bool  # or else later, once handlers of the result have had their turn to rewrite the file

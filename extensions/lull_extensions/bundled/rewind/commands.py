@@ -37,6 +37,7 @@ _DECLINED = "Nothing was changed."
 @dataclass(frozen=True)
 class _Destination:
     """Where in the conversation an undo goes, and what the user is told that place is."""
+
     entry_id: str | None  # the new leaf; None is the place before the first entry
     description: str
 

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from lull import escape_name
 
+from .journal import is_unsaved
 from .plan import RestorePlan
 from .store import CheckpointStore, ContentCleared
-from .wording import name_files, name_files_by_folder
-from .wording import group_by_reason
-from .journal import is_unsaved
+from .wording import group_by_reason, name_files, name_files_by_folder
 
 NOT_WATCHED = "What commands did inside ignored folders, or outside the project, is unknown."
 _MAX_COMPARED_LINES = 20_000  # comparing more takes too long, and they are shown as replaced

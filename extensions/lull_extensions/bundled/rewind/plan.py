@@ -63,6 +63,8 @@ def is_among(path: str, places: Collection[str]) -> bool:
 def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
     """Plan a restore. Others' work stays: in other files always, in the same file where the two can be told apart."""
     everyone = store.journal.read()
+    only = _with_other_names(request.only, request)
+    kept = _with_other_names(request.kept, request)
     now = read_git_state(store.root)
     plan = RestorePlan()
     moves: dict[str, list[_Move]] = {}
@@ -73,7 +75,7 @@ def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
             plan.ran_commands = plan.ran_commands or not checkpoint.exact
             reasons = doubts.reasons_to_leave(checkpoint)
             for path, (old, new, _) in doubts.own_changes(checkpoint).items():
-                if request.only and not is_among(path, request.only):
+                if only and not is_among(path, only):
                     continue
                 doubt = reasons.get(path, "")
                 if checkpoint.ended is None:  # killed in the middle of a write
@@ -93,7 +95,7 @@ def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
             plan.left[path] = CLEARED
         except OSError as error:
             plan.left[path] = error.strerror or str(error)
-        if path in plan.files and request.kept and is_among(path, request.kept):
+        if path in plan.files and kept and is_among(path, kept):
             del plan.files[path]
             plan.left[path] = UNTICKED
     _leave_unsaved(plan)
@@ -101,6 +103,22 @@ def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
         marked.intersection_update(plan.files)
     plan.notes = list(dict.fromkeys(plan.notes))
     return plan
+
+
+def _with_other_names(places: Collection[str], request: RestoreRequest) -> set[str]:
+    """The places, and where their files were moved from or to. Taking back half a move would delete the file."""
+    found = set(places)
+    if not found:
+        return found
+    checkpoints = [*request.undone, *request.redone]
+    for checkpoint in [*checkpoints, *reversed(checkpoints)]:  # both ways, for a file that was moved twice
+        changes = checkpoint.changes.items()
+        removed = {old.content: path for path, (old, new, _) in changes if old and old.content and new is None}
+        for path, change in changes:
+            source = removed.get(change.new.content) if change.new else None
+            if source and (is_among(source, found) or is_among(path, found)):
+                found |= {source, path}
+    return found
 
 
 def _plan_file(store: CheckpointStore, plan: RestorePlan, path: str, moves: Sequence[_Move]) -> None:

@@ -7,8 +7,7 @@ from lull import escape_name
 from .diffs import NOT_WATCHED, ChangeList
 from .journal import FileChange, unsaved_moves
 from .plan import RestorePlan
-from .wording import name_files, name_files_by_folder
-from .wording import group_by_reason
+from .wording import group_by_reason, name_files, name_files_by_folder
 
 DURING_COMMAND = "(during a command)"
 

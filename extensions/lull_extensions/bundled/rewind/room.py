@@ -18,6 +18,7 @@ _BLOCK_BYTES = 512
 
 class _Stored(NamedTuple):
     """A file of the store, and the room that it takes on disk."""
+
     last_needed: float
     size: int
     path: Path

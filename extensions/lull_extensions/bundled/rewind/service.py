@@ -16,8 +16,7 @@ from .recorder import Recorder
 from .restore import Restore, unfinished_restores
 from .staging import staging_notes
 from .store import describe_failure
-from .wording import name_files
-from .wording import group_by_reason
+from .wording import group_by_reason, name_files
 
 T = TypeVar("T")
 MAX_FILES_FOR_MODEL = 50

@@ -114,6 +114,11 @@ class Contents:
         except FileNotFoundError:
             return False
 
+    def remove(self, name: str) -> None:
+        """Remove a content, if that is possible."""
+        with suppress(OSError):
+            (self.folder / name).unlink()
+
     def load(self, name: str) -> bytes:
         """The bytes with that id. Raises `ContentCleared`."""
         try:

@@ -156,8 +156,8 @@ class Tracker:
             self._has_named_limits = True
             self._warn(
                 f"Checkpoints leave out {counted(len(tree.left_out), 'file')} ({escape_name(min(tree.left_out))}), so "
-                "/undo cannot restore what commands do there. The limits are max_file_megabytes, max_megabytes and "
-                "max_files under [extensions.rewind]."
+                "/undo cannot restore what commands do there. The limits are the disk's free space, and "
+                "max_file_megabytes, max_megabytes and max_files under [extensions.rewind]."
             )
 
     def _close_interrupted(self, folder: Path) -> None:

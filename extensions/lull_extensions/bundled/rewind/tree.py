@@ -6,6 +6,7 @@ ignored or too large. An ignored folder, or a nested `.git`, is remembered as on
 
 import json
 import os
+import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable
@@ -23,6 +24,7 @@ from .store import CLOCK_TICK_SECONDS, CheckpointStore, bytes_of, content_id, fi
 from .watcher import Watcher
 
 LISTING_SECONDS = 10
+_BLOCK_BYTES = 4096  # what the smallest file takes
 
 
 class TooLargeToList(LullError):
@@ -31,6 +33,7 @@ class TooLargeToList(LullError):
 
 class _Seen(NamedTuple):
     """A file as the last look found it."""
+
     version: Version | None
     changed_ns: int = 0  # its ctime; 0 if that is so recent that another change could share it
     ignored: bool = False
@@ -38,6 +41,7 @@ class _Seen(NamedTuple):
 
 class _Listing(NamedTuple):
     """The status of each path that a look has examined, and which of them are ignored."""
+
     found: dict[str, os.stat_result | None]  # None for what is gone
     ignored: set[str]
 
@@ -58,6 +62,7 @@ class Tree:
         self._entered: set[str] = set()  # folders
         self._files_left = 0  # what the present look may still save
         self._bytes_left = 0
+        self._newly_saved: list[str] = []  # the contents that it has added to the store
         self.left_out: set[str] = set()  # for their size or number
         self.baseline = Baseline(self._root, folder)
         self._unreliable = self.baseline.unreliable()
@@ -72,20 +77,18 @@ class Tree:
         """
         settings = self._store.settings
         self._files_left = settings.max_files
-        self._bytes_left = min(settings.max_megabytes * MEGABYTE, settings.max_total_megabytes * MEGABYTE // 2)
-        listing = self._list(self._suspects(touched))
-        updates: dict[str, _Seen] = {}
-        # Small files first, so that a limit leaves out as few as possible.
-        for path, status in sorted(listing.found.items(), key=lambda item: item[1].st_size if item[1] else 0):
-            self._check_stop()
-            seen = self._examine(path, status, ignored=path in listing.ignored)
-            if seen != self._seen.get(path) and (seen.version or self._version(path)):
-                updates[path] = seen
-        changes = {} if since is None else self._changes(updates, listing, since)
-        if updates:
-            append_line(self._log, updates)
-            self._seen |= updates
-        return changes
+        self._bytes_left = min(
+            settings.max_megabytes * MEGABYTE,
+            settings.max_total_megabytes * MEGABYTE // 2,
+            shutil.disk_usage(self._log.parent).free // 4,  # the session's own file needs room too
+        )
+        self._newly_saved = []
+        try:
+            return self._look(touched, since)
+        except OSError:
+            for content in self._newly_saved:  # nothing refers to them, and the disk may be full
+                self._store.contents.remove(content)
+            raise
 
     def keep_contents(self) -> None:
         """Mark the saved contents of the present files as needed: they are the old ones of the next change."""
@@ -102,6 +105,21 @@ class Tree:
             if is_unsaved and (path == name or path.startswith(f"{name}/") or name.startswith(f"{path}/")):
                 return False
         return bool(self._version(name)) or not self.baseline.git.ignored([name])
+
+    def _look(self, touched: set[str] | None, since: float | None) -> dict[str, FileChange]:
+        listing = self._list(self._suspects(touched))
+        updates: dict[str, _Seen] = {}
+        # Small files first, so that a limit leaves out as few as possible.
+        for path, status in sorted(listing.found.items(), key=lambda item: item[1].st_size if item[1] else 0):
+            self._check_stop()
+            seen = self._examine(path, status, ignored=path in listing.ignored)
+            if seen != self._seen.get(path) and (seen.version or self._version(path)):
+                updates[path] = seen
+        changes = {} if since is None else self._changes(updates, listing, since)
+        if updates:
+            append_line(self._log, updates)
+            self._seen |= updates
+        return changes
 
     def _version(self, path: str) -> Version | None:
         if path in self._seen:
@@ -199,9 +217,10 @@ class Tree:
             return _Seen(unsaved, changed_ns)
         version = unsaved._replace(content=content_id(data))
         if not self._is_in_git(path, version):
-            self._store.contents.save(data)
+            if not self._store.contents.refresh(version.content):
+                self._newly_saved.append(self._store.contents.save(data))
             self._files_left -= 1
-            self._bytes_left -= len(data)
+            self._bytes_left -= max(len(data), _BLOCK_BYTES)
         return _Seen(version, changed_ns)
 
     def _is_in_git(self, path: str, version: Version) -> bool:

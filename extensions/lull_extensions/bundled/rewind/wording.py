@@ -1,11 +1,10 @@
 """Phrases that several of rewind's messages share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from lull import escape_name, first_few
 
 from .journal import GitState
-from collections.abc import Mapping
 
 MAX_FILES_IN_SENTENCE = 8
 
