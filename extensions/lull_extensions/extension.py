@@ -118,7 +118,7 @@ class Extension:
             error = error.exceptions[0]
         cause = " ".join(_cause(error, quote).split())
         root = self._root()
-        if root is None:
+        if root is None or (self.source.kind == "bundled" and type(error) is LullError):  # its words for the user
             return cause
         for file, line in reversed(_places(error)):
             if file.is_relative_to(root):

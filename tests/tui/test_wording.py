@@ -75,3 +75,28 @@ async def test_a_session_that_was_handed_off_can_be_told_from_others(stage, comm
         await stage.say(command)
         await stage.until("Going on.")
         assert stage.session.name == name
+
+
+async def test_a_handoff_that_fails_says_why_without_the_names_of_its_code(stage):
+    async with stage.open(**AUTO):
+        stage.model.script(say("Fixed."), say(" "))
+        stage.model.otherwise = say(" ")
+        await stage.say("fix it")
+        await stage.say("/handoff")
+        await stage.until("✗ handoff: the ")
+
+
+@pytest.mark.parametrize("options", [[], ["78", "80"]])
+async def test_the_transcript_can_be_read_while_a_question_about_it_is_open(stage, options):
+    async with stage.open(**AUTO):
+        stage.model.script(say("\n\n".join(f"Finding {n}." for n in range(14))))
+        await stage.say("look")
+        stage.model.script(call("question", question="Which width?\nThe docs assume 78.", options=options))
+        await stage.type("go\r")
+        await stage.until("─ Which width? ─")
+        assert "Finding 5." not in stage.screen
+        await stage.press("pageup")
+        await stage.until("Finding 5.")
+        await stage.press("ctrl+home")
+        await stage.until("❯ look")
+        assert stage.screen.count("Which width?") == 1

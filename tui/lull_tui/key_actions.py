@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 _DOUBLE_PRESS_SECONDS = 0.5
 _SLASH_COMMANDS = ("model", "new", "resume", "tree", "fork")  # actions that run the command of the same name
+# These work on the transcript while a question is open, too.
+_READING_ACTIONS = (
+    *("page_up", "page_down", "line_up", "line_down", "top", "bottom"),
+    *("previous_prompt", "next_prompt", "toggle_tools", "toggle_thinking"),
+)
 _PROMPT_ACTIONS = ("history_search", "paste", "external_editor", "pending")
 
 
@@ -72,6 +77,10 @@ class KeyActions:
         if action == "next_mode" and self.connection:  # over a dialog too, whose question it may settle
             if not self.connection.shortcuts.run(event.key):
                 view.jobs.spawn(self.connection.session.submit("/permissions next"))
+            return
+        panel = view.input_area.panel
+        is_for_reading = action in _READING_ACTIONS and panel is not None and panel.leaves_to_transcript(event.key)
+        if action and is_for_reading and self._transcript_action(action):
             return
         if view.input_area.panel_key(event) or view.editor.intercept_key(event, view.keys):
             return

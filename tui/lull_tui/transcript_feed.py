@@ -37,7 +37,7 @@ class TranscriptFeed:
             if not self.shows_session:
                 self._show_early_events()
         elif self.shows_session:
-            self._transcript.apply(self._without_bundled_name(event))
+            self._transcript.apply(self._as_lulls_own(event))
             self._keep_if_leaving(event)
             if isinstance(event, events.SessionCompact):
                 self._transcript.unload(self._session.branch())
@@ -46,13 +46,16 @@ class TranscriptFeed:
             if isinstance(event, events.Notification):
                 self._view.footer.flash(event.text)
 
-    def _without_bundled_name(self, event: events.Notice) -> events.Notice:
-        """To the user, a bundled command is Lull's own, so its answer does not name the extension."""
-        if isinstance(event, events.Notification) and event.command:
-            bundled = [info.id for info in self._session.extensions() if info.source == "bundled"]
-            if event.extension in bundled:
-                return replace(event, extension=None)
+    def _as_lulls_own(self, event: events.Notice) -> events.Notice:
+        """To the user, a bundled extension is part of Lull, so its answers and errors are not worded as an add-on's."""
+        if isinstance(event, events.Notification) and event.command and self._is_bundled(event.extension):
+            return replace(event, extension=None)
+        if isinstance(event, events.ExtensionError) and event.during != "load" and self._is_bundled(event.extension):
+            return events.Notification(event.error, "error", event.extension)
         return event
+
+    def _is_bundled(self, extension: str | None) -> bool:
+        return any(info.id == extension and info.source == "bundled" for info in self._session.extensions())
 
     def _keep_if_leaving(self, event: events.Notice) -> None:
         if isinstance(event, events.SessionShutdown):

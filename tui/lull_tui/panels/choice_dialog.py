@@ -7,7 +7,7 @@ from textual.events import Key
 
 from lull_tui.keys import LISTS
 from lull_tui.panels.pager import ScrollingText
-from lull_tui.panels.panel import Panel, text_below_title, title_rule
+from lull_tui.panels.panel import PAGE_ACTIONS, Panel, split_title, text_below_title, title_rule
 from lull_tui.widgets.rows import GUTTER, Row, blank_rows, excerpt, hints, wrapped
 from lull_tui.widgets.scrolling_list import ScrollingList
 
@@ -40,8 +40,7 @@ class ChoiceDialog(Panel[int]):
         tone: str = "border",
     ) -> None:
         super().__init__()
-        self._title, _, rest_of_title = title.strip().partition("\n")
-        self._text = "\n".join(filter(None, [rest_of_title, text]))
+        self._title, self._text = split_title(title, text)
         self._options = [_Option(option) if isinstance(option, str) else _Option(*option) for option in options]
         self._preview = preview
         self._cancel_hint = cancel
@@ -61,6 +60,12 @@ class ChoiceDialog(Panel[int]):
             self._list.move(action, len(self._options))
         else:
             self._body.turn_page(action)
+
+    def leaves_to_transcript(self, key: str) -> bool:
+        action = self.keys.action(key, LISTS)
+        if action in PAGE_ACTIONS:
+            return not self._body.position
+        return action is None
 
     def scroll(self, lines: int) -> None:
         self._body.scroll(lines)

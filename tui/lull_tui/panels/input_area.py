@@ -9,7 +9,7 @@ from textual.geometry import Offset
 
 from lull_tui.editor.editor import Editor
 from lull_tui.keys import LISTS, Keymap
-from lull_tui.panels.panel import Panel
+from lull_tui.panels.panel import PAGE_ACTIONS, Panel
 from lull_tui.widgets.row_widget import RowWidget
 from lull_tui.widgets.rows import GUTTER, Row
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _KEY_REPEAT_SECONDS = 0.3
 _EDITOR_ROWS_BELOW_PANEL = 4
-_ACTIONS_WITHOUT_FOCUS = ("cancel", "select_page_up", "select_page_down")
+_ACTIONS_WITHOUT_FOCUS = ("cancel", *PAGE_ACTIONS)
 
 
 class InputArea(RowWidget):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from rich.cells import cell_len
 from textual.events import Key
 
 from lull_tui.keys import Keymap
@@ -12,6 +13,7 @@ from lull_tui.widgets.rows import Row, excerpt, rule
 T = TypeVar("T")
 
 MAX_PASTED_QUERY_CHARS = 1000
+PAGE_ACTIONS = ("select_page_up", "select_page_down")
 
 
 class Panel(Generic[T]):
@@ -43,6 +45,10 @@ class Panel(Generic[T]):
         """Handle a key."""
         raise NotImplementedError
 
+    def leaves_to_transcript(self, key: str) -> bool:
+        """Whether the key may scroll or expand the transcript, which a question is often about."""
+        return False
+
     def paste(self, text: str) -> None:
         """Handle pasted text."""
 
@@ -59,8 +65,14 @@ def title_rule(width: int, title: str, remark: str = "", style: str = "border") 
     return rule(width, [(excerpt(title), "bold")], right, style)
 
 
+def split_title(title: str, text: str) -> tuple[str, str]:
+    """Return a title's first line, and a dialog's text with the title's other lines in front."""
+    first_line, _, rest = title.strip().partition("\n")
+    return first_line, "\n".join(filter(None, [rest, text]))
+
+
 def text_below_title(title: str, text: str, width: int) -> str:
     """Return a dialog's text, with the title in front if `title_rule` cannot show it whole."""
-    if "\n" not in title and len(title) <= width - 6:
+    if cell_len(title) <= width - 6:
         return text
     return "\n".join(filter(None, [title, text]))

@@ -4,7 +4,7 @@ from textual.events import Key
 
 from lull_tui.editor.field import Field
 from lull_tui.keys import LISTS
-from lull_tui.panels.panel import Panel, text_below_title, title_rule
+from lull_tui.panels.panel import PAGE_ACTIONS, Panel, split_title, text_below_title, title_rule
 from lull_tui.widgets.rows import Row, hints, wrapped
 
 
@@ -23,8 +23,7 @@ class TextDialog(Panel[str]):
     ) -> None:
         super().__init__()
         self.field = Field(value, placeholder=placeholder, secret=secret, lines=lines)
-        self._title = title
-        self._text = text
+        self._title, self._text = split_title(title, text)
         self._is_multiline = lines
 
     def key(self, event: Key) -> None:
@@ -35,6 +34,9 @@ class TextDialog(Panel[str]):
             self.finish(None)
         else:
             self.field.key(event, self.keys)
+
+    def leaves_to_transcript(self, key: str) -> bool:
+        return self.keys.action(key, LISTS, "Editing") in (None, *PAGE_ACTIONS)
 
     def paste(self, text: str) -> None:
         self.field.paste(text)
