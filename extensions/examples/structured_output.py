@@ -1,17 +1,15 @@
-"""Has the model finish with a checked verdict, which is saved as verdict.json. No request follows it."""
+"""Has the model finish with a checked verdict, which `lull -p` prints as JSON. No request follows it."""
 
 import json
 from typing import Literal
 
-from lull import Context, ExtensionAPI, ToolResult, save_file
+from lull import ExtensionAPI, ToolResult
 
 
 def setup(pi: ExtensionAPI) -> None:
     """Register the tool. Arguments that do not fit its signature go back to the model as an error."""
 
-    @pi.register_tool(risk="low", writes=lambda args: ["verdict.json"])
-    def give_verdict(verdict: Literal["approve", "reject"], reasons: list[str], ctx: Context) -> ToolResult:
+    @pi.register_tool(read_only=True)
+    def give_verdict(verdict: Literal["approve", "reject"], reasons: list[str]) -> ToolResult:
         """Give your final answer."""
-        text = json.dumps({"verdict": verdict, "reasons": reasons})
-        save_file(ctx.cwd / "verdict.json", text.encode())
-        return ToolResult(text, terminate=True)
+        return ToolResult(json.dumps({"verdict": verdict, "reasons": reasons}), terminate=True)

@@ -82,6 +82,7 @@ class Lifecycle:
                 await self._load_one(source, (previous or {}).get(source.id))
                 if options.interactive and source.kind != "bundled":
                     await give_way()
+        self._void_disabled()
         self._results.problems += self._load_resources()
         self._registry.ready.set()
         self._registry.merge_redactors()
@@ -144,6 +145,12 @@ class Lifecycle:
         await self.host.jobs.clean_up()
         await _end_tasks(self._registry.all)
         await self._unload(list(self._registry.loaded), "the session was closed")
+
+    def _void_disabled(self) -> None:
+        """Void what the user's settings disable, unless -e or the project's settings have loaded it after all."""
+        disabled = [name for name in self.host.settings.disabled_by_user if self._registry.get(name) is None]
+        if voided.void_disabled(self._runtime.paths, disabled) and self._runtime.started:
+            self._enter_session()
 
     def _set_up_core(self) -> None:
         """The core commands are there before the session starts, so that a front end can put its own in front."""

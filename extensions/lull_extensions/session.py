@@ -287,7 +287,7 @@ class Session(SessionView):
             for folder in copies_in_worktrees(self.cwd, self.paths.data):
                 stored += await asyncio.to_thread(list_sessions, Store(self.paths.sessions, folder))
             stored.sort(key=lambda session: session.modified, reverse=True)
-        return with_running(without_void_state(stored, self.paths.sessions), live_sessions(self.paths.live))
+        return with_running(without_void_state(stored, self.paths), live_sessions(self.paths.live))
 
     async def delete_session(self, id_or_path: str | Path) -> None:
         """Delete a session that is not open. Raises `LullError`."""

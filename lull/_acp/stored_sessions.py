@@ -42,14 +42,14 @@ class StoredSessions:
     """Lists and finds sessions on disk, and records in which session each client's id goes on."""
 
     def __init__(self, paths: Paths) -> None:
-        self._sessions_folder = paths.sessions
+        self._paths = paths
         self._redirects_folder = paths.data / "acp"
 
     def page(self, cwd: str | None, cursor: str | None) -> SessionPage:
         """The sessions of one folder, or of all, that come after `cursor`."""
         folder = Path("/") if cwd is None else absolute_folder(cwd)
-        sessions = list_sessions(Store(self._sessions_folder, folder), everywhere=cwd is None)
-        sessions = sorted(without_void_state(sessions, self._sessions_folder), key=_position, reverse=True)
+        sessions = list_sessions(Store(self._paths.sessions, folder), everywhere=cwd is None)
+        sessions = sorted(without_void_state(sessions, self._paths), key=_position, reverse=True)
         if cursor:
             last_seen = _parse_cursor(cursor)
             sessions = [info for info in sessions if _position(info) < last_seen]
@@ -60,7 +60,7 @@ class StoredSessions:
 
     def find(self, session_id: str) -> Path:
         """The file in which the conversation with that id goes on. Raises `NotFoundError`."""
-        store = Store(self._sessions_folder, Path("/"))
+        store = Store(self._paths.sessions, Path("/"))
         path = store.find_exact(self._current_id(session_id)) or store.find_exact(session_id)
         if path is None:
             raise NotFoundError(f'no stored session has the id "{session_id}"; session/list lists them')

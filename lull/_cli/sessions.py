@@ -32,7 +32,7 @@ def run(argv: list[str]) -> int:
     running = [session for session in live_sessions(paths.live) if flags.all or Path(session.cwd) in folders]
     stored = [info for one in folders for info in list_sessions(Store(paths.sessions, one), everywhere=flags.all)]
     stored.sort(key=lambda session: session.modified, reverse=True)
-    stored = without_void_state(stored, paths.sessions)
+    stored = without_void_state(stored, paths)
     sessions = with_running(stored, [one for one in running if one.path or one.detached], add_unlisted=True)
     if flags.json:
         print(json.dumps(to_json(sessions), indent=1))

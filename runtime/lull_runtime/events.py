@@ -212,11 +212,12 @@ class ToolExecutionUpdate(Notice, name="tool_execution_update"):
 
 
 class ToolExecutionEnd(Notice, name="tool_execution_end"):
-    """A call finished, failed or was refused."""
+    """A call finished, failed or was refused. With `terminate`, the run ends after this step."""
 
     call_id: str
     name: str
     result: ToolResultMessage
+    terminate: bool = False
 
 
 class TurnEnd(Notice, name="turn_end"):

@@ -184,8 +184,7 @@ async def test_structured_output(start):
         call("give_verdict", verdict="maybe", reasons=[]), call("give_verdict", verdict="reject", reasons=[])
     )
 
-    assert (await agent.prompt("review")).outcome == "done"
-    assert (agent.cwd / "verdict.json").read_text() == '{"verdict": "reject", "reasons": []}'
+    assert (await agent.prompt("review")).text == '{"verdict": "reject", "reasons": []}'
     assert len(agent.requests) == 2
 
 

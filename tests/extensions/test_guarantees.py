@@ -11,6 +11,7 @@ import pytest
 
 from lull import AdmissionError, LullError, ReentrancyError, SetupError, testing
 from lull.testing import call, open_agent, say, together
+from support.agents import write
 
 
 @dataclass
@@ -89,6 +90,46 @@ async def test_disabling_voids_state_and_messages_in_other_sessions(start):
 
     assert agent.sent() == ["one", "a", "counted to 1", "two"]
     assert agent.session.get_state("counter", "kept")["value"] == 1
+
+
+@pytest.mark.parametrize("noticed_at", ["a start", "a reload"])
+async def test_disabling_by_editing_the_settings_voids_state_and_messages_too(tmp_path, noticed_at):
+    source = """
+        from dataclasses import dataclass
+
+        @dataclass
+        class Count:
+            value: int = 0
+
+        def setup(pi):
+            state = pi.register_session_state("kept", Count, project=lambda count: count.value)
+
+            @pi.register_command("count")
+            async def count(args, ctx):
+                await state.set(Count(state.get().value + 1))
+                await pi.send_message(f"counted to {state.get().value}")
+    """
+    async with open_agent(discover_extensions=True) as agent:
+        paths = agent.session.paths
+        write(paths.extensions / "tally.py", source)
+        agent.model.script(say("a"), say("b"))
+        for text in ("/reload", "one", "/count"):
+            await agent.prompt(text)
+        first = agent.session.path
+        assert [info.state for info in await agent.session.list_sessions()] == [{"tally": {"kept": 1}}]
+
+        paths.settings.write_text('disabled_extensions = ["tally"]')
+        assert [info.state for info in await agent.session.list_sessions()] == [{}]
+        if noticed_at == "a reload":
+            await agent.prompt("/reload")
+        else:
+            await agent.reopen(session=None)
+        paths.settings.write_text("")
+        await agent.reopen(session=first)
+        await agent.prompt("/count")
+        await agent.prompt("two")
+
+        assert agent.sent() == ["one", "a", "counted to 1", "two"]
 
 
 async def test_the_first_format_of_the_disabling_times_is_read(start):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.driver import Driver
-from lull_runtime.events import AgentEnd, MessageEnd, Notice, Outcome
+from lull_runtime.events import AgentEnd, MessageEnd, Notice, Outcome, ToolExecutionEnd
 from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage
 
@@ -13,7 +13,7 @@ from lull_runtime.messages import AssistantMessage
 class RunResult:
     """The last answer and the outcome of all the runs that a prompt set off."""
 
-    text: str  # the last answer
+    text: str  # the last answer, or the result of the tool that ended the run
     outcome: Outcome  # of the last run
     error: str | None = None
 
@@ -22,6 +22,7 @@ async def result_of(bus: Bus, driver: Driver, submission: Awaitable[object]) -> 
     """Wait until all that `submission` sets off has come to rest, in whichever session."""
     answer = ""
     cut_start = ""  # of an answer that reached the output limit, and that the next reply goes on with
+    final_results: list[str] = []  # of the latest step's calls that end the run
     ran = False
 
     def listener(event: Notice) -> None:
@@ -33,6 +34,10 @@ async def result_of(bus: Bus, driver: Driver, submission: Awaitable[object]) -> 
             reply = event.message
             answer = "" if reply.stop_reason == "error" else cut_start + reply.text
             cut_start = answer if reply.stop_reason == "length" and not reply.calls else ""
+            final_results.clear()
+        elif isinstance(event, ToolExecutionEnd) and event.terminate:
+            final_results.append(event.result.text)
+            answer = "\n".join(final_results)
 
     stop_listening = bus.listen(listener)
     try:

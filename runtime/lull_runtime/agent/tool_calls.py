@@ -179,7 +179,7 @@ class CallExecution:
         stored = entry.message
         assert isinstance(stored, ToolResultMessage)
         self.stored = stored
-        ended = ToolExecutionEnd(self._call.id, self.name, stored)
+        ended = ToolExecutionEnd(self._call.id, self.name, stored, self.ends_run)
         await self._bus.emit_all([ended, MessageStart(stored), MessageEnd(stored, entry.id)])
 
 

@@ -65,6 +65,11 @@ class SettingsFile:
         self.current = settings
         return settings
 
+    @property
+    def disabled_by_user(self) -> list[str]:
+        """The extensions that the user's own file disables, whatever the project's says."""
+        return list(self._layers[0].table.get("disabled_extensions", []))
+
     def for_extension(self, extension_id: str, schema: type[Schema]) -> tuple[Schema | None, list[str]]:
         """Check an extension's table in each file, and build `schema` from what is valid.
 

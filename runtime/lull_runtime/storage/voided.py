@@ -1,16 +1,21 @@
 """Remembers when each extension was last disabled. What it stored before then is void, in every session."""
 
 import json
+import math
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from lull_runtime.config.settings_file import SettingsFile
+from lull_runtime.errors import StorageError
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import FORGET, STATE
 from lull_runtime.storage.session_list import SessionInfo
 from lull_runtime.system import files
+from lull_runtime.system.paths import Paths
 
 FILE = "voided-extensions.json"  # in the folder of all sessions
 
@@ -31,6 +36,20 @@ def void(sessions_folder: Path, extension: str) -> None:
     files.write_whole(sessions_folder / FILE, json.dumps({"version": 1, "extensions": times}).encode())
 
 
+def void_disabled(paths: Paths, disabled: Iterable[str]) -> bool:
+    """Void the extensions that the user's settings disable, unless that was done since the file was last changed.
+
+    This notices a list that was edited by hand. Returns whether any was voided.
+    """
+    has_voided = False
+    for extension in disabled:
+        with suppress(OSError, StorageError):  # the next start tries again
+            if voided_times(paths.sessions).get(extension, 0) < paths.settings.stat().st_mtime:
+                void(paths.sessions, extension)
+                has_voided = True
+    return has_voided
+
+
 def with_void_state(entries: Iterable[Entry], times: dict[str, float]) -> set[str]:
     """The extensions whose last state in these entries is from before they were disabled, and not yet forgotten."""
     stale: set[str] = set()
@@ -47,9 +66,12 @@ def with_void_state(entries: Iterable[Entry], times: dict[str, float]) -> set[st
     return stale
 
 
-def without_void_state(sessions: Iterable[SessionInfo], sessions_folder: Path) -> list[SessionInfo]:
+def without_void_state(sessions: Iterable[SessionInfo], paths: Paths) -> list[SessionInfo]:
     """Leave void projections out of a listing. A session that was opened since has forgotten them itself."""
-    times = voided_times(sessions_folder)
+    settings = SettingsFile(paths, paths.config)  # of no project
+    settings.load(trusted=False)
+    # No session may have started since the list was edited, and a listing changes nothing.
+    times = voided_times(paths.sessions) | dict.fromkeys(settings.disabled_by_user, math.inf)
     listed = []
     for session in sessions:
         if session.state:
