@@ -92,13 +92,22 @@ def diff_blocks(diff: str, *, syntax_colors: bool = False) -> list[Block]:
     lines = _parse(diff)
     file_headers = [line for line in lines if not line.sign and line.text.startswith("+++ ")]
     shown: list[DiffLine] = []
+    old_name = ""
+    is_first_hunk = True
     for line in lines:
         if line.sign:
             shown.append(line)
         elif _HUNK_HEADER.match(line.text):
-            if shown:
+            if not is_first_hunk:
                 shown.append(_HUNK_GAP)
-        elif len(file_headers) > 1 or not line.text.startswith(_FILE_HEADERS):
+            is_first_hunk = False
+        elif line.text.startswith("--- "):
+            old_name = line.text.removeprefix("--- ")
+        elif line.text.startswith("+++ "):
+            is_first_hunk = True
+            if len(file_headers) > 1:
+                shown.append(DiffLine("", _file_title(old_name, line.text.removeprefix("+++ "))))
+        else:
             shown.append(line)
 
     highest = max((line.number or 0 for line in shown), default=0)
@@ -112,6 +121,16 @@ def diff_blocks(diff: str, *, syntax_colors: bool = False) -> list[Block]:
         for text, continues_line in split_for_blocks(line.text):
             blocks.append(DiffBlock(text, continues_line=continues_line, line=line, digits=digits, language=language))
     return blocks
+
+
+def _file_title(old_name: str, new_name: str) -> str:
+    if old_name == "/dev/null":
+        return f"{new_name} (new)"
+    if new_name == "/dev/null":
+        return f"{old_name} (deleted)"
+    if old_name.removeprefix("a/") == new_name.removeprefix("b/") or old_name == new_name:
+        return new_name
+    return f"{old_name} → {new_name}"
 
 
 def diff_text(diff: str, theme: Theme) -> Text:
