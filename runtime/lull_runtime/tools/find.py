@@ -11,7 +11,15 @@ from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.paths import as_file_name, resolve_path, shown
 from lull_runtime.tools.result_list import ResultList
-from lull_runtime.tools.search import folder_prefix, glob_filter, listing, named_folder, relative_name, run_search
+from lull_runtime.tools.search import (
+    folder_prefix,
+    glob_filter,
+    listing,
+    named_folder,
+    note_on_ignored,
+    relative_name,
+    run_search,
+)
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
 _RESULTS = 1000
@@ -44,7 +52,9 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         if wants_files and wanted(file):
             results.add(prefix + escape_name(file))
 
-    return await run_search(listing(folder), take, results, named_folder(glob, folder, cwd))
+    result = await run_search(listing(folder), take, results, named_folder(glob, folder, cwd))
+    note = await note_on_ignored(folder, wanted, prefix) if results.is_empty else ""
+    return results.result(note) if note else result
 
 
 def _new_folders(file: str, known: set[str]) -> list[str]:

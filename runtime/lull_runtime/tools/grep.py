@@ -15,7 +15,15 @@ from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.paths import as_file_name, resolve_path, shown
 from lull_runtime.tools.result_list import ResultList
-from lull_runtime.tools.search import Search, folder_prefix, glob_filter, named_folder, relative_name, run_search
+from lull_runtime.tools.search import (
+    Search,
+    folder_prefix,
+    glob_filter,
+    named_folder,
+    note_on_ignored,
+    relative_name,
+    run_search,
+)
 from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
 
 _MATCHES = 100
@@ -59,7 +67,11 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
     may_have_anchors = not args.get("literal") and _ANCHOR.search(args["pattern"]) is not None
     options = _ripgrep_options(args, context)
     search = Search(folder, target, options, scan_job, _RECORD, _file_options(glob), may_have_anchors)
-    return await run_search(search, matches.take, matches.results, named)
+    result = await run_search(search, matches.take, matches.results, named)
+    if not matches.results.is_empty or not glob or named:  # a folder that is named has been searched, ignored or not
+        return result
+    note = await note_on_ignored(folder, matches.wanted, matches.prefix)
+    return matches.results.result(note) if note else result
 
 
 def _require_text(path: Path, name: str) -> None:
@@ -92,15 +104,15 @@ class _Matches:
     def __init__(self, workspace: Workspace, folder: Path, glob: str, context: int, limit: int) -> None:
         self.results = ResultList(limit, "match", "matches")
         self._redact = workspace.redact
-        self._wanted = glob_filter(glob, folder, workspace.cwd)
-        self._prefix = folder_prefix(folder, workspace.cwd)
+        self.wanted = glob_filter(glob, folder, workspace.cwd)
+        self.prefix = folder_prefix(folder, workspace.cwd)
         self._context = context
         self._last_file = ""
         self._last_number = 0
 
     def take(self, record: re.Match[bytes]) -> None:
         file = relative_name(_BINARY_WARNING.sub(b"", record["path"]))
-        if not self._wanted(file):
+        if not self.wanted(file):
             return
         number = int(record["number"])
         is_match = record["column"] is not None
@@ -109,7 +121,7 @@ class _Matches:
         if not is_match and self.results.is_at_limit and not follows_last_match:
             return  # the context of a match that will not be shown
         text = self._excerpt(record["line"].removesuffix(b"\r"), int(record["column"] or 1) - 1)
-        self.results.add(f"{self._prefix}{escape_name(file)}{sign}{number}{sign} {text}", counts=is_match)
+        self.results.add(f"{self.prefix}{escape_name(file)}{sign}{number}{sign} {text}", counts=is_match)
         if is_match:
             self._last_file = file
             self._last_number = number

@@ -6,12 +6,26 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lull_runtime.messages import Json, ToolCall
+from lull_runtime.tools.shell_habits import meant_by_shell_call
 from lull_runtime.tools.types import Tool
 
 # Other agents' names, as `_plain` spells them.
-_OTHER_TOOL_NAMES = {"glob": "find", "multiedit": "edit", "readfile": "read", "writefile": "write", "editfile": "edit"}
+_OTHER_TOOL_NAMES = {
+    "glob": "find",
+    "multiedit": "edit",
+    "readfile": "read",
+    "writefile": "write",
+    "editfile": "edit",
+    "listdir": "ls",
+    "listdirectory": "ls",
+    "shell": "bash",
+    "shellcommand": "bash",
+    "runshellcommand": "bash",
+}
 _OTHER_ARGUMENT_NAMES = {
-    "filepath": "path",
+    **dict.fromkeys(("filepath", "file", "filename", "targetfile", "absolutepath", "dirpath"), "path"),
+    **dict.fromkeys(("contents", "filetext"), "content"),
+    "include": "glob",
     "oldstring": "oldText",
     "oldstr": "oldText",
     "newstring": "newText",
@@ -23,7 +37,10 @@ _OTHER_ARGUMENT_NAMES = {
     "i": "ignoreCase",
     "c": "context",
 }
-_REMARKS = ("description", "explanation")  # they say why a call is made, and change nothing about it
+# They say why a call is made, and change nothing about it.
+_REMARKS = ("description", "explanation", "reason", "justification")
+# By tool: arguments of other agents' tools, with the value that asks for what Lull's does anyway.
+_NEEDLESS: dict[str, Json] = {"grep": {"-n": True, "output_mode": "content", "multiline": False}}
 
 
 def meant_call(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall | None:
@@ -32,9 +49,12 @@ def meant_call(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall | None:
     if tool is None:
         return None
     args = _meant_arguments(tool, call.arguments)
-    if tool.name == call.name and args == call.arguments:
+    name = tool.name
+    if name == "bash" and tool.extension is None:
+        name, args = meant_by_shell_call(args, tools)
+    if name == call.name and args == call.arguments:
         return None
-    return replace(call, name=tool.name, arguments=args)
+    return replace(call, name=name, arguments=args)
 
 
 def _plain(name: str) -> str:
@@ -66,7 +86,10 @@ def _meant_arguments(tool: Tool, args: Json) -> Json:
         if isinstance(args.get("edits"), list):
             pieces = [_renamed(piece, piece_names) if isinstance(piece, dict) else piece for piece in args["edits"]]
             args = args | {"edits": pieces}
-    args = _renamed(args, names)
+    needless = _NEEDLESS.get(tool.name, {}).items()
+    args = _renamed({name: value for name, value in args.items() if (name, value) not in needless}, names)
+    if tool.name == "web_fetch":
+        args.pop("prompt", None)  # what the model means to look for; it gets the page itself
     is_json_file = str(args.get("path")).lower().endswith((".json", ".ipynb"))
     if tool.name == "write" and is_json_file and isinstance(args.get("content"), dict | list):
         args["content"] = json.dumps(args["content"], indent=2, ensure_ascii=False) + "\n"

@@ -44,7 +44,17 @@ def _meant(cwd: Path, text: str) -> Path:
     bare = text.strip().removeprefix("@")  # a mention keeps its "@"
     if not bare:
         return as_written
-    return _look_alike(as_written) or _look_alike(cwd / os.path.expanduser(bare)) or as_written
+    existing = _look_alike(as_written) or _look_alike(cwd / os.path.expanduser(bare))
+    return existing or _in_existing_folder(as_written)
+
+
+def _in_existing_folder(path: Path) -> Path:
+    """Spell a new file's folders as they are on the disk, so that writing it makes no twin of one."""
+    for folder in path.parents:
+        found = _look_alike(folder)
+        if found:
+            return found / path.relative_to(folder)
+    return path
 
 
 def _look_alike(path: Path) -> Path | None:
@@ -54,9 +64,9 @@ def _look_alike(path: Path) -> Path | None:
         if os.path.lexists(found / name):
             found /= name
             continue
-        wanted = _plain(name)
+        wanted = plain_name(name)
         try:
-            alike = [other for other in os.listdir(found) if _plain(other) == wanted]
+            alike = [other for other in os.listdir(found) if plain_name(other) == wanted]
         except OSError:
             return None
         if len(alike) != 1:
@@ -65,7 +75,8 @@ def _look_alike(path: Path) -> Path | None:
     return found
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """Return the name as someone would type it who had only seen it."""
     # macOS decomposes accents, and names screenshots with narrow spaces and curly apostrophes.
     if name.isascii():
         return name

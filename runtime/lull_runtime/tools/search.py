@@ -1,11 +1,13 @@
 """What `grep` and `find` share. The search runs in another process, where an abort can always stop it."""
 
+import asyncio
 import json
 import os
 import re
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +16,8 @@ from lull_runtime.messages import Json
 from lull_runtime.system.globs import Matcher, search_matcher
 from lull_runtime.system.paths import project_root
 from lull_runtime.system.processes import stream
-from lull_runtime.tools.paths import shown
+from lull_runtime.system.safe_text import escape_name
+from lull_runtime.tools.paths import plain_name, shown
 from lull_runtime.tools.result_list import ListFull, ResultList
 from lull_runtime.tools.types import ToolResult
 
@@ -31,6 +34,7 @@ _RIPGREP_OPTIONS = (
 )
 _FILE_NAME = re.compile(rb"(?P<path>[^\0]*)\0")
 _FILES_PER_SCAN = 200  # their names must fit into one argument
+_NOTE_SECONDS = 2
 _FINE = (0, 1)  # the exit statuses with matches and without
 _TROUBLE = 2  # the exit status after a bad pattern or an unreadable file
 
@@ -79,14 +83,35 @@ async def run_search(search: Search, take: Take, results: ResultList, named: str
 
 
 async def _lists_a_file_in(folder: Path, named: str) -> bool:
-    found = ResultList(1, "file", "files")
+    return await _first_file(listing(folder), lambda name: named == "." or name.startswith(f"{named}/")) is not None
+
+
+async def note_on_ignored(folder: Path, wanted: Matcher, prefix: str) -> str:
+    """For a search that found nothing: say so if only ignored files match its glob. It gives up in a large tree."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_NOTE_SECONDS):
+            if await _first_file(listing(folder), wanted) is not None:
+                return ""
+            everything = replace(listing(folder), file_options=("--no-ignore",), scan_job={"no_ignore": True})
+            name = await _first_file(everything, wanted)
+            if name is not None:
+                return (
+                    f"Only ignored files match, such as {prefix}{escape_name(name)}. Name its folder as path."
+                )
+    return ""
+
+
+async def _first_file(search: Search, wanted: Matcher) -> str | None:
+    names = []
 
     def take(record: re.Match[bytes]) -> None:
-        if named == "." or relative_name(record["path"]).startswith(f"{named}/"):
-            found.add("")
+        name = relative_name(record["path"])
+        if wanted(name):
+            names.append(name)
+            raise ListFull
 
-    await _run_once(listing(folder), take, found)
-    return not found.is_empty
+    await _run_once(search, take, ResultList(1, "file", "files"))
+    return names[0] if names else None
 
 
 async def _run_once(search: Search, take: Take, results: ResultList) -> ToolResult:
@@ -135,13 +160,17 @@ def folder_prefix(folder: Path, cwd: Path) -> str:
 
 def glob_filter(glob: str, folder: Path, cwd: Path) -> Matcher:
     """Compile a glob for names in `folder`. Models write one from there, from the working directory, or in full."""
-    as_pattern = _compile_glob(glob, folder, cwd)
-    if "[" not in glob:
-        return as_pattern
-    # Web frameworks have folders with names such as [id].
-    as_written = _compile_glob(re.sub(r"(?<!\\)[][]", r"\\\g<0>", glob), folder, cwd)
+    readings = [_compile_glob(glob, folder, cwd)]
+    if "[" in glob:  # web frameworks have folders with names such as [id]
+        readings.append(_compile_glob(re.sub(r"(?<!\\)[][]", r"\\\g<0>", glob), folder, cwd))
     agree = all if glob.startswith("!") else any
-    return lambda name: agree([as_pattern(name), as_written(name)])
+
+    def matches(name: str) -> bool:
+        if name.isascii() and len(readings) == 1:
+            return readings[0](name)
+        return agree(reading(spelling) for reading in readings for spelling in (name, plain_name(name)))
+
+    return matches
 
 
 def _compile_glob(glob: str, folder: Path, cwd: Path) -> Matcher:

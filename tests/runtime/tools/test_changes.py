@@ -10,6 +10,7 @@ from PIL import Image
 
 from lull import ToolError
 from lull.testing import ScriptedModel, call, open_agent, say
+from support.agents import write
 
 PATCH = "*** Begin Patch\n{}\n*** End Patch"
 
@@ -126,6 +127,44 @@ async def test_near_misses_run_under_their_real_names():
         await agent.prompt("go")
         assert json.loads(agent.sent()[-1]) == {"a": 2}
         assert "apply_patch" not in [tool.name for tool in agent.requests[0].tools]
+
+
+async def test_other_agents_forms_of_a_command_run_and_are_judged_as_what_they_mean(tmp_path):
+    write(tmp_path / "project/a b/here", "")
+    write(tmp_path / "home/settings.toml", '[extensions.permissions]\ndeny = ["bash(touch *)"]')
+    async with open_agent(folder=tmp_path, discover_extensions=True, permissions="all") as agent:
+        agent.model.script(
+            call("shell", command=["bash", "-lc", "true; ls # all"], workdir="a b", timeout_ms=60_000, reason="x"),
+            call("shell", command=["touch", "made"], cwd="a b"),
+            call("Bash", command="touch made", run_in_background=True),
+            call("Bash", command="echo 1; sleep 60", run_in_background=True),
+            call("Grep", pattern="x", include="here", output_mode="content"),
+            call("Grep", pattern="x", output_mode="count"),
+            say("Done."),
+        )
+        await agent.prompt("go")
+        listed, denied, denied_too, started, searched, unclear = agent.sent()[2::2]
+    assert listed == "here"
+    assert "denies it" in denied
+    assert "denies it" in denied_too
+    assert started.endswith("[background command 1: running]")
+    assert searched == "(no matches)"
+    assert unclear.startswith('unknown argument "output_mode"')
+
+
+async def test_a_patch_that_is_sent_through_the_shell_is_applied():
+    async with open_agent(tools=["bash", "apply_patch"]) as agent:
+        patch = PATCH.format("*** Add File: a\n+$x")
+        agent.model.script(call("bash", command=f"apply_patch <<'EOF'\n{patch}\nEOF\n"), say("Done."))
+        await agent.prompt("go")
+        assert (agent.cwd / "a").read_text() == "$x\n"
+
+
+async def test_a_folders_plain_name_finds_it_and_makes_no_twin(tools):
+    tools.put("Bob\u2019s\u00a0notes/a", "")
+    await tools.write(path="Bob's notes/new/b", content="x")
+    assert len(list(tools.cwd.iterdir())) == 1
+    assert (await tools.find(pattern="*'s notes/new/*")).text.endswith("notes/new/b")
 
 
 @pytest.mark.parametrize("guarded", [False, True])

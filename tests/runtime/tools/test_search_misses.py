@@ -27,6 +27,15 @@ async def test_an_ignored_folder_is_searched_only_by_name(tools):
     assert (await tools.find(pattern="build/*.js")).text == "build/a.js"
 
 
+async def test_a_glob_that_only_ignored_files_match_says_so(tools):
+    tools.put(".gitignore", "build\n")
+    tools.put("src/build/a.js", "needle\n")
+    assert "Only ignored files match, such as src/build/a.js." in (await tools.find(pattern="**/build/*.js")).text
+    assert "Only ignored files match" in (await tools.grep(pattern="needle", glob="*.js")).text
+    tools.put("b.js", "hay\n")
+    assert (await tools.grep(pattern="needle", glob="*.js")).text == "(no matches)"
+
+
 async def test_a_carriage_return_alone_ends_a_line(tools):
     tools.put("a", "one\rtwo\r")
     assert "one" in (await tools.grep(pattern="one$", path="a")).text
