@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 from lull import LullError
 
 from .git_state import read_git_state
-from .journal import Checkpoint, FileChange, same_version
+from .journal import Checkpoint, FileChange, Version, same_version
 from .room import make_room
 from .settings import MEGABYTE
 from .store import CheckpointStore, describe_failure, status_of
@@ -44,6 +44,7 @@ class Recorder:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="lull-rewind")
         self._tracker: Tracker | None = None
         self._writing: dict[str, Checkpoint] = {}  # by id: the calls under way that named their files
+        self._postponed: list[Callable[[], None]] = []  # quick work that waits until the next request is out
         self._ending: set[asyncio.Future[None]] = set()
         self._is_awaited = threading.Event()  # something waits for those checkpoints
         self._signs_of_life: dict[str, asyncio.TimerHandle] = {}  # by the id of a running command's checkpoint
@@ -66,6 +67,7 @@ class Recorder:
 
     async def settled(self) -> None:
         """Wait until the checkpoints of all calls that have ended are complete."""
+        self._finish_postponed()
         self._is_awaited.set()
         if self._ending:
             await asyncio.wait(self._ending)
@@ -91,6 +93,7 @@ class Recorder:
             await self.settled()
             await asyncio.to_thread(save)
 
+        self._finish_postponed()
         self._writing[checkpoint.id] = checkpoint
         if self._ending or not _are_small(paths):
             return save_in_turn()
@@ -109,36 +112,12 @@ class Recorder:
         self._keep_showing_life(checkpoint)
 
     def end(self, checkpoint: Checkpoint) -> None:
-        """Complete a checkpoint, in the background unless that is quick."""
-        ended = self.last_change = time.time()
-        # Asked at once, so that what the user saves a moment later is not taken for the command's.
-        touched = self._tracker.touched() if self._tracker and not checkpoint.exact else None
-        self._writing.pop(checkpoint.id, None)
-        # A command inside another call, such as a formatter after an edit, leaves that call's files to it.
-        excepted = {path for one in self._writing.values() if one.started < checkpoint.started for path in one.changes}
-
-        def end_write() -> None:
-            checkpoint.ended = ended
-            with self._recording(checkpoint):
-                olds = {name: change.old for name, change in checkpoint.changes.items()}
-                changes = {name: FileChange(old, self.store.capture(name)) for name, old in olds.items()}
-                checkpoint.changes = {name: one for name, one in changes.items() if not same_version(one.old, one.new)}
-                self.store.journal.write(checkpoint)
-
-        def end_command() -> None:
-            with self._recording(checkpoint):
-                self.tracker().end(checkpoint, touched, ended, excepted)
-
-        if checkpoint.id in self._signs_of_life:
-            self._signs_of_life.pop(checkpoint.id).cancel()
-        if not checkpoint.exact:
-            self._is_awaited.clear()
-            self._finish_in_worker(end_command)
-        elif _are_small([self.store.root / name for name in checkpoint.changes]):
-            end_write()
+        """Complete a checkpoint. What the user could still change is noted at once, and the rest is stored later."""
+        self.last_change = time.time()
+        if checkpoint.exact:
+            self._end_write(checkpoint, self.last_change)
         else:
-            self._finish_in_worker(end_write)
-        self.make_room()
+            self._end_command(checkpoint, self.last_change)
 
     def place(self, checkpoint: Checkpoint, entry_key: str) -> None:
         """Tie the checkpoint of a !command to its entry, which is stored after it has ended."""
@@ -165,6 +144,53 @@ class Recorder:
         self._is_closed = True
         self._worker.shutdown(wait=False)
         await asyncio.shield(closing)
+
+    def _end_write(self, checkpoint: Checkpoint, ended: float) -> None:
+        self._writing.pop(checkpoint.id, None)
+        already_read: dict[str, tuple[Version | None, bytes | None]] = {}
+
+        def finish() -> None:
+            checkpoint.ended = ended
+            with self._recording(checkpoint):
+                changes = {}
+                for name, change in checkpoint.changes.items():
+                    new, data = already_read.get(name) or self.store.read(name)
+                    if data is not None:
+                        self.store.contents.save(data)
+                    if not same_version(change.old, new):
+                        changes[name] = FileChange(change.old, new)
+                checkpoint.changes = changes
+                self.store.journal.write(checkpoint)
+
+        if not _are_small([self.store.root / name for name in checkpoint.changes]):
+            self._finish_in_worker(finish)
+            self.make_room()
+            return
+        with suppress(OSError):  # `finish` tries again, and reports it
+            already_read = {name: self.store.read(name) for name in checkpoint.changes}
+        self._postponed.append(finish)
+        asyncio.get_running_loop().call_later(GIVE_WAY_SECONDS, self._finish_postponed)
+
+    def _finish_postponed(self) -> None:
+        while self._postponed:
+            finish = self._postponed.pop(0)
+            finish()
+            self.make_room()
+
+    def _end_command(self, checkpoint: Checkpoint, ended: float) -> None:
+        touched = self._tracker.touched() if self._tracker else None
+        # A command inside another call, such as a formatter after an edit, leaves that call's files to it.
+        excepted = {path for one in self._writing.values() if one.started < checkpoint.started for path in one.changes}
+
+        def finish() -> None:
+            with self._recording(checkpoint):
+                self.tracker().end(checkpoint, touched, ended, excepted)
+
+        if checkpoint.id in self._signs_of_life:
+            self._signs_of_life.pop(checkpoint.id).cancel()
+        self._is_awaited.clear()
+        self._finish_in_worker(finish)
+        self.make_room()
 
     def _finish_in_worker(self, function: Callable[[], None]) -> None:
         future = self.in_worker(function)
