@@ -32,3 +32,5 @@ def start_collecting() -> None:
         gc.enable()
     if _pause_limit not in gc.callbacks:
         gc.callbacks.append(_pause_limit)
+        young, middle, _ = gc.get_threshold()
+        gc.set_threshold(young, middle, 2)  # a full collection comes sooner, and so finds less

@@ -95,20 +95,14 @@ class ContextFiles:
         self._folders_seen: set[Path] = set()
         self._was_compacted = False
 
-    @property
-    def backlog(self) -> int:
-        """How many entries of the branch have not been looked at."""
+    def prepare(self, most: int) -> bool:
+        """Look at no more than that many of the branch's new entries. Returns whether more are left."""
         branch = self._current.log.branch
         if branch is not self._branch:
             self._start_over(branch)
             self._entries_seen = _first_that_matters(branch)
             self._last_reply = _last_reply(branch)
-        return len(branch) - self._entries_seen
-
-    def prepare(self, most: int) -> bool:
-        """Look at no more than that many entries ahead of time. Returns whether more are left."""
-        count = min(most, self.backlog)
-        branch = self._current.log.branch
+        count = min(most, len(branch) - self._entries_seen)
         for index in range(self._entries_seen, self._entries_seen + count):
             if index >= self._last_reply or self._may_hold_a_file(branch[index]):
                 self._take_in(branch[index])
@@ -116,7 +110,7 @@ class ContextFiles:
         return self._entries_seen < len(branch)
 
     def _follow_branch(self) -> None:
-        self.prepare(self.backlog)
+        self.prepare(len(self._current.log.branch))
 
     def _may_hold_a_file(self, entry: Entry) -> bool:
         """Whether an entry from before the last reply is worth reading, which in a long session few are."""

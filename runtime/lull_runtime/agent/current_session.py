@@ -25,6 +25,7 @@ class Folds:
         """Compute what the first screen shows, which takes a while for a long session. Returns this object."""
         self.totals.catch_up(self.log)
         self.history.tokens(0)
+        _ = self.log.states
         return self
 
 

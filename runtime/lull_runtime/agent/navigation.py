@@ -35,6 +35,7 @@ from lull_runtime.storage.inbox import Inbox
 from lull_runtime.storage.log import POSITION, SessionLog, record
 from lull_runtime.storage.session_list import save_summary
 from lull_runtime.storage.store import Store
+from lull_runtime.system.pacing import in_slices
 
 TAKEN_BACK = "The user took this call back, by returning to before its result. What it did may still be in effect."
 
@@ -176,6 +177,7 @@ class Navigator:
     async def _switch_to(self, folds: Folds, reason: SessionReason) -> None:
         old_log = self._current.log
         old_inbox = self._current.inbox
+        old_history = self._current.history
         await self._bus.emit(SessionShutdown(reason, old_log.id))
         if reason == "new":
             await self._bus.emit(Cleanup("reset", old_log.id))
@@ -191,6 +193,7 @@ class Navigator:
         if left:
             messages = Activity("queued_messages", count=left).text
             self._bus.notify(f"{messages} stayed in the previous session, {old_log.id[:8]}.")
+        await in_slices(old_history.release())
 
     def _move_typed_prompts(self, old_inbox: Inbox) -> None:
         """What the user typed follows them to the new session. An extension's messages stay where they were sent."""

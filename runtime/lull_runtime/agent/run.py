@@ -25,6 +25,7 @@ from lull_runtime.models import ProviderError, Request
 from lull_runtime.storage.inbox import InboxItem
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.system.ids import short_id
+from lull_runtime.system.pacing import in_slices
 from lull_runtime.system.tasks import Aborted
 
 
@@ -130,7 +131,7 @@ class Run:
                 added[addition.placement].append(entry)
             except AdmissionError as error:
                 self._bus.notify(f"Text from {addition.extension} was left out of this run: {error}", "warning")
-        await self._warm_up.catch_up()
+        await in_slices(self._warm_up.steps())  # if the prompt came before that was done
         notes = await self._notes.before_run()
         self._work.raise_if_stopping()
         # The handlers took time, in which an input may have been cancelled or have expired.

@@ -32,6 +32,7 @@ ENTRY_TYPES = {
     *("message", "custom_message", "compaction", "branch_summary", "context_edit"),
     *("model_change", "thinking_level_change", "usage", "label", "session_info", "custom"),
 }
+ROLES = {"user", "assistant", "toolResult", "bashExecution", "custom", "system"}  # the last is pi's system prompt
 # What decoding raises for stored data of the wrong shape.
 DAMAGE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -151,11 +151,14 @@ class History:
                 return counted.total + sum(estimate(message) for message in later if message)
         return overhead + sum(map(estimate, self.messages))
 
-    @property
-    def backlog(self) -> int:
-        """How many entries `messages` would have to take in."""
-        self._find_new_entries()
-        return len(self._waiting)
+    def release(self) -> Iterator[None]:
+        """Free the messages one by one, yielding after each. All at once would hold up the keys in a long session."""
+        messages = self._paired.messages
+        self._paired = PairedMessages()
+        self._branch = None
+        while messages:
+            messages.pop()
+            yield
 
     def prepare(self, entries: int) -> bool:
         """Take in at most that many entries ahead of time. Returns whether more are left."""

@@ -1,5 +1,6 @@
 """The session log: an append-only tree of entries, and the position in it."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -78,6 +79,7 @@ class SessionLog:
                 self._index(entry)
             else:
                 self._index(entry.with_parent(self.leaf_id))  # its parent was on a damaged line
+        self._was_long = len(self.entries) > limits.MANY_MESSAGES or not all(one.is_loaded for one in self.entries)
 
     @property
     def path(self) -> Path | None:
@@ -191,11 +193,14 @@ class SessionLog:
         yield self._redacted(batch, bytes(lines))
 
     async def prepare_to_append(self) -> None:
-        """If the next `append` would have to write a long session's new file, write it now, off the event loop."""
-        if self.writer is None or self.writer.exists:
+        """Do off the event loop what the first `append` and `sync` of a long session would wait for."""
+        if self.writer is None or not self._was_long:
             return
-        if not all(entry.is_loaded for entry in self.entries) or len(self.entries) > limits.MANY_MESSAGES:
+        if self.writer.exists:
+            await asyncio.to_thread(self.writer.sync)  # the file may have just been copied here
+        else:
             await self.writer.create_in_thread()
+        self._was_long = False
 
     def check(self) -> None:
         """Raise StorageError unless every entry is written, and there is room for more."""

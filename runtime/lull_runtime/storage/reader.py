@@ -102,7 +102,10 @@ def _open(path: Path) -> BinaryIO:
 def _take_header(path: Path, lines: Iterator[Line]) -> Json:
     header = parse_line(next((line for _, _, line in lines if not is_blank(line)), b""))
     if header is None or header["type"] != "session" or not isinstance(header.get("id"), str):
-        raise SetupError(f"{path} is not a session file: its first line is no session header; it was left as it is")
+        raise SetupError(
+            f"{path} is not a session file: its first line is no session header; it was left as it is; "
+            "to pick another: lull -r"
+        )
     known_version = header.get("version", 1) in range(1, VERSION + 1)
     known_additions = header.get("lull", 1) in range(1, LULL_VERSION + 1)
     if not (known_version and known_additions):

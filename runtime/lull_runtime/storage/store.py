@@ -12,8 +12,9 @@ from typing import Literal, get_args
 from lull_runtime.errors import NotFoundError, StorageError
 from lull_runtime.messages import Json
 from lull_runtime.storage import reader, writer
-from lull_runtime.storage.entries import ENTRY_TYPES, Entry, now_iso
+from lull_runtime.storage.entries import ENTRY_TYPES, ROLES, Entry, now_iso
 from lull_runtime.storage.gaps import close_gaps
+from lull_runtime.storage.lines import parse_line
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system import units
@@ -145,7 +146,7 @@ class Store:
         return sorted(modified, key=lambda path: (modified[path], path.name), reverse=True)
 
     def last(self) -> Path | None:
-        """This project's last changed session. An empty file is none."""
+        """This project's last changed session. A file that ends before its header does is none."""
         return next((path for path in self.files() if not _is_empty(path)), None)
 
     def find(self, id_or_path: str | os.PathLike[str]) -> Path:
@@ -207,6 +208,7 @@ def _read_whole(path: Path) -> reader.SessionContents:
 def _notices(path: Path, contents: reader.SessionContents) -> list[str]:
     notices = _damage_notices(path, contents.damaged)
     unknown = sorted({entry.type for entry in contents.entries} - ENTRY_TYPES)
+    unknown += sorted(f"message of {role}" for role in {entry.role for entry in contents.entries} - ROLES if role)
     if unknown:
         types = one_line(", ".join(unknown), 100)
         notices.append(f"{path.name}: entries of an unknown type ({types}) are kept, but neither shown nor sent")
@@ -214,10 +216,11 @@ def _notices(path: Path, contents: reader.SessionContents) -> list[str]:
 
 
 def _is_empty(path: Path) -> bool:
-    """Whether the file holds nothing, or only the NULs that a power cut leaves."""
+    """Whether the file holds nothing, only the NULs that a power cut leaves, or only the start of a header."""
     try:
         with path.open("rb") as file:
-            return not any(line.strip(b"\0 \r\n") for line in file)
+            first = next((line for line in file if line.strip(b"\0 \r\n")), b"")
+            return not first.endswith(b"\n") and parse_line(first) is None
     except OSError:
         return False  # opening it says why
 

@@ -30,7 +30,9 @@ class TranscriptHistory:
     """
 
     def __init__(self, entries: Sequence[Entry], renderer: Renderer, find_tool: FindTool) -> None:
-        self._slots: list[Entry | list[TranscriptItem]] = [entry for entry in entries if _is_shown(entry)]
+        self._slots: list[Entry | list[TranscriptItem]] = [
+            entry for entry in entries if entry.type in _SHOWN_TYPES or _is_extensions_record(entry)
+        ]
         self._stored_count = len(self._slots)
         self._factory = ItemFactory(renderer, find_tool)
         self._cache: OrderedDict[int, list[TranscriptItem]] = OrderedDict()
@@ -306,10 +308,8 @@ class TranscriptHistory:
         return None
 
 
-def _is_shown(entry: Entry) -> bool:
-    if entry.type == "custom":
-        return not entry.detail.startswith("lull.")
-    return entry.type in _SHOWN_TYPES
+def _is_extensions_record(entry: Entry) -> bool:
+    return entry.type == "custom" and not entry.detail.startswith("lull.")
 
 
 def _may_contain(data: object, word: str) -> bool:
