@@ -1,12 +1,11 @@
-"""Peak memory and CPU time of going on with long sessions: python benchmarks/memory.py [FOLDER]
+"""Peak memory and CPU time of going on with long sessions, and of exporting them: python benchmarks/memory.py
 
-LULL names the command to measure. The sessions take 0.9 GB; given a FOLDER, they are kept there for the next run.
+LULL names the command to measure. Each session is written to a temporary folder, and the largest takes 0.7 GB there.
+Exit status: 1 if Lull fails where it should not, or with anything but one line where it must.
 """
 
-import json
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,13 +13,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import fixtures
+import long_sessions
 from fixtures import Json
 from mock_server import Mock
 
 MB = 1_000_000
-KEPT_MESSAGES = 8
+CAP_BYTES = 500 * MB  # of address space, which every run gets
 
 
 def talk(count: int, result_bytes: int = 0) -> Iterator[Json]:
@@ -38,65 +39,71 @@ def screenshots(count: int) -> Iterator[Json]:
     image = {"type": "image", "mimeType": "image/png", "data": "A" * 3 * MB}
     for _ in range(count):
         yield {"role": "user", "content": [image]}
-    yield from talk(KEPT_MESSAGES)
+    yield from talk(long_sessions.KEPT_MESSAGES)
 
 
 SESSIONS: dict[str, Callable[[], Iterator[Json]]] = {
     "1,000 messages": partial(talk, 1000),
     "100,000 messages": partial(talk, 100_000),
     "long results": partial(talk, 32_000, 50_000),
+    "more long results": partial(talk, 46_000, 50_000),
     "120 screenshots": partial(screenshots, 120),
 }
 
 
-def write_compacted(path: Path, messages: Iterator[Json]) -> None:
-    """Write a session of Lull's whose one compaction replaces all but the last messages."""
-    header = {"type": "session", "version": 3, "lull": 1, "id": "long", "cwd": str(path.parent)}
-    ids = []
-    with path.open("w") as file:
-        print(json.dumps(header), file=file)
-        for row in fixtures.chain(messages):
-            ids.append(row["id"])
-            print(json.dumps(row), file=file)
-        compaction = {"type": "compaction", "id": "summary", "parentId": ids[-1], "summary": "Much was done."}
-        print(json.dumps(compaction | {"firstKeptEntryId": ids[-KEPT_MESSAGES]}), file=file)
+class Ending(NamedTuple):
+    """How one run of Lull ended, and what it used."""
+
+    status: int
+    errors: str
+    usage: resource.struct_rusage
 
 
-def go_on(session: Path, url: str) -> resource.struct_rusage:
-    """Send one prompt in the session, and return what the process used."""
-    command = [os.environ.get("LULL", "lull"), "--base-url", url, "--api", "openai-chat", "--model", "mock"]
-    command += ["--context-window", "200000", "--session", str(session), "-p", "go on"]
-    environment = os.environ | {"LULL_HOME": str(session.parent / "home")}
+def run_lull(folder: Path, *arguments: str) -> Ending:
+    """Run Lull under the cap."""
+    command = ["sh", "-c", f'ulimit -v {CAP_BYTES // 1024} && exec "$@"', "sh", os.environ.get("LULL", "lull")]
+    environment = os.environ | {"LULL_HOME": str(folder / "home")}
     nothing = subprocess.DEVNULL
-    with subprocess.Popen(command, cwd=session.parent, env=environment, stdin=nothing, stdout=nothing) as process:
+    with subprocess.Popen(
+        [*command, *arguments], cwd=folder, env=environment, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE
+    ) as process:
+        assert process.stderr is not None
+        errors = process.stderr.read().decode()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Lull failed on {session}")
-    return usage
+    return Ending(status, errors, usage)
+
+
+def go_on(session: Path, url: str, window: int) -> Ending:
+    """Send one prompt in the session."""
+    model = ["--base-url", url, "--api", "openai-chat", "--model", "mock", "--context-window", str(window)]
+    return run_lull(session.parent, *model, "--session", str(session), "-p", "go on")
+
+
+def print_row(name: str, session: Path, work: str, ending: Ending) -> None:
+    """Print what a run used, or exit if it failed."""
+    if ending.status:
+        sys.exit(f"Lull failed to {work} with {name}: {ending.errors}")
+    peak = ending.usage.ru_maxrss * 1024 / MB
+    cpu = ending.usage.ru_utime + ending.usage.ru_stime
+    print(f"| {name} | {session.stat().st_size / MB:.0f} | {work} | {peak:.0f} | {cpu:.2f} |", flush=True)
 
 
 def main() -> None:
-    """Print a row for each session."""
-    keep = len(sys.argv) > 1
-    folder = Path(sys.argv[1] if keep else tempfile.mkdtemp()).resolve()
+    """Print two rows for each session, and then how one ends that cannot fit."""
     url = Mock().url
-    peak_unit = 1 if sys.platform == "darwin" else 1024
-    print("| Compacted session | File, MB | Opening | Peak memory, MB | CPU, s |\n|---|--:|---|--:|--:|")
-    try:
-        for number, (name, messages) in enumerate(SESSIONS.items()):
-            session = folder / f"{number}.jsonl"
-            if not session.exists():
-                write_compacted(session, messages())
-            shutil.rmtree(folder / ".side", ignore_errors=True)
-            for opening in ("first", "with the index"):
-                usage = go_on(session, url)
-                size = session.stat().st_size / MB
-                peak = usage.ru_maxrss * peak_unit / MB
-                cpu = usage.ru_utime + usage.ru_stime
-                print(f"| {name} | {size:.0f} | {opening} | {peak:.0f} | {cpu:.2f} |", flush=True)
-    finally:
-        if not keep:
-            shutil.rmtree(folder)
+    print("| Compacted session | File, MB | Work | Peak memory, MB | CPU, s |\n|---|--:|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch).resolve()
+        session = folder / "long.jsonl"
+        for name, messages in SESSIONS.items():
+            long_sessions.write(session, folder, messages())
+            print_row(name, session, "go on", go_on(session, url, 200_000))
+            print_row(name, session, "export", run_lull(folder, "export", str(session)))
+        long_sessions.write(session, folder, SESSIONS["more long results"](), compacted=False)
+        ending = go_on(session, url, 1000 * MB)
+    print(f"\nNever compacted, and larger than the cap: {ending.errors}", end="")
+    if not ending.status or len(ending.errors.splitlines()) != 1:
+        sys.exit(1)
 
 
 if __name__ == "__main__":
