@@ -3,6 +3,7 @@
 import pytest
 
 from lull.testing import call, say
+from lull_tui.own_command import own_command
 from support.stage import Stage
 
 AUTO = {"discover_extensions": True, "arguments": []}
@@ -100,3 +101,23 @@ async def test_the_transcript_can_be_read_while_a_question_about_it_is_open(stag
         await stage.press("ctrl+home")
         await stage.until("❯ look")
         assert stage.screen.count("Which width?") == 1
+
+
+async def test_a_note_for_the_model_takes_no_room_but_can_be_cancelled(stage):
+    async with stage.open():
+        await stage.pi.send_message("The user rejected that.", display=False)
+        stage.repaint()
+        await stage.press("f24")
+        assert "next run" not in stage.screen
+        await stage.press("alt+w")
+        await stage.until("next run   The user rejected that.")
+
+
+@pytest.mark.parametrize(
+    ("program", "command"), [("/my venv/bin/lull", "'/my venv/bin/lull'"), ("/src/lull/__main__.py", "/py -m lull")]
+)
+def test_the_way_to_resume_works_where_lull_is_not_on_the_path(monkeypatch, tmp_path, program, command):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sys.argv", [program])
+    monkeypatch.setattr("sys.executable", "/py")
+    assert own_command() == command

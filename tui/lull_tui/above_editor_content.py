@@ -25,12 +25,10 @@ def waiting_items(session: Session) -> list[QueuedItem]:
 def _waiting_message(session: Session, message: PendingMessage) -> QueuedItem:
     kind = "parked" if message.parked else _DELIVERY_LABELS[message.deliver_as]
     text = message.text or "(an image)"
-    if not message.display:
-        text = "a note for the model"
     owner = message.extension or ""
     if message.route and not owner:
         owner = "lull"
-    return QueuedItem(kind, text, owner, partial(session.cancel_message, message.key))
+    return QueuedItem(kind, text, owner, partial(session.cancel_message, message.key), message.display)
 
 
 def visible_cards(session: Session) -> list[UiItem]:

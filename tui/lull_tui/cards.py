@@ -13,7 +13,8 @@ from lull_tui.view import View
 async def ask_card(view: View, session: Session, card: UiItem, *, unasked: bool = False) -> None:
     """Show the card in full, and run the command of the action that the user chooses."""
     options = [(action.label, action.command) for action in card.actions]
-    dialog = ChoiceDialog(card.title or card.id, options, preview=partial(markdown_rows, card.text), tone="accent")
+    preview = partial(markdown_rows, card.text)
+    dialog = ChoiceDialog(card.title or card.id, options, preview=preview, cancel="to close", tone="accent")
 
     def close_if_overtaken() -> None:
         """A dialog that opened by itself leaves the editor usable, so the user may have answered there."""

@@ -7,8 +7,12 @@ import sys
 
 
 def own_command() -> str:
-    """`lull`, or the program's path if it was started from a place that is not on `PATH`, as `scripts/run` does."""
+    """`lull` or, if that is not on `PATH`, as after `scripts/run`, the command that started this process."""
     program = sys.argv[0]
-    if os.path.basename(program) == "lull" and shutil.which("lull") is None:
+    if shutil.which("lull"):
+        return "lull"
+    if os.path.basename(program) == "lull":
         return shlex.quote(os.path.abspath(program))
+    if program.endswith("lull/__main__.py"):
+        return f"{shlex.quote(sys.executable)} -m lull"
     return "lull"

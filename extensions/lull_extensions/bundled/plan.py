@@ -36,10 +36,13 @@ INSTRUCTION = (
 )
 # A reply that is nothing but consent, such as "yes, go ahead" or "ok, do it please".
 _YES = (
-    r"y|yes|yeah|yep|ok|okay|sure|approved?|lgtm|(?:looks|sounds) (?:good|great)(?: to me)?"
-    r"|go|go (?:ahead|for it)|(?:let's )?do it|proceed|(?:and )?implement (?:it|the plan)|ship it"
+    r"y|yes|yeah|yep|yup|ok|okay|sure|fine|good|great|perfect|approved?|accept(?:ed)?|lgtm"
+    r"|(?:(?:that|this|it|the plan) )?(?:looks|sounds) (?:good|great|fine)(?: to me)?"
+    r"|(?:let's |and |now )?(?:go|go (?:ahead|on|for it)|proceed|continue|carry on|start|begin|implement|execute)"
+    r"|(?:let's |and |now )?(?:do|ship|implement|execute|build|approve|with) (?:it|that|this|(?:the|that|this) plan)"
+    r"|carry it out|make it so"
 )
-CONSENT = rf"(?:please )?(?:(?:{_YES})\b[\s,.!]*(?:(?:please|thanks)[\s,.!]*)?){{1,4}}"
+CONSENT = rf"(?:please )?(?:(?:{_YES})\b[\s,.;!-]*(?:(?:please|thanks|thank you)[\s,.!]*)?){{1,5}}"
 BADGE = {"id": "mode", "kind": "badge", "text": "PLAN", "state": "plan", "when": "active"}
 CARD = {
     "id": "plan",
@@ -106,7 +109,9 @@ def setup(pi: ExtensionAPI) -> None:
             pi.on("context", add_instruction)
             handler_is_registered = True
         if active and not tool_is_registered:
-            pi.register_tool(present_plan, schema=SCHEMA, risk="low", read_only=True, tags=["plan"], label="Plan")
+            pi.register_tool(
+                present_plan, schema=SCHEMA, risk="low", read_only=True, tags=["plan"], label="Plan", subject=_title
+            )
         elif tool_is_registered and not active:
             pi.unregister_tool(TOOL)
         tool_is_registered = active
@@ -128,10 +133,14 @@ def setup(pi: ExtensionAPI) -> None:
 
     @pi.on("input")
     def take_consent(event: Input, ctx: Context) -> None:
-        """Take a plain yes to the plan as its approval."""
-        if state.get().plan and re.fullmatch(CONSENT, event.text.strip().lower()) and _ends_with_plan(ctx):
+        """Take a plain yes to the plan as its approval. A yes to anything else says that plan mode stays on."""
+        if not state.get().active or not re.fullmatch(CONSENT, event.text.strip().lower()):
+            return
+        if state.get().plan and _ends_with_plan(ctx):
             pi.queue_command("/plan approve")
             event.handled()
+        else:
+            ctx.ui.notify("Plan mode stays on. /plan approve ends it and carries the plan out.")
 
     pi.events.on("plan:status", lambda status: status.update(active=state.get().active))
 
@@ -150,6 +159,11 @@ def setup(pi: ExtensionAPI) -> None:
     async def plan(args: str, ctx: CommandContext) -> str | CommandResult | None:
         """Let the agent look and plan, but change nothing until you approve"""
         return await PlanCommand(pi, state, ctx).run(args)
+
+
+def _title(args: dict[str, str]) -> str:
+    """The subject of a call: the plan's first line, without the marks of a heading."""
+    return args["plan"].strip().partition("\n")[0].lstrip("# ")
 
 
 async def _make_read_only(pi: ExtensionAPI, event: ToolCallEvent) -> str | None:

@@ -196,7 +196,9 @@ async def test_another_extensions_state_does_not_hide_a_plan_given_as_a_plain_an
     assert (await agent.prompt("/plan show")).text == "First a, then b."
 
 
-@pytest.mark.parametrize("reply", ["yes, go ahead", "OK!", "Looks good, do it please."])
+@pytest.mark.parametrize(
+    "reply", ["yes, go ahead", "OK!", "Looks good, do it please.", "Yes, go ahead with the plan", "perfect - start"]
+)
 async def test_a_plain_yes_approves_the_plan(agent, reply):
     await propose(agent)
     assert len(agent.requests) == 1
@@ -216,4 +218,5 @@ async def test_a_yes_with_more_to_it_or_to_another_question_approves_nothing(age
     await agent.prompt("yes")
 
     assert agent.sent()[-1] == "yes"
+    assert "Plan mode stays on. /plan approve" in agent.notices[-1]
     assert shown(agent)["card"].text == STEPS

@@ -16,6 +16,7 @@ class QueuedItem(NamedTuple):
     text: str
     owner: str  # the extension, or "" for the user
     cancel: Callable[[], object]
+    is_shown: bool = True  # a note that only the model is to read is listed only for cancelling
 
     def row(self, width: int) -> Row:
         """Draw the item in `width` cells, without margins."""
@@ -45,11 +46,12 @@ class AboveEditor(RowWidget):
         return [*gap, *extensions, *queue]
 
     def _queue_rows(self, width: int, height: int) -> list[Row]:
-        if not self.waiting:
+        shown = [item for item in self.waiting if item.is_shown]
+        if not shown:
             return []
         limit = max(min(_MAX_QUEUED_ROWS, height // 6), 1)
-        rows: list[Row] = [[GUTTER, *item.row(width - 4)] for item in self.waiting[:limit]]
-        hidden = len(self.waiting) - limit
+        rows: list[Row] = [[GUTTER, *item.row(width - 4)] for item in shown[:limit]]
+        hidden = len(shown) - limit
         more = f"and {hidden:,} more" if hidden > 0 else ""
         rows.append(fit([GUTTER, (dotted(more, self.hint), "muted")], width))
         return rows
