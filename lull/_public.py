@@ -46,6 +46,7 @@ from lull_runtime.errors import (
     suggest,
 )
 from lull_runtime.events import (
+    AfterProviderResponse,
     AgentEnd,
     AgentSettled,
     AgentStart,
@@ -158,6 +159,7 @@ __all__ = [
     "Activity",
     "Admission",
     "AdmissionError",
+    "AfterProviderResponse",
     "AgentEnd",
     "AgentSettled",
     "AgentStart",

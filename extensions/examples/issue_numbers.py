@@ -9,10 +9,11 @@ def setup(pi: ExtensionAPI) -> None:
 
     async def issues(prefix: str) -> list[str]:
         if not numbers:
-            listed = await pi.exec(["gh", "issue", "list", "--json", "number", "--jq", ".[].number"], timeout=10)
+            lines = ".[] | [.number, .title] | @tsv"  # the menu shows what follows a tab, and does not insert it
+            listed = await pi.exec(["gh", "issue", "list", "--json", "number,title", "--jq", lines], timeout=10)
             if listed.exit_code:
                 raise LullError(f"gh could not list the issues: {one_line(listed.output, 200)}")
-            numbers[:] = listed.output.split()
+            numbers[:] = listed.output.splitlines()
         return numbers
 
     pi.register_completion("#", issues)

@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from lull_extensions.binding import Binding
 from lull_extensions.calling import Caller, Interrupted, require_signature
@@ -56,6 +57,8 @@ class Command:
     complete: Completer | None = field(repr=False)
     owner: Extension = field(repr=False)
     argument_hint: str = ""  # what to type after the name, such as "FILE [LINE]"
+    kind: Literal["command", "template", "skill"] = "command"
+    path: Path | None = None  # of the template, the skill or the extension
 
     @property
     def extension(self) -> str | None:
@@ -108,7 +111,16 @@ def make_command(
     require_signature(handler, f"the handler of /{name}", "args", "ctx")
     if complete is not None:
         require_signature(complete, f"the completer of /{name}", "prefix")
-    return Command(name, str(description), check_scopes(scopes), handler, complete, owner, str(argument_hint))
+    return Command(
+        name,
+        str(description),
+        check_scopes(scopes),
+        handler,
+        complete,
+        owner,
+        str(argument_hint),
+        path=owner.source.path,
+    )
 
 
 class Commands:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, get_args
 
 from lull_extensions.binding import Binding
 from lull_extensions.calling import Caller
@@ -177,12 +177,20 @@ class Context(ExtensionHandle):
 
     @on_loop
     async def complete(
-        self, prompt: str, history: bool = False, *, model: str | None = None, system: str | None = None
+        self,
+        prompt: str,
+        history: bool = False,
+        *,
+        model: str | None = None,
+        system: str | None = None,
+        thinking: ThinkingLevel = "off",
     ) -> str:
         """Ask the session's model, or "[provider/]id", on the side and without tools. Only the cost is stored."""
         if not isinstance(model, str | None) or not isinstance(system, str | None):
             raise LullError('model and system must be strings, as in complete(prompt, model="openai/gpt-6-luna")')
-        return await self._runtime.complete(prompt, history=history, model=model, system=system)
+        if thinking not in get_args(ThinkingLevel):
+            raise LullError(f"thinking must be one of {', '.join(get_args(ThinkingLevel))}, not {thinking!r}")
+        return await self._runtime.complete(prompt, history=history, model=model, system=system, thinking=thinking)
 
     @on_loop
     async def call_tool(self, name: str, args: Json) -> ToolResult:

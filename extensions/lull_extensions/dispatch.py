@@ -29,7 +29,9 @@ from lull_runtime.models import ToolSpec
 from lull_runtime.system.plain_json import checked_copy
 
 # A child session passes the same gates and filters as its parent. Its other events reach no handler.
-CHILD_EVENTS = frozenset({"synthetic", "context", "before_provider_request", "tool_call", "tool_result"})
+CHILD_EVENTS = frozenset(
+    {"synthetic", "context", "before_provider_request", "after_provider_response", "tool_call", "tool_result"}
+)
 SECOND_CHANCE_SECONDS = 1.0
 
 

@@ -81,7 +81,7 @@ class Extension:
         self.providers: list[str] = []
         self.descriptors: dict[str, Descriptor] = {}
         self.channels: dict[str, list[Function]] = {}
-        self.statuses: dict[str, str] = {}
+        self.statuses: dict[str, Any] = {}  # each a string, or Rich's Text
         self.widgets: dict[Placement, dict[str, Any]] = {"above": {}, "below": {}}
         self.slots: dict[str, Any] = {}
         self.completers: dict[str, Function] = {}  # by trigger

@@ -34,6 +34,12 @@ class TerminalApp(Protocol):
     def move_to(self, folder: Path) -> bool:
         """Close the session, and start a new one in `folder`. Returns whether it will."""
 
+    def color(self, name: str) -> str | None:
+        """The current theme's colour of that name; `None` if it has none."""
+
+    def alert(self, text: str) -> None:
+        """Have the terminal show a desktop notification."""
+
     def diff_rows(self, diff: str, width: int) -> "Iterator[list[Segment]]":
         """Draw a unified diff as the transcript does, in the current theme."""
 

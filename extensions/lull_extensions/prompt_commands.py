@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lull_extensions.commands import RESERVED, Commands, make_command
 from lull_extensions.context import CommandContext
@@ -67,8 +68,11 @@ def set_prompt_commands(
             try:
                 if _is_taken(name, commands):
                     raise LullError(f"/{name} is a command already")
-                commands.prompts[name] = make_command(
+                command = make_command(
                     owner, name, prompt.send, file.description, ["write"], argument_hint=file.argument_hint
+                )
+                commands.prompts[name] = replace(
+                    command, kind="skill" if isinstance(file, Skill) else "template", path=file.path
                 )
             except LullError as error:
                 problems.append(f"{file.path}: not loaded: {error}; rename it")

@@ -377,6 +377,10 @@ class Session(SessionView):
 
     def statuses(self) -> list[tuple[str, str]]:
         """Footer texts, each after the id of its extension."""
+        return [(extension, str(text)) for extension, text in self.styled_statuses()]
+
+    def styled_statuses(self) -> list[tuple[str, Any]]:
+        """The same, with Rich's `Text` where an extension gave one."""
         return [(extension.id, text) for extension in self._registry.all for text in extension.statuses.values()]
 
     def widgets(self, placement: Placement = "above") -> list[tuple[str, Any]]:

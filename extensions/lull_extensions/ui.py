@@ -20,6 +20,7 @@ from lull_runtime.system import tasks
 
 if TYPE_CHECKING:
     from rich.segment import Segment
+    from rich.text import Text
 
 T = TypeVar("T")
 NotifyKind = Literal["text", "diff"]  # the kinds of notification that an extension can send
@@ -189,9 +190,9 @@ class UI(ExtensionHandle):
         """How many dialogs wait behind the one that is open. A screen that stays open for long should say so."""
         return max(0, self._dialogs.asked - 1)
 
-    def set_status(self, key: str, text: str | None) -> None:
+    def set_status(self, key: str, text: "str | Text | None") -> None:
         """Show `text` in the footer; `None` removes it."""
-        self._set(self._extension.statuses, key, None if text is None else str(text))
+        self._set(self._extension.statuses, key, _line(text))
 
     @live
     def set_widget(self, key: str, content: Any, *, placement: Placement = "above") -> None:
@@ -213,13 +214,13 @@ class UI(ExtensionHandle):
         """Set the title of the terminal's window; `None` brings Lull's own back."""
         self._set_slot("title", None if text is None else str(text))
 
-    def set_working_message(self, text: str | None) -> None:
+    def set_working_message(self, text: "str | Text | None") -> None:
         """Set what the footer says while the model or its tools work; `None` brings Lull's own words back."""
-        self._set_slot("working_message", None if text is None else str(text))
+        self._set_slot("working_message", _line(text))
 
-    def set_working_indicator(self, text: str | None) -> None:
+    def set_working_indicator(self, text: "str | Text | None") -> None:
         """Set the mark before the working message; `None` brings the dot back. Set it again to animate it."""
-        self._set_slot("working_indicator", None if text is None else str(text))
+        self._set_slot("working_indicator", _line(text))
 
     def set_editor_highlights(self, words: Mapping[str, str | Sequence[str]] | None) -> None:
         """Draw each word, wherever it stands in the editor, in a Rich style; its letters take turns through a list."""
@@ -236,6 +237,21 @@ class UI(ExtensionHandle):
     def set_theme(self, name: str | None) -> None:
         """Use a theme without saving the choice; `None` brings the user's own back."""
         self._set_slot("theme", None if name is None else str(name))
+
+    def color(self, name: str) -> str:
+        """A colour of the current theme, such as "accent", as a Rich style. Outside the terminal app, "default"."""
+        app = self._dialogs.terminal_app
+        color = app.color(name) if app else "default"
+        if color is None:
+            raise ValueError(f'a theme has no colour "{name}"; use one such as "accent", "muted" or "error"')
+        return color
+
+    @live
+    def alert(self, text: str) -> None:
+        """Have the terminal show a desktop notification, unless the user is known to be looking at it."""
+        app = self._dialogs.terminal_app
+        if app:
+            app.alert(str(text))
 
     @property
     def editor_text(self) -> str:
@@ -319,6 +335,15 @@ class UI(ExtensionHandle):
     async def _ask(self, show: Callable[[Dialogs], Awaitable[T]]) -> T | None:
         self._check()
         return await self._dialogs.ask("your answer", show)
+
+
+def _line(text: object) -> "str | Text | None":
+    """Keep Rich's styled text, and make a string of anything else."""
+    if text is None or isinstance(text, str):
+        return text
+    from rich.text import Text
+
+    return text.copy() if isinstance(text, Text) else str(text)
 
 
 def _drawable(content: Any) -> Any:

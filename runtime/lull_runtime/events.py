@@ -373,6 +373,14 @@ class BeforeProviderRequest(Change, name="before_provider_request", payload=dict
     headers: dict[str, str]
 
 
+class AfterProviderResponse(Change, name="after_provider_response"):
+    """A server has answered or refused a request. `body` is all that it sent, as text. Nothing can be set."""
+
+    status: Final[int]
+    headers: Final[dict[str, str]]
+    body: Final[str]
+
+
 class ToolResultEvent(Change, name="tool_result", closed=True, text=str, is_error=bool):
     """A tool or a `!command` (named `!`) gave its output; nothing is stored yet."""
 

@@ -59,6 +59,9 @@ class ToolSpec:
         return {}
 
 
+AfterResponse = Callable[[int, dict[str, str], bytes], Awaitable[None]]  # given the status, the headers and the body
+
+
 @immutable
 class Request:
     """One request. In `messages` each call is followed by its one result, and no reply is failed or aborted."""
@@ -74,6 +77,7 @@ class Request:
     before_send: Callable[[Json, dict[str, str]], Awaitable[None]] | None = None
     extra_body: Json = field(default_factory=dict)  # the user's own fields, from the model's settings
     compacted_at: int = 0  # when the history was last compacted; earlier replies were written to another history
+    after_response: AfterResponse | None = None  # when None, the body of the response need not be kept
 
 
 @immutable(slots=True)

@@ -6,6 +6,7 @@ import pytest
 import lull
 from lull.testing import call, fail, hang, overloaded, say, together
 from lull_runtime.events import EVENTS
+from support import servers
 from support.agents import turns, types, when_idle
 
 
@@ -177,6 +178,25 @@ async def test_before_provider_request_changes_what_is_on_the_wire(server, proje
 
     assert json.loads(server.requests[0].raw)["seed"] == 7
     assert server.requests[0].headers["x-team"] == "blue"
+
+
+@pytest.mark.process
+async def test_after_provider_response_has_what_the_server_sent_in_a_refusal_too(server, project):
+    heard = []
+    server.script(servers.fail(400, "no such thing", headers={"x-request-id": "7"}), servers.say("Hello"))
+
+    def setup(pi):
+        pi.on("after_provider_response", lambda event, ctx: heard.append(event))
+
+    async with lull.open_session(base_url=server.url, model="fake", extensions=[setup]) as session:
+        await session.prompt("go")
+        await session.prompt("again")
+
+    refusal, reply = heard
+    assert (refusal.status, refusal.headers["x-request-id"], reply.status) == (400, "7", 200)
+    assert "no such thing" in refusal.body
+    assert reply.body.startswith("data: ")
+    assert "Hello" in reply.body
 
 
 async def test_E5_a_subscription_starts_at_the_call_and_goes_on_across_sessions(agent):

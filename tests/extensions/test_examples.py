@@ -171,11 +171,11 @@ async def test_footer():
 
 
 async def test_issue_numbers(start, tmp_path, monkeypatch):
-    write(tmp_path / "bin/gh", "#!/bin/sh\necho 12; echo 345\n").chmod(0o755)
+    write(tmp_path / "bin/gh", "#!/bin/sh\nprintf '12\\tSlow start\\n345\\tA typo\\n'\n").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     agent = await start(EXAMPLES / "issue_numbers.py")
 
-    assert await agent.session.trigger_completions("#", "") == ["#12", "#345"]
+    assert await agent.session.trigger_completions("#", "") == ["#12\tSlow start", "#345\tA typo"]
 
 
 async def test_structured_output(start):
@@ -190,6 +190,8 @@ async def test_structured_output(start):
 
 async def test_release_notes(start):
     agent = await start(EXAMPLES / "release_notes")
+    (skill,) = [command for command in agent.pi.commands() if command.kind == "skill"]
+    assert skill.path == EXAMPLES / "release_notes/skills/release-notes/SKILL.md"
     agent.model.script(say("ok"))
     await agent.prompt("go")
 

@@ -14,10 +14,11 @@ async def test_a_side_request_can_have_its_own_model_and_system_prompt(agent):
     small.script(say("A title"))
     agent.pi.register_provider("cheap", small, [Model("cheap", "small")])
 
-    answer = await agent.pi.context.complete("Name this", model="cheap/small", system="Be terse.")
+    answer = await agent.pi.context.complete("Name this", model="cheap/small", system="Be terse.", thinking="high")
 
     (request,) = small.requests
     assert (answer, request.model.name, list(request.system)) == ("A title", "cheap/small", ["Be terse."])
+    assert request.thinking == "high"
     assert agent.session.model.provider != "cheap"
     with pytest.raises(SetupError, match='did you mean "small"'):
         await agent.pi.context.complete("Name this", model="cheap/smal")

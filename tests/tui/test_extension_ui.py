@@ -4,6 +4,7 @@ import asyncio
 import sys
 
 import pytest
+from rich.text import Text
 
 from lull import LullError, RegistrationError
 from lull.testing import ScriptedDialogs, hang, open_agent
@@ -69,7 +70,7 @@ async def test_tall_or_broken_content_leaves_the_editor_in_sight(stage):
         await stage.type("still here")
         await stage.until("The footer of test cannot be drawn")
         await stage.until("❯ still here")
-        await stage.until(lambda: stage.screen.count("97 more lines") == 2)
+        await stage.until(lambda: "93 more lines" in stage.screen and "97 more lines" in stage.screen)
 
 
 async def test_the_working_message_shows_with_the_way_to_stop_even_under_a_footer(stage):
@@ -82,12 +83,40 @@ async def test_the_working_message_shows_with_the_way_to_stop_even_under_a_foote
         assert "the footer" in stage.screen
 
 
+async def test_statuses_and_the_working_line_keep_their_styles(stage):
+    async with stage.open():
+        ui = stage.pi.context.ui
+        ui.set_status("s", Text("late", style="#ff0001"))
+        ui.set_working_indicator(Text("*", style="#ff0002"))
+        ui.set_working_message(Text.assemble("deep ", ("thought", "#ff0003")))
+        stage.model.script(hang("Hm"))
+        await stage.type("go\r")
+        await stage.until("* deep thought")
+
+        picture = stage.view.app.export_screenshot()
+        assert [color for color in ("#ff0001", "#ff0002", "#ff0003") if color not in picture] == []
+        assert ui.color("accent") == stage.view.theme.colors["accent"]
+        with pytest.raises(ValueError, match='no colour "acent"'):
+            ui.color("acent")
+
+
+def test_an_alert_reaches_the_terminal(tmp_path):
+    source = 'def setup(pi): pi.register_command("ring", lambda args, ctx: ctx.ui.alert("Tea; now"))'
+    with FakeServer() as server:
+        argv = [sys.executable, "-m", "lull", *server.flags, "-e", str(write(tmp_path / "ring.py", source)), "/ring"]
+        terminal = Terminal(argv, tmp_path)
+        try:
+            terminal.until(lambda: b"Tea, now\x07" in terminal.output)
+        finally:
+            terminal.close()
+
+
 async def test_a_trigger_opens_the_menu_and_the_choice_goes_into_the_prompt(stage):
     async def people(prefix):
         return ["ada", "@team:grace"]
 
     def setup(pi):
-        pi.register_completion("#", lambda prefix: ["12", "34"])
+        pi.register_completion("#", lambda prefix: ["12\tSlow start", "34"])
         pi.register_completion("@team:", people)
 
     async with stage.open(setup):
@@ -99,6 +128,11 @@ async def test_a_trigger_opens_the_menu_and_the_choice_goes_into_the_prompt(stag
         await stage.type("C#")
         assert stage.typed == "fix #34 with (@team:grace C#"
         assert stage.view.editor.completion.kind is None
+
+        await stage.type(" #slow")
+        await stage.until("#12  Slow start")
+        await stage.press("tab")
+        assert stage.typed.endswith("C# #12 ")
 
 
 async def test_a_provider_that_fails_is_reported_and_typing_goes_on(stage):

@@ -104,6 +104,14 @@ class TerminalDialogs:
         self._view.app.exit(0)
         return True
 
+    def color(self, name: str) -> str | None:
+        """The current theme's colour of that name."""
+        return self._view.theme.colors.get(name)
+
+    def alert(self, text: str) -> None:
+        """Have the terminal show a desktop notification."""
+        self._alerts.notify(text)
+
     def diff_rows(self, diff: str, width: int) -> Iterator[list[Segment]]:
         """Draw a unified diff as the transcript does, in the current theme."""
         from lull_tui.transcript.diffs import diff_rows

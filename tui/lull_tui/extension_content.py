@@ -2,11 +2,14 @@
 
 from collections import deque
 
-from rich.console import RenderableType
+from rich.console import Console, RenderableType
+from rich.text import Text
 
 from lull_extensions.extension import Placement, Slot
 from lull_extensions.session import Session
-from lull_tui.widgets.rows import Row, rendered, wrapped
+from lull_tui.widgets.rows import Row, excerpt, rendered, wrapped
+
+_LONGEST_LINE = 400
 
 # Content that could not be drawn, and why. It is not tried again at each repaint, as failing may take long.
 _failures: deque[tuple[RenderableType, str]] = deque(maxlen=16)
@@ -36,6 +39,14 @@ def slot_text(session: Session, slot: Slot) -> str:
         return ""
     _, text = filled
     return str(text)
+
+
+def styled_line(text: str | Text, style: str) -> Row:
+    """Return the start of a status or a working message. What has no style of its own gets `style`."""
+    if isinstance(text, str):
+        return [(excerpt(text), style)]
+    pieces = Text.assemble(text[:_LONGEST_LINE]).render(Console())  # assembled, so that the style of the whole counts
+    return [(piece.text, piece.style or style) for piece in pieces]
 
 
 def _draw(what: str, content: RenderableType, width: int) -> list[Row]:

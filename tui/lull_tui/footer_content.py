@@ -5,6 +5,7 @@ from lull_runtime.providers.families import nearest_level
 from lull_runtime.system import units
 from lull_runtime.system.git import read_head
 from lull_runtime.system.paths import project_root
+from lull_tui.extension_content import styled_line
 from lull_tui.widgets.footer import FooterInfo
 from lull_tui.widgets.rows import Row, excerpt, joined
 
@@ -17,7 +18,7 @@ def footer_facts(session: Session, activity: str, way_out: str) -> FooterInfo:
     model = session.model
     items = [item for item in session.ui_items() if item.visible]
     badges = [_badge(item.text) for item in items if item.kind == "badge"]
-    statuses = [text for _, text in session.statuses()]
+    statuses = [text for _, text in session.styled_statuses()]
     statuses += [item.text for item in items if item.kind == "status"]
     level = ""
     if model and model.thinking:
@@ -28,7 +29,7 @@ def footer_facts(session: Session, activity: str, way_out: str) -> FooterInfo:
         level=[(level, "muted")],
         figures=_usage_and_cost(session) if model else [],
         badges=joined(badges, (" ", "")),
-        items=[[(excerpt(text), "muted")] for text in statuses if text.strip()],
+        items=[styled_line(text, "muted") for text in statuses if str(text).strip()],
         waiting=activity,
         way_out=way_out,
     )

@@ -6,17 +6,17 @@ from functools import partial
 
 from lull_extensions.session import Session
 from lull_runtime.agent.activity import Activity
-from lull_runtime.system.safe_text import one_line
 from lull_tui.above_editor_content import extension_rows, waiting_items
-from lull_tui.extension_content import slot_rows, slot_text, widget_rows
+from lull_tui.extension_content import slot_rows, slot_text, styled_line, widget_rows
 from lull_tui.footer_content import footer_facts
 from lull_tui.jobs import DelayedCall
 from lull_tui.sender import own_messages
 from lull_tui.terminal.alerts import Alerts
 from lull_tui.view import View
-from lull_tui.widgets.rows import Row, dotted
+from lull_tui.widgets.rows import Row, dotted, fit
 
 REPAINT_SECONDS = 0.03  # most states last less than this, and showing them would only flicker
+_WIDEST_INDICATOR = 20
 
 
 class StatusDisplay:
@@ -86,8 +86,13 @@ class StatusDisplay:
             facts = replace(facts, model=())  # it is not chosen yet
         indicator = self._session.slot("working_indicator")
         if indicator:
-            _, text = indicator
-            facts = replace(facts, indicator=f"{one_line(text, 20)} ".lstrip())
+            _, mark = indicator
+            facts = replace(facts, indicator=fit(styled_line(mark, "accent"), _WIDEST_INDICATOR))
+        message = self._session.slot("working_message")
+        if message:
+            _, text = message
+            if str(text) == activity:  # else a retry or the like is being named
+                facts = replace(facts, styled_waiting=styled_line(text, ""))
         self._view.footer.show(facts)
 
     def _paint_title(self, *, busy: bool, asking: bool) -> None:

@@ -15,9 +15,9 @@ from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.error_reporter import ErrorReporter
 from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.errors import LullError
-from lull_runtime.events import BeforeProviderRequest, Retry
+from lull_runtime.events import AfterProviderResponse, BeforeProviderRequest, Retry
 from lull_runtime.messages import AssistantMessage, Json, UserMessage
-from lull_runtime.models import Delta, Model, ProviderError, Request
+from lull_runtime.models import Delta, Model, ProviderError, Request, ThinkingLevel
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.entries import encode_usage
 from lull_runtime.storage.redaction import Redactor
@@ -61,6 +61,8 @@ class ModelCalls:
         request = self._redactor.request(request)
         if self._bus.handles(BeforeProviderRequest):
             request = replace(request, before_send=self._before_send)
+        if self._bus.handles(AfterProviderResponse):
+            request = replace(request, after_response=self._after_response)
         reply = None
         async with aclosing(self._catalog.stream(request)) as stream:
             async for piece in stream:
@@ -106,14 +108,21 @@ class ModelCalls:
                 await asyncio.sleep(delay)
 
     async def side_request(
-        self, kind: str, system: str, prompt: str, max_output: int | None = None, *, model: Model | None = None
+        self,
+        kind: str,
+        system: str,
+        prompt: str,
+        max_output: int | None = None,
+        *,
+        model: Model | None = None,
+        thinking: ThinkingLevel = "off",
     ) -> str:
         """Ask the model something outside the conversation. Only the usage is stored, under `kind`."""
         limit = self._budget.out_of_money()
         if limit:
             raise LullError(limit.why)
         model = await self._catalog.up_to_date(model or self._selection.require_model())
-        request = Request(model, [system], [UserMessage(prompt)], max_output=max_output)
+        request = Request(model, [system], [UserMessage(prompt)], thinking=thinking, max_output=max_output)
         for _ in range(_SIDE_TRIES):
             reply = await self._side_reply(kind, request)
             if reply.stop_reason == "error":
@@ -150,6 +159,10 @@ class ModelCalls:
         event = await self._bus.emit(BeforeProviderRequest(payload, headers))
         self._take_changes(payload, event.payload, redacted)
         self._take_changes(headers, event.headers, redacted)
+
+    async def _after_response(self, status: int, headers: dict[str, str], body: bytes) -> None:
+        text = self._redactor.lenient(body.decode("utf-8", "replace"))  # a refusal may quote the key
+        await self._bus.emit(AfterProviderResponse(status, headers, text))
 
     def _take_changes(self, original: Json, changed: Json, redacted: set[str] | None) -> None:
         if redacted is not None:

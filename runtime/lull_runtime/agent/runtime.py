@@ -37,7 +37,7 @@ from lull_runtime.agent.work import Work
 from lull_runtime.config.settings import Settings
 from lull_runtime.events import Level, Notice, Outcome, SessionReason
 from lull_runtime.messages import Json, ShellMessage
-from lull_runtime.models import Model, Request
+from lull_runtime.models import Model, Request, ThinkingLevel
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.inbox import InboxItem
@@ -421,7 +421,13 @@ class Runtime:
         return self._warm_up.steps()
 
     async def complete(
-        self, prompt: str, *, history: bool = False, model: str | None = None, system: str | None = None
+        self,
+        prompt: str,
+        *,
+        history: bool = False,
+        model: str | None = None,
+        system: str | None = None,
+        thinking: ThinkingLevel = "off",
     ) -> str:
         """Ask the model on the side, without tools. Only the usage is stored."""
         asked = await self.catalog.resolve(model) if model else self.require_model()
@@ -430,7 +436,7 @@ class Runtime:
             prompt = with_conversation(prompt, messages, asked.context_window)
         if system is None:
             system = "Do what the request asks, and answer with the result alone."
-        return await self._calls.side_request("complete", system, prompt, model=asked)
+        return await self._calls.side_request("complete", system, prompt, model=asked, thinking=thinking)
 
     async def call_tool(self, tool: Tool, args: Json, progress: Callable[[str], None]) -> ToolResult:
         """Run a tool for an extension, through the gates and filters. Nothing is stored."""

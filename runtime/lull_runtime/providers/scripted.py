@@ -100,6 +100,8 @@ class ScriptedModel:
         if request.before_send:
             payload: Json = {"model": request.model.id, "system": list(request.system)}
             await request.before_send(payload, {})
+        if request.after_response:
+            await request.after_response(200, {}, b"")
             request = replace(request, system=payload["system"])
         self.requests.append(request)
         self._asked.set()

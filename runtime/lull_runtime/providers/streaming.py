@@ -47,10 +47,12 @@ async def stream_reply(
     is_long = len(encoder.request.messages) > _MESSAGES_JOINED_AT_ONCE
     body = await asyncio.to_thread(encoder.body) if is_long else encoder.body()
     body = await _apply_before_send(encoder.request, body, headers)
+    after_response = encoder.request.after_response
+    received: list[bytes] | None = [] if after_response else None
     try:
-        response = await transport.send(server, encoder.url(), headers, body, timeouts)
+        response = await transport.send(server, encoder.url(), headers, body, timeouts, on_refusal=after_response)
         del body  # it can be many megabytes, and the reply can take minutes
-        async with aclosing(_ResponseReader(server, response, parser)) as reader:
+        async with aclosing(_ResponseReader(server, response, parser, received)) as reader:
             while await reader.wait_for_more(timeouts.idle):
                 for delta in parser.take_deltas():
                     yield delta
@@ -58,6 +60,8 @@ async def stream_reply(
                         repetition.add(delta)
             for delta in parser.take_deltas():
                 yield delta
+            if after_response:
+                await after_response(response.status_code, dict(response.headers), b"".join(received or ()))
             reader.raise_if_failed()
         message = parser.finish()
     except ProviderError as error:
@@ -95,7 +99,10 @@ def _for_the_user(server: ModelServer, model_id: str, error: ProviderError) -> P
 class _ResponseReader:
     """Feeds a response to the parser in a task of its own, so that one network read gives one batch of deltas."""
 
-    def __init__(self, server: ModelServer, response: httpx.Response, parser: StreamParser) -> None:
+    def __init__(
+        self, server: ModelServer, response: httpx.Response, parser: StreamParser, received: list[bytes] | None
+    ) -> None:
+        self._received = received  # gets every chunk, if it is a list
         self._server = server
         self._response = response
         self._parser = parser
@@ -173,6 +180,8 @@ class _ResponseReader:
                         bytes_without_pause = 0
                     self._read_bytes += len(chunk)
                     bytes_without_pause += len(chunk)
+                    if self._received is not None:
+                        self._received.append(chunk)
                     yield chunk
                     self._arrived.set()
                     if parser.ended and not reusable:

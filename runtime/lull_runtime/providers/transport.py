@@ -12,7 +12,7 @@ import httpx
 
 from lull_runtime import limits
 from lull_runtime.config.settings import TimeoutSettings
-from lull_runtime.models import ErrorKind, ProviderError
+from lull_runtime.models import AfterResponse, ErrorKind, ProviderError
 from lull_runtime.providers import server_errors
 from lull_runtime.providers.model_server import ModelServer, without_query
 from lull_runtime.providers.network import certificate_advice, certificates, proxy_for
@@ -36,7 +36,13 @@ class Transport:
         self._pools: dict[tuple[str, bytes], httpx.AsyncHTTPTransport] = {}
 
     async def send(
-        self, server: ModelServer, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: TimeoutSettings
+        self,
+        server: ModelServer,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeouts: TimeoutSettings,
+        on_refusal: AfterResponse | None = None,
     ) -> httpx.Response:
         """POST `body`, or GET. Returns a successful response, unread, for the caller to close."""
         sent = {}
@@ -50,6 +56,8 @@ class Transport:
         error_body = bytearray()
         with suppress(httpx.HTTPError, OSError):  # the status is enough to go on
             await _read_into(response, error_body, _ERROR_BYTES, min(timeouts.idle, 10))
+        if on_refusal:
+            await on_refusal(response.status_code, dict(response.headers), bytes(error_body))
         raise server_errors.from_response(response.status_code, response.headers, bytes(error_body))
 
     async def json(self, server: ModelServer, url: str, body: object = None, *, seconds: float) -> Any:

@@ -95,9 +95,7 @@ async def note_on_ignored(folder: Path, wanted: Matcher, prefix: str) -> str:
             everything = replace(listing(folder), file_options=("--no-ignore",), scan_job={"no_ignore": True})
             name = await _first_file(everything, wanted)
             if name is not None:
-                return (
-                    f"Only ignored files match, such as {prefix}{escape_name(name)}. Name its folder as path."
-                )
+                return f"Only ignored files match, such as {prefix}{escape_name(name)}. Name its folder as path."
     return ""
 
 

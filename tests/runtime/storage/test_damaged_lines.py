@@ -76,7 +76,9 @@ async def test_an_entry_of_an_unknown_type_is_named(agent):
     assert "entries of an unknown type (hologram) are kept" in agent.notices[-1]
 
 
-@pytest.mark.parametrize("content", [b"", bytes(4096), b'{"type":"session","version":3,'], ids=["empty", "NULs", "torn"])
+@pytest.mark.parametrize(
+    "content", [b"", bytes(4096), b'{"type":"session","version":3,'], ids=["empty", "NULs", "torn"]
+)
 async def test_an_empty_newest_file_does_not_hide_the_last_session(agent, content):
     agent.model.otherwise = say("ok")
     await agent.prompt("one")

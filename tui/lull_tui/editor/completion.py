@@ -144,6 +144,9 @@ class Completion:
             value = self._values[self._search.found[index]]
             if self.kind == "command":
                 return _command_row(value, self._summaries[value], name_width)
+            if self.kind == "trigger" and "\t" in value:
+                word, _, description = value.partition("\t")
+                return [(word, ""), (f"  {excerpt(description)}", "muted")]
             if len(value) > width - 4:
                 value = "…" + value[5 - width :]  # the end of a path says the most
             return [(value, "")]
@@ -260,7 +263,8 @@ def _as_typed(value: str, kind: MenuKind | None) -> str:
     if kind == "argument":
         return value
     if kind == "trigger":
-        return f"{normalize(value)} "
+        word, _, _ = value.partition("\t")  # a description follows the tab
+        return f"{normalize(word)} "
     is_folder = value.endswith("/")
     if kind in ("file", "path") and re.search(r"\s", value):
         value = f'"{value}' if is_folder else f'"{value}"'

@@ -43,19 +43,20 @@ class Alerts:
     def work_ended(self, outcome: str) -> None:
         """Notify if the work took long, unless the user stopped it."""
         if self._has_worked_long and outcome != "aborted":
-            self._notify(_OUTCOMES.get(outcome, "Stopped at a limit"))
+            self.notify(_OUTCOMES.get(outcome, "Stopped at a limit"))
         self._busy_since = None
 
     def needs_answer(self, question: str) -> None:
         """Notify of a question if the work took long, or the user is known to be elsewhere."""
         if self._has_worked_long or self._has_focus() is False:
-            self._notify(f"Needs an answer: {question}")
+            self.notify(f"Needs an answer: {question}")
 
     @property
     def _has_worked_long(self) -> bool:
         return self._busy_since is not None and time.monotonic() - self._busy_since >= self.notify_after
 
-    def _notify(self, text: str) -> None:
+    def notify(self, text: str) -> None:
+        """Notify, unless the user has turned that off or is known to be looking."""
         if not self.notify_after or self._has_focus():
             return
         text = one_line(text, 120).replace(";", ",")  # a semicolon would end the field

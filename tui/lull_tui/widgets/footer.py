@@ -27,7 +27,8 @@ class FooterInfo:
     badges: Row = ()
     items: Sequence[Row] = ()  # extensions' status items
     waiting: str = ""  # what the session waits for; it is shown in place of the directory
-    indicator: str = field(default="● ", kw_only=True)
+    styled_waiting: Row = field(default=(), kw_only=True)  # the same in an extension's styles
+    indicator: Row = field(default=(("●", "accent"),), kw_only=True)
     way_out: str = ""  # the key that ends the wait
 
 
@@ -105,7 +106,7 @@ class Footer(RowWidget):
     def _busy_status(self, width: int) -> tuple[Row, Row]:
         """Return the two ends of the status line. The wait comes first: the level goes, the model, the figures."""
         info = self._info
-        activity = joined([info.badges, [(info.indicator, "accent"), (excerpt(info.waiting), "")]], _SPACE)
+        activity = joined([info.badges, info.indicator, info.styled_waiting or [(excerpt(info.waiting), "")]], _SPACE)
         clock_and_key = [(self._clock_and_key(), "muted")]
         free = width - width_of(activity) - width_of(clock_and_key) - 2
         full = joined([info.model, info.level, info.figures])

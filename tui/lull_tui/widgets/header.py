@@ -7,7 +7,7 @@ from lull_tui.widgets.rows import Row, shortened
 
 
 class ScreenHeader(RowWidget):
-    """An extension's header. It takes a sixth of the screen at most."""
+    """An extension's header. It takes a third of the screen at most."""
 
     DEFAULT_CSS = "ScreenHeader { dock: top; }"
 
@@ -16,4 +16,4 @@ class ScreenHeader(RowWidget):
         self.extension_rows: Callable[[int], list[Row]] = lambda width: []
 
     def draw(self, width: int, height: int) -> list[Row]:
-        return shortened(self.extension_rows(width), max(height // 6, 2))
+        return shortened(self.extension_rows(width), max(height // 3, 2))
