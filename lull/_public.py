@@ -147,6 +147,7 @@ from lull_runtime.system.units import counted, first_few
 from lull_runtime.system.units import duration as format_duration
 from lull_runtime.system.units import size as format_size
 from lull_runtime.system.user_files import save_file
+from lull_runtime.tools.diff import unified as unified_diff
 from lull_runtime.tools.patches import parse_patch
 from lull_runtime.tools.paths import resolve_path
 from lull_runtime.tools.subjects import call_line
@@ -326,5 +327,6 @@ __all__ = [
     "short_id",
     "split_arguments",
     "suggest",
+    "unified_diff",
     "worktrees_folder",
 ]

@@ -1,12 +1,9 @@
 """What the session changed, in the form that is shown: files with their old and new bytes."""
 
-import difflib
-import io
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lull import escape_name
+from lull import escape_name, unified_diff
 
 from .journal import is_unsaved
 from .plan import RestorePlan
@@ -14,8 +11,6 @@ from .store import CheckpointStore, ContentCleared
 from .wording import group_by_reason, name_files, name_files_by_folder
 
 NOT_WATCHED = "What commands did inside ignored folders, or outside the project, is unknown."
-_MAX_COMPARED_LINES = 20_000  # comparing more takes too long, and they are shown as replaced
-_CONTEXT_LINES = 3
 _MAX_RENAME_CANDIDATES = 50
 
 
@@ -43,12 +38,10 @@ class FileDiff:
         if self.binary and self.old != self.new:
             lines.append(f"Binary files a/{old_name} and b/{new_name} differ\n")
         elif self.old != self.new:
-            lines.append("--- /dev/null\n" if self.old is None else f"--- a/{old_name}\n")
-            lines.append("+++ /dev/null\n" if self.new is None else f"+++ b/{new_name}\n")
-            for line in _hunk_lines(self.old, self.new):
-                lines.append(line.decode(errors="replace"))
-                if not line.endswith(b"\n"):
-                    lines.append("\n\\ No newline at end of file\n")
+            old = _text(self.old)
+            new = _text(self.new)
+            name = f"a/{old_name}" if new is None else f"b/{new_name}"
+            lines.append(unified_diff(name, old, new, moved_from=f"a/{old_name}").text)
         return "".join(lines)
 
 
@@ -92,52 +85,13 @@ def list_changes(store: CheckpointStore, plan: RestorePlan) -> ChangeList:
 def _counted(file: FileDiff) -> FileDiff:
     if any(b"\0" in data[:8000] for data in (file.old, file.new) if data):
         return replace(file, binary=True)
-    if not (file.old and file.new):
-        return replace(file, added=len(_lines(file.new)), removed=len(_lines(file.old)))
-    signs = [line[:1] for line in _hunk_lines(file.old, file.new)]
-    return replace(file, added=signs.count(b"+"), removed=signs.count(b"-"))
+    diff = unified_diff(file.path, _text(file.old), _text(file.new))
+    return replace(file, added=diff.added, removed=diff.removed)
 
 
-def _hunk_lines(old: bytes | None, new: bytes | None) -> Iterator[bytes]:
-    old_lines = _lines(old)
-    new_lines = _lines(new)
-    # The lines that both share at each end are set aside, which makes a small change in a long file quick.
-    start = max(0, _shared_lines(old_lines, new_lines) - _CONTEXT_LINES)
-    end = max(0, _shared_lines(old_lines[start:][::-1], new_lines[start:][::-1]) - 2 * _CONTEXT_LINES)
-    old_lines = old_lines[start : len(old_lines) - end]
-    new_lines = new_lines[start : len(new_lines) - end]
-    groups = [[("replace", 0, len(old_lines), 0, len(new_lines))]]
-    if max(len(old_lines), len(new_lines)) <= _MAX_COMPARED_LINES:
-        groups = [list(group) for group in difflib.SequenceMatcher(None, old_lines, new_lines).get_grouped_opcodes()]
-    for group in groups:
-        _, old_first, _, new_first, _ = group[0]
-        _, _, old_last, _, new_last = group[-1]
-        old_range = _range(start + old_first, old_last - old_first)
-        new_range = _range(start + new_first, new_last - new_first)
-        yield f"@@ -{old_range} +{new_range} @@\n".encode()
-        for tag, old_from, old_to, new_from, new_to in group:
-            if tag == "equal":
-                yield from (b" " + line for line in old_lines[old_from:old_to])
-            else:
-                yield from (b"-" + line for line in old_lines[old_from:old_to])
-                yield from (b"+" + line for line in new_lines[new_from:new_to])
-
-
-def _lines(data: bytes | None) -> list[bytes]:
-    return io.BytesIO(data or b"").readlines()  # unlike `splitlines`, it does not break at a lone CR
-
-
-def _shared_lines(one: list[bytes], other: list[bytes]) -> int:
-    for number, (left, right) in enumerate(zip(one, other, strict=False)):
-        if left != right:
-            return number
-    return min(len(one), len(other))
-
-
-def _range(skipped: int, length: int) -> str:
-    if length == 1:
-        return str(skipped + 1)
-    return f"{skipped + 1 if length else skipped},{length}"
+def _text(data: bytes | None) -> str | None:
+    # Bytes that are not UTF-8 must still differ from each other.
+    return None if data is None else data.decode(errors="surrogateescape")
 
 
 def _with_renames(files: list[FileDiff]) -> list[FileDiff]:
