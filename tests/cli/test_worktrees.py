@@ -74,9 +74,8 @@ def test_work_is_done_apart_reviewed_brought_back_and_only_then_removed(reposito
     assert "+new" in command("/worktree diff")[1]
     status, output = command("/worktree remove")
     assert status == 1
-    assert (
-        "1 commit neither merged nor pushed; uncommitted changes (new.txt); ignored files (old.log/, run.log)" in output
-    )
+    assert "1 commit neither merged nor pushed; uncommitted changes (new.txt)" in output
+    assert "ignored files (old.log/, run.log)" in output
 
     git(repository, "commit", "-q", "--allow-empty", "-m", "Meanwhile")
     assert command("/worktree merge")[0] == 0
