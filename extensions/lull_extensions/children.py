@@ -59,6 +59,8 @@ async def open_child(
 
         def attach(child: Runtime) -> Hooks:
             binding = parent.open_child(child, name or extension.id, agent)
+            runtime.changed()
+            on_exit.callback(runtime.changed)
             on_exit.callback(parent.open_children.remove, binding)
             return parent.make_hooks(binding)
 

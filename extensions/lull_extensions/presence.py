@@ -39,7 +39,7 @@ class Presence:
         activities = self._session.activities()
         if any(activity.kind == "dialog" for activity in activities):
             return "waiting"
-        return "working" if activities else "idle"
+        return "working" if activities or self._session.has_working_subagents else "idle"
 
     def update_soon(self) -> None:
         """Update the record in a moment, once for all the changes until then."""

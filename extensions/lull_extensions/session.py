@@ -208,6 +208,11 @@ class Session(SessionView):
         return self._host.jobs.any_due or bool(self._host.options.heartbeat) or self._runtime.workspace.runner.is_busy
 
     @property
+    def has_working_subagents(self) -> bool:
+        """Whether a child session is open, even while this one is idle."""
+        return bool(self._host.binding.open_children)
+
+    @property
     def is_running(self) -> bool:
         """Whether a run is under way."""
         return self._runtime.run is not None

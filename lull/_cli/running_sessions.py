@@ -13,6 +13,7 @@ from lull._process.console import DONE, print_error, print_line
 from lull_runtime.errors import LullError, NotFoundError, SetupError
 from lull_runtime.storage.live_sessions import LiveSession, forget_killed, killed_sessions, live_sessions
 from lull_runtime.system.paths import Paths
+from lull_tui.own_command import own_command
 
 _STOP_SECONDS = 15.0  # extensions get several seconds to shut down
 _POLL_SECONDS = 0.02
@@ -37,7 +38,7 @@ def session_to_attach(flags: Namespace, notices: list[str]) -> LiveSession | Non
     if running.version != __version__:
         notices.append(
             f"That session runs in Lull {running.version}, and this is {__version__}, which cannot attach to it. "
-            f"To go on with it here, first end it with: lull --stop {running.id}"
+            f"To go on with it here, first end it with: {own_command()} --stop {running.id}"
         )
         return None
     return running
@@ -62,7 +63,7 @@ def stop_session(name: str) -> int:
         if not _signal_and_wait(running.pid, signal.SIGKILL, has_ended):
             raise LullError(f"process {running.pid} does not end, even when killed")
         forget_killed(folder, [session for session in killed_sessions(folder) if session.id == running.id])
-    print_line(f"Stopped. To resume: lull --session {running.id}" if running.path else "Stopped.")
+    print_line(f"Stopped. To resume: {own_command()} --session {running.id}" if running.path else "Stopped.")
     return DONE
 
 

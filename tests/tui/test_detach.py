@@ -179,7 +179,7 @@ def test_stopping_ends_the_session_with_its_commands(server, project):
     session_id = detach(server, "--permissions", "all", "go")
     until((project / "pid").exists)
 
-    assert lull("--stop", session_id).stdout == f"Stopped. To resume: lull --session {session_id}\n"
+    assert lull("--stop", session_id).stdout.endswith(f"lull --session {session_id}\n")
     assert has_ended(int((project / "pid").read_text()))
     assert statuses() == {session_id: "closed"}
     assert lull("--stop", session_id).stdout == "That session is not running.\n"
@@ -285,6 +285,8 @@ def test_the_id_that_detach_printed_finds_the_process_after_it_has_changed_sessi
 
 def test_the_question_of_a_background_subagent_waits_and_shows_on_attach(server, terminal, project):
     def reply(request):
+        if request.results and b"You are a subagent" in request.raw:
+            return say(HALVES, fault="stall")
         if request.results:
             return say("Reported." if b"Report of subagent" in request.raw else "So far, so good.")
         if b"You are a subagent" in request.raw:
@@ -297,7 +299,11 @@ def test_the_question_of_a_background_subagent_waits_and_shows_on_attach(server,
     screen = terminal("--attach", session_id)
     screen.until("touch made")
     agree(screen, "to choose")
+    server.stalled.wait()
+    until_status(session_id, "working")
+    server.release()
     screen.until("Reported.")
+    until_status(session_id, "idle")
     assert (project / "made").exists()
 
 

@@ -7,6 +7,7 @@ from lull_extensions.session import Session
 from lull_runtime import events
 from lull_tui.detach.detacher import Detacher
 from lull_tui.detach.messages import Goodbye
+from lull_tui.own_command import own_command
 
 
 async def start_in_background(session: Session, detacher: Detacher, start_up: Awaitable[None]) -> None:
@@ -38,7 +39,7 @@ async def start_in_background(session: Session, detacher: Detacher, start_up: Aw
         if starting.done():
             starting.result()
         if detacher.is_waiting_for_answer:
-            warnings.append(f"the session waits for your answer: lull --attach {session.id}")
+            warnings.append(f"the session waits for your answer: {own_command()} --attach {session.id}")
         detacher.detach(Goodbye(text=f"{session.id}\n", errors=warnings))
         await starting
     finally:

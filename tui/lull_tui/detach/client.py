@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from lull_runtime.storage.live_sessions import LiveSession
 from lull_tui.detach.messages import AttachRequest, Goodbye, send_request, wait_for_goodbye
+from lull_tui.own_command import own_command
 from lull_tui.terminal.modes import SavedTerminal
 
 # The terminal sends these to its own foreground job, which is this process and not the session's.
@@ -39,7 +40,8 @@ def attach(session: LiveSession, request: AttachRequest) -> Goodbye:
             goodbye = Goodbye(128 + asked.number)
     terminal.restore_if_changed()
     if goodbye is None:
-        return Goodbye(1, errors=[f"the session's process was killed; to go on: lull --session {session.id}"])
+        way_back = f"{own_command()} --session {session.id}"
+        return Goodbye(1, errors=[f"the session's process was killed; to go on: {way_back}"])
     return goodbye
 
 

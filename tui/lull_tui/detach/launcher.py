@@ -101,8 +101,8 @@ def _wait_for_exit(pid: int, terminal: SavedTerminal) -> Goodbye:
     terminal.restore_if_changed()
     if not os.WIFSIGNALED(wait_status):
         return Goodbye(os.WEXITSTATUS(wait_status))
+    from lull_tui.own_command import own_command
+
     number = os.WTERMSIG(wait_status)
-    cause = signal.strsignal(number)
-    return Goodbye(
-        128 + number, errors=[f"the session's process was ended ({cause}); to go on: lull -c"], killed_by=number
-    )
+    error = f"the session's process was ended ({signal.strsignal(number)}); to go on: {own_command()} -c"
+    return Goodbye(128 + number, errors=[error], killed_by=number)
