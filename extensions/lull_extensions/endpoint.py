@@ -26,6 +26,7 @@ class Endpoint:
     key_variable: str | None = None  # the environment variable that may hold a key
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     sign_in: SignIn | None = None
+    key_header: str | None = None  # in place of the format's own; "authorization" sends a bearer token
 
 
 def as_preset(name: str, endpoint: Endpoint, models: Sequence[Model], caller: Caller, extension: Extension) -> Preset:
@@ -50,6 +51,7 @@ def as_preset(name: str, endpoint: Endpoint, models: Sequence[Model], caller: Ca
         models=[model.id for model in models],
         lists_models=not models,
         sign_in=sign_in,
+        key_header=endpoint.key_header and endpoint.key_header.lower(),
         headers=dict(endpoint.headers),
         facts={model.id: _facts(model) for model in models},
     )

@@ -19,6 +19,7 @@ class CrashNote:
         self._path = folder / f"{os.getpid()}-{id(self)}"
         self._memory: mmap.mmap | None = None
         self._is_tried = False
+        self._is_kept = False
         self._called: list[str] = []  # the extensions whose calls have not returned, the latest last
 
     @contextmanager
@@ -43,8 +44,16 @@ class CrashNote:
         if self._memory is not None:
             self._memory[:] = os.fsencode(extension_id)[:_SIZE].ljust(_SIZE, b"\0")
 
+    def keep(self, extension_id: str) -> None:
+        """Leave this name for the next start, even if the session goes on to close in order."""
+        self.set(extension_id)
+        self._memory = None
+        self._is_kept = True
+
     def remove(self) -> None:
         """Delete the file, as the session has closed in order."""
+        if self._is_kept:
+            return
         self._is_tried = True
         self._memory = None
         with suppress(OSError):

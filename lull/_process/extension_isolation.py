@@ -189,6 +189,8 @@ class ExtensionIsolation:
         if extension.in_setup or extension.id in _switched_off or not extension.is_outsider:
             return
         _switched_off.add(extension.id)
+        if stop_deadline.is_running:  # the user ended a frozen Lull, and the next start would freeze too
+            self._crash_note.keep(extension.id)
         stand_ins.refuse_callbacks(self._loop, self._require_on)
         extension.note_error(f"switched off: {why}")
         text = f"{extension.id} is switched off until Lull is restarted: {why}."

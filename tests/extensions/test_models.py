@@ -62,6 +62,18 @@ async def test_an_endpoint_speaks_a_built_in_format_and_outlasts_a_reload(start,
     assert [model.context_window for model in agent.pi.models() if model.provider == "acme"] == [50_000]
 
 
+async def test_an_endpoint_can_send_its_key_as_a_bearer_token(agent, server, monkeypatch):
+    monkeypatch.setenv("ACME_TOKEN", "acme-0123456789")
+    endpoint = Endpoint("anthropic", server.url, key_variable="ACME_TOKEN", key_header="Authorization")
+    agent.pi.register_provider("acme", endpoint, [Model("", "coder")])
+    server.script(servers.say("Hello."))
+    await agent.pi.set_model("acme")
+    await agent.prompt("go")
+
+    assert server.requests[0].headers["authorization"] == "Bearer acme-0123456789"
+    assert "x-api-key" not in server.requests[0].headers
+
+
 async def test_a_bug_in_a_refresh_names_its_extension_and_keeps_the_sign_in(agent, server):
     way = SignIn("Sign in", lambda flow: None, refresh=lambda grant, http: 1 / 0)
     agent.pi.register_provider("acme", Endpoint("openai-chat", server.url, sign_in=way), [Model("", "coder")])

@@ -163,9 +163,10 @@ def test_a_handler_that_awaits_for_ever_is_named_without_a_screen(project, serve
     assert "still waiting for the agent_start handler of bad" in line
 
 
-def test_sigterm_ends_a_frozen_run_and_the_next_start_names_the_extension(project, server):
+@pytest.mark.parametrize("freeze", ["spin()", "unstoppable()"])
+def test_sigterm_ends_a_frozen_run_and_the_next_start_names_the_extension(project, server, freeze):
     server.default = say("ok")
-    body = "os.write(2, b'freezing\\n'); stop_deadline.GRACE_SECONDS = 1; unstoppable()"
+    body = f"stop_deadline.GRACE_SECONDS = 1; os.write(2, b'freezing\\n'); {freeze}"
     with launch(*server.flags, *bad(body), "-p", "/go") as process:
         process.stderr.readline()
         process.terminate()

@@ -34,6 +34,35 @@ async def test_the_editors_text_is_read_and_replaced_and_undo_brings_it_back(sta
         assert stage.typed == "mine"
 
 
+async def test_a_callback_from_setup_goes_before_a_prompt_that_was_typed_during_start_up(stage):
+    def setup(pi):
+        async def prepare(ctx):
+            await ctx.new_session()
+            await pi.send_message("prepared")
+
+        pi.run_when_idle(prepare)
+
+    stage.gate = asyncio.Event()
+    stage.model.script(hang())
+    async with stage.open(setup, ready=False):
+        await stage.type("early\r")
+        stage.gate.set()
+
+        assert [message.text for message in (await stage.model.asked()).messages] == ["prepared", "early"]
+
+
+async def test_a_packages_theme_is_drawn_and_its_agent_is_offered(stage):
+    package = stage.write("kit/__init__.py", "def setup(pi): pi.context.ui.set_theme('sea')").parent
+    stage.write("kit/themes/sea.toml", '[colors]\nbackground = "#001122"')
+    stage.write("kit/agents/scout.md", "---\nname: scout\ndescription: Looks ahead\n---\nLook around.")
+    stage.model.script(hang())
+    async with stage.open(package, discover_extensions=True):
+        await stage.until(lambda: "#001122" in stage.view.app.export_screenshot())
+        await stage.type("go\r")
+
+        assert "Looks ahead" in repr(await stage.model.asked())
+
+
 async def test_header_widgets_and_footer_stand_in_order_and_go_again(stage):
     async with stage.open():
         ui = stage.pi.context.ui

@@ -215,6 +215,7 @@ def test_what_is_no_extension_is_refused(project, wheels):
         ("while True: pass", "still busy after 1 s, in the setup of bad"),
         ("import os; os._exit(7)", "ended the process with status 7"),
         ("(pi.data_dir / 'x').touch(); pi.on('session_start', lambda e, c: 1 / 0)", "bad.py:2: ZeroDivisionError"),
+        ("pi.register_command('todo', lambda args, ctx: None)", "/todo is taken by todo"),
     ],
 )
 def test_check_names_the_mistake_and_touches_nothing(project, body, told):
