@@ -107,6 +107,7 @@ class ProviderError(LullError):
         self.retry_after = retry_after
         self.context_window = context_window
         self.status = status
+        self._servers_words = message  # without what Lull adds for the user; never shown, as it may quote a key
 
 
 class Provider(Protocol):

@@ -15,7 +15,7 @@ from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.config.documents import read_document
 from lull_runtime.config.instructions import InstructionReader, Instructions
-from lull_runtime.config.skills import Skill
+from lull_runtime.config.skills import Skill, called_up_in
 from lull_runtime.errors import AdmissionError, LullError
 from lull_runtime.events import Origin
 from lull_runtime.immutable import immutable
@@ -136,8 +136,8 @@ class ContextFiles:
             if isinstance(message.metadata, dict) and _METADATA_KEY in message.metadata:
                 file = LoadedFile(Path(message.metadata[_METADATA_KEY]), message.metadata["kind"])
                 self._holders[file] = entry.id
-        elif isinstance(message, UserMessage) and message.text.startswith("<skill "):
-            self._activate([skill for skill in self.known.skills if skill.is_called_up_in(message.text)], entry)
+        elif isinstance(message, UserMessage):
+            self._activate(called_up_in(message.text, self.known.skills), entry)
 
     def _activate(self, skills: Iterable[Skill], entry: Entry) -> None:
         for skill in skills:

@@ -39,12 +39,15 @@ class Skill:
         """The prompt with which the user calls the skill up."""
         return f"{self._opening_tag()}\n{body}\n</skill>\n\n{args}".strip()
 
-    def is_called_up_in(self, prompt: str) -> bool:
-        """Whether `as_prompt` made this prompt."""
-        return prompt.startswith(self._opening_tag())
-
     def _opening_tag(self) -> str:
         return f'<skill name="{self.name}" folder="{self.path.parent}">'
+
+
+def called_up_in(prompt: str, skills: Iterable[Skill]) -> list[Skill]:
+    """The skills whose `as_prompt` made this prompt."""
+    if not prompt.startswith("<skill "):
+        return []
+    return [skill for skill in skills if prompt.startswith(skill._opening_tag())]
 
 
 def load_skills(folders: Iterable[Path], problems: list[str]) -> list[Skill]:

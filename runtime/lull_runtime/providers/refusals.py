@@ -86,7 +86,7 @@ _CHAT_RULES = (
 
 def remedies(error: ProviderError, sent: RequestEncoder) -> Iterator[Remedy]:
     """Yield the changes that could answer this error, the most likely first."""
-    words = str(error)
+    words = error._servers_words
     yield from _for_output_limit(words, error.context_window, sent)
     # Local servers report what their chat template refuses as an error of their own.
     is_template_error = error.kind == "transient" and error.status in (500, None) and _says(words, _REFUSES)
@@ -112,8 +112,8 @@ def _says(words: str, wording: str) -> bool:
 
 
 def _numbers(words: str) -> list[int]:
-    """The whole numbers in a message, without its HTTP status and the indexes of a path such as `messages.3`."""
-    words = re.sub(r"\(HTTP \d+\)|(?<=\d),(?=\d{3})", "", words)
+    """The whole numbers in a message, without the indexes of a path such as `messages.3`."""
+    words = re.sub(r"(?<=\d),(?=\d{3})", "", words)
     return [int(number) for number in re.findall(r"(?<![\w.\[-])\d{1,9}(?![\w-]|\.\d)", words)]
 
 

@@ -87,9 +87,14 @@ def from_event(data: str) -> ProviderError:
 
 def classify(document: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ProviderError:
     """Make the error for a parsed error body or, with no `status`, a parsed error event."""
-    headers = headers or {}
     error = _error_object(document)
     message = _message(error)
+    classified = _classified(error, message, status, headers or {})
+    classified._servers_words = message
+    return classified
+
+
+def _classified(error: dict[str, Any], message: str, status: int | None, headers: Mapping[str, str]) -> ProviderError:
     shown = f"{message} (HTTP {status})" if status else message
     code = error.get("code")
     if status is None and isinstance(code, int) and code in range(400, 600):

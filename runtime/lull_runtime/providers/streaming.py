@@ -91,9 +91,11 @@ def _for_the_user(server: ModelServer, model_id: str, error: ProviderError) -> P
     elif isinstance(error, NoQuotaError) and server.rules.free_model not in (None, model_id):
         advice = f"{model_id} is not on the free tier; try --model {server.name}/{server.rules.free_model}"
         message = f"{server.name}: {advice} ({server.quote(str(error))})"
-    return ProviderError(
+    named = ProviderError(
         message, error.kind, retry_after=error.retry_after, context_window=error.context_window, status=error.status
     )
+    named._servers_words = error._servers_words
+    return named
 
 
 class _ResponseReader:
