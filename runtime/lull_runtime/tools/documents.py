@@ -16,16 +16,23 @@ from lull_runtime.tools.types import ToolResult
 MAX_BYTES = 64 * limits.MB
 _MOST_PICTURES = 4
 _PDF = b"%PDF-"
+_PDF_HEADER_BYTES = 1024  # viewers allow other bytes before the header, and web servers do put them there
 
 
 def is_document(name: str, start: bytes) -> bool:
     """Whether the file of this name, which starts with these bytes, may be a notebook or a PDF."""
-    return start.startswith(_PDF) or is_notebook_name(name)
+    return _is_pdf(name, start) or is_notebook_name(name)
+
+
+def _is_pdf(name: str, start: bytes) -> bool:
+    if name.lower().endswith(".pdf"):
+        return _PDF in start[:_PDF_HEADER_BYTES]
+    return start.startswith(_PDF)
 
 
 def document_text(name: str, data: bytes, aborted: threading.Event) -> Iterator[bytes] | None:
     """Return the text as blocks of UTF-8, made as they are asked for. Returns None for a damaged notebook."""
-    if data.startswith(_PDF):
+    if _is_pdf(name, data):
         return (legible(page).encode() for page in _pages(name, data, aborted))
     notebook = parse_notebook((detect(data) or Encoding()).read(data))
     if notebook is None:

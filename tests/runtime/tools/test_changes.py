@@ -116,6 +116,17 @@ async def test_a_pdf_is_read_by_page_under_its_plain_name(tools):
     assert (await tools.read(path="Jo's 4 pm.pdf")).text == "[page 1 of 1]\nHello\n"
 
 
+async def test_a_pdf_with_bytes_before_its_header_is_not_dumped_raw(tools):
+    from pypdf import PdfWriter
+
+    writer = PdfWriter()
+    writer.add_blank_page(9, 9)
+    data = io.BytesIO()
+    writer.write(data)
+    (tools.cwd / "a.pdf").write_bytes(b"\r\n" + data.getvalue())
+    assert (await tools.read(path="a.pdf")).text.startswith("[page 1 of 1]")
+
+
 async def test_near_misses_run_under_their_real_names():
     async with open_agent() as agent:
         agent.model.script(
