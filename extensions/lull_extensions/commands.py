@@ -31,6 +31,17 @@ RESERVED = frozenset(
 )
 # A bundled command gives way to the user's own of the same name, so that a new one breaks nobody's. These do not.
 KEPT_BY_BUNDLED = frozenset({"background", "diff", "handoff", "mcp", "permissions", "plan", "redo", "todo", "undo"})
+# What people who come from another agent type. By its spelling alone, /clear would be taken for /clone.
+_OTHER_AGENTS_NAMES = {
+    "clear": "new",
+    "config": "settings",
+    "cost": "session",
+    "exit": "quit",
+    "rename": "name",
+    "rewind": "undo",
+    "tasks": "background",
+    "usage": "session",
+}
 _NAME = r"\w[\w:.-]*"
 _LINE = re.compile(rf"\s*/({_NAME})(?:\s+(.*))?", re.DOTALL)
 
@@ -185,7 +196,8 @@ class Commands:
             raise NotFoundError(f"/{name} is a command of the terminal app only")
         if os.path.exists(f"/{name}"):
             return None
-        hint = suggest(f"/{name}", [f"/{known}" for known in commands]) or "; /help lists the commands"
+        meant = _OTHER_AGENTS_NAMES.get(name, name)
+        hint = suggest(f"/{meant}", [f"/{known}" for known in commands]) or "; /help lists the commands"
         raise NotFoundError(f'unknown command "/{name}"{hint}')
 
     def is_known(self, text: object) -> bool:

@@ -121,3 +121,9 @@ def test_the_way_to_resume_works_where_lull_is_not_on_the_path(monkeypatch, tmp_
     monkeypatch.setattr("sys.argv", [program])
     monkeypatch.setattr("sys.executable", "/py")
     assert own_command() == command
+
+
+async def test_another_agents_command_leads_to_the_one_that_does_the_same(stage):
+    async with stage.open():
+        await stage.type("/clear\r")
+        await stage.until('unknown command "/clear"; did you mean "/new"?')

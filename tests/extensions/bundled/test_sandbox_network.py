@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lull.testing import ScriptedDialogs, call, say
-from lull_extensions.bundled.sandbox.access import FOR_PROJECT, FOR_SESSION, NO
+from lull_extensions.bundled.sandbox.access import FOR_PROJECT, FOR_SESSION, NO, NO_AND_STOP
 from lull_extensions.bundled.sandbox.backend import Layout
 from lull_extensions.bundled.sandbox.proxy import ProxyRequest
 from lull_extensions.bundled.sandbox.seatbelt import profile
@@ -59,6 +59,31 @@ async def test_a_host_asks_once_and_goes_through_the_users_proxy(sandboxed, user
     assert dialogs.asked == ["Let fetch reach docs.test?"]
     assert users_proxy.requests[0] == ("http://docs.test/a", "Basic bWU6cEBzcw==")
     assert users_proxy.requests[2][0] == "docs.test:443"
+
+
+@pytest.mark.parametrize("command", ["/permissions all", "/sandbox allow docs.test"])
+async def test_a_command_that_answers_an_open_question_closes_it(sandboxed, users_proxy, command):
+    class NeverAnswering(ScriptedDialogs):
+        async def select(self, title, options):
+            asked.set()
+            await asyncio.Future()
+
+    asked = asyncio.Event()
+    agent = await sandboxed(dialogs=NeverAnswering())
+    fetching = asyncio.create_task(fetch(agent, "http://docs.test/"))
+    await asked.wait()
+    await agent.session.submit(command)
+
+    await fetching
+    assert "served" in agent.sent()
+
+
+async def test_a_host_can_be_refused_together_with_the_rest_of_the_run(sandboxed, users_proxy):
+    agent = await sandboxed(dialogs=ScriptedDialogs(NO_AND_STOP))
+    await fetch(agent, "http://docs.test/")
+
+    assert len(agent.requests) == 1
+    assert users_proxy.requests == []
 
 
 async def test_a_refused_host_is_not_reached_and_not_asked_about_again(sandboxed, users_proxy):

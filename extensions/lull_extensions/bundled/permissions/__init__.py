@@ -114,7 +114,7 @@ def setup(pi: ExtensionAPI) -> None:
     @pi.register_command(
         "permissions", complete=lambda prefix: [*MODES, "next", "forget", "forget project"], argument_hint="[MODE]"
     )
-    def permissions(args: str, ctx: CommandContext) -> str:
+    async def permissions(args: str, ctx: CommandContext) -> str:
         """Show or change what the agent may do without asking"""
         if not args:
             return describe()
@@ -134,6 +134,7 @@ def setup(pi: ExtensionAPI) -> None:
         publish_mode()
         show_mode()
         policy().announce_change()
+        await pi.events.emit("permissions:mode", chosen)
         return f"The mode is now {chosen}: {MODES[chosen]}."
 
 

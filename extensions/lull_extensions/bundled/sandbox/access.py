@@ -76,6 +76,7 @@ class Access:
         ] = {}  # the choice for each package manager, until the next command
         self._questions: dict[str, asyncio.Task[None]] = {}
         self._dismissed: set[str] = set()  # not asked about again until the next command
+        self._is_waived = False  # until the next command starts
         self._turn = asyncio.Lock()
         self._attempts: list[Attempts] = []
         self._stored: set[str] = set()
@@ -91,6 +92,8 @@ class Access:
             return True
         if name in self._answers:
             return self._answers[name]
+        if self._is_waived:
+            return True
         if name in self._dismissed or not self._pi.context.has_ui:
             return False
         return None
@@ -118,6 +121,7 @@ class Access:
     async def watching(self) -> AsyncIterator[Attempts]:
         """Collect the attempts of one command. Its end waits for open questions, and an abort withdraws them."""
         attempts = Attempts()
+        self._is_waived = False
         self._dismissed.clear()
         self._installers.clear()
         self._attempts.append(attempts)
@@ -145,6 +149,18 @@ class Access:
                 self._stored.add(name)
             except (LullError, OSError) as error:
                 self._pi.context.ui.notify(f"{name} is allowed for this session only: {error}", "warning")
+
+    def withdraw_question(self, name: str) -> None:
+        """Close the question about a destination, if one is open."""
+        if name in self._questions:
+            self._questions[name].cancel()
+
+    def follow_mode(self, mode: str) -> None:
+        """In the mode `all` nothing asks, and that holds for the commands that are already running, too."""
+        self._is_waived = mode == "all"
+        if self._is_waived:
+            for question in self._questions.values():
+                question.cancel()
 
     def forget_session(self) -> None:
         """Drop the answers that were for the session."""

@@ -63,6 +63,7 @@ class SessionSandbox:
             if not os.path.exists(self._root / os.path.expanduser(text)):
                 pi.context.ui.notify(f"In writable under [extensions.sandbox], {text} does not exist.", "warning")
         pi.on("session_shutdown", self._on_session_shutdown)
+        pi.events.on("permissions:mode", self._access.follow_mode)
 
     async def problem(self) -> str | None:
         """Why there is no working sandbox, with the cure; `None` if there is one."""
@@ -125,6 +126,7 @@ class SessionSandbox:
                 ctx.require_scope("approve", "/sandbox allow")
                 name = name_of(address)
                 self._access.allow(name, FOR_PROJECT)
+                self._access.withdraw_question(name)
                 return f"Commands in this project may reach {name}."
             case ["forget"]:
                 ctx.require_scope("approve", "/sandbox forget")
