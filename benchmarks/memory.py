@@ -49,6 +49,7 @@ SESSIONS: dict[str, Callable[[], Iterator[Json]]] = {
     "more long results": partial(talk, 46_000, 50_000),
     "120 screenshots": partial(screenshots, 120),
 }
+EXPORTED = ("long results", "120 screenshots")
 
 
 class Ending(NamedTuple):
@@ -89,7 +90,7 @@ def print_row(name: str, session: Path, work: str, ending: Ending) -> None:
 
 
 def main() -> None:
-    """Print two rows for each session, and then how one ends that cannot fit."""
+    """Print the rows for each session, and then how one ends that cannot fit."""
     url = Mock().url
     print("| Compacted session | File, MB | Work | Peak memory, MB | CPU, s |\n|---|--:|---|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -98,7 +99,8 @@ def main() -> None:
         for name, messages in SESSIONS.items():
             long_sessions.write(session, folder, messages())
             print_row(name, session, "go on", go_on(session, url, 200_000))
-            print_row(name, session, "export", run_lull(folder, "export", str(session)))
+            if name in EXPORTED:
+                print_row(name, session, "export", run_lull(folder, "export", str(session)))
         long_sessions.write(session, folder, SESSIONS["more long results"](), compacted=False)
         ending = go_on(session, url, 1000 * MB)
     print(f"\nNever compacted, and larger than the cap: {ending.errors}", end="")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from lull._process.console import signal_status
-from lull_runtime.system import stop_deadline
+from lull_runtime.system import memory, stop_deadline
 
 SHORT_WAIT_SECONDS = 0.1  # longer than most gaps in a stream, and shorter than the watchdog's tick
 
@@ -42,6 +42,7 @@ def _set_busy(busy: bool) -> None:
 
 def run(main: Coroutine[Any, Any, int]) -> int:
     """Run `main` in a new event loop, and return its exit status."""
+    memory.spare_address_space()
     loop = asyncio.SelectorEventLoop(_ReportingSelector())
     asyncio.set_event_loop(loop)
     task = loop.create_task(main)

@@ -5,7 +5,7 @@ import json
 from lull_runtime.messages import AnyMessage, Image, ToolCall
 from lull_runtime.models import ToolSpec
 
-_BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 _MESSAGE_TOKENS = 4  # for its role and delimiters
 _TOKENS_AROUND_A_TOOL = 10
 _IMAGE_TOKENS = 1_600
@@ -36,5 +36,5 @@ def estimate_tool(tool: ToolSpec) -> int:
 def estimate_text(text: str) -> int:
     """Roughly how many tokens a text takes."""
     if text.isascii():
-        return len(text) // _BYTES_PER_TOKEN
-    return len(text.encode("utf-8", "replace")) // _BYTES_PER_TOKEN
+        return len(text) // BYTES_PER_TOKEN
+    return len(text.encode("utf-8", "replace")) // BYTES_PER_TOKEN

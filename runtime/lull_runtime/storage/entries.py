@@ -169,6 +169,10 @@ class Entry:
         """Whether `data` is in memory."""
         return isinstance(self._content, dict)
 
+    def bytes_to_read(self) -> int:
+        """The length of an unloaded entry's line, and 0 for a loaded one."""
+        return 0 if self.is_loaded else self._length
+
     def spent(self) -> Usage | UsageOutline | None:
         """The tokens and cost of the request that the entry records. None if there was none, or it failed for free."""
         content = self._content

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lull_runtime import limits
+from lull_runtime.errors import LullError
 from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
@@ -20,7 +22,8 @@ from lull_runtime.messages import (
 )
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
-from lull_runtime.tokens import estimate
+from lull_runtime.system import memory, units
+from lull_runtime.tokens import BYTES_PER_TOKEN, estimate
 
 OUTCOME_UNKNOWN = (
     "This call was cut off and its outcome is unknown: it may or may not have run. Check before repeating it."
@@ -30,6 +33,7 @@ _SUMMARY_INTRODUCTIONS = {
     "branch": "The user tried another line of work from this point and came back. This is what happened there:",
 }
 _REWRITES_HISTORY = ("compaction", "context_edit")  # the types of entry that change what came before them
+_COPIES_IN_MEMORY = 4  # of a message that is being sent: itself, its encoding, the request, and the socket's buffer
 
 
 def for_model(message: AnyMessage | None) -> Message | None:
@@ -114,7 +118,10 @@ def paired(messages: Sequence[AnyMessage]) -> list[Message]:
 
 
 class History:
-    """The messages for the next request. It follows the log, and takes in only the entries that are new."""
+    """The messages for the next request. It follows the log, and takes in only the entries that are new.
+
+    Asking for them raises `LullError` if they would not fit in the memory that the process is allowed.
+    """
 
     def __init__(self, log: SessionLog) -> None:
         self._log = log
@@ -123,6 +130,7 @@ class History:
         self._waiting: deque[Entry] = deque()  # seen, and not yet turned into messages
         self._paired = PairedMessages()
         self.encoded: dict[str, int] = {}  # how many of `messages` were encoded ahead of time, by the model's name
+        self._bytes_too_many = 0  # the size of the waiting entries, if they do not fit
         self._replaced: list[Message] = []  # kept during a new fold, or unloaded entries would be read again
         self._edits: dict[str, object] = {}  # replacements, by the id of the entry that they replace
 
@@ -149,6 +157,9 @@ class History:
             if counted is not None and counted.total and for_model(entry.message):
                 later = [for_model(entry.message) for entry in branch[index + 1 :]]
                 return counted.total + sum(estimate(message) for message in later if message)
+        self._find_new_entries()
+        if self._bytes_too_many:
+            return self._bytes_too_many // BYTES_PER_TOKEN
         return overhead + sum(map(estimate, self.messages))
 
     def release(self) -> Iterator[None]:
@@ -167,6 +178,12 @@ class History:
 
     def _fold(self, most: int = sys.maxsize) -> None:
         self._find_new_entries()
+        if self._bytes_too_many:
+            raise LullError(
+                f"this session's uncompacted messages ({units.size(self._bytes_too_many)}) do not fit in the "
+                f"{units.size(memory.allowed_bytes())} of memory that Lull is allowed; "
+                "allow it more, or start a new session (this one is whole)"
+            )
         for _ in range(min(most, len(self._waiting))):
             entry = self._waiting.popleft()
             stored = entry.message
@@ -187,6 +204,9 @@ class History:
             self._replaced = self._paired.messages
             self._paired = PairedMessages()
             self.encoded = {}
+            size = sum(entry.bytes_to_read() for entry in new)
+            fits = size < limits.SESSION_IN_MEMORY_BYTES or size * _COPIES_IN_MEMORY < memory.allowed_bytes()
+            self._bytes_too_many = 0 if fits else size
             edits = [entry.data for entry in new if entry.type == "context_edit"]
             self._edits = {str(edit.get("targetId")): edit.get("replacement") for edit in edits}
         self._waiting.extend(new)

@@ -72,8 +72,9 @@ async def test_an_entry_of_an_unknown_type_is_named(agent):
     await agent.prompt("one")
     with agent.session.path.open("a") as file:
         file.write(json.dumps({"type": "hologram", "id": "x", "parentId": agent.session.leaf_id}) + "\n")
+        file.write(json.dumps({"type": "message", "id": "y", "parentId": "x", "message": {"role": "voice"}}) + "\n")
     await agent.reopen()
-    assert "entries of an unknown type (hologram) are kept" in agent.notices[-1]
+    assert "entries of an unknown type (hologram, message of voice) are kept" in agent.notices[-1]
 
 
 @pytest.mark.parametrize(

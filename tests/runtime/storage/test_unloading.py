@@ -2,22 +2,27 @@
 
 import asyncio
 import copy
+import gc
 import json
+import threading
 import tracemalloc
+import weakref
 from itertools import count
 from operator import attrgetter
 
 import pytest
 
+from lull.testing import say
 from lull_runtime import limits
 from lull_runtime.errors import StorageError
 from lull_runtime.messages import AssistantMessage, Text, Usage, UserMessage
+from lull_runtime.storage import outlines, reader
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.history import History
 from lull_runtime.storage.inbox import Inbox
 from lull_runtime.storage.store import Store
 from lull_runtime.storage.totals import Totals
-from lull_runtime.system import files
+from lull_runtime.system import files, memory
 
 TEXTS = [f"{number} " + "é" * 50_000 for number in range(100)]  # 10 MB on disk, and 5 MB in memory
 
@@ -234,3 +239,64 @@ async def test_a_long_copy_that_is_written_in_a_thread_has_each_entry_once(store
 
     assert described(store.read(log.path)) == described(log)
     assert not list(log.path.parent.glob("*.tmp"))
+
+
+async def switch_to(agent, path):
+    return await agent.pi.run_when_idle(lambda ctx: ctx.switch_session(path)).result()
+
+
+async def test_a_large_session_is_read_off_the_event_loop_and_freed_when_it_is_left(agent, path, monkeypatch):
+    threads = []
+    read_session = reader.read_session
+    monkeypatch.setattr(reader, "read_session", lambda at: threads.append(threading.get_ident()) or read_session(at))
+    agent.model.otherwise = say("ok")
+    gc.disable()  # the app freezes what a long session holds, so no cycle may keep it
+    try:
+        await switch_to(agent, path)
+        await agent.prompt("next")
+        entry = weakref.ref(agent.session.entries()[0])
+        await agent.pi.run_when_idle(lambda ctx: ctx.new_session()).result()
+        await agent.prompt("afresh")
+        assert entry() is None
+    finally:
+        gc.enable()
+
+    assert len(threads) == 1
+    assert threading.get_ident() not in threads
+
+
+async def test_the_first_prompt_leaves_the_compacted_part_unread(agent, store, monkeypatch):
+    agent.model.otherwise = say("ok")
+    for number in range(30):
+        await agent.prompt(f"{number} " + "x" * 20_000)
+    path = agent.session.path
+    await agent.pi.run_when_idle(lambda ctx: ctx.new_session()).result()
+    log = store.open(path)
+    compact(log)
+    log.close()
+    read = set()
+    read_line = outlines.LineSource.read
+    monkeypatch.setattr(outlines.LineSource, "read", lambda *args: read.add(args[1]) or read_line(*args))
+
+    await switch_to(agent, path)
+    await agent.prompt("next")
+
+    assert agent.sent()[-2:] == ["kept", "next"]
+    assert 0 < len(read) < 15  # of over 90 entries
+
+
+async def test_messages_that_cannot_fit_in_memory_are_refused_and_a_new_session_works(agent, store, monkeypatch):
+    log = store.create()
+    fill(log)
+    log.close()
+    monkeypatch.setattr(memory, "allowed_bytes", lambda: 20_000_000)
+    agent.model.otherwise = say("ok")
+
+    await switch_to(agent, log.path)
+    result = await agent.session.prompt("next")
+    assert "do not fit in the 20" in result.error
+    assert not agent.requests
+
+    await agent.pi.run_when_idle(lambda ctx: ctx.new_session()).result()
+    await agent.prompt("afresh")
+    assert agent.sent() == ["afresh"]
