@@ -308,3 +308,13 @@ async def test_commands_start_without_the_working_folder_and_ask_without_the_pro
     assert (await bash(agent, "touch a && echo ran")).startswith("ran\n\n[The working folder")
     root.rename(tmp_path / "moved")
     assert "needs approval" in await bash(agent, "touch a")
+
+
+async def test_a_data_folder_that_cannot_be_written_means_no_sandbox_and_no_error(sandboxed, tmp_path):
+    write(tmp_path / "home/extension-data/sandbox", "a file where the folder should be")
+    agent = await sandboxed()
+
+    assert "needs approval" in await bash(agent, "touch a")
+    assert "needs approval" in await bash(agent, "touch b")
+    assert sum("No sandbox" in notice and "cannot use" in notice for notice in agent.notices) == 1
+    assert agent.errors == []

@@ -2,8 +2,7 @@
 
 import asyncio
 import json
-import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,13 +32,19 @@ class Attempts:
 class ProjectHosts:
     """The hosts that are always allowed in one project, in a file of the user's."""
 
-    def __init__(self, path: Path, project: Path) -> None:
-        self._path = path
+    def __init__(self, locate: Callable[[], Path], project: Path) -> None:
+        self._locate = locate  # raises OSError if Lull's data folder cannot be written
         self._project = project
+
+    @property
+    def _path(self) -> Path:
+        return self._locate()
 
     def read(self) -> list[str]:
         """Return the hosts. Raises LullError if the file is damaged."""
-        if not os.path.exists(self._path):
+        try:
+            self._path.stat()
+        except OSError:
             return []
         try:
             stored = read_json(self._path)

@@ -53,9 +53,8 @@ class SessionSandbox:
         self._writable = writable
         self._root = pi.context.work_root
         project = in_main_checkout(self._root)
-        project_key = path_key(project)
-        self._cache = pi.data_dir / "caches" / project_key
-        hosts = ProjectHosts(pi.data_dir / "hosts" / f"{project_key}.json", project)
+        self._project_key = path_key(project)
+        hosts = ProjectHosts(lambda: pi.data_dir / "hosts" / f"{self._project_key}.json", project)
         self._access = Access(pi, allow, hosts)
         self._task: asyncio.Task[None] | None = None  # holds the sandbox open
         self._outcome: asyncio.Future[_Started | SandboxError] | None = None
@@ -64,6 +63,11 @@ class SessionSandbox:
                 pi.context.ui.notify(f"In writable under [extensions.sandbox], {text} does not exist.", "warning")
         pi.on("session_shutdown", self._on_session_shutdown)
         pi.events.on("permissions:mode", self._access.follow_mode)
+
+    @property
+    def _cache(self) -> Path:
+        """The folder of the project's caches. Raises OSError if Lull's data folder cannot be written."""
+        return self._pi.data_dir / "caches" / self._project_key
 
     async def problem(self) -> str | None:
         """Why there is no working sandbox, with the cure; `None` if there is one."""
@@ -187,10 +191,13 @@ class SessionSandbox:
                     outcome.set_result(_Started(backend, files, proxy_port))
                     await asyncio.Event().wait()
         except (SandboxError, OSError) as error:
-            _settle(outcome, SandboxError(str(error)))
-            if pi.memory.get("told") != str(error):
-                pi.memory["told"] = str(error)
-                pi.context.ui.notify(f"No sandbox, so commands that change things ask first: {error}.", "warning")
+            why = str(error)
+            if isinstance(error, OSError) and error.filename:
+                why = f"cannot use {error.filename}: {error.strerror}"
+            _settle(outcome, SandboxError(why))
+            if pi.memory.get("told") != why:
+                pi.memory["told"] = why
+                pi.context.ui.notify(f"No sandbox, so commands that change things ask first: {why}.", "warning")
 
     def _folder(self) -> SessionFolder:
         """The session's private folder, which a reload keeps."""
