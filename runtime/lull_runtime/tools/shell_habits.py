@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from lull_runtime.messages import Json
 
+_MOST_MS = 10**12
 _FOLDER_ARGUMENTS = ("workdir", "cwd", "directory")
 _BACKGROUND_ARGUMENTS = ("run_in_background", "is_background", "background")
 _PATCH_COMMAND = re.compile(r"\s*apply_patch *<< *(['\"]?)(\w+)\1\n(?P<patch>\*\*\* Begin Patch\n.*)\n\2\s*", re.DOTALL)
@@ -23,7 +24,7 @@ def meant_by_shell_call(given: Json, tools: Collection[str]) -> tuple[str, Json]
     if patch and "apply_patch" in tools and len(args) == 1:
         return "apply_patch", {"input": patch["patch"]}
 
-    if type(args.get("timeout_ms")) in (int, float) and "timeout" not in args:
+    if type(args.get("timeout_ms")) in (int, float) and abs(args["timeout_ms"]) < _MOST_MS and "timeout" not in args:
         args["timeout"] = args.pop("timeout_ms") / 1000
     folders = [name for name in _FOLDER_ARGUMENTS if isinstance(args.get(name), str)]
     if len(folders) == 1:
