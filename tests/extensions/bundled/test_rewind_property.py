@@ -94,6 +94,7 @@ class History:
             shutil.copytree(folder, kept / folder.name)
         await agent.reopen()
         for folder in running:
+            shutil.rmtree(folder, ignore_errors=True)  # an earlier death's is still there
             os.rename(kept / folder.name, folder)
 
     async def die_in_a_restore(self, agent):
