@@ -127,3 +127,15 @@ async def test_another_agents_command_leads_to_the_one_that_does_the_same(stage)
     async with stage.open():
         await stage.type("/clear\r")
         await stage.until('unknown command "/clear"; did you mean "/new"?')
+
+
+async def test_a_long_message_for_the_model_does_not_flood_the_screen(stage):
+    async with stage.open():
+        stage.model.script(say("I see."))
+        output = "".join(f"line {number}\n" for number in range(60))
+        await stage.pi.send_message(f"The check failed.\n```\n{output}```", deliver_as="follow_up")
+        await stage.until("I see.")
+        assert "The check failed." in stage.screen
+        assert "… 51 more lines" in stage.screen
+        await stage.press("ctrl+o", "ctrl+end")
+        await stage.until("line 59")

@@ -71,7 +71,8 @@ def _as_written(reply: AssistantMessage) -> AssistantMessage:
 
 def unknown_result(call: ToolCall) -> ToolResultMessage:
     """Make the result of a call that has none, because it was cut off."""
-    return ToolResultMessage(call.id, call.name, (Text(OUTCOME_UNKNOWN),), is_error=True)
+    details = {"summary": "cut off, outcome unknown", "shown": ""}
+    return ToolResultMessage(call.id, call.name, (Text(OUTCOME_UNKNOWN),), is_error=True, details=details)
 
 
 class PairedMessages:

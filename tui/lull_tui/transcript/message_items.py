@@ -10,9 +10,23 @@ from lull_tui.transcript.markdown import MarkdownDocument
 from lull_tui.widgets.rows import excerpt
 
 _CLOSED_PROMPT_LINES = 30
+_CLOSED_MESSAGE_LINES = 12
+_FEWEST_HIDDEN_LINES = 6  # hiding just a few lines is not worth a hint
 _THINKING_STYLE = "muted italic"
 _THINKING_OPENING_CHARS = 300
 _THINKING_LATEST_CHARS = 1000
+
+
+def _is_long(text: str, lines: int) -> bool:
+    return text.count("\n") >= lines + _FEWEST_HIDDEN_LINES
+
+
+def _closed(text: str, lines: int) -> tuple[str, list[Block]]:
+    """Return the first lines of a long text and the hint that it goes on, or else all of it and no hint."""
+    if not _is_long(text, lines):
+        return text, []
+    *head, rest = text.split("\n", lines)
+    return "\n".join(head), [hidden_lines_hint(rest.count("\n") + 1)]
 
 
 class PromptItem(TranscriptItem):
@@ -22,16 +36,14 @@ class PromptItem(TranscriptItem):
         super().__init__()
         self._text = message.text.strip("\n")
         self._images = message.images
-        if self._text.count("\n") > _CLOSED_PROMPT_LINES + 5:  # hiding just a few lines is not worth a hint
+        if _is_long(self._text, _CLOSED_PROMPT_LINES):
             self.group = "tools"
 
     def build(self, expanded: bool) -> Sequence[Block]:
         text = self._text
-        hints = []
-        if self.group and not expanded:
-            *head, rest = text.split("\n", _CLOSED_PROMPT_LINES)
-            text = "\n".join(head)
-            hints.append(hidden_lines_hint(rest.count("\n") + 1))
+        hints: list[Block] = []
+        if not expanded:
+            text, hints = _closed(text, _CLOSED_PROMPT_LINES)
         body = text_blocks(PromptBlock, text, Margin("❯ ", "  ", "accent bold"))
         images = [PromptBlock(image_label(image), style="muted") for image in self._images]
         return [*body, *images, *hints]
@@ -113,7 +125,7 @@ class ThinkingItem(AnswerItem):
 
 
 class CustomMessageItem(TranscriptItem):
-    """A message from an extension or from Lull itself."""
+    """A message from an extension or from Lull itself. Closed, a long one shows only its start."""
 
     group = "tools"
 
@@ -129,9 +141,13 @@ class CustomMessageItem(TranscriptItem):
             return custom.blocks
         label = excerpt(message.source, MAX_LABEL_CHARS)
         header = HeaderBlock("", Margin("◆ ", "  ", "accent"), "accent", label=label)
-        body = MarkdownDocument(message.text).finish().blocks()
+        text = message.text
+        hints: list[Block] = []
+        if not expanded:
+            text, hints = _closed(text, _CLOSED_MESSAGE_LINES)
+        body = MarkdownDocument(text).finish().blocks()
         images = [Block(image_label(image), style="muted") for image in message.images]
-        return [header, *body, *images, *custom.blocks]
+        return [header, *body, *hints, *images, *custom.blocks]
 
 
 class SummaryItem(TranscriptItem):
