@@ -179,7 +179,7 @@ class Caller:
             extension.tasks.pop(task, None)
             error = None if task.cancelled() else task.exception()
             if error and not isinstance(error, SwitchedOff):
-                self.report(extension, what, error)
+                self.report(extension, what, error, by_itself=True)
 
         task.add_done_callback(ended)
         return task
@@ -215,13 +215,23 @@ class Caller:
             threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
             return await answer
 
-    def report(self, extension: Extension, during: str, error: BaseException, *, log: bool = True) -> str:
-        """Announce an extension's error, and return the line that describes it."""
+    def report(
+        self, extension: Extension, during: str, error: BaseException, *, log: bool = True, by_itself: bool = False
+    ) -> str:
+        """Announce an extension's error, and return the line that describes it.
+
+        Code that runs `by_itself`, as a timer does, may fail without end, so its error is not repeated for long.
+        """
         line = self._runtime.redactor.lenient(extension.locate(error))
+        is_recurring = by_itself and extension.is_recurring(line)
         extension.note_error(line)
+        if is_recurring:
+            return line
         if log:
             logger.error("%s failed in %s", extension.id, during, exc_info=error)
         self._runtime.post(ExtensionError(extension.id, during, line))
+        if by_itself and extension.is_recurring(line):
+            self._runtime.post(Notification("That error is not shown again until it lets up.", "warning", extension.id))
         return line
 
     def report_once(self, extension: Extension, during: str, line: str) -> None:

@@ -1,6 +1,7 @@
 """One load of one extension: who it is, whether it is still loaded, and what ends with it."""
 
 import asyncio
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,7 @@ Slot = Literal["header", "footer", "title", "working_message", "working_indicato
 Drawn = Literal["call", "result", "message", "entry", "thinking"]  # what a renderer can draw
 
 KEPT_ERRORS = 5
+RECURRING_SECONDS = 2.0
 
 
 class Exited(LullError):
@@ -63,6 +65,7 @@ class Extension:
         self.alive = True
         self.in_setup = False
         self.errors: list[str] = []
+        self._failed_at = 0.0  # the time of the latest
         self.unapplied: list[str] = []  # decorators that were made and never given a function
         self.handlers: dict[str, list[Function]] = {}
         self.policies: list[Function] = []
@@ -108,6 +111,11 @@ class Extension:
     def note_error(self, line: str) -> None:
         """Keep an error for listings, which show the latest few."""
         self.errors = [*self.errors, line][-KEPT_ERRORS:]
+        self._failed_at = time.monotonic()
+
+    def is_recurring(self, line: str) -> bool:
+        """Whether all the kept errors are this one, and the latest was just now."""
+        return self.errors == [line] * KEPT_ERRORS and time.monotonic() - self._failed_at < RECURRING_SECONDS
 
     def locate(self, error: BaseException, *, quote: bool = True) -> str:
         """Describe an error as `file:line: cause`, at the innermost line that is the extension's own.

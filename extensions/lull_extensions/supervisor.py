@@ -89,7 +89,7 @@ class Supervisor:
         if extension is None:
             self._host.runtime.report(error)
         else:
-            self._host.caller.report(extension, during, error)
+            self._host.caller.report(extension, during, error, by_itself=True)
 
     def show_printed(self, text: str, extension: Extension | None) -> None:
         """Show what an extension printed as a notification, redacted and cut to size."""

@@ -341,9 +341,14 @@ def _line(text: object) -> "str | Text | None":
     """Keep Rich's styled text, and make a string of anything else."""
     if text is None or isinstance(text, str):
         return text
+    from rich.console import Console
     from rich.text import Text
 
-    return text.copy() if isinstance(text, Text) else str(text)
+    if not isinstance(text, Text):
+        return str(text)
+    line = Text.assemble(text)  # a copy, in which the style of the whole is a span too
+    list(line.render(Console()))  # so that a wrong style fails here, and not at each repaint
+    return line
 
 
 def _drawable(content: Any) -> Any:

@@ -67,6 +67,8 @@ class ExtensionIsolation:
         return supervisors[0]
 
     def _extension_in_traceback(self, error: BaseException) -> Extension | None:
+        if isinstance(error, Exited) and error.__cause__:
+            error = error.__cause__
         filenames = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
         for supervisor in self._supervisors():
             for extension in reversed(supervisor.loaded):

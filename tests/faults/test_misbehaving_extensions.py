@@ -106,6 +106,7 @@ def start(project, server):
         ("loop.stop()", "tried to stop Lull's event loop"),
         ("loop.call_soon(loop.stop)", "tried to stop Lull's event loop"),
         ("print('cancelled', [task.cancel() for task in asyncio.all_tasks()])", "cancelled []"),
+        ("for _ in range(99): loop.call_soon(lambda: 1 / 0)", "bad: That error is not shown again"),
         ("await in_thread(flood)", "bad: It prints too much"),
     ],
 )

@@ -45,7 +45,7 @@ def styled_line(text: str | Text, style: str) -> Row:
     """Return the start of a status or a working message. What has no style of its own gets `style`."""
     if isinstance(text, str):
         return [(excerpt(text), style)]
-    pieces = Text.assemble(text[:_LONGEST_LINE]).render(Console())  # assembled, so that the style of the whole counts
+    pieces = text[:_LONGEST_LINE].render(Console())
     return [(piece.text, piece.style or style) for piece in pieces]
 
 
