@@ -192,13 +192,13 @@ ON_SCREEN = [
     (mounted("self.app.pop_screen() and None") + "; return 'popped'", "popped"),
     (mounted("self.app.set_timer(0.2, lambda: 1 / 0) and self.dismiss() and None"), "ZeroDivisionError"),
     ("ctx.ui.set_widget('w', Bottomless())", "it draws too much"),
-    (mounted("spin()"), OFF),  # the last, as it switches the extension off
+    ("extension_isolation.STUCK_SECONDS = 0.5; " + mounted("spin()"), OFF),  # last, as it switches the extension off
 ]
 
 
 def test_the_terminal_app_goes_on(start):
     body = "\n".join(f"if event == '{number}': {body}" for number, (body, _) in enumerate(ON_SCREEN))
-    terminal = start(*bad(body), rows=100)
+    terminal = start(*bad(f"extension_isolation.STUCK_SECONDS = 60\n{body}"), rows=40)
     for number, (_, told) in enumerate(ON_SCREEN):
         before = terminal.text.count(told)
         terminal.send(f"/go {number}\r")
