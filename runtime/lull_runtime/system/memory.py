@@ -1,4 +1,4 @@
-"""How much memory the process is allowed."""
+"""How much memory the process is allowed, and how to take no more of it than is needed."""
 
 import resource
 import sys
@@ -19,7 +19,16 @@ def allowed_bytes() -> int:
 def spare_address_space() -> None:
     """Under `ulimit -v`, stop glibc from reserving 64 MB for each thread, which would soon use up the limit."""
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        import ctypes
+        _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
-        with suppress(AttributeError):  # another C library
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+def return_freed() -> None:
+    """Give freed memory back to the system. glibc would otherwise keep most of what images took."""
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    import ctypes
+
+    with suppress(AttributeError):  # another C library
+        getattr(ctypes.CDLL(None), name)(*arguments)

@@ -36,7 +36,7 @@ async def show_context(view: View, session: Session, context: CommandContext) ->
     wants_request = await view.ask(Pager(title, rows, enter_hint))
     if not wants_request:
         return
-    title = f"Last sent to {last_request.model.name}" if last_request else "Nothing sent yet; the next request"
+    title = f"Last sent to {last_request.model.name}" if last_request else "The next request"
     request_rows = cache(partial(_request_rows, last_request or next_request))
     await asyncio.to_thread(request_rows, view.app.size.width)  # wrapping a full window would hold up the keys
     await view.ask(Pager(title, request_rows))
