@@ -151,8 +151,30 @@ async def test_every_public_member_of_a_session_has_a_docstring(agent):
     assert [name for name in attributes if f" {name}: " not in lull.Session.__doc__] == []
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Each link to a file of the repository, as the file and the heading's anchor, which may be empty."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [(page.parent / path if path else page, anchor) for path, anchor in found]
+
+
 def test_links_between_the_pages_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
+    broken = [
+        (page.name, target.name, anchor)
+        for page in pages
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
 
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert broken == []
+
+
+def test_the_readme_and_the_reference_lead_to_every_page():
+    listed = {target for page in (ROOT / "README.md", ROOT / "docs/extensions.md") for target, _ in links(page)}
+
+    assert set(ROOT.glob("docs/**/*.md")) - listed == set()
