@@ -106,7 +106,8 @@ class Footer(RowWidget):
     def _busy_status(self, width: int) -> tuple[Row, Row]:
         """Return the two ends of the status line. The wait comes first: the level goes, the model, the figures."""
         info = self._info
-        activity = joined([info.badges, info.indicator, info.styled_waiting or [(excerpt(info.waiting), "")]], _SPACE)
+        words = info.styled_waiting or [(excerpt(info.waiting), "")]
+        activity = joined([info.badges, joined([info.indicator, words], (" ", "accent"))], _SPACE)
         clock_and_key = [(self._clock_and_key(), "muted")]
         free = width - width_of(activity) - width_of(clock_and_key) - 2
         full = joined([info.model, info.level, info.figures])
