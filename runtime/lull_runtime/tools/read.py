@@ -31,7 +31,7 @@ _SCHEMA = schemas.record(
     {"path": schemas.FILE},
     offset=schemas.count("First line, counting from 1", 0),
     limit=schemas.count("Number of lines"),
-    cell=schemas.count("Of a notebook", 0),
+    cell=schemas.count("Of a notebook, from 1", 0),
 )
 
 

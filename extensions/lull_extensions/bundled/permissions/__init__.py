@@ -22,7 +22,7 @@ _MODES_FOR_MODEL = {
     "ask": "Each change and command needs approval.",
     "edits": "You may change files in the project. Commands and other changes may need approval.",
     "auto": "You may change files in the project. Commands run in a sandbox, or else need approval. There they can "
-    "write to the project and $TMPDIR, and reach servers that they started; other hosts need approval.",
+    "write to the project and $TMPDIR, and reach servers that any of them started; other hosts need approval.",
     "all": "Nothing is asked or sandboxed, so take care with what cannot be undone.",
 }
 # Where `/permissions next` leads. It is on a key, so it never leads to the strictest or the widest mode.

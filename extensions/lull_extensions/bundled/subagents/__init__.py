@@ -65,7 +65,7 @@ def setup(pi: ExtensionAPI) -> None:
     async def task(
         ctx: Context, prompt: str, agent: str | None = None, background: bool = False, worktree: bool = False
     ) -> ToolResult:
-        """Give a subagent a wide search or separate work whose details you do not need. Calls run in parallel."""
+        """Give a subagent a wide search or separate work whose details you do not need. Tasks run in parallel."""
         try:
             return await team().task(ctx, prompt, agent, background=background, worktree=worktree)
         except LullError as error:
