@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
@@ -80,6 +81,16 @@ async def test_a_subagents_edits_and_commands_go_with_the_prompt(start, project)
     await undo(agent)
 
     assert files(project) == before
+
+
+async def test_a_subagents_own_worktree_stays_and_is_named(start, project):
+    agent = await start()
+    await do(agent, call("task", prompt="work", worktree=True), edit("a.txt", "line 1", "child"), say("Reported."))
+
+    report = await undo(agent)
+
+    worktree = report.partition("What a subagent did in ")[2].partition(" is not covered, and stays")[0]
+    assert "child" in (Path(worktree) / "a.txt").read_text()
 
 
 async def test_what_a_subagent_changes_after_the_run_has_ended_goes_with_it_too(start, project):

@@ -1,5 +1,6 @@
 """Follows the session's calls and !commands, and hands each to the recorder of the project that it runs in."""
 
+import time
 from collections import deque
 from collections.abc import Awaitable, Set
 from contextlib import suppress
@@ -58,6 +59,8 @@ class Calls:
             return None
         paths = _written_paths(call, tool, ctx)
         entry_key = key_of(session.entry(session.leaf_id))
+        if ctx.parent is not None and ctx.work_root != self._pi.context.work_root:
+            self._note_work_elsewhere(entry_key, ctx.work_root)
         checkpoint = Checkpoint("call", entry_key, session.id, exact=paths is not None, call_id=call.call_id)
         checkpoint.read_only_tools = sorted(self._read_only_tools)
         recorder = self._open_recording(checkpoint, ctx, ends_at_result=ends_at_result)
@@ -123,6 +126,14 @@ class Calls:
         recorder = self.recorder(ctx.work_root)
         self._open[ctx.session.id, checkpoint.call_id] = _Recording(recorder, checkpoint, ends_at_result)
         return recorder
+
+    def _note_work_elsewhere(self, entry_key: str, root: Path) -> None:
+        """Leave word in the session's own project, which is all that /undo looks at."""
+        own = self._pi.context
+        checkpoint = Checkpoint("call", entry_key, own.session.id, elsewhere=str(root), ended=time.time())
+        with suppress(OSError):  # the subagent's own checkpoint reports it
+            self._make_data_dir()
+            self.recorder(own.work_root).store.journal.write(checkpoint)
 
     def _make_data_dir(self) -> Path:
         return self._pi.data_dir  # it is created, open to the user alone, on being asked for

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lull import counted
+from lull import counted, escape_name
 
 from .journal import Checkpoint, FileChange, GitState, Version, same_content
 from .store import size_in
@@ -104,6 +104,8 @@ class Doubts:
             notes.append(f"What {counted(causes.count(cause), 'call')} changed is unknown, or known in part: {cause}.")
         if any(one.interrupted for one in self._checkpoints):
             notes.append("Lull was killed during a command, so some changes counted as that command's may be yours.")
+        for root in dict.fromkeys(one.elsewhere for one in self._checkpoints if one.elsewhere):
+            notes.append(f"What a subagent did in {escape_name(root)} is not covered, and stays.")
         states = [one.git_before for one in self._checkpoints if one.git_before != GitState()]
         if not states:
             return notes

@@ -65,6 +65,7 @@ class Checkpoint:
     git_before: GitState = field(default_factory=GitState)
     git_after: GitState = field(default_factory=GitState)
     unknown: str = ""  # why some of its changes may be missing
+    elsewhere: str = ""  # the other project, such as a worktree, in which a subagent made this call
     started: float = field(default_factory=time.time)
     ended: float | None = None  # None while it runs, and if Lull was killed meanwhile
     interrupted: bool = False  # Lull was killed, and its changes were worked out later
