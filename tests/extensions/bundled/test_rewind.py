@@ -120,6 +120,7 @@ async def test_any_entry_can_be_gone_to_also_within_a_step_or_on_another_branch(
 
     await agent.prompt(f"/undo {first.id}")
     assert names(agent) == ["a"]
+    assert "Go back to the end of that bash call?" in agent.user.asked[0]
     kept, taken_back = agent.session.branch()[-2:]
     assert kept.id == first.id
     assert "took this call back" in taken_back.message.text

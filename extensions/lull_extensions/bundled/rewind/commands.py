@@ -12,8 +12,10 @@ from lull import (
     LullError,
     NotFoundError,
     ShellMessage,
+    ToolResultMessage,
     UserMessage,
     counted,
+    escape_name,
     one_line,
 )
 
@@ -293,9 +295,11 @@ def _destination_of(entry: Entry) -> _Destination:
         return _Destination(entry.parent_id, "before " + _quoted(f"!{message.command}"))
     if message and is_prompt(entry):
         return _Destination(entry.parent_id, "before " + _quoted(message.text))
+    if isinstance(message, ToolResultMessage):
+        return _Destination(entry.id, f"the end of that {escape_name(message.name)} call")
     if message and message.text.strip():
         return _Destination(entry.id, _quoted(message.text))
-    return _Destination(entry.id, f"the entry {entry.id}")
+    return _Destination(entry.id, "that step")
 
 
 def _quoted(text: str) -> str:
