@@ -139,3 +139,13 @@ async def test_a_long_message_for_the_model_does_not_flood_the_screen(stage):
         assert "… 51 more lines" in stage.screen
         await stage.press("ctrl+o", "ctrl+end")
         await stage.until("line 59")
+
+
+async def test_the_new_session_for_a_plan_is_named_after_it(stage):
+    async with stage.open(**AUTO):
+        stage.model.script(call("present_plan", plan="# Add a type\n\n1. Write it."), say("Going on."))
+        await stage.say("/plan a type")
+        await stage.until("✓ Plan Add a type  presented")
+        await stage.answer("down", "enter")
+        await stage.until("Going on.")
+        assert stage.session.name == "Add a type"

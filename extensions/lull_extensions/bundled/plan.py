@@ -21,6 +21,7 @@ from lull import (
     ToolResult,
     TurnStart,
     UserMessage,
+    one_line,
 )
 
 TOOL = "present_plan"
@@ -59,6 +60,7 @@ CARD = {
         {"label": "Reject", "command": "/plan reject"},
     ],
 }
+_LONGEST_TITLE = 60
 COMPLETIONS = ["approve", "approve fresh", "revise", "reject", "show", "off"]
 
 
@@ -110,7 +112,13 @@ def setup(pi: ExtensionAPI) -> None:
             handler_is_registered = True
         if active and not tool_is_registered:
             pi.register_tool(
-                present_plan, schema=SCHEMA, risk="low", read_only=True, tags=["plan"], label="Plan", subject=_title
+                present_plan,
+                schema=SCHEMA,
+                risk="low",
+                read_only=True,
+                tags=["plan"],
+                label="Plan",
+                subject=lambda args: _title(args["plan"]),
             )
         elif tool_is_registered and not active:
             pi.unregister_tool(TOOL)
@@ -161,9 +169,9 @@ def setup(pi: ExtensionAPI) -> None:
         return await PlanCommand(pi, state, ctx).run(args)
 
 
-def _title(args: dict[str, str]) -> str:
-    """The subject of a call: the plan's first line, without the marks of a heading."""
-    return args["plan"].strip().partition("\n")[0].lstrip("# ")
+def _title(plan: str) -> str:
+    """The plan's first line, without the marks of a heading."""
+    return one_line(plan.strip().partition("\n")[0].lstrip("# "), _LONGEST_TITLE)
 
 
 async def _make_read_only(pi: ExtensionAPI, event: ToolCallEvent) -> str | None:
@@ -241,6 +249,7 @@ class PlanCommand:
                 raise LullError("the plan changed before your approval took effect; read it and approve again")
             if in_new_session:
                 await self._move_to_new_session(ctx)
+                self._pi.set_session_name(_title(plan))  # lists would otherwise show the same first prompt for each
             else:
                 await self._state.set(PlanState())
             # The plan is repeated, because a new session lacks it and a compaction may have cut it short.
