@@ -17,11 +17,11 @@ from random import Random
 from model import FILES, FILLER, MARK, Model, marks
 from processes import eventually
 from rig import ENTER, READY, Rig, choose, command_keys
+from running_app import ESCAPE
 
 KINDS_OF_WORK = {"tool work": 40, "short runs": 30, "long reply": 12, "start": 9, "print": 9}  # with their weights
 MARK_NAMES = {"P": "prompts", "M": "extension messages", "C": "calls", "R": "results", "A": "replies"}
 ALT_ENTER = "\x1b[13;3u"
-ESCAPE = "\x1b[27u"
 
 
 class Chain(Rig):

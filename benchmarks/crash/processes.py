@@ -21,10 +21,10 @@ def adopt_orphans():
 
 
 def descendants():
-    """The command line of each running process that this one has started, directly or not, by its id."""
+    """The state and command line of each running process that this one has started, directly or not, by its id."""
     with subprocess.Popen(["ps", "-axo", "pid=,ppid=,stat=,args="], stdout=subprocess.PIPE, text=True) as ps:
         rows = [line.split(None, 3) for line in ps.stdout]
-    running = [(int(pid), int(parent), command) for pid, parent, state, command in rows if "Z" not in state]
+    running = [(int(pid), int(parent), f"{state} {line}") for pid, parent, state, line in rows if "Z" not in state]
     found = {}
     parents = {os.getppid()}  # as `adopt_orphans` left it
     while parents:

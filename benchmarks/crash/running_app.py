@@ -13,6 +13,8 @@ from contextlib import suppress
 
 _ESCAPE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 _WORD = re.compile(rb"\b(?:[pP]\d+[zZ]|w\d+n\d+z)")
+_BLAME = b"Go on without witness?"  # asked after a kill that fell inside the extension's code
+ESCAPE = "\x1b[27u"
 PATIENCE = 60  # seconds
 
 
@@ -100,7 +102,10 @@ class LullProcess:
             return False
         # From a whole escape sequence on, as a word or a sequence may straddle two reads.
         start = max(self.output.rfind(b"\x1b"), 0)
+        was_asked = _BLAME in self.output
         self.output += data
+        if _BLAME in self.output and not was_asked:
+            self.send(ESCAPE)  # no
         for word in _WORD.findall(_ESCAPE.sub(b" ", self.output[start:])):
             self.shown.setdefault(word.decode(), time.monotonic())
         return bool(data)

@@ -88,7 +88,9 @@ def describe_change(old: str, new: str) -> str:
         text += f"; it now has {counted(len(after), 'cell')}"
     cleared = sum(bool(_outputs(cell)) for cell in before) - sum(bool(_outputs(cell)) for cell in after)
     if cleared > 0:
-        text += f"; the output of {counted(cleared, 'cell')} is cleared (it counts as removed lines), and nothing was run"
+        text += (
+            f"; the output of {counted(cleared, 'cell')} is cleared (it counts as removed lines), and nothing was run"
+        )
     return text
 
 
