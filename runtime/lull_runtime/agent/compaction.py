@@ -1,6 +1,5 @@
 """Replaces older history with a summary, so that the conversation keeps fitting the model's window."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 from lull_runtime import limits
@@ -23,11 +22,9 @@ from lull_runtime.events import (
 )
 from lull_runtime.messages import Message, SummaryMessage, ToolResultMessage, UserMessage
 from lull_runtime.storage.entries import encode_message
-from lull_runtime.system import memory
 from lull_runtime.tokens import estimate
 
 _WORTH_FREEING_BYTES = 10 * limits.MB
-_FREED_SECONDS = 1  # by when the callers have let go of the messages too
 
 
 class Compactor:
@@ -101,7 +98,6 @@ class Compactor:
         await self._bus.emit_all([MessageStart(entry.message), MessageEnd(entry.message, entry.id), compacted])
         if sum(log.get(entry_id).bytes_to_read() for entry_id in set(entry_ids[:cut])) > _WORTH_FREEING_BYTES:
             self._current.last_request = None  # which holds every message that was replaced
-            asyncio.get_running_loop().call_later(_FREED_SECONDS, memory.return_freed)
         return True
 
     def _window(self) -> int:

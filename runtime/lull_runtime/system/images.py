@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from lull_runtime import limits
 from lull_runtime.errors import LullError
 from lull_runtime.messages import Image
-from lull_runtime.system import units
+from lull_runtime.system import memory, units
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -123,6 +123,7 @@ def _open(data: bytes, mime_type: str) -> "PIL.Image.Image":
     """Read the header. Only the decoder for `mime_type` gets to see the data."""
     import PIL.Image
 
+    memory.return_large_blocks()
     return PIL.Image.open(io.BytesIO(data), formats=[mime_type.removeprefix("image/").upper()])
 
 

@@ -3,9 +3,15 @@
 import resource
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-_M_ARENA_MAX = -8  # from glibc's malloc.h
+from lull_runtime import limits
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 def allowed_bytes() -> int:
@@ -19,16 +25,18 @@ def allowed_bytes() -> int:
 def spare_address_space() -> None:
     """Under `ulimit -v`, stop glibc from reserving 64 MB for each thread, which would soon use up the limit."""
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        _call_glibc("mallopt", _M_ARENA_MAX, 1)
+        _set_malloc_option(_M_ARENA_MAX, 1)
 
 
-def return_freed() -> None:
-    """Give freed memory back to the system. glibc would otherwise keep most of what images took."""
-    _call_glibc("malloc_trim", 0)
+@cache
+def return_large_blocks() -> None:
+    """From now on, give freed blocks back to the system. glibc would keep up to 64 MB a thread of what images took."""
+    _set_malloc_option(_M_MMAP_THRESHOLD, limits.MB)
+    _set_malloc_option(_M_TRIM_THRESHOLD, 2 * limits.MB)
 
 
-def _call_glibc(name: str, *arguments: int) -> None:
+def _set_malloc_option(option: int, value: int) -> None:
     import ctypes
 
     with suppress(AttributeError):  # another C library
-        getattr(ctypes.CDLL(None), name)(*arguments)
+        ctypes.CDLL(None).mallopt(option, value)
