@@ -6,6 +6,7 @@ import re
 import select
 import struct
 import subprocess
+import sys
 import termios
 import time
 from pathlib import Path
@@ -26,10 +27,12 @@ class Terminal:
         self.resize(*size)
         self._mode = termios.tcgetattr(self._child)
         self.send(typed_ahead)
+        path = f"{os.environ['PATH']}{os.pathsep}{Path(sys.executable).parent}"  # it has `lull`, as a user's does
+        own = {"TERM": "xterm-256color", "DISPLAY": "", "WAYLAND_DISPLAY": "", "PATH": path}
         self.process = subprocess.Popen(
             argv,
             cwd=cwd,
-            env={**os.environ, "TERM": "xterm-256color", "DISPLAY": "", "WAYLAND_DISPLAY": "", **(env or {})},
+            env={**os.environ, **own, **(env or {})},
             stdin=self._child,
             stdout=self._child,
             stderr=self._child,
