@@ -104,9 +104,13 @@ class Rig:
         """The requests whose body no kill has cut short."""
         return [one for one in self._server.requests if len(one.raw) == int(one.headers.get("content-length", -1))]
 
+    def _scratch_files(self):
+        """Those among the checkpoints' contents do not count: they are cleared with these, by age and size."""
+        return [path for path in self._project.parent.rglob("*.tmp") if not path.match("rewind/contents/*")]
+
     def _age_scratch_files(self):
         """Make them old enough for the next Lull to remove. It leaves fresh ones, which may be another process's."""
-        for path in self._project.parent.rglob("*.tmp"):
+        for path in self._scratch_files():
             os.utime(path, (0, time.time() - 120))
             self.counts["scratch files left by a kill"] += 1
 
@@ -116,7 +120,7 @@ class Rig:
         self.counts.update(journal["event"])
         self.counts["commands cut short"] += len(set(journal["ran"]) - set(journal["ended"]))
         self.faults["rejected requests"] += filter(None, (problem(one, None) for one in self._whole_requests()))
-        self.faults["leftover files"] += [str(path) for path in self._project.parent.rglob("*.tmp")]
+        self.faults["leftover files"] += [str(path) for path in self._scratch_files()]
         logs = [path.read_text() for path in self._home.glob("logs/*")]
         self.faults["logged errors"] += [log for log in logs if "unexpected" in log or not self._disk]
 
