@@ -178,7 +178,7 @@ class Entry:
         content = self._content
         usage: Usage | UsageOutline | None
         if isinstance(content, dict):
-            fields = content.get("message", content)
+            fields = content.get("message") or content
             if not isinstance(fields, dict) or fields.get("usage") is None:
                 return None
             stop_reason = fields.get("stopReason")

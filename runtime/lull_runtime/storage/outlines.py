@@ -29,7 +29,7 @@ _Type = Literal[
 _Role = Literal["user", "assistant", "toolResult", "bashExecution", "custom"]
 _StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
 
-_PARSE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
+PARSE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
 class CostOutline(Struct, gc=False):
@@ -89,16 +89,10 @@ class Outline(Struct, gc=False, rename="camel"):
     data: RecordOutline | None = None
 
 
-_decode_outline = msgspec.json.Decoder(Outline).decode
+decode_outline = msgspec.json.Decoder(Outline).decode
+"""Read the outline of a line. Raises one of `PARSE_ERRORS` if the line is damaged, or in any way unusual."""
+
 _decode_row = msgspec.json.Decoder(dict[str, Any]).decode
-
-
-def read_outline(line: bytes) -> Outline | None:
-    """The outline of a line. None if the line is damaged, or in any way unusual."""
-    try:
-        return _decode_outline(line)
-    except _PARSE_ERRORS:
-        return None
 
 
 class LineSource:
@@ -137,10 +131,10 @@ class LineSource:
         try:
             line = os.pread(self._descriptor, length, offset)
             line.decode()
-        except (OSError, ValueError):
+            outline = decode_outline(line)
+        except (OSError, *PARSE_ERRORS):
             return None
-        outline = read_outline(line)
-        if outline is None or outline.id != entry_id or outline.parent_id != parent_id or not line.endswith(b"\n"):
+        if outline.id != entry_id or outline.parent_id != parent_id or not line.endswith(b"\n"):
             return None
         if b"\\u00" in line or b"\\/" in line:  # other programs may spell a key so, and a search would miss it
             return None
@@ -150,7 +144,7 @@ class LineSource:
         line = os.pread(self._descriptor, length, offset)
         try:
             row = checked_row(_decode_row(line))
-        except _PARSE_ERRORS:
+        except PARSE_ERRORS:
             row = parse_line(line)
         if row is None or row.get("id") != entry_id:
             return None

@@ -9,13 +9,14 @@ from typing import Any, BinaryIO, cast
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.lines import Line, is_blank, parse_line
 from lull_runtime.storage.outlines import (
+    PARSE_ERRORS,
     CostOutline,
     LineSource,
     MessageOutline,
     Outline,
     RecordOutline,
     UsageOutline,
-    read_outline,
+    decode_outline,
 )
 
 _ID = re.compile(rb'"id": ?"([^"]*)"')
@@ -27,7 +28,10 @@ def skim(file: BinaryIO, lines: Iterable[Line], damaged: list[int]) -> list[Entr
     entries: dict[str, Entry] = {}
     leaf_id = None
     for number, offset, line in lines:
-        outline = read_outline(line) or _outline_of_unusual(line)
+        try:
+            outline: Outline | None = decode_outline(line)
+        except PARSE_ERRORS:
+            outline = _outline_of_unusual(line)
         if outline is None or outline.id in entries:
             if not is_blank(line):
                 damaged.append(number)

@@ -15,7 +15,7 @@ import pytest
 from lull.testing import say
 from lull_runtime import limits
 from lull_runtime.errors import StorageError
-from lull_runtime.messages import AssistantMessage, Text, Usage, UserMessage
+from lull_runtime.messages import AssistantMessage, Image, Text, Usage, UserMessage
 from lull_runtime.storage import outlines, reader
 from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.history import History
@@ -300,3 +300,19 @@ async def test_messages_that_cannot_fit_in_memory_are_refused_and_a_new_session_
     await agent.pi.run_when_idle(lambda ctx: ctx.new_session()).result()
     await agent.prompt("afresh")
     assert agent.sent() == ["afresh"]
+
+
+async def test_a_compaction_of_much_lets_go_of_the_last_request(agent, store):
+    log = store.create()
+    for _ in range(6):
+        log.append(encode_message(UserMessage((Image("A" * 3_000_000, "image/png"),))))
+        log.append(encode_message(AssistantMessage((Text("seen"),))))
+    log.close()
+    agent.model.otherwise = say("ok")
+    await switch_to(agent, log.path)
+    await agent.prompt("next")
+    assert len(agent.session.last_request.messages) == 13
+
+    await agent.pi.run_when_idle(lambda ctx: ctx.compact()).result()
+
+    assert agent.session.last_request is None
