@@ -13,6 +13,8 @@ BUILT_IN = frozenset(
     | {"list-models", "base-url", "api", "context-window", "extension", "no-extensions", "tools", "trust"}
     | {"max-steps", "max-cost", "heartbeat", "scopes", "theme", "demo"}
 )
+# Lull took these after extensions could have them, so an extension that has one still loads.
+TAKEN_LATER = frozenset({"worktree", "detach", "attach", "stop", "system-prompt", "append-system-prompt"})
 # Flags of the bundled extension "until", which give way to those of an extension that had the names first.
 _GIVE_WAY = {"until": "until", "until-rounds": "until"}
 _ARGUMENT = re.compile(r"(?P<flag>--?[A-Za-z][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
@@ -123,5 +125,5 @@ class Flags:
         return parsed
 
     def _unknown(self, typed: str) -> SetupError:
-        known = [f"--{name}" for name in (*BUILT_IN, *self.registered)]
+        known = [f"--{name}" for name in (*BUILT_IN, *TAKEN_LATER, *self.registered)]
         return SetupError(f"unknown flag {typed}{suggest(typed, known) or '; see lull --help'}")

@@ -14,7 +14,7 @@ from lull_extensions.descriptors import Descriptor
 from lull_extensions.endpoint import Endpoint, as_preset
 from lull_extensions.event_types import TypedOn
 from lull_extensions.extension import Extension, Function, ToolMetadata
-from lull_extensions.flags import Flag, FlagValue
+from lull_extensions.flags import TAKEN_LATER, Flag, FlagValue
 from lull_extensions.function_tools import FunctionTool, check_metadata
 from lull_extensions.guards import GuardedProvider, guarded_redactor, guarded_resolver
 from lull_extensions.host import Host
@@ -312,6 +312,9 @@ class Registration(ExtensionHandle, TypedOn):
             default = False
         flag = Flag(name.removeprefix("--"), kind, default, tuple(choices), description, self._extension.id)
         self._host.flags.register(flag)
+        if flag.name in TAKEN_LATER:
+            text = f"--{flag.name} is now Lull's own flag, so {flag.extension} gets only its default; rename it there."
+            self._runtime.notify(text, "warning")
 
     @live
     def register_provider(self, name: str, provider: Provider | Endpoint, models: Sequence[Model]) -> None:

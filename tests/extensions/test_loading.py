@@ -386,3 +386,14 @@ async def test_L7_one_abort_is_enough_however_many_notices_wait_for_a_hanging_ha
     await agent.idle()
 
     assert len(heard) == 50
+
+
+async def test_an_extension_with_a_flag_that_lull_took_later_loads_with_a_warning(start):
+    def trees(pi):
+        pi.register_flag("worktree", default="none")
+        pi.register_command("which")(lambda args, ctx: pi.flag("worktree"))
+
+    agent = await start(trees)
+
+    assert (await agent.prompt("/which")).text == "none"
+    assert any("--worktree is now Lull's own flag, so trees gets only" in notice for notice in agent.notices)
