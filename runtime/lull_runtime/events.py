@@ -313,6 +313,12 @@ class Input(Change, name="input", closed=True, text=str):
     text: str
     deliver_as: Final[DeliverAs] = "steer"
     _handled: list[bool] = field(default_factory=list, init=False)
+    _blocks: list[str] = field(default_factory=list, init=False)
+
+    def block(self, reason: str) -> None:
+        """Refuse the prompt, as `handled` does, but as an error: the user gets it back, and `-p` fails."""
+        self._blocks.append(reason)
+        self.handled()
 
     def handled(self) -> None:
         """Consume the prompt: nothing is stored or sent, and no later handler sees it."""

@@ -110,6 +110,8 @@ class Admissions:
                     event = await self._bus.emit(Input(text, deliver_as))
                 except HookError as error:
                     raise AdmissionError(f"the prompt was not sent: {error}") from error
+                if event._blocks:
+                    raise AdmissionError(f"the prompt was not sent: {event._blocks[0]}")
                 key = key or key_for(None, None)
                 if event._handled:
                     return Admission(key, enqueued=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from lull import AdmissionError
 from lull._cli import doctor, ext
 from lull.testing import ScriptedDialogs, call, open_agent, say
 
@@ -184,9 +185,9 @@ async def test_hooks_on_prompts_sessions_and_compaction(team, project):
     hooks = on("SessionStart", "echo On main", "startup") | on("SessionEnd", LOG) | on("PreCompact", "exit 2", "manual")
     hooks |= on("UserPromptSubmit", "grep -q password && { echo Leak >&2; exit 2; }; echo It is Friday")
     async with team(hooks) as agent:
-        await agent.prompt("my password")
+        with pytest.raises(AdmissionError, match="a hook refused it: Leak"):
+            await agent.prompt("my password")
         assert (agent.requests, agent.stored()) == ([], "")
-        assert "Leak" in agent.notices[-1]
         await agent.prompt("go")
         assert agent.sent() == ["On main", "go", "It is Friday"]
         await agent.prompt("/compact")

@@ -87,8 +87,7 @@ class SessionHooks:
         answer = await self._runner.fire("UserPromptSubmit", ctx, prompt=event.text)
         reasons = [*answer.blocks, *answer.stops]
         if reasons:
-            ctx.ui.notify("A hook kept your prompt from being sent: " + "\n".join(reasons), "warning")
-            event.handled()
+            event.block("a hook refused it: " + "\n".join(reasons))
             return
         for text in answer.context:
             if ctx.run:
