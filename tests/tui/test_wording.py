@@ -149,3 +149,14 @@ async def test_the_new_session_for_a_plan_is_named_after_it(stage):
         await stage.answer("down", "enter")
         await stage.until("Going on.")
         assert stage.session.name == "Add a type"
+
+
+async def test_an_open_to_do_list_goes_along_with_a_handoff(stage):
+    items = [{"text": "Check the links", "status": "in_progress"}]
+    async with stage.open(**AUTO):
+        stage.model.script(call("todo", items=items), say("Next."), say("The summary."), say("Going on."))
+        await stage.say("go")
+        await stage.say("/handoff")
+        await stage.until("Going on.")
+        await stage.until("● Check the links")
+        assert "Your to-do list:\n- [in_progress] Check the links" in stage.sent()

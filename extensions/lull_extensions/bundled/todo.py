@@ -102,14 +102,29 @@ def setup(pi: ExtensionAPI) -> None:
         summary = todos.summary() if items else "cleared"
         return ToolResult("Saved.", details={"summary": summary, "shown": ""})
 
-    @pi.on("session_compact")
-    async def remind(event: SessionCompact, ctx: Context) -> None:
-        # The call that held the list may be among what was summarised.
+    async def remind_model() -> None:
         todos = state.get()
         if todos.is_open():
             await cancel_reminders()
             listed = "".join(f"\n- [{item.status}] {item.text}" for item in todos.items)
             await pi.send_message(f"Your to-do list:{listed}", deliver_as="steer", display=False)
+
+    @pi.on("session_compact")
+    async def remind_after_compaction(event: SessionCompact, ctx: Context) -> None:
+        await remind_model()  # the call that held the list may be among what was summarised
+
+    def save_for_handoff(carried: dict[str, object]) -> None:
+        carried["todo"] = state.get()
+
+    async def restore_after_handoff(carried: dict[str, object]) -> None:
+        todos = carried.get("todo")
+        if isinstance(todos, TodoList) and todos.is_open():
+            await state.set(todos)
+            update_widget(pi.context)
+            await remind_model()
+
+    pi.events.on("handoff:leaving", save_for_handoff)
+    pi.events.on("handoff:arrived", restore_after_handoff)
 
     @pi.register_command("todo", description="Show or clear the agent's to-do list", complete=lambda prefix: ["clear"])
     async def command(args: str, ctx: CommandContext) -> str:

@@ -175,7 +175,10 @@ class CallExecution:
         content: tuple[Text | Image, ...] = (Text(text), *result.images)
         duration = None if self._started_at is None else time.monotonic() - self._started_at
         message = ToolResultMessage(self._call.id, self.name, content, result.is_error, result.details, duration)
-        (entry,) = self._current.log.append(encode_message(message), happened=True)
+        body = encode_message(message)
+        if self.ends_run:
+            body["endsRun"] = True  # so that a reopened session does not take the run for one that was cut off
+        (entry,) = self._current.log.append(body, happened=True)
         stored = entry.message
         assert isinstance(stored, ToolResultMessage)
         self.stored = stored
