@@ -8,7 +8,6 @@ import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
 from typing import Any, TypeGuard, TypeVar
 
 from lull_extensions.extension import Exited, Extension, Function
@@ -16,6 +15,7 @@ from lull_runtime.agent.bus import logger
 from lull_runtime.agent.runtime import Runtime
 from lull_runtime.errors import LullError, RegistrationError
 from lull_runtime.events import ExtensionError, Notification
+from lull_runtime.immutable import immutable
 from lull_runtime.system import tasks
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ STOP_GRACE = 4 * HANDLER_GRACE  # the same for all the work of a session that is
 current: ContextVar[Extension | None] = ContextVar("lull_extension", default=None)
 
 
-@dataclass(frozen=True)
+@immutable
 class RunningCode:
     """A piece of an extension's code that is under way."""
 
@@ -85,7 +85,7 @@ def _is_unfinished(result: object) -> TypeGuard[Awaitable[Any]]:
     return inspect.isawaitable(result) and not isinstance(result, asyncio.Task)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Awaited:
     """Extension code that the session waits for."""
 

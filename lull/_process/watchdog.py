@@ -5,7 +5,6 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -13,12 +12,13 @@ from lull._process import event_loop
 from lull_extensions.calling import RunningCode, Stuck
 from lull_extensions.extension import Exited, Extension
 from lull_extensions.loading.importer import is_extension_frame
+from lull_runtime.immutable import immutable
 from lull_runtime.system import units
 
 TICK_SECONDS = 0.25
 
 
-@dataclass(frozen=True)
+@immutable
 class Suspect:
     """The extension code that has the event loop."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import (
     AnyMessage,
     AssistantMessage,
@@ -27,14 +28,14 @@ _LINE_CHARS = 120
 _ENDINGS = {"aborted": "Interrupted", "error": "The request failed", "length": "Cut off at the model's output limit"}
 
 
-@dataclass(frozen=True)
+@immutable
 class Heading:
     """Who speaks next."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@immutable
 class Passage:
     """Running text: a prompt as it was typed, Markdown, or a notice."""
 
@@ -42,7 +43,7 @@ class Passage:
     text: str
 
 
-@dataclass(frozen=True)
+@immutable
 class CodePassage:
     """Text whose layout is kept: a command, its output, arguments or a diff."""
 
@@ -50,7 +51,7 @@ class CodePassage:
     language: str = ""
 
 
-@dataclass(frozen=True)
+@immutable
 class Section:
     """Something that a reader may skip: a call, thinking or a summary."""
 

@@ -8,10 +8,10 @@ import dataclasses
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.files import make_private_dir, write_whole
 from lull_runtime.system.locks import is_locked, lock_descriptor
 
@@ -20,7 +20,7 @@ SessionStatus = Literal["waiting", "working", "idle", "closed"]
 BY_URGENCY: tuple[SessionStatus, ...] = ("waiting", "working", "idle", "closed")
 
 
-@dataclass(frozen=True)
+@immutable
 class LiveSession:
     """What a process says of a session that it has open."""
 

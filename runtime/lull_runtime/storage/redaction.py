@@ -1,11 +1,12 @@
 """Removes keys, and whatever extensions' rules hide, from all text on its way to the disk or the wire."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from lull_runtime.errors import LullError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json, Message
 from lull_runtime.models import Request, ToolSpec
 from lull_runtime.storage.entries import decode_message, encode_message
@@ -28,7 +29,7 @@ class RedactionError(LullError):
     """A redactor failed, so the text must go nowhere."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class _Redacted:
     """What a message's memo keeps of its redaction."""
 

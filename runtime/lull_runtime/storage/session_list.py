@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from lull_runtime.errors import LullError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage, Json, UserMessage
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.live_sessions import LiveSession, SessionStatus
@@ -20,7 +21,7 @@ from lull_runtime.system.plain_json import strings, to_line
 _PROMPT_CHARS = 300
 
 
-@dataclass(frozen=True)
+@immutable
 class SessionInfo:
     """What a list of sessions shows of one."""
 

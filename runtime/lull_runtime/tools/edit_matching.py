@@ -5,11 +5,11 @@ Matching is done in the *view*: the file as `read` shows it, with LF line ends a
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from lull_runtime.errors import ToolError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system.encodings import legible
 from lull_runtime.tools.diff import split_lines
@@ -41,7 +41,7 @@ class Edit(NamedTuple):
         return cls(piece["oldText"], piece["newText"], piece.get("replaceAll", False))
 
 
-@dataclass(frozen=True)
+@immutable
 class _Match:
     """The place in the file that one edit means, and the text to put there."""
 

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from lull_runtime import limits
 from lull_runtime.errors import ToolError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, declared_in, detect, has_stray_bytes
@@ -33,7 +33,7 @@ _MAX_BYTES = 32 * limits.MB
 _writer = ThreadPoolExecutor(1, thread_name_prefix="lull-write")
 
 
-@dataclass(frozen=True)
+@immutable
 class CurrentFile:
     """A file as it is now."""
 
@@ -61,7 +61,7 @@ class CurrentFile:
             raise
 
 
-@dataclass(frozen=True)
+@immutable
 class FilePlan:
     """A change to one file that is worked out, and not yet saved."""
 

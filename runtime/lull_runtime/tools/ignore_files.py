@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from lull_runtime.errors import ProgramNotFoundError
+from lull_runtime.immutable import immutable
 from lull_runtime.system.decoding import decode_file
 from lull_runtime.system.paths import project_root
 from lull_runtime.system.programs import run_program
@@ -37,7 +37,7 @@ class _Rule:
         return self._covers_contents or not found.match[0].endswith("/")
 
 
-@dataclass(frozen=True)
+@immutable
 class _IgnoreFile:
     """The rules of one `.gitignore` or its like, and the folder that they apply in."""
 

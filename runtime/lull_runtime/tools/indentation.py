@@ -1,8 +1,9 @@
 """Brings an edit that was sent with the wrong indentation to the file's own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from lull_runtime.immutable import immutable
 
 BLANKS = " \t"
 _TAB_WIDTHS = (2, 3, 4, 8)
@@ -22,7 +23,7 @@ class _Swap(NamedTuple):
     real: str
 
 
-@dataclass(frozen=True)
+@immutable
 class Conversion:
     """A way to turn the model's indentation into the file's: swap tabs and spaces, then shift."""
 

@@ -5,13 +5,14 @@ import codecs
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from lull_runtime import limits
 from lull_runtime.errors import LullError, ToolError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, detect
@@ -35,7 +36,7 @@ _SCHEMA = schemas.record(
 )
 
 
-@dataclass(frozen=True)
+@immutable
 class _Excerpt:
     """A file's text from the wanted line on: more than can be shown, if there is more."""
 

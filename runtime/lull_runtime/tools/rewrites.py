@@ -2,11 +2,11 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from lull_runtime import limits
 from lull_runtime.errors import LullError
+from lull_runtime.immutable import immutable
 from lull_runtime.system.encodings import Encoding, detect
 from lull_runtime.system.files import read_regular
 from lull_runtime.tools.diff import unified
@@ -17,7 +17,7 @@ from lull_runtime.tools.types import Workspace
 _MAX_BYTES = 4 * limits.MB
 
 
-@dataclass(frozen=True)
+@immutable
 class WrittenFile:
     """A file as a tool left it, and as the model knows it."""
 

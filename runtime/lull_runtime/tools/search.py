@@ -8,10 +8,11 @@ import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from lull_runtime.errors import ToolError
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system.globs import Matcher, search_matcher
 from lull_runtime.system.paths import project_root
@@ -39,7 +40,7 @@ _FINE = (0, 1)  # the exit statuses with matches and without
 _TROUBLE = 2  # the exit status after a bad pattern or an unreadable file
 
 
-@dataclass(frozen=True)
+@immutable
 class Search:
     """One search, as ripgrep and `scan.py` are each told of it. Both print the same records."""
 

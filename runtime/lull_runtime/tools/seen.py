@@ -1,12 +1,12 @@
 """Remembers the state in which the model last saw a file, to tell when someone else has changed it."""
 
 import os
-from dataclasses import dataclass
 
+from lull_runtime.immutable import immutable
 from lull_runtime.system.user_files import Stamp, stamp
 
 
-@dataclass(frozen=True)
+@immutable
 class Seen:
     """A file as the model last saw it."""
 

@@ -1,13 +1,13 @@
 """What a tool is, what it is given and what it returns."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from lull_runtime import limits
 from lull_runtime.errors import ToolError as ToolError
 from lull_runtime.events import PreviewKind
+from lull_runtime.immutable import immutable
 from lull_runtime.messages import Image, Json
 from lull_runtime.system.command_runner import CommandRunner
 from lull_runtime.system.long_output import fits, shorten
@@ -19,7 +19,7 @@ Risk = Literal["low", "medium", "high"]
 Writes = Callable[[Json], Sequence[str] | None]
 
 
-@dataclass(frozen=True)
+@immutable
 class ToolResult:
     """What a tool call gives back."""
 
@@ -54,7 +54,7 @@ class Workspace:
         return shorten(text, self.output_dir, self.redact, self.result_bytes)
 
 
-@dataclass(frozen=True)
+@immutable
 class ToolUse:
     """What a running tool gets beside its arguments."""
 
@@ -63,7 +63,7 @@ class ToolUse:
     progress: Callable[[str], None]  # appends to the call's live output; call it on the event loop
 
 
-@dataclass(frozen=True)
+@immutable
 class Tool:
     """Something that the model can call: its description, its code, and how front ends show it."""
 

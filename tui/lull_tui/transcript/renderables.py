@@ -1,12 +1,13 @@
 """Draws Rich renderables in the transcript. They may come from an extension, and so may fail or never end."""
 
 import io
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 
 from lull_extensions.loading.importer import place_in_extension
+from lull_runtime.immutable import immutable
 from lull_runtime.system.safe_text import clean
 from lull_tui.transcript.blocks import Block
 from lull_tui.transcript.layout import BlockRow, Fragment, Margin
@@ -72,7 +73,7 @@ def _to_row(line: list[Segment], offset: int, length: int) -> BlockRow:
     return BlockRow(tuple(fragments), offset)
 
 
-@dataclass(frozen=True)
+@immutable
 class RenderableBlock(Block):
     """A block that shows a Rich renderable."""
 
