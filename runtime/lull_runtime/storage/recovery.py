@@ -104,18 +104,20 @@ def _close_last_step(log: SessionLog) -> str | None:
     """Look at how the branch ends, and give any call that lacks a result one."""
     is_fork = bool(log.header.get("parentSession"))  # a fork may end anywhere
     answered = []
+    ended_on_purpose = False
     for entry in reversed(log.branch):
         message = entry.message
         if message is None:
             continue
         if isinstance(message, ToolResultMessage):
             answered.append(message.call_id)
+            ended_on_purpose = ended_on_purpose or "endsRun" in entry.data
             continue
         if isinstance(message, AssistantMessage) and message.stop_reason not in ("error", "aborted"):
             cut_off = [call for call in message.calls if call.id not in answered]
             if cut_off:
                 return _close_calls(log, cut_off)
-            if answered and not is_fork:
+            if answered and not is_fork and not ended_on_purpose:
                 return "The last run stopped after a tool call. Send a prompt to go on."
         elif isinstance(message, UserMessage) and "inboxKey" in entry.data and not is_fork:
             return "The last prompt has had no reply. Send a prompt to go on."
