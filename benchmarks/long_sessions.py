@@ -1,6 +1,7 @@
 """Writes long sessions as Lull stores them, with an inbox record before each prompt."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -23,6 +24,8 @@ def write(path: Path, cwd: Path, messages: Iterable[Json], *, compacted: bool = 
         if compacted:
             compaction = {"type": "compaction", "id": "summary", "parentId": ids[-1], "summary": "Much was done."}
             print(json.dumps(compaction | {"firstKeptEntryId": ids[-KEPT_MESSAGES]}), file=file)
+        file.flush()
+        os.fsync(file.fileno())  # as a session from an earlier day is on the disk already
     return path
 
 
