@@ -34,6 +34,8 @@ from lull_tui.transcript.viewport import START, ScreenLine, Viewport
 if TYPE_CHECKING:
     from lull_extensions.extension import Drawn
 
+_LONG_BRANCH = 20_000  # entries
+_KEY_ECHO_SECONDS = 0.015
 _FRAME_SECONDS = 1 / 30
 _EVENT_DELAY_SECONDS = 1 / 60  # a quick step is over by then, and its next request need not wait for a frame
 _SLOWEST_FRAME_SECONDS = 1 / 10
@@ -85,7 +87,8 @@ class Transcript(Widget):
         if self._selection:
             self.screen.clear_selection()
         self._selection = None
-        self._invalidate()
+        # The keys that waited while a long branch was loaded should not wait for its first drawing too.
+        self._invalidate(least_delay=_KEY_ECHO_SECONDS if len(entries) > _LONG_BRANCH else 0)
 
     def unload(self, branch: Sequence[Entry]) -> None:
         """Let go of what a compaction has replaced. It stays in its place, and is read again when it comes near."""
