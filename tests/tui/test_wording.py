@@ -1,5 +1,7 @@
 """What the user reads is worded for them, and not for the model or in the code's names."""
 
+import asyncio
+
 import pytest
 
 from lull.testing import call, say
@@ -160,3 +162,20 @@ async def test_an_open_to_do_list_goes_along_with_a_handoff(stage):
         await stage.until("Going on.")
         await stage.until("● Check the links")
         assert "Your to-do list:\n- [in_progress] Check the links" in stage.sent()
+
+
+async def test_the_footer_names_the_work_and_not_the_bundled_handler_that_it_waits_for(stage):
+    async def slow_status(status):
+        await go_on.wait()
+
+    go_on = asyncio.Event()
+    async with stage.open(discover_extensions=True, arguments=["--permissions", "auto"]):
+        stage.pi.events.on("sandbox:status", slow_status)
+        stage.model.script(call("bash", command="touch a"), say("Done."))
+        await stage.type("go\r")
+        await stage.until(lambda: "the tool_call handler of permissions" in stage.session.status())
+        stage.repaint()
+        await stage.until("● running bash")
+        go_on.set()
+        stage.session.abort()
+        await stage.idle()

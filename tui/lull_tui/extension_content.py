@@ -61,3 +61,8 @@ def _draw(what: str, content: RenderableType, width: int) -> list[Row]:
         warning = f"✗ {what} cannot be drawn: {error!r}"
         _failures.append((content, warning))
         return wrapped(warning, width, "error")
+
+
+def is_bundled(session: Session, extension: str | None) -> bool:
+    """Return whether the extension comes with Lull, so that the user takes what it does for Lull's own doing."""
+    return any(info.id == extension and info.source == "bundled" for info in session.extensions())

@@ -7,7 +7,7 @@ from functools import partial
 from lull_extensions.session import Session
 from lull_runtime.agent.activity import Activity
 from lull_tui.above_editor_content import extension_rows, waiting_items
-from lull_tui.extension_content import slot_rows, slot_text, styled_line, widget_rows
+from lull_tui.extension_content import is_bundled, slot_rows, slot_text, styled_line, widget_rows
 from lull_tui.footer_content import footer_facts
 from lull_tui.jobs import DelayedCall
 from lull_tui.sender import own_messages
@@ -72,6 +72,8 @@ class StatusDisplay:
         """Return the most specific thing that the session is busy with, or nothing if it is at rest."""
         dialog_is_open = self._view.input_area.panel is not None
         for activity in self._session.activities():
+            if activity.kind == "extension_code" and is_bundled(self._session, activity.extension):
+                continue  # the name of a handler means nothing to the user; the work that it is part of comes next
             if activity.kind in ("request", "tools"):
                 return slot_text(self._session, "working_message") or activity.text
             # A command that only waits for its dialog is no work.

@@ -8,6 +8,7 @@ from lull_extensions.session import Session
 from lull_runtime import events
 from lull_runtime.system.safe_text import clean
 from lull_runtime.system.units import short_path
+from lull_tui.extension_content import is_bundled
 from lull_tui.transcript.widget import Transcript
 from lull_tui.view import View
 from lull_tui.widgets.rows import dotted
@@ -48,14 +49,12 @@ class TranscriptFeed:
 
     def _as_lulls_own(self, event: events.Notice) -> events.Notice:
         """To the user, a bundled extension is part of Lull, so its answers and errors are not worded as an add-on's."""
-        if isinstance(event, events.Notification) and event.command and self._is_bundled(event.extension):
+        session = self._session
+        if isinstance(event, events.Notification) and event.command and is_bundled(session, event.extension):
             return replace(event, extension=None)
-        if isinstance(event, events.ExtensionError) and event.during != "load" and self._is_bundled(event.extension):
+        if isinstance(event, events.ExtensionError) and event.during != "load" and is_bundled(session, event.extension):
             return events.Notification(event.error, "error", event.extension)
         return event
-
-    def _is_bundled(self, extension: str | None) -> bool:
-        return any(info.id == extension and info.source == "bundled" for info in self._session.extensions())
 
     def _keep_if_leaving(self, event: events.Notice) -> None:
         if isinstance(event, events.SessionShutdown):
