@@ -13,7 +13,7 @@ from lull_runtime.system.confinement import Confinement
 
 Outcome = Literal["done", "aborted", "error", "step_limit", "cost_limit"]
 Level = Literal["info", "warning", "error"]
-NotificationKind = Literal["text", "diff", "cut_off"]
+NotificationKind = Literal["text", "markdown", "diff", "cut_off"]
 PreviewKind = Literal["text", "command", "diff"]
 DeliverAs = Literal["next_run", "steer", "follow_up"]
 IdleState = Literal["waiting", "running", "done", "failed", "cancelled", "dropped"]

@@ -179,3 +179,13 @@ async def test_the_footer_names_the_work_and_not_the_bundled_handler_that_it_wai
         go_on.set()
         stage.session.abort()
         await stage.idle()
+
+
+async def test_a_plan_that_is_shown_again_is_drawn_as_markdown(stage):
+    async with stage.open(**AUTO):
+        stage.model.script(call("present_plan", plan="Add a type.\n\n- Write `Duration`."))
+        await stage.say("/plan a type")
+        await stage.answer("escape")
+        await stage.until("alt+a to answer")
+        await stage.say("/plan show")
+        await stage.until("• Write Duration.")

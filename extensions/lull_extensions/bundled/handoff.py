@@ -91,7 +91,7 @@ class Handoffs:
             await self._pi.send_message(briefing, id=BRIEFING_ID)
         except LullError as error:
             await ctx.switch_session(old_session)
-            ctx.ui.notify(f"The summary for the handoff:\n\n{summary}")
+            ctx.ui.notify(f"The summary for the handoff:\n\n{summary}", kind="markdown")
             raise LullError(f"the new session could not take the summary, so this one goes on: {error}") from None
         if name:  # lists would otherwise call every such session by its first prompt, which is always the same
             self._pi.set_session_name(name)

@@ -148,7 +148,7 @@ def setup(pi: ExtensionAPI) -> None:
             pi.queue_command("/plan approve")
             event.handled()
         else:
-            ctx.ui.notify("Plan mode stays on. /plan approve ends it and carries the plan out.")
+            ctx.ui.notify("Plan mode stays on. /plan approve has the plan carried out, and /plan off ends it.")
 
     pi.events.on("plan:status", lambda status: status.update(active=state.get().active))
 
@@ -217,7 +217,7 @@ class PlanCommand:
             case ["reject"]:
                 return await self._reject()
             case ["show"]:
-                return self._require_plan()
+                return CommandResult(self._require_plan(), kind="markdown")
             case ["off"]:
                 return await self._turn_off()
             case ["approve" | "reject" as word, *_] if is_presented:

@@ -6,6 +6,7 @@ from lull_tui.transcript.blocks import Block, HeaderBlock, text_blocks
 from lull_tui.transcript.diffs import diff_blocks
 from lull_tui.transcript.item import MAX_LABEL_CHARS, StaticItem, TranscriptItem
 from lull_tui.transcript.layout import BLANK_MARGIN, Margin
+from lull_tui.transcript.markdown import MarkdownDocument
 from lull_tui.widgets.rows import excerpt
 
 _MARGINS = {
@@ -23,9 +24,11 @@ def notice(text: str, level: events.Level = "info") -> TranscriptItem:
 
 
 def notification_item(event: events.Notification) -> TranscriptItem:
-    """Return the item for a notification: a diff, or a notice that names its extension."""
+    """Return the item for a notification: a diff, Markdown, or a notice that names its extension."""
     if event.kind == "diff":
         return _git_diff_item(event.text)
+    if event.kind == "markdown":
+        return StaticItem(list(MarkdownDocument(event.text).finish().blocks()))
     if event.extension:
         return notice(f"{event.extension}: {event.text}", event.level)
     return notice(event.text, event.level)
