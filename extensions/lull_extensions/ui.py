@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 T = TypeVar("T")
-NotifyKind = Literal["text", "markdown", "diff"]  # the kinds of notification that an extension can send
+NotifyKind = Literal["text", "diff", "markdown"]  # the kinds of notification that an extension can send
 
 
 def check_kind(kind: object) -> None:
