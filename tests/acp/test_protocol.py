@@ -77,7 +77,7 @@ async def test_a_client_reads_and_changes_a_session(server, project, flags):
         assert await editor.lull("messages/cancel", session, id="2") == {"cancelled": True}
 
     assert lull("-c", "-p", "hello", *server.flags).stdout == "read\n"
-    assert re.findall(b"a note|a repeat|withdrawn", server.requests[-1].raw) == [b"a note"]
+    assert re.findall(rb"a note\b|a repeat|withdrawn", server.requests[-1].raw) == [b"a note"]
 
 
 async def test_each_method_needs_the_scope_that_the_manual_gives(server, project, flags):

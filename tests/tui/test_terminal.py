@@ -144,13 +144,13 @@ def test_the_draft_comes_back_while_the_killed_app_is_a_zombie(start):
 
 
 def test_a_crash_restores_the_terminal_and_shows_no_variables(start, tmp_path):
+    # An extension's own failure would be contained, so it plants one that passes for Lull's.
+    bug = "def draw(*_):\n    secret = 'swordfish'.upper()\n    raise RuntimeError('wrecked')\n"
     (tmp_path / "wreck.py").write_text(
-        "from lull_tui.widgets.footer import Footer\n"
+        "from lull_tui.widgets import footer\n"
         "def setup(pi):\n"
-        "    def draw(*_):\n"
-        "        secret = 'swordfish'.upper()\n"
-        "        raise RuntimeError('wrecked')\n"
-        "    pi.register_command('wreck', lambda args, ctx: setattr(Footer, 'draw', draw))\n"
+        f"    exec({bug!r}, vars(footer))\n"
+        "    pi.register_command('wreck', lambda args, ctx: setattr(footer.Footer, 'draw', footer.draw))\n"
     )
     terminal = start("-e", "wreck.py")
     terminal.send("/wreck\rhello\r\x03")
