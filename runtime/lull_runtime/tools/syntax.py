@@ -4,9 +4,9 @@ import ast
 import importlib
 import json
 import re
+import sys
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,8 @@ from lull_runtime.tools.diff import ChangedLines
 from lull_runtime.tools.notebooks import is_notebook_name, parse_notebook, python_cells
 
 _MAX_CHARS = limits.MB
+_PYTHON_CHARS_IN_PROCESS = 100_000  # `ast.parse` lets no other thread run, so keys would wait for a longer text
+_PARSE_PYTHON = "import ast, sys; ast.parse(sys.stdin.buffer.read().decode())"
 _LISTED = 5
 _JSON_WITH_COMMENTS = re.compile(r"/([tj]sconfig[^/]*|\.?devcontainer|\.eslintrc|\.(vscode|zed)/[^/]*)\.json$")
 
@@ -101,6 +103,8 @@ def _is_changed(line: int, changes: list[ChangedLines]) -> bool:
 
 
 def _python(text: str) -> list[_Error]:
+    if len(text) > _PYTHON_CHARS_IN_PROCESS and _passes([sys.executable, "-I", "-S", "-c", _PARSE_PYTHON], text):
+        return []
     try:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(text)
@@ -149,10 +153,16 @@ def _yaml(text: str) -> list[_Error]:
 def _shell(text: str) -> list[_Error]:
     """The grammar stumbles over some valid scripts and an old bash over others, so both must object."""
     errors = _by_tree_sitter("bash", text)
-    with suppress(LullError, OSError):
-        if errors and run_program(["bash", "-n", "-O", "extglob"], input=text.encode(), timeout=5).ok:
-            return []
+    if errors and _passes(["bash", "-n", "-O", "extglob"], text):
+        return []
     return errors
+
+
+def _passes(checker: list[str], text: str) -> bool:
+    try:
+        return run_program(checker, input=text.encode(), timeout=5).ok
+    except (LullError, OSError):
+        return False
 
 
 def _by_tree_sitter(grammar: str, text: str, function: str = "language") -> list[_Error]:
