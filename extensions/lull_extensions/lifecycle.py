@@ -68,6 +68,7 @@ class Lifecycle:
             options.extensions,
             trusted=host.trust.is_trusted,
             discover=options.discover_extensions,
+            warnings=self._results.problems,
         )
         if options.interactive and any(source.kind != "bundled" and source.path for source in sources):
             await asyncio.to_thread(tool_schemas.warm_up)  # `setup` runs on the loop, where it would hold up keys

@@ -4,7 +4,7 @@ The `lull` command uses it to catch prints, stray tasks and code that never yiel
 say what an extension registered, or where it hangs.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +12,7 @@ from typing import TypeVar
 from lull_extensions.calling import RunningCode
 from lull_extensions.extension import Extension
 from lull_extensions.lifecycle import Lifecycle
+from lull_extensions.resource_folders import resource_folders
 from lull_runtime import limits
 from lull_runtime.events import Notification
 
@@ -110,18 +111,35 @@ class Supervisor:
         flags = self._host.flags.registered.values()
         commands = self._host.commands.registered.values()
         shortcuts = self._host.commands.shortcuts.values()
+        folders = [folder.path for folder in resource_folders([extension])]
+        prompts = [
+            prompt
+            for prompt in self._host.commands.prompts.values()
+            if prompt.path and any(map(prompt.path.is_relative_to, folders))
+        ]
         parts = {
             "tools": list(extension.tools),
             "commands": [f"/{command.name}" for command in commands if command.owner is extension],
             "events": list(extension.handlers),
             "flags": [f"--{flag.name}" for flag in flags if flag.extension == extension.id],
             "shortcuts": [shortcut.name for shortcut in shortcuts if shortcut.owner is extension],
-            "policies": [getattr(policy, "__name__", "policy") for policy in extension.policies],
-            "redactors": [getattr(redactor, "__name__", "redactor") for redactor in extension.redactors],
+            "policies": _names(extension.policies),
+            "redactors": _names(extension.redactors),
             "providers": list(extension.providers),
-            "renderers": list(extension.renderers),
+            "renderers": [*extension.renderers, *(f"{name} ({kind})" for kind, name in extension.item_renderers)],
+            "completions": list(extension.completers),
+            "templates": [f"/{prompt.name}" for prompt in prompts if prompt.kind == "template"],
+            "skills": [f"/{prompt.name}" for prompt in prompts if prompt.kind == "skill"],
+            "editor keys": _names(extension.key_handlers),
+            "call resolvers": _names(extension.resolvers),
+            "approvers": _names(extension.approvers),
+            "command runners": _names(extension.command_runners),
             "states": list(self._host.states.of(extension)),
             "ui": list(extension.descriptors),
             "channels": list(extension.channels),
         }
         return {kind: names for kind, names in parts.items() if names}
+
+
+def _names(functions: Iterable[object]) -> list[str]:
+    return [getattr(function, "__name__", type(function).__name__) for function in functions]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lull._cli.arguments import absolute_path
 from lull._cli.load_check import LoadReport, check_loading
-from lull._process.console import DONE, FAILED, print_line
+from lull._process.console import DONE, FAILED, print_error, print_line
 from lull_extensions.install.fetch import PlainExtension, inspect_path
 from lull_extensions.install.install import Installer, StagedInstall
 from lull_extensions.install.inventory import Inventory
@@ -18,6 +18,8 @@ HOW_TO_DECLARE = 'declare it, as with the lines "# /// script", "# dependencies 
 
 def check_extensions(inventory: Inventory, installer: Installer, name: str | None, seconds: float) -> int:
     """Check the extension with that path or name, or all of the user's own. Returns the exit status."""
+    for warning in inventory.skipped:
+        print_error(warning)
     with tempfile.TemporaryDirectory(prefix="lull-check-") as scratch:
         sources, package_folders = _choose(inventory, installer, name, Path(scratch).resolve())
         if not sources:

@@ -33,6 +33,8 @@ class LoadRequest:
     package_folders: list[str]
     seconds: float
     start_session: bool
+    config_folder: str  # the user's real one, and the real project, to say where a setting is wrong
+    cwd: str
 
 
 @dataclass
@@ -68,6 +70,8 @@ def check_loading(
         package_folders=[str(folder) for folder in (*package_folders, inventory.installed.packages_folder)],
         seconds=seconds,
         start_session=start_session,
+        config_folder=str(inventory.paths.config),
+        cwd=str(inventory.cwd),
     )
     with tempfile.TemporaryDirectory(prefix="lull-check-", ignore_cleanup_errors=True) as scratch:
         home = Path(scratch, "home")

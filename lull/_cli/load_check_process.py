@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import re
 import sys
 import threading
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import NoReturn
 
 from lull._cli.load_check import QUOTED_CHARS, REPORTS_FILE, LoadReport, LoadRequest
@@ -16,7 +18,7 @@ from lull_extensions.calling import RunningCode
 from lull_extensions.extension import Extension
 from lull_extensions.options import Options
 from lull_extensions.session import Session
-from lull_runtime.config.checking import check_config
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import LullError
 from lull_runtime.events import ExtensionError, Notice, Notification
 from lull_runtime.providers.scripted import ScriptedModel, say
@@ -50,6 +52,7 @@ class _LoadCheck:
         self._supervisor = session.supervisor
         self._request = request
         self._reports = {name: LoadReport([name]) for name in request.ids}
+        self._users_paths = replace(session.paths, config=Path(request.config_folder))
 
     async def run(self) -> NoReturn:
         # A thread, as an extension that hangs may never give the event loop back.
@@ -77,11 +80,13 @@ class _LoadCheck:
         self._write_reports_and_exit()
 
     def _check_settings(self, extension: Extension) -> None:
-        # The settings here are a scratch copy, whose path and lines would mean nothing to the user.
-        table = self._session.settings.extensions.get(extension.id, {})
+        # The session's settings are a scratch copy, whose path and lines would mean nothing to the user.
+        settings = SettingsFile(self._users_paths, Path(self._request.cwd))
+        settings.load()
         for schema in extension.settings_schemas:
-            for fault in check_config(schema, table, at=("extensions", extension.id)).faults:
-                self._add_error(extension.id, f"in the settings: {fault.cause}")
+            _, problems = settings.for_extension(extension.id, schema)
+            for problem in problems:
+                self._add_error(extension.id, problem)
 
     def _on_event(self, event: Notice) -> None:
         if isinstance(event, ExtensionError) and event.during != "load":  # those are read from `load_failures`
@@ -90,6 +95,9 @@ class _LoadCheck:
             self._reports[event.extension].notes.append(event.text[:QUOTED_CHARS])
 
     def _add_error(self, extension: str, error: str) -> None:
+        # A required setting that is wrong fails the load, with a place in the scratch copy.
+        place_in_copy = re.escape(str(self._session.paths.settings)) + r"(:\d+)?"
+        error = re.sub(place_in_copy, "in the settings", error)
         report = self._reports.setdefault(extension, LoadReport([extension]))
         if error not in report.errors:
             report.errors.append(error)

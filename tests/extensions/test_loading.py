@@ -6,7 +6,7 @@ import time
 import pytest
 
 import lull
-from lull.testing import call, hang, say
+from lull.testing import call, hang, open_agent, say
 from support.agents import forever, turns, types, when_idle, write
 
 TELLS = "def setup(pi):\n    pi.on('before_agent_start', lambda event, ctx: event.append(pi.id))\n"
@@ -397,3 +397,15 @@ async def test_an_extension_with_a_flag_that_lull_took_later_loads_with_a_warnin
 
     assert (await agent.prompt("/which")).text == "none"
     assert any("--worktree is now Lull's own flag, so trees gets only" in notice for notice in agent.notices)
+
+
+async def test_an_extension_named_like_a_test_is_warned_of_at_each_load_and_a_real_test_is_not(tmp_path):
+    folder = tmp_path / "home/extensions"
+    skipped = [write(folder / "test_kit/__init__.py", TELLS).parent, write(folder / "test_watch.py", TELLS)]
+    write(folder / "test_real.py", "from watch import setup\ndef setup():\n    pass\n")
+
+    async with open_agent(folder=tmp_path, discover_extensions=True) as agent:
+        await agent.prompt("/reload")
+
+        warned = [text.partition(": not loaded")[0] for text in agent.notices if ": not loaded" in text]
+        assert warned == [str(path) for path in skipped] * 2

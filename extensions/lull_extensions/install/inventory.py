@@ -21,7 +21,8 @@ class Inventory:
         self.settings = SettingsFile(paths, cwd)
         self.settings.load()
         self.installed = InstalledExtensions(paths)
-        self.sources = find_sources(paths, cwd, (), trusted=True, discover=True)
+        self.skipped: list[str] = []  # a warning for each extension that is named like a test
+        self.sources = find_sources(paths, cwd, (), trusted=True, discover=True, warnings=self.skipped)
 
     def user_settings(self) -> SettingsFile:
         """Read the user's settings without the project's."""
@@ -55,12 +56,12 @@ class Inventory:
         return (trusted or matches)[-1]
 
     def problems(self) -> list[str]:
-        """What is wrong with the list of installed extensions, one message each."""
+        """What was skipped, and what is wrong with the list of installed extensions, one message each."""
         try:
             records = self.installed.records.values()
         except SetupError as error:
-            return [str(error)]
-        problems = []
+            return [*self.skipped, str(error)]
+        problems = list(self.skipped)
         for record in records:
             if record.packages and record.python != PYTHON:
                 command = "lull ext install" if record.extensions else "lull ext install --deps-only"

@@ -1,6 +1,7 @@
 """Finds the extensions to load, in load order."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lull_runtime.immutable import immutable
+from lull_runtime.system.decoding import decode_file
 from lull_runtime.system.paths import Paths, project_root
 
 Kind = Literal["core", "bundled", "package", "installed", "user", "project", "given"]
@@ -46,8 +48,13 @@ def packages_dir(paths: Paths) -> Path:
     return paths.data / "packages" / f"python{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def find_sources(paths: Paths, cwd: Path, given: Sequence[Given], *, trusted: bool, discover: bool) -> list[Source]:
-    """List the extensions in load order. Without `discover`, only the permission policy and the given ones."""
+def find_sources(
+    paths: Paths, cwd: Path, given: Sequence[Given], *, trusted: bool, discover: bool, warnings: list[str] | None = None
+) -> list[Source]:
+    """List the extensions in load order. Without `discover`, only the permission policy and the given ones.
+
+    `warnings` gets a line for each extension that is skipped because it is named like a test.
+    """
     # Last on the path, so that an extension's dependency never replaces one of Lull's own.
     packages = packages_dir(paths)
     if packages.is_dir() and str(packages) not in sys.path:
@@ -56,9 +63,9 @@ def find_sources(paths: Paths, cwd: Path, given: Sequence[Given], *, trusted: bo
     if discover:
         found += _entry_points()
         found += _in_folder(installed_dir(paths), "installed")
-        found += _in_folder(paths.extensions, "user")
+        found += _in_folder(paths.extensions, "user", warnings)
         if trusted:
-            found += _in_folder(project_root(cwd) / ".lull" / "extensions", "project")
+            found += _in_folder(project_root(cwd) / ".lull" / "extensions", "project", warnings)
     else:
         found = [source for source in found if source.id == POLICY]
     found += [given_source(item, cwd) for item in given]
@@ -102,7 +109,7 @@ def _without_repeats(sources: list[Source]) -> list[Source]:
     return kept
 
 
-def _in_folder(folder: Path, kind: Kind) -> Iterator[Source]:
+def _in_folder(folder: Path, kind: Kind, warnings: list[str] | None = None) -> Iterator[Source]:
     """The extensions in a folder, and what looks as if it was meant to be one."""
     try:
         names = sorted(os.listdir(folder))
@@ -112,6 +119,8 @@ def _in_folder(folder: Path, kind: Kind) -> Iterator[Source]:
         yield Source(folder.name, kind, folder, problem=f"cannot read {folder}: {error.strerror}")
         return
     for name in names:
+        if warnings is not None and name.startswith("test_") and _takes_pi(folder / name):
+            warnings.append(f'{folder / name}: not loaded, as a name that starts with "test_" is for tests; rename it')
         if name.startswith((".", "_", "test_", "conftest.")):
             continue
         path = folder / name
@@ -121,6 +130,15 @@ def _in_folder(folder: Path, kind: Kind) -> Iterator[Source]:
         elif path.suffix == ".py" or (name != "tests" and any(path.glob("*.py"))):
             problem = "it needs an __init__.py with setup(pi)" if path.is_dir() else "it is not a file that can be read"
             yield Source(path.stem, kind, path, problem=f"{path}: {problem}")
+
+
+def _takes_pi(path: Path) -> bool:
+    """Whether a Python file or a package defines a `setup` with a parameter, unlike the `setup()` of a test."""
+    file = path if path.suffix.lower() == ".py" else path / "__init__.py"
+    with suppress(OSError):
+        if file.is_file():
+            return re.search(r"(?m)^(async )?def setup\(\s*\w", decode_file(file).text) is not None
+    return False
 
 
 def _at(path: Path, kind: Kind) -> Source | None:

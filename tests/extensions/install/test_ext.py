@@ -232,12 +232,30 @@ def test_check_names_a_mistake_in_the_extensions_settings(project):
     schema = "from dataclasses import dataclass\n@dataclass\nclass Own:\n    items: int = 0\n"
     Path("own.py").write_text(f"{schema}def setup(pi): pi.register_settings(Own)\n")
     home().mkdir()
-    (home() / "settings.toml").write_text("[extensions.own]\nitmes = 1\n")
+    (home() / "settings.toml").write_text("# mine\n[extensions.own]\nitmes = 1\n")
 
     done = lull("ext", "check", "own.py")
 
     assert done.returncode == 1
-    assert 'unknown key extensions.own.itmes; did you mean "items"?' in done.stdout
+    assert f'{home()}/settings.toml:3: unknown key extensions.own.itmes; did you mean "items"?' in done.stdout
+
+
+def test_check_lists_all_that_is_registered_and_names_a_skipped_extension_as_list_does(project):
+    folder = home() / "extensions"
+    (folder / "own/prompts").mkdir(parents=True)
+    (folder / "own/prompts/where.md").write_text("Where is it?")
+    (folder / "own/__init__.py").write_text(
+        "def setup(pi):\n"
+        "    pi.register_call_renderer('ls', lambda args, expanded: None)\n"
+        "    pi.register_completion('#', lambda prefix: [])\n"
+    )
+    (folder / "test_watch.py").write_text(extension("watch"))
+
+    done = lull("ext", "check")
+
+    assert done.stdout == "own: ok\n  renderers: ls (call)\n  completions: #\n  templates: /where\n"
+    assert "test_watch.py: not loaded" in done.stderr
+    assert "test_watch.py: not loaded" in lull("ext", "list").stderr
 
 
 def test_packages_of_another_python_are_reported_and_a_damaged_index_is_kept(project):
