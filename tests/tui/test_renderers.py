@@ -62,3 +62,22 @@ async def test_highlighted_words_are_coloured_letter_by_letter():
 
         await stage.until(lambda: "#00ff01" in stage.view.app.export_screenshot())
         await stage.until("a Hot one")
+
+
+async def test_a_call_that_an_extension_draws_still_shows_that_it_failed():
+    async with Stage().open(drawing) as stage:
+        stage.model.script(call("ls", path="."), call("ls", path="missing"), say("Finished."))
+        await stage.type("go\r")
+        await stage.until("Finished.")
+
+        assert "call missing" in stage.screen
+        assert "✗ ls missing" in stage.screen.lower()
+        assert "✓" not in stage.screen
+
+
+async def test_the_greeting_stands_above_an_extensions_entries():
+    async with Stage().open(drawing) as stage:
+        stage.pi.append_entry("mark", 7)
+        await stage.pi.run_when_idle(lambda ctx: ctx.fork()).result()
+        await stage.until("entry 7")
+        await stage.until(lambda: stage.screen.index("/ commands") < stage.screen.index("entry 7"))

@@ -64,9 +64,8 @@ class TranscriptFeed:
 
     def _load_branch(self) -> None:
         branch = self._session.branch()
-        self._transcript.load(branch)
-        if not any(entry.type == "message" for entry in branch):
-            self._transcript.add(self._greeting())
+        has_messages = any(entry.type == "message" for entry in branch)
+        self._transcript.load(branch, None if has_messages else self._greeting())
 
     def _show_early_events(self) -> None:
         self.shows_session = True

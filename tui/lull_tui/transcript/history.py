@@ -29,10 +29,14 @@ class TranscriptHistory:
     is why a session of any length opens at once. A tool's result is drawn in the slot of the reply that called it.
     """
 
-    def __init__(self, entries: Sequence[Entry], renderer: Renderer, find_tool: FindTool) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], renderer: Renderer, find_tool: FindTool, heading: TranscriptItem | None = None
+    ) -> None:
         self._slots: list[Entry | list[TranscriptItem]] = [
             entry for entry in entries if entry.type in _SHOWN_TYPES or _is_extensions_record(entry)
         ]
+        if heading:
+            self._slots.insert(0, [heading])
         self._stored_count = len(self._slots)
         self._factory = ItemFactory(renderer, find_tool)
         self._cache: OrderedDict[int, list[TranscriptItem]] = OrderedDict()

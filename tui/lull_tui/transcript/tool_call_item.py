@@ -155,7 +155,8 @@ class ToolCallItem(TranscriptItem):
         renderer = None if self.state == "writing" else self._renderer
         custom = self._custom_view(renderer, self.name, args, "call", expanded)
         if custom.replaces_default:
-            blocks.clear()
+            if not self._needs_attention:  # a call renderer is not told how the call went
+                blocks.clear()
         elif expanded:
             blocks += self._argument_blocks(subject)
         blocks += custom.blocks
@@ -164,6 +165,13 @@ class ToolCallItem(TranscriptItem):
         else:
             blocks += self._result_blocks(self.result, expanded)
         return blocks
+
+    @property
+    def _needs_attention(self) -> bool:
+        """Whether the call failed, was not carried out, or waits for approval."""
+        if self.result is None:
+            return self.state in _STALLED_STATES
+        return self.result.is_error
 
     @cached_property
     def _tool(self) -> ToolLabel:

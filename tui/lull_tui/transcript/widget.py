@@ -77,10 +77,13 @@ class Transcript(Widget):
 
     # Content
 
-    def load(self, entries: Sequence[Entry]) -> None:
-        """Show the end of this branch in place of everything else. An entry is read only when it comes near."""
+    def load(self, entries: Sequence[Entry], heading: RenderableType | None = None) -> None:
+        """Show the end of this branch in place of everything else. An entry is read only when it comes near.
+
+        `heading` goes above the first entry.
+        """
         open_groups = self._view.open_groups
-        self._view = self._new_view(entries)
+        self._view = self._new_view(entries, None if heading is None else RenderableItem(heading))
         self._view.open_groups = open_groups
         self._search = None
         self._strip_cache = None
@@ -120,9 +123,9 @@ class Transcript(Widget):
         """Return the Markdown source of the last reply that has text. It is not made safe to draw."""
         return self._view.history.last_answer()
 
-    def _new_view(self, entries: Sequence[Entry]) -> Viewport:
+    def _new_view(self, entries: Sequence[Entry], heading: TranscriptItem | None = None) -> Viewport:
         # Both are looked up on each use, since the app may set them after a branch is loaded.
-        return Viewport(TranscriptHistory(entries, self._ask_renderer, lambda name: self.find_tool(name)))
+        return Viewport(TranscriptHistory(entries, self._ask_renderer, lambda name: self.find_tool(name), heading))
 
     def _ask_renderer(self, name: str, message: object, kind: "Drawn", expanded: bool) -> RenderableType | None:
         if self.renderer is None:
