@@ -25,6 +25,9 @@ class PromptEditor(Protocol):
 class TerminalApp(Protocol):
     """What only a front end that runs in a terminal can do."""
 
+    async def confirm(self, title: str, message: str, *, default: bool = True) -> bool:
+        """Ask for a yes or a no, with `default` selected at first."""
+
     def lend_terminal(self) -> AbstractContextManager[None]:
         """Stop drawing and reading keys for the time of the block."""
 

@@ -163,8 +163,11 @@ class UI(ExtensionHandle):
         check_kind(kind)
         self._runtime.post(Notification(str(text), level, self._extension.shown_id, kind=kind))
 
-    async def confirm(self, title: str, message: str = "") -> bool:
-        """Ask for a yes or a no."""
+    async def confirm(self, title: str, message: str = "", *, default: bool = True) -> bool:
+        """Ask for a yes or a no. `default` is the answer that the terminal app selects at first."""
+        app = self._dialogs.terminal_app
+        if app:
+            return bool(await self._ask(lambda _: app.confirm(str(title), str(message), default=default)))
         return bool(await self._ask(lambda dialogs: dialogs.confirm(str(title), str(message))))
 
     async def select(self, title: str, options: Sequence[str]) -> str | None:

@@ -175,6 +175,8 @@ def asking(question):
     [
         (lambda ui: ui.confirm("Q?"), ["enter"], True),
         (lambda ui: ui.confirm("Q?"), ["escape"], False),
+        (lambda ui: ui.confirm("Q?", default=False), ["enter"], False),
+        (lambda ui: ui.confirm("Q?", default=False), ["up", "enter"], True),
         (lambda ui: ui.select("Q?", ["a", "b"]), ["down", "enter"], "b"),
         (lambda ui: ui.select("Q?", [f"n{at}" for at in range(100_000)]), [*"n99998", "enter"], "n99998"),
         (lambda ui: ui.input("Q?"), ["a", "enter"], "a"),

@@ -42,9 +42,10 @@ class TerminalDialogs:
         self._alerts = alerts
         self.screens = ExtensionScreens(view)
 
-    async def confirm(self, title: str, message: str) -> bool:
+    async def confirm(self, title: str, message: str, *, default: bool = True) -> bool:
         """Ask for yes or no. Closing the dialog means no."""
-        chosen = await self._ask(title, ChoiceDialog(title, ["Yes", "No"], message, cancel="for no"))
+        selected = 0 if default else 1
+        chosen = await self._ask(title, ChoiceDialog(title, ["Yes", "No"], message, at=selected, cancel="for no"))
         return chosen == 0
 
     async def select(self, title: str, options: Sequence[str]) -> str | None:
