@@ -421,3 +421,18 @@ async def test_a_new_file_is_the_commands_though_the_clock_of_files_lags(agent, 
     await undo(agent)
 
     assert "new" not in names(agent)
+
+
+async def test_an_extension_can_ask_what_changed_since_a_time_by_commands_too(project, start):
+    agent = await start()
+
+    async def changed_by(*steps):
+        request = {"since": time.time()}
+        await do(agent, *steps)
+        await agent.pi.events.emit("rewind:changes", request)
+        return sorted(request["paths"])
+
+    assert await changed_by() == []
+    steps = [edit("a.txt", "line 1", "one"), call("bash", command="rm lib/b.txt")]
+    assert await changed_by(*steps) == ["a.txt", "lib/b.txt"]
+    assert await changed_by(call("bash", command="true")) == []

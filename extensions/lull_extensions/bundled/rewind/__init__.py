@@ -8,7 +8,7 @@ import os
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lull import (
     AgentEnd,
@@ -147,6 +147,17 @@ def setup(pi: ExtensionAPI) -> None:
         await calls().close()
 
     pi.events.on("rewind:coverage", lambda question: calls().answer(question))
+
+    async def list_changed_files(request: dict[str, Any]) -> None:
+        try:
+            changes = await rewind().changes_since(request.get("since", 0))
+        except LullError as error:
+            request["error"] = str(error)
+            return
+        request["paths"] = [file.path for file in changes.files]
+        request["notes"] = changes.notes
+
+    pi.events.on("rewind:changes", list_changed_files)
 
     @pi.register_command("undo", required_scopes=["write"], argument_hint="[PATH] [--files]")
     async def undo(args: str, ctx: CommandContext) -> str:
