@@ -9,10 +9,12 @@ async with open_agent(setup) as agent:
 import asyncio
 import tempfile
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from lull._embed import open_session
 from lull_extensions.api import ExtensionAPI
@@ -209,17 +211,29 @@ class Agent:
 
 @asynccontextmanager
 async def open_agent(
-    *extensions: Given, model: ScriptedModel | None = None, folder: Path | None = None, **options: Any
+    *extensions: Given,
+    model: ScriptedModel | None = None,
+    folder: Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> AsyncIterator[Agent]:
     """Open a real session on a temporary folder, with a scripted model.
 
     `extensions` are paths or `setup` functions; `options` are those of `lull.open_session`.
     Only the given extensions load, unless `discover_extensions=True`. `permissions` defaults to "all".
+    `settings` is written as the `settings.toml` of the agent's own home.
     """
+    if settings is not None and not isinstance(settings, Mapping):
+        raise SetupError('settings must be a dict, such as {"extensions": {"ID": {"KEY": 1}}}')
+    if settings is not None and "home" in options:
+        raise SetupError("settings would overwrite the settings.toml in home; give only one of the two")
     # The thread of an aborted call may still be writing there.
     with tempfile.TemporaryDirectory(prefix="lull-test-", ignore_cleanup_errors=True) as scratch:
         agent = Agent((folder or Path(scratch)).resolve(), extensions, model or ScriptedModel(), options)
         agent.cwd.mkdir(parents=True, exist_ok=True)
+        if settings is not None:
+            agent.home.mkdir(exist_ok=True)
+            (agent.home / "settings.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")
         try:
             await agent._start(dict(agent._options))
             yield agent

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import lull
+from lull import testing
 from lull.testing import call, open_agent, say
 from support import servers
 from support.agents import write
@@ -89,7 +90,17 @@ OWNERS = {"pi": lull.ExtensionAPI, "ctx": lull.CommandContext, "ctx.ui": lull.UI
 def public_members():
     members = {f"{owner}.{name}" for owner, kind in OWNERS.items() for name in dir(kind) if name[0] != "_"}
     functions = {f"lull.{name}" for name in lull.__all__ if inspect.isfunction(getattr(lull, name))}
-    return members | functions - {"lull.open_session"}  # which has a page of its own
+    return members | kit_members() | functions - {"lull.open_session"}  # which has a page of its own
+
+
+def kit_members():
+    agent = testing.Agent(Path(), (), testing.ScriptedModel(), {})
+    names = {
+        "lull.testing": testing.__all__,
+        "agent": [*dir(agent), *testing.Agent.__annotations__],
+        "agent.model": dir(agent.model),
+    }
+    return {f"{owner}.{name}" for owner in names for name in names[owner] if name[0] != "_"}
 
 
 def reference_rows():
@@ -101,7 +112,7 @@ def reference_rows():
     for page in REFERENCE:
         for block in page.read_text().split("\n\n"):
             paragraph = re.match(r"(?:\*\*.*?\*\* )?`(pi\.\w+)", block)
-            table = re.match(r"\| `(pi|ctx|ctx\.ui|ctx\.session|lull)`", block)
+            table = re.match(r"\| `(pi|ctx|ctx\.ui|ctx\.session|lull|lull\.testing|agent|agent\.model)`", block)
             if paragraph:
                 rows.append({paragraph[1]})
             elif table:

@@ -6,6 +6,7 @@ import pydantic
 import pytest
 
 import lull
+from lull.testing import open_agent
 from support.agents import write
 
 
@@ -71,3 +72,15 @@ async def test_a_missing_key_without_a_default_fails_the_load(start):
 async def test_only_a_model_is_taken(agent):
     with pytest.raises(lull.RegistrationError, match="a pydantic model or a dataclass"):
         agent.pi.register_settings(dict)
+
+
+async def test_the_testing_kit_takes_settings_and_never_writes_them_into_a_given_home(tmp_path):
+    settings = {"extensions": {"own": {"retries": 7}}}
+    seen = []
+
+    async with open_agent(("own", lambda pi: seen.append(pi.register_settings(Plain))), settings=settings):
+        assert seen[0].retries == 7
+
+    with pytest.raises(lull.SetupError, match="would overwrite"):
+        async with open_agent(settings=settings, home=tmp_path):
+            pass
