@@ -37,6 +37,8 @@ CEILINGS = {
     ("repo60k", "stored, MB"): 25,
     ("sandbox", "added to a command, ms"): 20,
 }
+# The most that a cost may grow from the small size to the large one, where that is less than the size grows.
+GROWTH = {("compacted", "to usable, ms"): 2.0}
 ECHO_MS = 100  # the longest wait for a key that still feels immediate
 NOISE = 1.25  # by how much a cost may seem to outgrow its size
 
@@ -122,7 +124,8 @@ def growth(samples: list[Sample]) -> list[list[str]]:
                 slowest = None if large is None else max(small or 0, large)
                 cells = ["", *judged(slowest, ECHO_MS, " ms")]
             else:
-                cells = ["–" if grown is None else f"{grown:.1f}", *judged(grown, most / least * NOISE, " x")]
+                limit = GROWTH.get((scenario, metric), most / least * NOISE)
+                cells = ["–" if grown is None else f"{grown:.1f}", *judged(grown, limit, " x")]
             rows.append(["", metric, number(small), number(large), *cells])
     return rows
 
