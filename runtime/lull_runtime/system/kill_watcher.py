@@ -12,6 +12,7 @@ import time
 # The watcher reads "+ID" and "-ID" lines until its input ends, as it does however Lull dies. Then it runs this file on
 # the ids that are left. It waits in a shell, which takes an eighth of Python's memory and next to no time to start.
 _WAIT_IN_SHELL = """
+unset TMOUT  # bash would take it for a time limit on reading
 ids=
 while read -r line; do
   case $line in

@@ -1,10 +1,12 @@
+import os
+import subprocess
 from dataclasses import replace
 
 import pytest
 
 import lull
 from lull.testing import call, open_agent, say
-from lull_runtime.system import confinement
+from lull_runtime.system import confinement, kill_watcher
 from lull_runtime.system.command_runner import CommandRunner
 
 
@@ -90,3 +92,14 @@ async def test_a_confined_command_that_no_sandbox_takes_is_not_started(tmp_path)
         await runner.run("touch x")
     confinement.CURRENT.reset(token)
     assert not (tmp_path / "x").exists()
+
+
+def test_the_kill_watcher_waits_for_lulls_end_even_where_the_shell_has_an_idle_limit():
+    command = subprocess.Popen(["sleep", "60"], start_new_session=True)
+    as_on_fedora = ["bash", "--posix", *kill_watcher.WATCHER_COMMAND[1:]]
+    with subprocess.Popen(as_on_fedora, stdin=subprocess.PIPE, env=os.environ | {"TMOUT": "0.05"}) as watcher:
+        os.write(watcher.stdin.fileno(), b"+%d\n" % command.pid)
+        with pytest.raises(subprocess.TimeoutExpired):
+            command.wait(0.5)
+
+    assert command.wait(10) < 0
