@@ -123,7 +123,7 @@ class Lifecycle:
         known = [info.id for info in self._results.infos()]
         if extension_id not in known:
             raise NotFoundError(f'unknown extension "{extension_id}"{suggest(extension_id, known)}')
-        disabled = [name for name in self._runtime.settings.disabled_extensions if name != extension_id]
+        disabled = [name for name in self.host.settings.disabled_by_user if name != extension_id]
         if not enabled:
             disabled.append(extension_id)
         self.host.settings.save(["disabled_extensions"], disabled)
@@ -149,8 +149,9 @@ class Lifecycle:
 
     def _void_disabled(self) -> None:
         """Void what the user's settings disable, unless -e or the project's settings have loaded it after all."""
-        disabled = [name for name in self.host.settings.disabled_by_user if self._registry.get(name) is None]
-        if voided.void_disabled(self._runtime.paths, disabled) and self._runtime.started:
+        in_use = {extension.id for extension in self._registry.loaded}
+        listed = self.host.settings.disabled_by_user
+        if voided.void_newly_listed(self._runtime.paths.sessions, listed, in_use) and self._runtime.started:
             self._enter_session()
 
     def _set_up_core(self) -> None:

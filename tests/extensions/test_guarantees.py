@@ -132,6 +132,32 @@ async def test_disabling_by_editing_the_settings_voids_state_and_messages_too(tm
         assert agent.sent() == ["one", "a", "counted to 1", "two"]
 
 
+async def test_a_disabled_extension_that_is_used_all_the_same_keeps_what_it_stores_from_then_on(start):
+    agent = await start(counter)
+    settings = agent.session.paths.settings
+    write(settings, 'disabled_extensions = ["counter"]')
+    await agent.reopen(session=None, extensions=[])
+    await agent.reopen(session=None, extensions=[counter])
+    agent.model.script(say("a"))
+    await agent.prompt("one")
+    await agent.prompt("/count")
+    used_in = agent.session.path
+
+    settings.write_text('disabled_extensions = ["counter"]\ntheme = "light"')
+    await agent.reopen(session=None, extensions=[])
+    await agent.reopen(session=used_in, extensions=[counter])
+
+    assert agent.session.get_state("counter", "kept")["value"] == 1
+
+
+async def test_disabling_one_extension_does_not_make_the_projects_list_the_users(tmp_path):
+    write(tmp_path / "project/.lull/settings.toml", 'disabled_extensions = ["todo"]')
+    async with open_agent(cwd=tmp_path / "project", trust=True, extensions=[counter]) as agent:
+        await agent.prompt("/extensions disable counter")
+
+        assert agent.session.paths.settings.read_text().strip() == 'disabled_extensions = ["counter"]'
+
+
 async def test_the_first_format_of_the_disabling_times_is_read(start):
     agent = await start(counter)
     await agent.prompt("/count")

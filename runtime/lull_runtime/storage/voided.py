@@ -3,11 +3,11 @@
 import json
 import math
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.errors import StorageError
@@ -20,34 +20,54 @@ from lull_runtime.system.paths import Paths
 FILE = "voided-extensions.json"  # in the folder of all sessions
 
 
+class _Record(NamedTuple):
+    """What the file holds."""
+
+    times: dict[str, float]
+    listed: set[str]  # the user's `disabled_extensions`, as last seen
+
+
 def voided_times(sessions_folder: Path) -> dict[str, float]:
     """When each extension was last disabled, in seconds since 1970."""
-    try:
-        stored = json.loads((sessions_folder / FILE).read_bytes())
-        return {extension: float(when) for extension, when in stored["extensions"].items()}
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
-        return {}
+    return _read(sessions_folder).times
 
 
 def void(sessions_folder: Path, extension: str) -> None:
     """Note that the extension is disabled as of now."""
-    times = voided_times(sessions_folder) | {extension: time.time()}
-    files.make_private_dir(sessions_folder)
-    files.write_whole(sessions_folder / FILE, json.dumps({"version": 1, "extensions": times}).encode())
+    times, listed = _read(sessions_folder)
+    _write(sessions_folder, _Record(times | {extension: time.time()}, listed | {extension}))
 
 
-def void_disabled(paths: Paths, disabled: Iterable[str]) -> bool:
-    """Void the extensions that the user's settings disable, unless that was done since the file was last changed.
+def void_newly_listed(sessions_folder: Path, listed: Iterable[str], in_use: Container[str]) -> bool:
+    """Void what was added by hand to the user's list of disabled extensions. Returns whether there was any.
 
-    This notices a list that was edited by hand. Returns whether any was voided.
+    Each is voided once, as it may be used again through -e or a project's own list. One that is `in_use` so is spared.
     """
-    has_voided = False
-    for extension in disabled:
-        with suppress(OSError, StorageError):  # the next start tries again
-            if voided_times(paths.sessions).get(extension, 0) < paths.settings.stat().st_mtime:
-                void(paths.sessions, extension)
-                has_voided = True
-    return has_voided
+    before = _read(sessions_folder)
+    listed = set(listed)
+    if listed == before.listed:
+        return False
+    new_times = {extension: time.time() for extension in listed - before.listed if extension not in in_use}
+    try:
+        _write(sessions_folder, _Record(before.times | new_times, listed))
+    except (OSError, StorageError):  # the next start tries again
+        return False
+    return bool(new_times)
+
+
+def _read(sessions_folder: Path) -> _Record:
+    try:
+        stored = json.loads((sessions_folder / FILE).read_bytes())
+        times = {extension: float(when) for extension, when in stored["extensions"].items()}
+        return _Record(times, set(stored.get("listed", ())))
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return _Record({}, set())
+
+
+def _write(sessions_folder: Path, record: _Record) -> None:
+    stored = {"version": 1, "extensions": record.times, "listed": sorted(record.listed)}
+    files.make_private_dir(sessions_folder)
+    files.write_whole(sessions_folder / FILE, json.dumps(stored).encode())
 
 
 def with_void_state(entries: Iterable[Entry], times: dict[str, float]) -> set[str]:
