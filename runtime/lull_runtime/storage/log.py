@@ -79,6 +79,7 @@ class SessionLog:
                 self._index(entry)
             else:
                 self._index(entry.with_parent(self.leaf_id))  # its parent was on a damaged line
+        self._preparing = asyncio.Lock()
         self._was_long = len(self.entries) > limits.MANY_MESSAGES or not all(one.is_loaded for one in self.entries)
 
     @property
@@ -194,13 +195,14 @@ class SessionLog:
 
     async def prepare_to_append(self) -> None:
         """Do off the event loop what the first `append` and `sync` of a long session would wait for."""
-        if self.writer is None or not self._was_long:
-            return
-        if self.writer.exists:
-            await asyncio.to_thread(self.writer.sync)  # the file may have just been copied here
-        else:
-            await self.writer.create_in_thread()
-        self._was_long = False
+        async with self._preparing:  # callers go on in the order in which they came
+            if self.writer is None or not self._was_long:
+                return
+            if self.writer.exists:
+                await asyncio.to_thread(self.writer.sync)  # the file may have just been copied here
+            else:
+                await self.writer.create_in_thread()
+            self._was_long = False
 
     def check(self) -> None:
         """Raise StorageError unless every entry is written, and there is room for more."""

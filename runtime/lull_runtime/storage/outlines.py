@@ -127,12 +127,12 @@ class LineSource:
         return None
 
     def read_verbatim(self, entry_id: str, parent_id: str | None, offset: int, length: int) -> bytes | None:
-        """An entry's line, if it can go into another file as it is."""
+        """An entry's line, if it can go into another file as it is. Raises OSError, so that no copy gets holes."""
+        line = os.pread(self._descriptor, length, offset)
         try:
-            line = os.pread(self._descriptor, length, offset)
             line.decode()
             outline = decode_outline(line)
-        except (OSError, *PARSE_ERRORS):
+        except PARSE_ERRORS:
             return None
         if outline.id != entry_id or outline.parent_id != parent_id or not line.endswith(b"\n"):
             return None

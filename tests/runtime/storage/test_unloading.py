@@ -2,8 +2,10 @@
 
 import asyncio
 import copy
+import errno
 import gc
 import json
+import os
 import threading
 import tracemalloc
 import weakref
@@ -144,6 +146,31 @@ def test_a_line_that_an_editor_takes_out_costs_that_line_only(store, path):
 
     assert "could not be read" in texts(log)[0]
     assert texts(log)[1:] == TEXTS[1:]
+
+
+def test_no_copy_is_made_of_a_file_that_cannot_be_read_again(store, path, monkeypatch):
+    copy = store.fork(path)
+
+    def fail(*arguments):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "pread", fail)
+    with pytest.raises(StorageError, match="Input/output error"):
+        copy.append({"type": "custom", "customType": "next"})
+    assert not copy.writer.path.exists()
+
+
+async def test_those_who_wait_for_a_long_sessions_copy_go_on_in_order(store, path):
+    copy = store.fork(path)
+    order = []
+
+    async def prepare(number):
+        await copy.prepare_to_append()
+        order.append(number)
+
+    await asyncio.gather(*map(prepare, range(8)))
+
+    assert order == list(range(8))
 
 
 def test_the_child_of_a_damaged_line_is_forked_with_its_new_parent(store, path):
