@@ -16,7 +16,7 @@ async def call_directly(
     bus: Bus, tool: Tool, args: Json, workspace: Workspace, progress: Callable[[str], None]
 ) -> ToolResult:
     """Judge the call, run it and filter its result. A refusal or a failure is an error result."""
-    use = ToolUse(f"call_{short_id()}", workspace, progress)
+    use = ToolUse(f"call_{short_id()}", workspace, progress, is_the_models=False)
     try:
         args = tool.prepare(args)
         gate = await bus.emit(ToolCallEvent(use.call_id, tool.name, args))

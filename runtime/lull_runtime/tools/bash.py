@@ -1,6 +1,7 @@
 """The `bash` tool."""
 
 import signal
+from contextlib import ExitStack
 from functools import partial
 
 from lull_runtime.messages import Json
@@ -28,11 +29,11 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
         )
 
     command = ForegroundCommand(args["command"], timeout, start, use.progress)
-    runner.foreground.append(command)
-    try:
+    with ExitStack() as listed:
+        if use.is_the_models:  # only those may be moved to the background
+            runner.foreground.append(command)
+            listed.callback(runner.foreground.remove, command)
         done = await command.wait()
-    finally:
-        runner.foreground.remove(command)
     if isinstance(done, str):
         text = command.output.rstrip("\n") or "(no output yet)"
         return ToolResult(f"{text}\n\n[{done}]", details={"summary": "runs in the background", "shown": command.output})

@@ -61,6 +61,7 @@ class ToolUse:
     call_id: str
     workspace: Workspace
     progress: Callable[[str], None]  # appends to the call's live output; call it on the event loop
+    is_the_models: bool = True  # or else an extension's, which takes a result to mean that the work is over
 
 
 @immutable

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from lull import Context, ToolResult
 from lull.testing import call, open_agent, say
 from support.agents import write
 from support.outside import eventually, is_running
@@ -71,6 +72,20 @@ async def test_a_server_in_the_foreground_does_not_hold_up_an_unattended_run_for
     await agent.prompt("go")
     assert agent.sent()[-3] == "over"
     assert "Still running, as background command 1: it has not ended" in agent.sent()[-1]
+
+
+async def test_a_command_that_an_extension_waits_for_is_never_moved(agent):
+    write(agent.home / "settings.toml", "[extensions.background]\nstuck_after = 0.01\n")
+    await agent.prompt("/reload")
+
+    @agent.pi.register_tool
+    async def run_tests(ctx: Context) -> ToolResult:
+        """Run the tests."""
+        return await ctx.call_tool("bash", {"command": "sleep 0.6; exit 1"})
+
+    agent.model.script(call("run_tests"))
+    await agent.prompt("go")
+    assert "[exit 1]" in agent.sent()[-1]
 
 
 async def test_the_model_can_wait_for_a_pattern_once_for_each_time_that_it_is_printed(agent):
