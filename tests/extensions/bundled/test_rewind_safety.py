@@ -102,6 +102,33 @@ async def test_a_move_is_taken_back_or_kept_whole_by_any_of_its_names(agent, nam
     assert files(agent.cwd) == before
 
 
+async def test_undoing_one_name_of_a_file_that_was_moved_and_changed_names_the_other(agent):
+    await run(agent, "mv a.txt moved.txt && echo more >> moved.txt")
+
+    assert "also removed a.txt" in await undo(agent, "moved.txt")
+
+
+async def test_equal_files_that_were_moved_together_go_back_one_by_one(agent):
+    for name in ("one", "two"):
+        write(agent.cwd / "old" / name / "__init__.py", "same\n")
+    await run(agent, "mv old new")
+
+    await undo(agent, "new/one")
+
+    left = {str(path.relative_to(agent.cwd)) for path in agent.cwd.glob("*/*/__init__.py")}
+    assert left == {"old/one/__init__.py", "new/two/__init__.py"}
+
+
+async def test_ignored_hard_links_that_were_moved_go_back(agent):
+    (agent.cwd / "lib/twin.db").hardlink_to(agent.cwd / "lib/data.db")
+    before = files(agent.cwd)
+    await run(agent, "mv lib/data.db lib/twin.db .")
+
+    await undo(agent)
+
+    assert files(agent.cwd) == before
+
+
 async def test_a_look_that_meets_a_full_disk_gives_back_what_it_took(agent, monkeypatch):
     write(agent.cwd / "small", "small\n")
     write(agent.cwd / "large", "x" * 10_000)

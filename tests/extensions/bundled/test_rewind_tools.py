@@ -83,6 +83,24 @@ async def test_a_subagents_edits_and_commands_go_with_the_prompt(start, project)
     assert files(project) == before
 
 
+async def test_a_subagents_edit_that_was_aborted_in_its_check_hides_no_later_change(start, project, tmp_path):
+    check = f"touch {tmp_path}/checking; sleep 60"
+    write(tmp_path / "home/settings.toml", f'[extensions.checks]\ncheck = {{ "*.txt" = "{check}" }}\n')
+    agent = await start()
+    agent.model.script(call("task", prompt="work"), edit("a.txt", "line 1", "child"))
+    prompting = asyncio.create_task(agent.prompt("go"))
+    while not (tmp_path / "checking").exists():
+        await asyncio.sleep(0.01)
+    agent.session.abort()
+    await prompting
+    before = files(project)
+
+    await do(agent, call("bash", command="rm a.txt"))
+    await undo(agent)
+
+    assert files(project) == before
+
+
 async def test_a_subagents_own_worktree_stays_and_is_named(start, project):
     agent = await start()
     await do(agent, call("task", prompt="work", worktree=True), edit("a.txt", "line 1", "child"), say("Reported."))

@@ -21,6 +21,13 @@ class _Recording(NamedTuple):
     recorder: Recorder
     checkpoint: Checkpoint
     ends_at_result: bool  # or else later, once handlers of the result have had their turn to rewrite the file
+    ctx: Context
+    run_id: str | None
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether it is a call whose run is over, as after an abort."""
+        return self.checkpoint.kind == "call" and self.run_id not in (None, _run_id(self.ctx))
 
 
 class Calls:
@@ -92,13 +99,14 @@ class Calls:
         for (session_id, call_id), recording in list(self._open.items()):
             if session_id == ctx.session.id and recording.checkpoint.kind == "call":
                 self.end(call_id, ctx)
+        self._end_abandoned()
         await self.recorder(ctx.work_root).settled()
 
     def place_shell(self, entry_id: str, ctx: Context) -> None:
         """Note the entry under which the oldest waiting !command has been stored."""
         if self._shells_to_place:
-            recorder, checkpoint, _ = self._shells_to_place.popleft()
-            recorder.place(checkpoint, key_of(ctx.session.entry(entry_id)))
+            recording = self._shells_to_place.popleft()
+            recording.recorder.place(recording.checkpoint, key_of(ctx.session.entry(entry_id)))
 
     async def answer(self, question: CheckpointCoverage) -> None:
         """Say whether checkpoints work, and which of the paths they do not cover."""
@@ -123,9 +131,18 @@ class Calls:
     def _open_recording(self, checkpoint: Checkpoint, ctx: Context, *, ends_at_result: bool) -> Recorder:
         with suppress(OSError):  # the checkpoint then fails, and reports it
             self._make_data_dir()
+        self._end_abandoned()
         recorder = self.recorder(ctx.work_root)
-        self._open[ctx.session.id, checkpoint.call_id] = _Recording(recorder, checkpoint, ends_at_result)
+        recording = _Recording(recorder, checkpoint, ends_at_result, ctx, _run_id(ctx))
+        self._open[ctx.session.id, checkpoint.call_id] = recording
         return recorder
+
+    def _end_abandoned(self) -> None:
+        """Nothing tells of the end of a subagent's call that was aborted."""
+        for key, recording in list(self._open.items()):
+            if recording.is_abandoned:
+                del self._open[key]
+                recording.recorder.end(recording.checkpoint)
 
     def _note_work_elsewhere(self, entry_key: str, root: Path) -> None:
         """Leave word in the session's own project, which is all that /undo looks at."""
@@ -141,6 +158,11 @@ class Calls:
     def _warn(self, text: str) -> None:
         with suppress(LullError, RuntimeError):  # the session may have ended meanwhile
             self._pi.context.ui.notify(text, "warning")
+
+
+def _run_id(ctx: Context) -> str | None:
+    run = ctx.run
+    return run.id if run else None
 
 
 def _written_paths(call: ToolCallEvent, tool: ToolInfo | None, ctx: Context) -> list[Path] | None:

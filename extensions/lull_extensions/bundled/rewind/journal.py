@@ -104,12 +104,15 @@ def same_version(one: Version | None, other: Version | None) -> bool:
 
 def unsaved_moves(changes: Mapping[str, FileChange]) -> dict[str, str]:
     """Where these changes take each thing of which the store has no copy, by the path that it leaves."""
-    targets = {new.identity: path for path, (_, new, _) in changes.items() if new and not new.content}
-    return {
-        path: targets[old.identity]
-        for path, (old, _, _) in changes.items()
-        if old and not old.content and old.identity in targets
-    }
+    targets: dict[str, list[str]] = {}  # hard links share an identity
+    for path, (_, new, _) in changes.items():
+        if new and not new.content:
+            targets.setdefault(new.identity, []).append(path)
+    moves = {}
+    for path, (old, _, _) in changes.items():
+        if old and not old.content and targets.get(old.identity):
+            moves[path] = targets[old.identity].pop(0)
+    return moves
 
 
 def key_of(entry: Entry) -> str:

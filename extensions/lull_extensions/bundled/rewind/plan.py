@@ -3,7 +3,7 @@
 import os
 import stat
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from .git import Git
 from .git_state import read_git_state
 from .journal import LATE_SECONDS, Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
 from .store import CheckpointStore, ContentCleared, changed_at
+from .wording import name_files
 
 NOT_SAVED = "not saved: ignored, too large or a .git"
 CLEARED = "its checkpoints have been cleared"
@@ -99,6 +100,8 @@ def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
             del plan.files[path]
             plan.left[path] = UNTICKED
     _leave_unsaved(plan)
+    if only:
+        plan.notes += _note_on_other_halves(request, only, plan)
     for marked in (plan.during_command, plan.overwritten, plan.merged):
         marked.intersection_update(plan.files)
     plan.notes = list(dict.fromkeys(plan.notes))
@@ -112,13 +115,42 @@ def _with_other_names(places: Collection[str], request: RestoreRequest) -> set[s
         return found
     checkpoints = [*request.undone, *request.redone]
     for checkpoint in [*checkpoints, *reversed(checkpoints)]:  # both ways, for a file that was moved twice
-        changes = checkpoint.changes.items()
-        removed = {old.content: path for path, (old, new, _) in changes if old and old.content and new is None}
-        for path, change in changes:
-            source = removed.get(change.new.content) if change.new else None
-            if source and (is_among(source, found) or is_among(path, found)):
-                found |= {source, path}
+        for source, target in _moves_in(checkpoint):
+            if is_among(source, found) or is_among(target, found):
+                found |= {source, target}
     return found
+
+
+def _moves_in(checkpoint: Checkpoint) -> Iterator[tuple[str, str]]:
+    """Yield each path that a checkpoint removed, with one that got its content."""
+    removed: dict[str, list[str]] = {}
+    for path, (old, new, _) in checkpoint.changes.items():
+        if old and old.content and new is None:
+            removed.setdefault(old.content, []).append(path)
+    for path, change in checkpoint.changes.items():
+        sources = removed.get(change.new.content) if change.new else None
+        if sources:
+            # Of equal files, such as empty ones, it is the one whose path ends most like this.
+            yield max(sources, key=lambda source: _shared_ending(source, path)), path
+
+
+def _shared_ending(one: str, other: str) -> int:
+    """How many names two paths have in common, counted from their ends."""
+    pairs = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)
+    return sum(left == right for left, right in pairs)
+
+
+def _note_on_other_halves(request: RestoreRequest, only: Collection[str], plan: RestorePlan) -> Iterator[str]:
+    """A file that was moved and changed in one call cannot be told from a new one, so name what that call removed."""
+    for checkpoint in request.undone:
+        changes = checkpoint.changes.items()
+        created = [path for path, change in changes if change.old is None and path in plan.files]
+        removed = [path for path, change in changes if change.new is None and not is_among(path, only)]
+        if created and removed:
+            yield (
+                f"The call that made {name_files(created)} also removed {name_files(removed)}, which stays removed. "
+                "If that was a move, undo both."
+            )
 
 
 def _plan_file(store: CheckpointStore, plan: RestorePlan, path: str, moves: Sequence[_Move]) -> None:

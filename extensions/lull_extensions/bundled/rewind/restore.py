@@ -58,6 +58,8 @@ class Restore:
         for path, change in sorted(changes.items(), key=lambda item: item[1].new is not None):
             with self._noting_failure(path):
                 if change.new and is_unsaved(change.new):
+                    if path not in sources:
+                        raise LullError("it was a hard link, and no copy was saved")
                     self._move(sources[path], path, change.new)
                 elif not is_unsaved(change.old):
                     self._change(path, change)
