@@ -134,7 +134,10 @@ class ExtensionIsolation:
     def _around_outsider(self, extension_id: str) -> AbstractContextManager[None]:
         if not self._has_stand_ins:  # a process that runs only Lull's own code keeps the standard library as it is
             self._has_stand_ins = True
+            from lull._process import last_resort
+
             stand_ins.install(self._loop, self._running_outsider)
+            last_resort.install()
         return self._crash_note.naming(extension_id)
 
     def _on_stack(self, frame: FrameType | None) -> tuple[Extension, str] | None:

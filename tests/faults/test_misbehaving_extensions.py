@@ -177,6 +177,16 @@ def test_sigterm_ends_a_frozen_run_and_the_next_start_names_the_extension(projec
     assert lull(*server.flags, "-p", "go").stderr == ""
 
 
+def test_sigterm_ends_a_run_that_is_stuck_in_native_code(project, server):
+    server.default = say("ok")
+    # The sum never lets go of the interpreter, so no handler or thread of Python's runs again.
+    body = "import itertools; os.write(2, b'freezing\\n'); sum(itertools.repeat(0))"
+    with launch(*server.flags, *bad(body), "-p", "/go") as process:
+        process.stderr.readline()
+        process.terminate()
+        assert process.wait(20) == -signal.SIGKILL
+
+
 def mounted(action):
     return f"await ctx.ui.custom(screen(mounted=lambda self: {action}))"
 
