@@ -19,6 +19,7 @@ from crash.running_app import LullProcess  # noqa: E402
 from support.servers import APIS, FakeServer, Turn, call, fail, say  # noqa: E402
 
 MUST_NOT_GROW = ("tasks", "child processes", "open files")
+MEMORY_GROWTH = 1.3  # caches fill, so some is allowed
 SETTINGS = "[retry]\nbase_delay = 0.001\n[timeouts]\nidle = 0.2\nheaders = 0.3\n"
 FAULTS = {
     "rate limit": fail(429, "slow down", headers={"retry-after": "0"}),
@@ -115,6 +116,8 @@ def main():
         last = [sample[what] for sample in samples[-quarter:]]
         ranges[what] = {"first quarter": [min(first), max(first)], "last quarter": [min(last), max(last)]}
     grew = [what for what in MUST_NOT_GROW if ranges[what]["last quarter"][0] > ranges[what]["first quarter"][1]]
+    if ranges["megabytes"]["last quarter"][0] > ranges["megabytes"]["first quarter"][1] * MEMORY_GROWTH:
+        grew.append("megabytes")
     seconds = round(time.monotonic() - began)
     print(json.dumps({"grew": grew, "errors": errors, **ranges, "covered": counts, "seconds": seconds}, indent=2))
     return 1 if grew or errors else 0

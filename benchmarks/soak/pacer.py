@@ -15,7 +15,7 @@ def sample():
     rows = [tuple(map(int, line.split())) for line in ps.communicate()[0].splitlines()]
     children = [pid for pid, parent, _ in rows if parent == os.getpid() and pid != ps.pid]
     return {
-        "tasks": len(asyncio.all_tasks()),
+        "tasks": len(asyncio.tasks.all_tasks()),  # `asyncio.all_tasks` shows an extension only its own
         "child processes": len(children),
         "open files": len(os.listdir("/dev/fd")),
         "threads": threading.active_count(),

@@ -4,22 +4,26 @@ import gc
 import time
 
 _LONGEST_PAUSE = 0.01  # seconds
+_SHORT_SESSION = 10_000  # entries
 
 
 class _PauseLimit:
     """After a slow collection, spares its survivors from all later ones.
 
-    They are a long session's entries and messages, which form no cycles and so are still freed when it is left.
+    Most are a long session's entries and messages, which form no cycles and so are still freed when it is left.
+    Those that do form cycles wait for `collect_spared`.
     """
 
     def __init__(self) -> None:
         self._began = 0.0
+        self.has_spared = False  # since the last `collect_spared`
 
     def __call__(self, phase: str, _: object) -> None:
         if phase == "start":
             self._began = time.thread_time()
         elif time.thread_time() - self._began > _LONGEST_PAUSE:
             gc.freeze()
+            self.has_spared = True
 
 
 _pause_limit = _PauseLimit()
@@ -34,3 +38,12 @@ def start_collecting() -> None:
         gc.callbacks.append(_pause_limit)
         young, middle, _ = gc.get_threshold()
         gc.set_threshold(young, middle, 2)  # a full collection comes sooner, and so finds less
+
+
+def collect_spared(entries: int) -> None:
+    """Free what was spared and has since become garbage. It goes through everything, so not in a long session."""
+    if _pause_limit.has_spared and entries <= _SHORT_SESSION:
+        gc.unfreeze()
+        gc.collect()
+        gc.freeze()
+        _pause_limit.has_spared = False

@@ -9,6 +9,7 @@ from lull_runtime.errors import LullError
 from lull_runtime.system.safe_text import clean
 from lull_themes import load_theme
 from lull_tui.above_editor_content import visible_cards
+from lull_tui.collector import collect_spared
 from lull_tui.commands.registry import register_commands
 from lull_tui.dialogs import TerminalDialogs
 from lull_tui.editor.completion import CommandSummary
@@ -23,6 +24,8 @@ from lull_tui.transcript import inline
 from lull_tui.transcript.widget import Transcript
 from lull_tui.transcript_feed import TranscriptFeed
 from lull_tui.view import View
+
+_TIDY_SECONDS = 1.0  # after a run, when its last words are on screen and the user is reading them
 
 
 class Connection:
@@ -54,6 +57,7 @@ class Connection:
         self._theme_setting: str | None = None  # as last read
         self._extension_theme: object = None  # as last applied
         self._after_change = DelayedCall(REPAINT_SECONDS, self._act_on_change, view.notices.report)
+        self._after_run = DelayedCall(_TIDY_SECONDS, self._free_memory, view.notices.report)
 
         register_commands(view, session)
         transcript.renderer = session.render
@@ -92,6 +96,7 @@ class Connection:
         for unsubscribe in self._unsubscribe:
             unsubscribe()
         self._after_change.cancel()
+        self._after_run.cancel()
         self.status.stop()
         self._view.outbox.save()
         self._view.outbox.redact = None  # the redactors are about to be unloaded
@@ -140,6 +145,7 @@ class Connection:
             case events.AgentSettled():
                 self._alerts.work_ended(event.outcome)
                 self._open_new_cards()
+                self._after_run.request()
             case events.SessionStart(reason="startup" | "reload"):
                 self._apply_keys()
                 self._apply_theme(reloading=event.reason == "reload")
@@ -185,6 +191,9 @@ class Connection:
             return
         if theme != view.theme:
             view.apply_theme(theme)
+
+    def _free_memory(self) -> None:
+        collect_spared(len(self.session.entries()))
 
     async def _warm_up(self) -> None:
         """Prepare the next request, and the drawing of its answer, while the user writes a prompt."""
