@@ -117,6 +117,7 @@ def test_scratch_files_of_killed_processes_are_cleared_and_nothing_else(app, ser
 def test_a_second_app_on_the_same_session_goes_on_in_a_fork(app, server):
     first = app("one", until="All done.")
     (path,) = Paths.locate().sessions.glob("*/*.jsonl")
+    first.until(lambda: b"All done." in path.read_bytes())  # it is shown as it streams, and stored when it is whole
     before = path.read_bytes()
 
     second = app("-c", until="Go on in a fork of it?")

@@ -97,9 +97,9 @@ async def test_the_transcript_can_be_read_while_a_question_about_it_is_open(stag
         stage.model.script(call("question", question="Which width?\nThe docs assume 78.", options=options))
         await stage.type("go\r")
         await stage.until("─ Which width? ─")
-        assert "Finding 5." not in stage.screen
+        assert "Finding 4." not in stage.screen
         await stage.press("pageup")
-        await stage.until("Finding 5.")
+        await stage.until("Finding 4.")
         await stage.press("ctrl+home")
         await stage.until("❯ look")
         assert stage.screen.count("Which width?") == 1
