@@ -17,13 +17,14 @@ cycle = Cycle()
 is_alive = weakref.ref(cycle)
 gc.collect()
 del cycle
-for entries in (100_000, 100):
-    collector.collect_spared(entries)
-    print(is_alive() is not None)
+gc.collect()
+print(is_alive() is not None)
+collector.collect_spared()
+print(is_alive() is not None)
 """
 
 
-def test_a_cycle_that_was_spared_is_freed_once_the_session_is_short():
+def test_a_cycle_that_was_spared_is_freed_later():
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True)
 
     assert printed.split() == ["True", "False"]

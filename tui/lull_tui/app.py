@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import time
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -127,6 +128,8 @@ class LullApp(QuietApp, inherit_bindings=False):
             self.view.terminal_has_focus = isinstance(event, events.AppFocus)
             return
         is_input = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
+        if is_input:
+            self.view.last_input_at = time.monotonic()
         if not (is_input and self._key_actions.handle(event)):
             await super().on_event(event)
         elif isinstance(event, events.Key) and not event.is_printable and self.message_queue_size:

@@ -4,7 +4,7 @@ import gc
 import time
 
 _LONGEST_PAUSE = 0.01  # seconds
-_SHORT_SESSION = 10_000  # entries
+_GROWTH_WORTH_A_LOOK = 1.3
 
 
 class _PauseLimit:
@@ -17,6 +17,7 @@ class _PauseLimit:
     def __init__(self) -> None:
         self._began = 0.0
         self.has_spared = False  # since the last `collect_spared`
+        self.survivors = 0  # of its last collection
 
     def __call__(self, phase: str, _: object) -> None:
         if phase == "start":
@@ -40,10 +41,14 @@ def start_collecting() -> None:
         gc.set_threshold(young, middle, 2)  # a full collection comes sooner, and so finds less
 
 
-def collect_spared(entries: int) -> None:
-    """Free what was spared and has since become garbage. It goes through everything, so not in a long session."""
-    if _pause_limit.has_spared and entries <= _SHORT_SESSION:
+def collect_spared() -> None:
+    """Free what was spared and has since become garbage, if much was spared. It is slow, so keys would wait."""
+    limit = _pause_limit
+    if not limit.has_spared:
+        return
+    if gc.get_freeze_count() > limit.survivors * _GROWTH_WORTH_A_LOOK:
         gc.unfreeze()
         gc.collect()
         gc.freeze()
-        _pause_limit.has_spared = False
+        limit.survivors = gc.get_freeze_count()
+    limit.has_spared = False

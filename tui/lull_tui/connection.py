@@ -1,6 +1,7 @@
 """Joins the view to a session, from its creation to its close."""
 
 import asyncio
+import time
 
 from lull_extensions.descriptors import UiItem
 from lull_extensions.session import Session
@@ -26,6 +27,7 @@ from lull_tui.transcript_feed import TranscriptFeed
 from lull_tui.view import View
 
 _TIDY_SECONDS = 1.0  # after a run, when its last words are on screen and the user is reading them
+_HANDS_OFF_SECONDS = 10.0
 
 
 class Connection:
@@ -193,7 +195,8 @@ class Connection:
             view.apply_theme(theme)
 
     def _free_memory(self) -> None:
-        collect_spared(len(self.session.entries()))
+        if time.monotonic() - self._view.last_input_at > _HANDS_OFF_SECONDS:
+            collect_spared()
 
     async def _warm_up(self) -> None:
         """Prepare the next request, and the drawing of its answer, while the user writes a prompt."""

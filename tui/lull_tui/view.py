@@ -53,6 +53,7 @@ class View:
         self.detacher: Detacher | None = None  # once there is a session, if it can leave its terminal
         self.move: Move | None = None  # where to start again, once the app has ended
         self.terminal_has_focus: bool | None = None  # `None` until the terminal says
+        self.last_input_at = 0.0  # of the last key or paste, on the monotonic clock
 
         theme, keys = read_theme_and_keys(options.paths, options.theme)
         self.input_area.keys = keys
