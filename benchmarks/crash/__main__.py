@@ -43,6 +43,8 @@ def run_chain(kind, lull, seed, index, points, disk):
         chain = kind(lull, server, folder, f"{seed} {index}", disk)
         chain.run(points)
     if disk:
+        for socket in Path(disk).glob("home/live/*.sock"):  # of a killed process; it cannot be copied
+            socket.unlink()
         shutil.move(disk, folder / "disk")
     if any(chain.faults.values()):
         print(f"{folder} is kept:", {kind: found for kind, found in chain.faults.items() if found}, file=sys.stderr)
