@@ -13,7 +13,7 @@ RATIOS = {
     ("launch", "to first request, ms"): 1.0,
     ("oneshot", "wall, ms"): 0.7,
     ("idle", "RSS, MB"): 0.7,
-    ("stream", "CPU, s"): 0.7,
+    ("stream", "CPU, s"): 0.35,
     ("stream", "key echo p99, ms"): 1.5,
     ("burst", "request to last word, s"): 0.8,
     ("resume10k", "to usable, ms"): 0.33,
