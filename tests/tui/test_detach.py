@@ -75,6 +75,11 @@ def until_status(session_id, status):
     until(lambda: (session_id, status) in [(session.id, session.status) for session in running()])
 
 
+def until_stored(text):
+    """A reply is on the screen while it streams, which is before it is stored."""
+    until(lambda: any(text in path.read_text() for path in Paths.locate().sessions.glob("*/*.jsonl")))
+
+
 def agree(screen, question):
     """Press Enter until the question is gone. A dialog ignores one that comes too soon."""
     screen.until(question)
@@ -199,6 +204,7 @@ def test_closing_the_terminal_ends_the_session_unless_the_settings_say_to_detach
 def test_killing_the_launcher_kills_the_session_but_killing_a_client_does_not(server, terminal):
     ordinary = terminal(*server.flags, "go")
     ordinary.until("All done.")
+    until_stored("All done.")
     until(running)
     ordinary.process.kill()
     until(lambda: not running())
@@ -215,6 +221,7 @@ def test_a_killed_session_gives_the_terminal_back_and_then_opens_as_stored(serve
     session_id = detach(server, "go")
     client = terminal("--attach", session_id)
     client.until("All done.")
+    until_stored("All done.")
     os.kill(running()[0].pid, signal.SIGKILL)
     assert client.exit_status() == 1
     assert client.restored
