@@ -1,6 +1,6 @@
 """One small adapter per agent: how to configure it, start it, and call its tools.
 
-Each keeps its defaults except: the mock as its model, updates and telemetry off, and in most scenarios tools approved.
+Each keeps its defaults except: the mock as its model, and updates and telemetry off.
 """
 
 import json
@@ -39,12 +39,8 @@ class Agent(ABC):
         self.tmp = self.state / "tmp"
 
     @abstractmethod
-    def with_default_permissions(self) -> list[str]:
-        """The command that starts the terminal app as it comes."""
-
     def interactive(self) -> list[str]:
-        """The command that starts the terminal app, so that no tool needs approval."""
-        return self.with_default_permissions()
+        """The command that starts the terminal app as it comes."""
 
     @abstractmethod
     def configure(self) -> None:
@@ -90,7 +86,7 @@ class Agent(ABC):
 class Pi(Agent):
     """pi, from the PEERS folder."""
 
-    def with_default_permissions(self) -> list[str]:
+    def interactive(self) -> list[str]:
         return [peer("js/node_modules/.bin/pi"), "--model", "mock/mock"]
 
     def configure(self) -> None:
@@ -106,14 +102,11 @@ class Pi(Agent):
 class Lull(Agent):
     """Lull, as LULL or the PATH names it."""
 
-    def with_default_permissions(self) -> list[str]:
+    def interactive(self) -> list[str]:
         name = os.environ.get("LULL", "lull")
         model = ["--base-url", self.url, "--api", "openai-chat", "--model", "mock"]
         command = os.path.abspath(shutil.which(name) or name)
         return [command, *model, "--context-window", str(CONTEXT_WINDOW)]
-
-    def interactive(self) -> list[str]:
-        return [*self.with_default_permissions(), "--permissions", "all"]
 
     def configure(self) -> None:
         write(self.home / "lull/settings.toml", 'theme = "dark"\nthinking = "medium"\n')

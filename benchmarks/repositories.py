@@ -73,7 +73,7 @@ def stored_bytes(agent: Agent) -> int:
 
 
 def changes(harness: Harness, files: int) -> Metrics:
-    """Edit files, then change others with commands, with the agent's default permissions."""
+    """Edit files, then change others with commands."""
     agent = harness.agent
     repository = clean_repository(agent, files)
     paths = [module_path(number) for number in random.Random(5).sample(range(files), EDITS + COMMANDS)]
@@ -82,7 +82,7 @@ def changes(harness: Harness, files: int) -> Metrics:
     requests = harness.mock.play(*edits, *commands, Text(DONE), thinking=THINKING_SECONDS)
     stored_before = stored_bytes(agent)
 
-    terminal = harness.ready(agent.with_default_permissions(), cwd=repository)
+    terminal = harness.ready(cwd=repository)
     submit(terminal, requests)
     cpu = procs.cpu_seconds()
     terminal.wait(lambda: REPLY_END in terminal.seen, "final reply")
@@ -111,7 +111,7 @@ def command_times(harness: Harness, mode: str) -> list[float]:
     agent = harness.agent
     commands = [agent.bash(f"readlink /proc/self/ns/mnt && echo {step}") for step in range(SANDBOX_COMMANDS)]
     requests = harness.mock.play(*commands, Text(DONE), thinking=THINKING_SECONDS)
-    run_to_end(harness, [*agent.with_default_permissions(), "--permissions", mode, "-p", "hello"])
+    run_to_end(harness, [*agent.interactive(), "--permissions", mode, "-p", "hello"])
     results = requests[-1].body
     if results.count(b"mnt:[") != SANDBOX_COMMANDS:
         raise Failure(f"not every command ran in {mode}: {results[-300:]!r}")
