@@ -1,10 +1,9 @@
 """Assembles a reply from a stream of server-sent events. Each format supplies the meaning of its events."""
 
-import codecs
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from contextlib import aclosing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +22,8 @@ _WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowErro
 _BLOCK_CHARS = 1_000  # what a block counts towards the reply limit, so that empty ones cannot pile up
 _ENTRY_DEPTH = 10  # arguments are stored, and sent again, inside other objects
 _HEAD_BYTES = 16_000
+_JSON = json.JSONDecoder()
+_BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # one of these ends an event, whichever line ends the server uses
 
 
 @dataclass(slots=True, eq=False)
@@ -41,18 +42,23 @@ class PartialBlock:
 
 
 class _EventStreamResponse(httpx.Response):
-    """Presents decoded text to httpx-sse, which reads only a response that is labelled as an event stream.
+    """Presents text to httpx-sse, which reads only a response that is labelled as an event stream.
 
-    Not every server gives that label, and httpx's own layers of decoding would add to the cost of every event.
+    Not every server gives that label.
     """
 
-    def __init__(self, texts: AsyncIterator[str]) -> None:
+    def __init__(self) -> None:
         super().__init__(200, headers={"content-type": "text/event-stream"})
-        self._texts = texts
+        self._whole_events = ""
 
-    def aiter_text(self, chunk_size: int | None = None) -> AsyncIterator[str]:
-        """The text, as it arrives."""
-        return self._texts
+    def events(self, data: bytearray) -> Iterator[ServerSentEvent]:
+        """The events in a part of a body that begins and ends between two."""
+        self._whole_events = data.decode("utf-8-sig", "replace")
+        return EventSource(self).iter_sse()
+
+    def iter_text(self, chunk_size: int | None = None) -> Iterator[str]:
+        """The text that `events` was given."""
+        yield self._whole_events
 
 
 class StreamParser(ABC):
@@ -66,7 +72,9 @@ class StreamParser(ABC):
         self.ended = False  # nothing more will follow
         self._changed: dict[PartialBlock, None] = {}  # an ordered set
         self._reply_chars = 0
-        self._event_bytes = 0
+        self._event_bytes = 0  # since the last event
+        self._response = _EventStreamResponse()
+        self._unread = bytearray()  # the start of an event whose end has not arrived
         self._body_is_over = False
         self._head: bytearray | None = bytearray()  # the start of the body, until it proves to be an event stream
 
@@ -85,13 +93,25 @@ class StreamParser(ABC):
     def finish_blocks(self) -> None:  # noqa: B027
         """Make the last changes to the blocks, once the reply is whole."""
 
-    async def read(self, chunks: AsyncIterable[bytes]) -> None:
-        """Take in the body of a response, to its end. Raises ProviderError."""
-        texts = self._decode(chunks)
-        events = EventSource(_EventStreamResponse(texts)).aiter_sse()
-        async with aclosing(texts), aclosing(events):
-            async for event in events:
-                self._take_event(event)
+    def feed(self, data: bytes) -> None:
+        """Take in the next part of the body. Raises ProviderError."""
+        if self._head is not None and (len(self._head) < _HEAD_BYTES or self._head_is_json()):
+            self._head += data
+        self._event_bytes += len(data)
+        searched = max(len(self._unread) - 1, 0)
+        self._unread += data
+        blank_line = max(self._unread.rfind(ends, searched) for ends in _BLANK_LINES)
+        if blank_line >= 0:
+            self._take_events(blank_line + 2)
+        if self._event_bytes > limits.STREAM_EVENT_BYTES:
+            raise ProviderError(f"one event of the reply is over {units.size(limits.STREAM_EVENT_BYTES)}")
+
+    def end_body(self) -> None:
+        """Take in a last event that the server never terminated. Raises ProviderError."""
+        self._body_is_over = True
+        if self._unread:
+            self._unread += b"\n\n"
+            self._take_events(len(self._unread))
 
     def take_deltas(self) -> list[Delta]:
         """Return what arrived since the last call, as one delta for each block."""
@@ -166,21 +186,14 @@ class StreamParser(ABC):
         if self._reply_chars > limits.REPLY_CHARS:
             raise ProviderError(f"the reply is over {limits.REPLY_CHARS:,} characters; set max_output for this model")
 
-    async def _decode(self, chunks: AsyncIterable[bytes]) -> AsyncGenerator[str, None]:
-        """Yield the body as text, and do what httpx-sse does not: bound an event, and keep an unterminated last one."""
-        decode = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
-        async for chunk in chunks:
-            if self._head is not None and (len(self._head) < _HEAD_BYTES or self._head_is_json()):
-                self._head += chunk
-            self._event_bytes += len(chunk)
-            yield decode(chunk)
-            if self._event_bytes > limits.STREAM_EVENT_BYTES:
-                raise ProviderError(f"one event of the reply is over {units.size(limits.STREAM_EVENT_BYTES)}")
-        self._body_is_over = True
-        yield "\n\n"
-
     def _head_is_json(self) -> bool:
         return self._head is not None and self._head[:_HEAD_BYTES].lstrip().startswith(b"{")
+
+    def _take_events(self, size: int) -> None:
+        events = self._response.events(self._unread[:size])
+        del self._unread[:size]
+        for event in events:
+            self._take_event(event)
 
     def _take_event(self, event: ServerSentEvent) -> None:
         self._event_bytes = 0
@@ -194,7 +207,7 @@ class StreamParser(ABC):
         if event.event == "error":
             raise server_errors.from_event(data)
         try:
-            self.handle(json.loads(data))
+            self.handle(_parse_event(data))
         except _WRONG_SHAPE:
             # A last event may be cut short, and keep-alives need not be JSON.
             if not self._body_is_over and event.event not in ("ping", "keepalive"):
@@ -245,6 +258,14 @@ def arguments_text(arguments: object) -> str:
     if arguments is None or isinstance(arguments, str):
         return string(arguments)
     return json.dumps(arguments)
+
+
+def _parse_event(data: str) -> Any:
+    """Like `json.loads` for stripped text, without the search for spaces that is a third of its cost on an event."""
+    event, end = _JSON.raw_decode(data)
+    if end < len(data):
+        raise ValueError("more than one value")
+    return event
 
 
 def _starts_surrogate_pair(character: str) -> bool:

@@ -99,17 +99,22 @@ def _for_the_user(server: ModelServer, model_id: str, error: ProviderError) -> P
 
 
 class _ResponseReader:
-    """Feeds a response to the parser in a task of its own, so that one network read gives one batch of deltas."""
+    """Reads a response in a task of its own, so that one network read gives one batch of deltas.
+
+    httpx hands over each chunk of the body alone, and servers send one for each event. Parsing them one by one
+    costs several times as much, so they are collected until the task has to wait.
+    """
 
     def __init__(
         self, server: ModelServer, response: httpx.Response, parser: StreamParser, received: list[bytes] | None
     ) -> None:
-        self._received = received  # gets every chunk, if it is a list
+        self._received = received  # gets the body, if it is a list
         self._server = server
         self._response = response
         self._parser = parser
         self._arrived = asyncio.Event()
-        self._is_given_up = False
+        self._unparsed: list[bytes] = []
+        self._failure: Exception | None = None  # what the parser raised
         self._reads = 0
         self._read_bytes = 0  # of the latest read
         self._read_time = 0.0
@@ -118,7 +123,7 @@ class _ResponseReader:
 
     async def wait_for_more(self, idle_seconds: float) -> bool:
         """Wait until more has been parsed. Returns False if nothing more will come."""
-        if self._task.done():
+        if self._task.done() or self._failure:
             return False
         seconds = idle_seconds
         if self._parser.ended:
@@ -139,13 +144,15 @@ class _ResponseReader:
 
     async def _end_body_here(self) -> None:
         """Stop waiting, and let the parser take in a last event that the server never terminated."""
-        self._is_given_up = True
         self._task.cancel()
         await asyncio.wait([self._task])
+        self._parse(is_last=True)
         self.raise_if_failed()
 
     def raise_if_failed(self) -> None:
         """Raise the error that ended the reading, if one did."""
+        if self._failure:
+            raise self._failure
         if self._task.done() and not self._task.cancelled():
             self._task.result()
 
@@ -153,50 +160,55 @@ class _ResponseReader:
         """Stop reading, and close the response."""
         self._task.cancel()
         await asyncio.gather(self._task, return_exceptions=True)
+        if self._response.headers.get("server") == "llama.cpp":  # it sometimes drops a connection after a stream
+            await self._response.extensions["network_stream"].aclose()
         await self._response.aclose()
 
     async def _read(self) -> None:
-        async with aclosing(self._chunks()) as chunks:
-            await self._parser.read(chunks)
+        try:
+            with as_provider_errors(self._server):
+                await self._collect_chunks()
+        except ConnectionBrokeError:
+            self._parse()
+            if not self._parser.complete:
+                raise
+        self._parse(is_last=True)
 
-    async def _chunks(self) -> AsyncGenerator[bytes, None]:
-        """The body of the response. The parser has taken in each chunk by the time that it asks for the next."""
-        parser = self._parser
+    async def _collect_chunks(self) -> None:
         response = self._response
-        reusable = response.headers.get("server") != "llama.cpp"  # it sometimes drops a connection after a stream
         # httpx's decoding layers add to the cost of every event, and Lull asks for no compression.
         compressed = "content-encoding" in response.headers
         chunks = response.aiter_bytes() if compressed else cast(httpx.AsyncByteStream, response.stream)
         surplus_chunks = 0
-        bytes_without_pause = 0
+        async for chunk in chunks:
+            if self._parser.ended or self._failure:
+                surplus_chunks += 1
+                if surplus_chunks > _SURPLUS_CHUNKS:
+                    return
+                continue
+            if not self._unparsed:
+                await self._begin_read()
+                asyncio.get_running_loop().call_soon(self._parse)
+            self._unparsed.append(chunk)
+            self._read_bytes += len(chunk)
+            if self._read_bytes > _FLOOD_BYTES:
+                await give_way()
+
+    def _parse(self, *, is_last: bool = False) -> None:
+        """Give the parser what has been collected. This also runs outside the task, so it keeps an error for later."""
+        data = b"".join(self._unparsed)
+        self._unparsed.clear()
+        if self._failure or not (data or is_last):
+            return
+        if self._received is not None:
+            self._received.append(data)
         try:
-            with as_provider_errors(self._server):
-                async for chunk in chunks:
-                    if parser.ended:
-                        surplus_chunks += 1
-                        if surplus_chunks > _SURPLUS_CHUNKS:
-                            return
-                        continue
-                    if not self._arrived.is_set():  # the last batch was taken, so this chunk starts another read
-                        await self._begin_read()
-                        bytes_without_pause = 0
-                    self._read_bytes += len(chunk)
-                    bytes_without_pause += len(chunk)
-                    if self._received is not None:
-                        self._received.append(chunk)
-                    yield chunk
-                    self._arrived.set()
-                    if parser.ended and not reusable:
-                        return
-                    if bytes_without_pause > _FLOOD_BYTES and not parser.ended:
-                        bytes_without_pause = 0
-                        await give_way()
-        except ConnectionBrokeError:
-            if not parser.complete:
-                raise
-        except asyncio.CancelledError:
-            if not self._is_given_up:
-                raise
+            self._parser.feed(data)
+            if is_last:
+                self._parser.end_body()
+        except Exception as error:
+            self._failure = error
+        self._arrived.set()
 
     async def _begin_read(self) -> None:
         """Count one more read, and pause first if the reads have been small and close together."""

@@ -1,13 +1,14 @@
-import asyncio
 import json
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lull_runtime import limits
-from lull_runtime.models import ProviderError
+from lull_runtime.messages import UserMessage
+from lull_runtime.models import ProviderError, Request
 from lull_runtime.providers.formats import wire_format
 from support.servers import APIS, Turn
 from support.servers_streams import events, frame
@@ -20,13 +21,10 @@ def read(api, *chunks):
     """Parse a body that arrives in these chunks. Returns the reply, and the text that its deltas showed."""
     parser = wire_format(api).parser()
     deltas = []
-
-    async def body():
-        for chunk in chunks:
-            yield chunk
-            deltas.extend(parser.take_deltas())
-
-    asyncio.run(parser.read(body()))
+    for chunk in chunks:
+        parser.feed(chunk)
+        deltas.extend(parser.take_deltas())
+    parser.end_body()
     return parser.finish(), "".join(delta.text for delta in deltas if delta.kind == "text")
 
 
@@ -143,3 +141,54 @@ def test_a_byte_order_mark_and_comments_are_ignored(api):
     reply, _ = read(api, b"\xef\xbb", b"\xbf" + first, b": keep-alive\n\n", *rest)
 
     assert reply.text == "hi"
+
+
+@pytest.mark.parametrize("blank_line", [b"\n\n", b"\r\r", b"\r\n\r\n", b"\r\n\n", b"\n\r\n", b"\n\r"])
+def test_an_event_shows_as_soon_as_it_has_ended(blank_line):
+    event = frame({"choices": [{"delta": {"content": "hi"}}]}).rstrip() + blank_line
+    parser = wire_format("openai-chat").parser()
+    for _ in range(2):
+        for byte in event:
+            parser.feed(bytes([byte]))
+        assert [delta.text for delta in parser.take_deltas()] == ["hi"]
+
+
+def test_two_values_in_one_event_are_refused_and_not_read_in_half():
+    with pytest.raises(ProviderError, match="unreadable event"):
+        read("openai-chat", b"data: {}{}\n\n")
+
+
+async def test_a_burst_comes_whole_in_few_deltas(server, ask):
+    text = " ".join(map(str, range(3000)))
+    frames = list(events("openai-chat", Turn(text, piece=4)))
+    chunked = b"".join(b"%x\r\n%b\r\n" % (len(one), one) for one in [*filter(None, frames), b""])
+    server.script(Turn(body=chunked, headers={"transfer-encoding": "chunked"}))
+    deltas = []
+
+    reply = await ask("openai-chat", deltas=deltas)
+
+    assert reply.text == text
+    assert "".join(delta.text for delta in deltas) == text
+    assert 1 < len(deltas) < len(frames) / 10
+
+
+async def test_the_words_before_an_error_in_the_same_read_are_delivered(server, catalog):
+    server.script(Turn(body=frame({"choices": [{"delta": {"content": "hi"}}]}) + b"data: {\n\n"))
+    stream = catalog.stream(Request(await catalog.resolve("openai-chat/fake"), [], [UserMessage("go")]))
+
+    assert (await anext(stream)).text == "hi"
+    with pytest.raises(ProviderError, match="unreadable event"):
+        await anext(stream)
+
+
+@pytest.mark.parametrize(("name", "connections"), [("other", 1), ("llama.cpp", 2)])
+async def test_a_connection_is_reused_unless_the_server_is_known_to_drop_it(
+    server, ask, monkeypatch, name, connections
+):
+    monkeypatch.setattr(BaseHTTPRequestHandler, "version_string", lambda _: name)
+    server.default = Turn("hi")
+
+    replies = [await ask("openai-chat") for _ in range(2)]
+
+    assert [reply.text for reply in replies] == ["hi", "hi"]
+    assert len({request.port for request in server.requests}) == connections

@@ -100,7 +100,11 @@ class Transcript(Widget):
 
     def apply(self, event: Event) -> None:
         """Show an event of the session."""
-        if self._view.history.apply(event):
+        if not self._view.history.apply(event):
+            return
+        if event.type == "agent_end":
+            self._paint_at_once()  # nothing follows that the last words could share a frame with
+        else:
             self._invalidate(urgent=event.type not in _DELTA_EVENTS, least_delay=_EVENT_DELAY_SECONDS)
 
     def set_needs_approval(self, call_id: str, needed: bool) -> None:
@@ -362,6 +366,14 @@ class Transcript(Widget):
         if self._next_frame is None and self.is_running:
             delay = max(self._next_frame_due - time.monotonic(), least_delay)
             self._next_frame = asyncio.get_running_loop().call_later(delay, run_for, self, self._paint_frame)
+
+    def _paint_at_once(self) -> None:
+        """Bring the next frame forward to the next turn of the loop."""
+        if self._next_frame:
+            self._next_frame.cancel()
+            self._next_frame = None
+        self._next_frame_due = 0.0
+        self._invalidate()
 
     def _paint_frame(self) -> None:
         """Repaint, and put off the next frame for longer if this one was costly, so that painting starves nothing."""
