@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final, Literal, dataclass_transform, get_args
 
 from lull_runtime.errors import suggest
-from lull_runtime.immutable import immutable
+from lull_runtime.immutable import add_fields, immutable
 from lull_runtime.messages import AnyMessage, AssistantMessage, Image, Json, Message, Route, ToolResultMessage
 from lull_runtime.models import Model, ThinkingLevel, ToolSpec
 from lull_runtime.system.confinement import Confinement
@@ -33,7 +33,7 @@ class Event:
     fails_closed: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None, closed: bool = False, **writable: Any) -> None:
-        dataclass(cls, eq=False, repr=False)
+        add_fields(cls)
         if name:
             cls.type = name
             cls.writable = writable
