@@ -14,7 +14,7 @@ from lull import Text, UserMessage
 
 def test_they_compare_hash_copy_and_show_by_their_fields():
     message = UserMessage("hello", timestamp=1)
-    assert message == UserMessage(content="hello", timestamp=1) != UserMessage("hello", 2)
+    assert message == UserMessage(content="hello", timestamp=1) != UserMessage("bye", 1)
     assert hash(message) == hash(UserMessage("hello", 1))
     assert repr(message) == "UserMessage(content='hello', timestamp=1)"
     assert dataclasses.replace(message, content=(Text("bye"),)).text == "bye"
@@ -47,9 +47,11 @@ class Marked(lull.UserMessage):
 class Tagged(lull.UserMessage):
     tag: str = ""
 
-print(vars(Marked("x")), Tagged("hello", 2, "y"))
+print(vars(Marked("x")))
+print(Tagged("hello", 2, "y"))
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert (
-        printed == "{'mark': 'x', 'content': 'marked', 'timestamp': 1} Tagged(content='hello', timestamp=2, tag='y')\n"
-    )
+    assert printed.splitlines() == [
+        "{'mark': 'x', 'content': 'marked', 'timestamp': 1}",
+        "Tagged(content='hello', timestamp=2, tag='y')",
+    ]
