@@ -173,7 +173,7 @@ async def test_sessions_are_apart_and_no_extension_reaches_the_protocol(server, 
         first, second = await editor.new(), await editor.new(tmp_path)
         server.script(say("a long reply", fault="stall"), call("write", path="b.txt", content="b"), say("written"))
         stalled = asyncio.create_task(editor.prompt(first, "wait"))
-        await editor.until(lambda: editor.text(first))
+        await editor.until(lambda: "a long" in editor.text(first))
         await editor.prompt(second, "write")
         await editor.agent.cancel(session_id=first)
         assert await stalled == "cancelled"

@@ -91,12 +91,19 @@ KIT = """
 
         @pi.register_command("misbehave")
         async def misbehave(args, ctx):
-            from lull._process import extension_isolation
-            extension_isolation.STUCK_SECONDS = 0.25
             print("printed")
             os.write(1, b"no JSON\\n")
             asyncio.get_running_loop().call_soon(asyncio.get_running_loop().stop)
-            asyncio.get_running_loop().call_later(0, lambda: os.system("exec sleep 25"))
+            asyncio.get_running_loop().call_later(0, freeze)
+
+    def freeze():
+        from lull._process import extension_isolation
+        usual = extension_isolation.STUCK_SECONDS
+        extension_isolation.STUCK_SECONDS = 0.5  # only meanwhile, or it would stop sound code on a slow machine
+        try:
+            os.system("exec sleep 25")
+        finally:
+            extension_isolation.STUCK_SECONDS = usual
 """
 SETTINGS = 'trusted_extensions = ["kit"]\n[extensions.kit]\ngreeting = "hi"\ngreting = "typo"\n'
 

@@ -88,15 +88,19 @@ def test_L6_an_extensions_own_task_ends_at_a_reload_and_its_stale_timer_is_only_
 
 def test_L7_a_handler_that_never_yields_is_stopped_and_named(project, server):
     source = """
-        import lull._process.extension_isolation
-        lull._process.extension_isolation.STUCK_SECONDS = 0.2
+        from lull._process import extension_isolation
 
         def spin(event, ctx):
-            while True:
-                try:
-                    sum(range(1000))
-                except Exception:
-                    pass
+            usual = extension_isolation.STUCK_SECONDS
+            extension_isolation.STUCK_SECONDS = 0.5  # only meanwhile, or it would stop sound code on a slow machine
+            try:
+                while True:
+                    try:
+                        sum(range(1000))
+                    except Exception:
+                        pass
+            finally:
+                extension_isolation.STUCK_SECONDS = usual
 
         def setup(pi):
             pi.on("agent_start", spin)
@@ -110,16 +114,18 @@ def test_L7_a_handler_that_never_yields_is_stopped_and_named(project, server):
 
 
 def test_L7_a_setup_that_never_yields_is_stopped_and_named(project, server):
-    hurry = write(
-        project / "hurry.py",
-        "from lull._process import extension_isolation\ndef setup(pi): extension_isolation.STUCK_LOADING_SECONDS = 0.2",
-    )
-    spin = write(project / "spin.py", "def setup(pi):\n    while True: pass")
+    source = """
+        from lull._process import extension_isolation
 
-    done = lull(*server.flags, "-e", hurry, "-e", spin, "-p", "go")
+        def setup(pi):
+            extension_isolation.STUCK_LOADING_SECONDS = 0.5
+            while True: pass
+    """
+
+    done = lull(*server.flags, "-e", write(project / "spin.py", source), "-p", "go")
 
     assert done.returncode == 2
-    assert "spin.py:2: the setup of spin blocked the app" in done.stderr
+    assert "spin.py:5: the setup of spin blocked the app" in done.stderr
 
 
 def test_a_full_log_is_rotated_and_both_files_are_private_and_redacted(project, server, monkeypatch):

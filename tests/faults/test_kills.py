@@ -11,6 +11,7 @@ import pytest
 from lull_runtime.system.paths import Paths
 from support.agents import write
 from support.command import lull
+from support.outside import drafts, has_settled
 from support.servers import call, say
 
 pytestmark = pytest.mark.process
@@ -22,10 +23,6 @@ def measure(name, *arguments, tmp_path):
     done = subprocess.run(argv, capture_output=True, text=True, env=env)
     assert done.stdout, done.stderr
     return json.loads(done.stdout), done.stderr
-
-
-def drafts():
-    return "".join(path.read_text() for path in Paths.locate().data.glob("drafts/*.txt"))
 
 
 def test_random_kills_lose_and_duplicate_nothing(tmp_path):
@@ -68,7 +65,7 @@ def test_a_prompt_comes_back_once_wherever_the_kill_falls(app, server, project, 
     write(project / "dying.py", f"import os\ndef die(*_): os.kill(os.getpid(), 9)\ndef setup(pi): {dying}\n")
     terminal = app("-e", "dying.py")
     terminal.send("hello")
-    terminal.until(lambda: drafts() == "hello")
+    terminal.until(lambda: drafts() == ["hello"])
     terminal.send(" there\r")
     assert terminal.exit_status() == -9
 
@@ -117,7 +114,7 @@ def test_scratch_files_of_killed_processes_are_cleared_and_nothing_else(app, ser
 def test_a_second_app_on_the_same_session_goes_on_in_a_fork(app, server):
     first = app("one", until="All done.")
     (path,) = Paths.locate().sessions.glob("*/*.jsonl")
-    first.until(lambda: b"All done." in path.read_bytes())  # it is shown as it streams, and stored when it is whole
+    first.until(lambda: has_settled("All done."))
     before = path.read_bytes()
 
     second = app("-c", until="Go on in a fork of it?")

@@ -7,6 +7,7 @@ import pytest
 from lull_runtime.system.paths import Paths
 from support.agents import on_disk, write
 from support.command import lull
+from support.outside import drafts
 from support.servers import Turn, call, fail, say
 
 pytestmark = pytest.mark.process
@@ -31,10 +32,10 @@ def test_no_file_holds_the_key_or_is_open_to_others(app, server, project):
     terminal.until("KeyError")
     assert KEY not in terminal.text.partition("the key ")[2]
     terminal.send("/theme light\r/export out.md\r/export out.html\r")
-    terminal.until("out.html\n")
+    terminal.until(lambda: len(list(project.glob("out.*"))) == 2 and Paths.locate().settings.exists())
     terminal.send(f"again\ra draft with {KEY} too")
-    terminal.until(lambda: list(home.glob("sessions/*/.side/*.partial")) and b" too" in on_disk(home / "drafts"))
-    terminal.process.kill()
+    terminal.until(lambda: list(home.glob("sessions/*/.side/*.partial")) and " too" in "".join(drafts()))
+    terminal.kill()
 
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert all(KEY.encode() not in request.raw for request in server.requests)

@@ -18,10 +18,16 @@ from lull._cli import headless
 from lull._process import extension_isolation
 from lull_runtime.system import stop_deadline
 
-extension_isolation.STUCK_SECONDS = 0.5
+extension_isolation.STUCK_SECONDS = 60
 headless.WAITING_SECONDS = 0.05
 
-def spin(*args):
+def briefly(freeze, *args):
+    "The limit is short only meanwhile, or it would stop sound code on a slow machine."
+    extension_isolation.STUCK_SECONDS = 0.5
+    try: freeze(*args)
+    finally: extension_isolation.STUCK_SECONDS = 60
+
+def spin():
     while True: time.sleep(0.01)
 
 def stubborn():
@@ -45,7 +51,7 @@ async def in_thread(function):
     await asyncio.to_thread(thread.join)
 
 class Endless:
-    def __rich_console__(self, console, options): spin()
+    def __rich_console__(self, console, options): briefly(spin)
 
 class Bottomless:
     def __rich_console__(self, console, options):
@@ -54,7 +60,7 @@ class Bottomless:
 
 def again(loop):
     loop.call_later(0, again, loop)
-    spin()
+    briefly(spin)
 
 def screen(text="fine", css="", mounted=lambda self: None):
     from textual.screen import Screen
@@ -97,11 +103,11 @@ def start(project, server):
 @pytest.mark.parametrize(
     ("body", "told"),
     [
-        ("stubborn()", OFF),
-        ("loop.call_later(0, spin)", OFF),
-        ("loop.call_soon(stubborn)", OFF),
+        ("briefly(stubborn)", OFF),
+        ("loop.call_later(0, briefly, spin)", OFF),
+        ("loop.call_soon(briefly, stubborn)", OFF),
         ("loop.call_soon(again, loop)", OFF),
-        ("os.system('exec sleep 25')", OFF),
+        ("briefly(os.system, 'exec sleep 25')", OFF),
         ("print(os.system('exit 3'))", "bad: 768"),
         ("loop.stop()", "tried to stop Lull's event loop"),
         ("loop.call_soon(loop.stop)", "tried to stop Lull's event loop"),
@@ -148,7 +154,7 @@ def test_a_tool_that_crashes_in_its_thread_is_named_at_the_next_start(project, s
 def test_a_guard_that_is_switched_off_refuses_every_later_call(project, server):
     server.script(call("write", path="a", content="x"), call("write", path="b", content="x"), say("ok"))
 
-    done = lull(*server.flags, *bad("spin()", 'on("tool_call")'), "--permissions", "all", "-p", "go", timeout=20)
+    done = lull(*server.flags, *bad("briefly(spin)", 'on("tool_call")'), "--permissions=all", "-p", "go", timeout=20)
 
     assert not Path("a").exists()
     assert not Path("b").exists()
@@ -158,7 +164,7 @@ def test_a_guard_that_is_switched_off_refuses_every_later_call(project, server):
 def test_a_handler_that_awaits_for_ever_is_named_without_a_screen(project, server):
     body = "await asyncio.Event().wait()"
     with launch(*server.flags, *bad(body, 'on("agent_start")'), "-p", "go") as process:
-        line = process.stderr.readline()
+        line = next((line for line in process.stderr if " of bad" in line), "")  # any other handler may be slow too
         process.terminate()
 
     assert "still waiting for the agent_start handler of bad" in line
@@ -202,13 +208,13 @@ ON_SCREEN = [
     (mounted("self.app.pop_screen() and None") + "; return 'popped'", "popped"),
     (mounted("self.app.set_timer(0.2, lambda: 1 / 0) and self.dismiss() and None"), "ZeroDivisionError"),
     ("ctx.ui.set_widget('w', Bottomless())", "it draws too much"),
-    ("extension_isolation.STUCK_SECONDS = 0.5; " + mounted("spin()"), OFF),  # last, as it switches the extension off
+    (mounted("briefly(spin)"), OFF),  # last, as it switches the extension off
 ]
 
 
 def test_the_terminal_app_goes_on(start):
     body = "\n".join(f"if event == '{number}': {body}" for number, (body, _) in enumerate(ON_SCREEN))
-    terminal = start(*bad(f"extension_isolation.STUCK_SECONDS = 60\n{body}"), rows=40)
+    terminal = start(*bad(body), rows=40)
     for number, (_, told) in enumerate(ON_SCREEN):
         before = terminal.text.count(told)
         terminal.send(f"/go {number}\r")
@@ -254,4 +260,5 @@ def test_sigterm_restores_a_frozen_terminal_and_the_next_start_offers_to_leave_t
     assert terminal.restored
 
     terminal = start(*flags, ready="Go on without bad?")
-    terminal.until(lambda: terminal.send("\r") or "left out until Lull is restarted" in terminal.text)
+    terminal.send("\r")
+    terminal.until("left out until Lull is restarted")

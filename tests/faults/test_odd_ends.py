@@ -25,8 +25,8 @@ def session(server, project):
 
 
 def test_a_stream_may_last_longer_than_any_timeout(server, project):
-    write(Paths.locate().settings, "[timeouts]\nconnect = 1\nheaders = 1\nidle = 1\n")
-    server.script(say("slow " * 30, piece=5, delay=0.05))
+    write(Paths.locate().settings, "[timeouts]\nconnect = 4\nheaders = 4\nidle = 4\n")
+    server.script(say("slow " * 30, piece=5, delay=0.15))
 
     assert lull(*server.flags, "-p", "go").stdout.split() == ["slow"] * 30
     assert len(server.requests) == 1

@@ -13,8 +13,11 @@ from pathlib import Path
 
 import pyte
 
+from support.outside import is_running
+
 # pyte knows no private keyboard or title-stack sequences, and would print their ends.
 _UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[(?:[<>][\d;]*[mu]|\?\d+\$p|2[23];0t)")
+_UNFINISHED_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]*\$?)?\Z")
 _MODES = (b"?1049", b"?1002", b"?1006", b"?1004", b"?2004")
 
 
@@ -24,6 +27,7 @@ class Terminal:
         self.screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self.screen)
         self.output = b""
+        self._unfinished = b""  # the start of a sequence that a read has cut in two
         self.resize(*size)
         self._mode = termios.tcgetattr(self._child)
         self.send(typed_ahead)
@@ -80,12 +84,20 @@ class Terminal:
         while not (wanted in self.text if isinstance(wanted, str) else wanted()):
             assert time.monotonic() < deadline, f"never saw {wanted!r}:\n{self.text}"
             self._read(0.02)
+            while time.monotonic() < deadline and self._read(0):  # a frame is longer than one read
+                pass
 
     def exit_status(self):
         self.until(lambda: self.process.poll() is not None)
         while self._read(0):
             pass
         return self.process.returncode
+
+    def kill(self):
+        """Kill the launcher, and wait until the session's process has followed it. The launcher is not reaped."""
+        session_pid = self.session_pid
+        self.process.kill()
+        self.until(lambda: not is_running(session_pid) and not is_running(self.process.pid))
 
     def hang_up(self):
         os.close(self.fd)
@@ -106,5 +118,8 @@ class Terminal:
         except OSError:
             return False
         self.output += data
-        self._stream.feed(_UNKNOWN_TO_PYTE.sub(b"", data))
+        unread = self._unfinished + data
+        unfinished = _UNFINISHED_SEQUENCE.search(unread)
+        self._unfinished = unfinished[0] if unfinished else b""
+        self._stream.feed(_UNKNOWN_TO_PYTE.sub(b"", unread.removesuffix(self._unfinished)))
         return bool(data)

@@ -28,10 +28,12 @@ async def test_what_is_said_while_a_session_ends_stays_on_the_screen_of_the_next
     async with stage.open(parting):
         await stage.type("go\r")
         await stage.until("Done.")
-        await stage.type("/new\r")
-        await stage.until("/hotkeys for more")
+        await stage.idle()
+        left = stage.session.id
+        await stage.say("/new")
+        await stage.until(lambda: "/hotkeys for more" in stage.screen and "Done." not in stage.screen)
         await stage.until("The server was stopped.")
-        assert "Done." not in stage.screen
+        assert stage.session.id != left
 
 
 async def test_a_queued_command_does_not_come_back_in_front_of_a_prompt_and_swallow_it():

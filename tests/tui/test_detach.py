@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.system.paths import Paths
 from support.command import lull
+from support.outside import is_stored
 from support.servers import FakeServer, call, say
 from support.terminal import Terminal
 
@@ -34,7 +36,8 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield tmp_path
     for session in running():
-        os.kill(session.pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):  # it may have been following its launcher
+            os.kill(session.pid, signal.SIGKILL)
 
 
 @pytest.fixture
@@ -76,8 +79,7 @@ def until_status(session_id, status):
 
 
 def until_stored(text):
-    """A reply is on the screen while it streams, which is before it is stored."""
-    until(lambda: any(text in path.read_text() for path in Paths.locate().sessions.glob("*/*.jsonl")))
+    until(lambda: is_stored(text))
 
 
 def agree(screen, question):
@@ -165,7 +167,7 @@ def test_a_question_waits_and_the_list_puts_it_first_and_switches_without_stoppi
     assert statuses() == {asking: "waiting", resting: "idle"}
 
     screen = terminal("--attach")
-    screen.until("just talk")
+    screen.until(lambda: "just talk" in screen.text and "idle" in screen.text)
     assert screen.text.index("needs an answer") < screen.text.index("idle")
     screen.send("\r")
     screen.until("touch made")
@@ -240,7 +242,7 @@ def test_a_session_of_another_version_is_named_and_offered_as_stored(server, ter
 
     screen = terminal("--attach", session_id)
     screen.until("Go on in a fork of it?")
-    assert "It runs detached, in Lull 9.0" in screen.text
+    screen.until("It runs detached, in Lull 9.0")
     agree(screen, "Go on in a fork of it?")
     screen.until("All done.")
     screen.until("That session runs in Lull 9.0")

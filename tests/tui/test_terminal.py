@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from lull_runtime.system.paths import Paths
+from support.outside import drafts, is_stored
 from support.servers import FakeServer, call, say
 from support.terminal import Terminal
 
@@ -48,7 +49,8 @@ def test_keys_typed_before_the_start_are_sent_and_the_answer_stays_after_exit(st
     terminal = start(typed_ahead="hello\rnext", ready=False)
     terminal.until("All done.")
     assert prompts(server) == ["hello"]
-    assert "❯ next" in terminal.text
+    terminal.until("❯ next")
+    terminal.until(lambda: is_stored("All done."))
     terminal.send("\x03\x03")
     assert terminal.exit_status() == 0
     assert terminal.restored
@@ -74,7 +76,7 @@ def test_alt_enter_queues_and_escape_stops_and_returns_the_queue(start, server):
     server.script(say("Thinking it over", fault="stall"))
     terminal = start()
     terminal.send("go\r")
-    terminal.until("esc to stop")
+    terminal.until(lambda: "Thinking" in terminal.text and "esc to stop" in terminal.text)
     terminal.send("later\x1b\r")
     terminal.until("follow-up  later")
     terminal.send("\x1b")
@@ -95,7 +97,9 @@ def test_a_resize_wraps_the_draft_again_and_a_tiny_window_is_survived(start):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_a_signal_restores_the_terminal_and_keeps_the_draft(start, number):
     terminal = start()
-    terminal.send("half a thought")
+    terminal.send("half")
+    terminal.until(lambda: drafts() == ["half"])  # nothing is saved before the session has started
+    terminal.send(" a thought")
     terminal.until("half a thought")
     terminal.process.send_signal(number)
     assert terminal.exit_status() == 128 + number
@@ -122,11 +126,10 @@ def test_the_draft_and_the_queue_come_back_once_after_kill_9(start, server):
     server.script(say("Thinking it over", fault="stall"))
     terminal = start()
     terminal.send("go\r")
-    terminal.until("esc to stop")
+    terminal.until("Thinking")
     terminal.send("queued\x1b\rdraft")
-    terminal.until(lambda: [path.read_text() for path in Paths.locate().data.glob("drafts/*.txt")] == ["draft"])
-    terminal.process.kill()
-    terminal.process.wait()
+    terminal.until(lambda: drafts() == ["draft"])
+    terminal.kill()
     terminal = start("-c")
     terminal.until("❯ queued\n\n  draft\n─")
     assert len(server.requests) == 1
@@ -135,9 +138,8 @@ def test_the_draft_and_the_queue_come_back_once_after_kill_9(start, server):
 def test_the_draft_comes_back_while_the_killed_app_is_a_zombie(start):
     killed = start()
     killed.send("half a thought")
-    drafts = Paths.locate().data / "drafts"
-    killed.until(lambda: [path.read_text() for path in drafts.glob("*.txt")] == ["half a thought"])
-    os.kill(killed.process.pid, signal.SIGKILL)
+    killed.until(lambda: drafts() == ["half a thought"])
+    killed.kill()
     os.waitid(os.P_PID, killed.process.pid, os.WEXITED | os.WNOWAIT)  # dead, and not reaped
 
     start().until("❯ half a thought")
@@ -174,12 +176,13 @@ def test_what_children_and_c_code_write_cannot_draw_on_the_screen(start, tmp_pat
         "def setup(pi):\n"
         "    @pi.register_command('noise')\n"
         "    def noise(args, ctx):\n"
-        "        os.write(1, b'\\x1b[9;9Hfrom C ')\n"
-        "        os.system('echo from a child >&2')\n"
+        "        os.write(1, b'\\x1b[9;9Hfrom C') if args else os.system('echo from a child >&2')\n"
     )
     terminal = start("-e", "noisy.py")
+    terminal.send("/noise itself\r")
+    terminal.until("A program wrote to the terminal: from C")
     terminal.send("/noise\r")
-    terminal.until("A program wrote to the terminal: from C from a child")
+    terminal.until("A program wrote to the terminal: from a child")
     assert b"\x1b[9;9Hfrom" not in terminal.output
 
 
@@ -272,4 +275,4 @@ def test_the_agent_writes_a_tool_reloads_and_calls_it_with_no_key_pressed(start,
     terminal.until("All done.")
 
     assert server.requests[-1].results[-1] == "IT WORKS"
-    assert "shout it works" in terminal.text
+    terminal.until("shout it works")

@@ -21,7 +21,7 @@ def test_a_missing_program_is_named(mode):
 
 
 def test_a_time_limit_keeps_the_output_and_is_never_a_success():
-    done = lull.run_program(["sh", "-c", "trap 'exit 0' TERM; echo partial; sleep 99 & wait"], timeout=0.5)
+    done = lull.run_program(["sh", "-c", "trap 'exit 0' TERM; echo partial; sleep 99 & wait"], timeout=2)
     assert (done.stdout, done.timed_out, done.ok) == (b"partial\n", True, False)
 
 

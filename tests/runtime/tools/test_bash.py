@@ -49,8 +49,8 @@ async def test_what_the_model_is_told(tools, command, text, is_error):
 
 
 async def test_a_timeout_keeps_the_output_and_is_never_a_success(tools):
-    result = await tools.bash(command="trap 'exit 0' TERM; echo partial; sleep 99 & wait", timeout=0.5)
-    assert (result.text, result.is_error) == ("partial\n\n[timed out after 0.5 s]", True)
+    result = await tools.bash(command="trap 'exit 0' TERM; echo partial; sleep 99 & wait", timeout=2)
+    assert (result.text, result.is_error) == ("partial\n\n[timed out after 2 s]", True)
     assert "".join(tools.live) == "partial\n"
 
 
