@@ -25,7 +25,7 @@ from lull_runtime.messages import (
 from lull_runtime.system.plain_json import frozen, to_line
 
 if TYPE_CHECKING:
-    from lull_runtime.storage.outlines import LineSource, Outline, UsageOutline
+    from lull_runtime.storage.outlines import LineSource, Outline, RecordOutline, UsageOutline
 
 # Those that Lull or pi writes.
 ENTRY_TYPES = {
@@ -38,6 +38,11 @@ DAMAGE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 _STORED_API = {"anthropic": "anthropic-messages", "openai-chat": "openai-completions", "gemini": "google-generative-ai"}
 _API = {stored: api for api, stored in _STORED_API.items()}
+_FAILURES = ("error", "aborted")  # among the reasons why a reply stopped
+_OF_UNLOADED_ENTRY = (
+    *("id", "type", "timestamp", "role", "custom_type", "inbox_key"),
+    *("_message", "_source", "_offset", "_length", "_spent", "_record"),
+)
 _USER_BLOCKS = (Text, Image)
 _ASSISTANT_BLOCKS = (Text, Thinking, ToolCall)
 
@@ -49,29 +54,57 @@ class Entry:
     and so is its `message` unless something still holds that.
     """
 
-    # Most entries never get a value of their own for these, which saves a long session time and memory.
-    _message: AnyMessage | weakref.ref[AnyMessage] | None = None  # weak while the entry is unloaded
-    _source: LineSource  # with the next two, where the line of an unloaded entry is
+    # A long session is gone through several times as it opens, so what each pass asks is a plain attribute.
+    # Most entries never get a value of their own for these, which saves it time and memory.
+    role: str | None = None  # as stored, in an entry of the type `message`
+    custom_type: str | None = None  # the kind of a record, or the source of an extension's message
+    inbox_key: str | None = None  # of the admitted message that this entry delivered, if it did
+    _data: Json | None = None  # None while the entry is unloaded
+    _message: AnyMessage | weakref.ref[AnyMessage] | None = None  # weak while it is
+
+    # What an unloaded entry has in place of its data.
+    _source: LineSource
     _offset: int
-    _length: int
+    _length = 0
+    _spent: Usage | UsageOutline | None = None
+    _record: RecordOutline | None = None
 
     def __init__(self, data: Json) -> None:
         self.id: str = data["id"]
         self.parent_id: str | None = data.get("parentId")
         self.type: str = data["type"]
-        self._content: Json | Outline = data
+        self.timestamp: Any = data.get("timestamp")  # as stored
+        self._data = data
+        if self.type == "message":
+            self.role = _text_or_none(self._stored_message().get("role"))
+        if "customType" in data:
+            self.custom_type = _text_or_none(data["customType"])
+        if "inboxKey" in data:
+            self.inbox_key = _text_or_none(data["inboxKey"])
 
     @staticmethod
     def unloaded(outline: Outline, source: LineSource, offset: int, length: int) -> Entry:
         """Make an entry whose line has not been parsed. For the reader alone."""
-        entry = Entry.__new__(Entry)
+        entry = object.__new__(Entry)
         entry.id = outline.id
         entry.parent_id = outline.parent_id
         entry.type = outline.type
-        entry._content = outline
+        entry.timestamp = outline.timestamp
+        entry.custom_type = outline.custom_type
+        entry.inbox_key = outline.inbox_key
         entry._source = source
         entry._offset = offset
         entry._length = length
+        message = outline.message
+        if message is None:
+            entry._spent = outline.usage
+            entry._record = outline.data
+            return entry
+        if entry.type == "message":
+            entry.role = message.role
+        usage = message.usage
+        if usage is not None and (message.stop_reason not in _FAILURES or usage.total):
+            entry._spent = usage
         return entry
 
     def __repr__(self) -> str:
@@ -83,19 +116,18 @@ class Entry:
     @property
     def data(self) -> Json:
         """The line as stored, unknown fields included. Do not change it."""
-        content = self._content
-        if isinstance(content, dict):
-            return content
+        if self._data is not None:
+            return self._data
         row = self._source.read(self.id, self._offset, self._length)
         if row is None:
-            return {"type": self.type, "id": self.id, "parentId": self.parent_id, "timestamp": content.timestamp}
+            return {"type": self.type, "id": self.id, "parentId": self.parent_id, "timestamp": self.timestamp}
         if row.get("parentId") != self.parent_id:
             return row | {"parentId": self.parent_id}
         return row
 
     @data.setter
     def data(self, data: Json) -> None:
-        self._content = data
+        self._data = data
 
     @property
     def message(self) -> AnyMessage | None:
@@ -111,40 +143,6 @@ class Entry:
         if message is not None:
             self._message = message if self.is_loaded else weakref.ref(message)
         return message
-
-    @property
-    def role(self) -> str | None:
-        """The stored role, if this is an entry of the type `message`. It is cheap: the message is not decoded."""
-        content = self._content
-        if isinstance(content, dict):
-            return _text_or_none(self._stored_message().get("role"))
-        if content.message is None or self.type != "message":
-            return None
-        return content.message.role
-
-    @property
-    def custom_type(self) -> str | None:
-        """The kind of a record, or the source of an extension's message."""
-        content = self._content
-        if isinstance(content, dict):
-            return _text_or_none(content.get("customType"))
-        return content.custom_type
-
-    @property
-    def inbox_key(self) -> str | None:
-        """The key of the admitted message that this entry delivered, if it did."""
-        content = self._content
-        if isinstance(content, dict):
-            return _text_or_none(content.get("inboxKey"))
-        return content.inbox_key
-
-    @property
-    def timestamp(self) -> Any:
-        """When the entry was written, as stored."""
-        content = self._content
-        if isinstance(content, dict):
-            return content.get("timestamp")
-        return content.timestamp
 
     @property
     def is_calls_only(self) -> bool:
@@ -167,40 +165,32 @@ class Entry:
     @property
     def is_loaded(self) -> bool:
         """Whether `data` is in memory."""
-        return isinstance(self._content, dict)
+        return self._data is not None
 
     def bytes_to_read(self) -> int:
         """The length of an unloaded entry's line, and 0 for a loaded one."""
-        return 0 if self.is_loaded else self._length
+        return self._length if self._data is None else 0
 
     def spent(self) -> Usage | UsageOutline | None:
         """The tokens and cost of the request that the entry records. None if there was none, or it failed for free."""
-        content = self._content
-        usage: Usage | UsageOutline | None
-        if isinstance(content, dict):
-            fields = content.get("message") or content
-            if not isinstance(fields, dict) or fields.get("usage") is None:
-                return None
-            stop_reason = fields.get("stopReason")
-            try:
-                usage = decode_usage(fields["usage"])
-            except DAMAGE_ERRORS:
-                return None
-        elif content.message is None:
-            return content.usage
-        else:
-            usage = content.message.usage
-            stop_reason = content.message.stop_reason
-        if usage is not None and stop_reason in ("error", "aborted") and not usage.total:
+        if self._data is None:
+            return self._spent
+        fields = self._data.get("message") or self._data
+        if not isinstance(fields, dict) or fields.get("usage") is None:
+            return None
+        try:
+            usage = decode_usage(fields["usage"])
+        except DAMAGE_ERRORS:
+            return None
+        if fields.get("stopReason") in _FAILURES and not usage.total:
             return None
         return usage
 
     def record_field(self, name: str) -> str | None:
         """A text in a record's data, without reading the file: its `op`, `key`, `extension` or `namespace`."""
-        content = self._content
-        if not isinstance(content, dict):
-            return getattr(content.data, name, None)
-        data = content.get("data")
+        if self._data is None:
+            return getattr(self._record, name, None)
+        data = self._data.get("data")
         return _text_or_none(data.get(name)) if isinstance(data, dict) else None
 
     def line(self) -> bytes:
@@ -211,21 +201,24 @@ class Entry:
                 return stored
         return to_line(self.data)
 
-    def unload(self, outline: Outline, source: LineSource, offset: int, length: int) -> None:
+    def unload(self, record: RecordOutline | None, source: LineSource, offset: int, length: int) -> None:
         """Let go of the data, which is at that place in the file. For the session log alone."""
         self._source = source
         self._offset = offset
         self._length = length
-        self._content = outline
+        self._spent = self.spent()
+        self._record = record
+        self._data = None
         if self._message is not None and not isinstance(self._message, weakref.ref):
             self._message = weakref.ref(self._message)
 
     def with_parent(self, parent_id: str | None) -> Entry:
         """Make a copy that hangs from that parent. An unloaded entry is not read for it."""
-        content = self._content
-        if isinstance(content, dict):
-            return Entry(content if parent_id == self.parent_id else content | {"parentId": parent_id})
-        copy = Entry.unloaded(content, self._source, self._offset, self._length)
+        if self._data is not None:
+            return Entry(self._data if parent_id == self.parent_id else self._data | {"parentId": parent_id})
+        copy = object.__new__(Entry)
+        for name in _OF_UNLOADED_ENTRY:  # `vars` would give both entries a dictionary, which takes far more memory
+            setattr(copy, name, getattr(self, name))
         copy.parent_id = parent_id
         return copy
 

@@ -73,12 +73,7 @@ class SessionLog:
         self._branch: list[Entry] | None = []  # None: to be computed, as for the states
         self._states: dict[tuple[str, str], Json] | None = None
         self._unloader: Unloader | None = None
-        for entry in entries:
-            parent = entry.parent_id
-            if parent == self.leaf_id or parent is None or (isinstance(parent, str) and parent in self._by_id):
-                self._index(entry)
-            else:
-                self._index(entry.with_parent(self.leaf_id))  # its parent was on a damaged line
+        self._index_all(entries)
         self._preparing = asyncio.Lock()
         self._was_long = len(self.entries) > limits.MANY_MESSAGES or not all(one.is_loaded for one in self.entries)
 
@@ -238,14 +233,27 @@ class SessionLog:
     def _stamp(self, entry_type: str, parent_id: str | None) -> Json:
         return {"type": entry_type, "id": self.new_id(), "parentId": parent_id, "timestamp": now_iso()}
 
+    def _index_all(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            parent = entry.parent_id
+            if parent == self.leaf_id and entry.type == "message":  # as most are, so they are spared the call
+                self.entries.append(entry)
+                self._by_id[entry.id] = entry
+                self.leaf_id = entry.id
+                if self._branch is not None:
+                    self._branch.append(entry)
+            elif parent == self.leaf_id or parent is None or (isinstance(parent, str) and parent in self._by_id):
+                self._index(entry)
+            else:
+                self._index(entry.with_parent(self.leaf_id))  # its parent was on a damaged line
+
     def _index(self, entry: Entry) -> None:
         self.entries.append(entry)
         self._by_id[entry.id] = entry
         if entry.parent_id != self.leaf_id:
             self._branch = None
             self._states = None
-        # Most entries are messages, and this runs for each one when a session is opened.
-        self.leaf_id = entry.id if entry.type == "message" else leaf_after(entry)
+        self.leaf_id = leaf_after(entry)
         if self.leaf_id != entry.id:
             self._apply_side_entry(entry)
         elif self._branch is not None:

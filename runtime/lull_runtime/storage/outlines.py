@@ -15,7 +15,7 @@ from msgspec import Struct
 from lull_runtime.messages import Json
 from lull_runtime.storage.lines import checked_row, numbered_lines, parse_line
 
-# A `Literal` makes all outlines share one string. A line with another value is parsed whole, and outlined from that.
+# A `Literal` makes all outlines share one string. A line with another value is parsed whole.
 _Type = Literal[
     "message",
     "custom",
@@ -28,6 +28,8 @@ _Type = Literal[
 ]
 _Role = Literal["user", "assistant", "toolResult", "bashExecution", "custom"]
 _StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
+
+_READ_AHEAD_BYTES = 256 * 1024
 
 PARSE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 
@@ -105,6 +107,7 @@ class LineSource:
         self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
         self._last: Json | None = None  # callers tend to ask for one entry several times running
+        self._ahead = (0, b"")  # an offset and the bytes from there on, as a copy takes one line after another
         self._moved: dict[str, tuple[int, int]] = {}  # offsets and lengths by id, once the file has been rewritten
         self._searched: tuple[int, int] | None = None  # the file's size and time when `_moved` was made
 
@@ -128,7 +131,7 @@ class LineSource:
 
     def read_verbatim(self, entry_id: str, parent_id: str | None, offset: int, length: int) -> bytes | None:
         """An entry's line, if it can go into another file as it is. Raises OSError, so that no copy gets holes."""
-        line = os.pread(self._descriptor, length, offset)
+        line = self._read_ahead(offset, length)
         try:
             line.decode()
             outline = decode_outline(line)
@@ -139,6 +142,17 @@ class LineSource:
         if b"\\u00" in line or b"\\/" in line:  # other programs may spell a key so, and a search would miss it
             return None
         return line
+
+    def _read_ahead(self, offset: int, length: int) -> bytes:
+        """A thread that reads each line by itself takes the interpreter back before the event loop can wake."""
+        if length >= _READ_AHEAD_BYTES:
+            return os.pread(self._descriptor, length, offset)
+        start, block = self._ahead
+        if offset < start or offset + length > start + len(block):
+            start = offset
+            block = os.pread(self._descriptor, _READ_AHEAD_BYTES, offset)
+            self._ahead = (start, block)
+        return block[offset - start : offset - start + length]
 
     def _read_at(self, entry_id: str, offset: int, length: int) -> Json | None:
         line = os.pread(self._descriptor, length, offset)

@@ -17,7 +17,8 @@ from lull_runtime.system import encodings
 VERSION = 3  # pi's
 LULL_VERSION = 1  # of what Lull adds
 
-_BUFFER_BYTES = 256 * 1024
+# Python makes a thread give way to the event loop only after it has run for a while without a system call.
+_BUFFER_BYTES = 1024 * 1024
 
 
 @dataclass

@@ -8,16 +8,7 @@ from typing import Any, BinaryIO, cast
 
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.lines import Line, is_blank, parse_line
-from lull_runtime.storage.outlines import (
-    PARSE_ERRORS,
-    CostOutline,
-    LineSource,
-    MessageOutline,
-    Outline,
-    RecordOutline,
-    UsageOutline,
-    decode_outline,
-)
+from lull_runtime.storage.outlines import PARSE_ERRORS, LineSource, RecordOutline, decode_outline
 
 _ID = re.compile(rb'"id": ?"([^"]*)"')
 
@@ -27,20 +18,20 @@ def skim(file: BinaryIO, lines: Iterable[Line], damaged: list[int]) -> list[Entr
     source = LineSource(file)
     entries: dict[str, Entry] = {}
     leaf_id = None
+    unloaded = Entry.unloaded
     for number, offset, line in lines:
         try:
-            outline: Outline | None = decode_outline(line)
+            entry: Entry | None = unloaded(decode_outline(line), source, offset, len(line))
         except PARSE_ERRORS:
-            outline = _outline_of_unusual(line)
-        if outline is None or outline.id in entries:
+            entry = _unusual_entry(line, source, offset)
+        if entry is None or entries.setdefault(entry.id, entry) is not entry:
             if not is_blank(line):
                 damaged.append(number)
             continue
-        if outline.parent_id == leaf_id:
-            outline.parent_id = leaf_id  # one string serves both
-        if outline.type == "message":
-            leaf_id = outline.id
-        entries[outline.id] = Entry.unloaded(outline, source, offset, len(line))
+        if entry.parent_id == leaf_id:
+            entry.parent_id = leaf_id  # one string serves both
+        if entry.type == "message":
+            leaf_id = entry.id
     return list(entries.values())
 
 
@@ -66,7 +57,7 @@ class Unloader:
                     return
                 entry = entries.get(entry_id)
                 if entry and entry.is_loaded and parse_line(line) == entry.data:
-                    entry.unload(_outline_of(entry), source, self._offset, len(line))
+                    entry.unload(_record_outline(entry), source, self._offset, len(line))
                 self._offset += len(line)
 
     def _source_for(self, file: BinaryIO) -> LineSource:
@@ -76,30 +67,16 @@ class Unloader:
         return self._source
 
 
-def _outline_of_unusual(line: bytes) -> Outline | None:
+def _unusual_entry(line: bytes, source: LineSource, offset: int) -> Entry | None:
     row = parse_line(line)
     if row is None or not isinstance(row.get("id"), str):
         return None
-    return _outline_of(Entry(row))
+    entry = Entry(row)
+    entry.unload(_record_outline(entry), source, offset, len(line))
+    return entry
 
 
-def _outline_of(entry: Entry) -> Outline:
-    """The outline of a loaded entry, however unusual its line."""
-    spent = entry.spent()
-    usage = None
-    if spent is not None:
-        cost = None if spent.cost is None else CostOutline(spent.cost.total)
-        usage = UsageOutline(spent.input, spent.output, spent.cache_read, spent.cache_write, cost)
-    record = None
-    if entry.type == "custom":
-        record = RecordOutline(*[cast(Any, entry.record_field(name)) for name in RecordOutline.__struct_fields__])
-    return Outline(
-        type=cast(Any, entry.type),
-        id=entry.id,
-        parent_id=entry.parent_id,
-        timestamp=entry.timestamp,
-        custom_type=entry.custom_type,
-        inbox_key=entry.inbox_key,
-        message=MessageOutline(cast(Any, entry.role), usage=usage),
-        data=record,
-    )
+def _record_outline(entry: Entry) -> RecordOutline | None:
+    if entry.type != "custom":
+        return None
+    return RecordOutline(*[cast(Any, entry.record_field(name)) for name in RecordOutline.__struct_fields__])
