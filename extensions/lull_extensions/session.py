@@ -267,7 +267,15 @@ class Session(SessionView):
 
     def model_context(self) -> Request:
         """What the next request would hold, before `context` handlers."""
-        return self._runtime.next_request()
+        return self._runtime.redactor.request(self._runtime.next_request())
+
+    async def next_and_last_request(self) -> tuple[Request, Request | None]:
+        """What `model_context` and `last_request` give, without holding up the keys in a long session."""
+        await self.warm_up()
+        redact = self._runtime.redactor.request_in_slices
+        last_request = self._runtime.last_request
+        next_request = await redact(self._runtime.next_request())
+        return next_request, await redact(last_request) if last_request else None
 
     @property
     def last_request(self) -> Request | None:

@@ -1,5 +1,6 @@
 """A long session's first request is prepared ahead, and is what it would have been otherwise. These count work."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -8,7 +9,9 @@ import pytest
 from lull_extensions.opening import create_session
 from lull_extensions.options import Options
 from lull_runtime.providers import request_encoder as encoding
+from lull_runtime.providers import transport
 from lull_runtime.storage import entries
+from lull_runtime.system import pacing
 from lull_runtime.system.paths import Paths
 from support.servers import FakeServer, call, say
 
@@ -115,3 +118,33 @@ async def test_a_secret_that_a_redactor_learns_after_warming_up_reaches_neither_
     for text in stored(), server.requests[0].raw.decode():
         assert "and [secret]" in text
         assert "a password" not in text
+
+
+async def test_other_work_goes_on_while_the_history_is_redacted_to_be_shown(resume, monkeypatch):
+    monkeypatch.setattr(pacing, "SLICE", 0)
+    order = []
+
+    def hide(text):
+        if text == "message 0":
+            asyncio.get_running_loop().call_soon(order.append, "a key")
+        elif text == "message 1999":
+            order.append("the last message")
+        return text.replace("a password", "[secret]")
+
+    session = await resume(lambda pi: pi.register_redactor(hide))
+    next_request, last_request = await session.next_and_last_request()
+
+    assert order[:2] == ["a key", "the last message"]
+    assert next_request.messages[1234].text.endswith("and [secret]")
+    assert last_request is None
+
+
+async def test_a_request_that_is_sent_in_parts_arrives_whole(resume, server, monkeypatch):
+    whole, in_parts = await resume(), await resume()
+
+    await whole.prompt("go on")
+    monkeypatch.setattr(transport, "_PART_BYTES", 1000)
+    await in_parts.prompt("go on")
+
+    assert server.requests[1].raw == server.requests[0].raw
+    assert server.requests[1].headers == server.requests[0].headers

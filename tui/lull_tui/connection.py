@@ -27,6 +27,7 @@ from lull_tui.transcript_feed import TranscriptFeed
 from lull_tui.view import View
 
 _TIDY_SECONDS = 1.0  # after a run, when its last words are on screen and the user is reading them
+_FIRST_FRAME_SECONDS = 0.04
 _HANDS_OFF_SECONDS = 10.0
 
 
@@ -200,5 +201,7 @@ class Connection:
 
     async def _warm_up(self) -> None:
         """Prepare the next request, and the drawing of its answer, while the user writes a prompt."""
+        if self.session.leaf_id:
+            await asyncio.sleep(_FIRST_FRAME_SECONDS)  # or the imports below would slow the drawing of the branch
         await self.session.warm_up()
         await asyncio.to_thread(inline.warm_up)

@@ -7,7 +7,6 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
-from lull_runtime import limits
 from lull_runtime.agent.activity import Activity
 from lull_runtime.agent.budget import Budget
 from lull_runtime.agent.bus import Bus
@@ -21,7 +20,6 @@ from lull_runtime.models import Delta, Model, ProviderError, Request, ThinkingLe
 from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.entries import encode_usage
 from lull_runtime.storage.redaction import Redactor
-from lull_runtime.system.pacing import in_slices
 from lull_runtime.system.plain_json import map_strings, strings
 
 LONGEST_BACKOFF = 30  # seconds; a server may still ask for more
@@ -56,9 +54,7 @@ class ModelCalls:
         self, request: Request, on_delta: Callable[[Delta], Awaitable[None]] | None = None
     ) -> AssistantMessage:
         """Send the request once, and return the whole reply. Raises `ProviderError`."""
-        if self._redactor.rules and len(request.messages) > limits.MANY_MESSAGES:
-            await in_slices(self._redactor.messages([message]) for message in request.messages)  # fills their memos
-        request = self._redactor.request(request)
+        request = await self._redactor.request_in_slices(request)
         if self._bus.handles(BeforeProviderRequest):
             request = replace(request, before_send=self._before_send)
         if self._bus.handles(AfterProviderResponse):

@@ -35,7 +35,7 @@ from lull_runtime.storage.inbox import Inbox
 from lull_runtime.storage.log import POSITION, SessionLog, record
 from lull_runtime.storage.session_list import save_summary
 from lull_runtime.storage.store import Store
-from lull_runtime.system.pacing import in_slices
+from lull_runtime.system.pacing import freeing, in_slices
 
 TAKEN_BACK = "The user took this call back, by returning to before its result. What it did may still be in effect."
 
@@ -175,9 +175,18 @@ class Navigator:
             raise LullError(f"the branch could not be summarised, so nothing changed: {error}") from error
 
     async def _switch_to(self, folds: Folds, reason: SessionReason) -> None:
+        """Leave the current session for that one, and free its memory a little at a time."""
+        old_history = self._current.history
+        old_entries = self._current.log.entries
+        await self._replace_current(folds, reason)
+        old_entries = old_entries.copy()  # an extension may still be reading the log's own list
+        await in_slices(old_history.release())
+        del old_history
+        await in_slices(freeing(old_entries))
+
+    async def _replace_current(self, folds: Folds, reason: SessionReason) -> None:
         old_log = self._current.log
         old_inbox = self._current.inbox
-        old_history = self._current.history
         await self._bus.emit(SessionShutdown(reason, old_log.id))
         if reason == "new":
             await self._bus.emit(Cleanup("reset", old_log.id))
@@ -193,7 +202,6 @@ class Navigator:
         if left:
             messages = Activity("queued_messages", count=left).text
             self._bus.notify(f"{messages} stayed in the previous session, {old_log.id[:8]}.")
-        await in_slices(old_history.release())
 
     def _move_typed_prompts(self, old_inbox: Inbox) -> None:
         """What the user typed follows them to the new session. An extension's messages stay where they were sent."""

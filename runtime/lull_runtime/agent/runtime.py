@@ -408,8 +408,8 @@ class Runtime:
         return self._context.usage()
 
     def next_request(self) -> Request:
-        """What the next request would hold, redacted, before `context` handlers."""
-        return self.redactor.request(self._context.preview())
+        """What the next request would hold, before redaction and `context` handlers."""
+        return self._context.preview()
 
     @property
     def last_request(self) -> Request | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from lull_runtime.agent.admissions import HOST
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.config.system_prompt import Guidance
-from lull_runtime.messages import CustomMessage, Json
+from lull_runtime.messages import Json
 from lull_runtime.storage.log import STATE, record
 from lull_runtime.system.surroundings import GitStatus, describe_branch, describe_project, describe_system
 
@@ -35,8 +35,6 @@ class SessionFacts:
         self._status: GitStatus | None = None
         self._late_status: GitStatus | None = None  # one that the first request did not wait for
         self._provisional: Facts | None = None
-        self._folded: list[str] = []  # the ids of the history's entries that `_noted` covers
-        self._noted: Facts = {}
 
     def turn_on(self, from_extensions: Callable[[], Facts]) -> None:
         """State facts from now on, with those of the extensions. Git is asked at once, while Lull starts."""
@@ -94,18 +92,12 @@ class SessionFacts:
         return self._from_extensions is not None and self._stored() is None
 
     def _told_by_notes(self) -> Facts:
-        """Fold the notes in the history, each once. A compaction or a move in the tree starts the fold again."""
-        sources = self._current.history.sources
-        if sources[: len(self._folded)] != self._folded:
-            self._folded = []
-            self._noted = {}
-        for entry_id in sources[len(self._folded) :]:
-            self._folded.append(entry_id)
-            entry = self._current.log.get(entry_id) if entry_id else None
-            note = entry.message if entry and entry.custom_type == HOST else None
-            if isinstance(note, CustomMessage) and isinstance(note.metadata, dict):
-                self._noted |= note.metadata.get(NOTE_KEY, {})
-        return self._noted
+        """What the notes in the history have told the model since the facts were stored."""
+        told: Facts = {}
+        for note in self._current.history.custom_messages:
+            if note.source == HOST and isinstance(note.metadata, dict):
+                told |= note.metadata.get(NOTE_KEY, {})
+        return told
 
     def _stored(self) -> Facts | None:
         data: Json = self._current.log.states.get((HOST, _NAMESPACE), {})

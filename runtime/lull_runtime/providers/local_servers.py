@@ -5,6 +5,7 @@ from lull_runtime.messages import Usage
 from lull_runtime.models import Api, Model, ProviderError, Request
 from lull_runtime.providers.families import model_from_name
 from lull_runtime.providers.model_server import ModelServer, checked_url
+from lull_runtime.system.pacing import map_in_slices
 from lull_runtime.tokens import estimate, estimate_text, estimate_tool
 
 LISTING_SECONDS = 4.0
@@ -53,12 +54,12 @@ def how_to_raise_window(software: str) -> str:
     return f"To raise the window, {how}."
 
 
-def tokens_if_undercounted(request: Request, usage: Usage) -> int | None:
+async def tokens_if_undercounted(request: Request, usage: Usage) -> int | None:
     """About how many tokens the request has, if the server counted clearly fewer."""
     counted = usage.total - usage.output
     if not counted:
         return None
-    sent = sum(map(estimate, request.messages)) + sum(map(estimate_text, request.system))
+    sent = sum(await map_in_slices(estimate, request.messages)) + sum(map(estimate_text, request.system))
     sent += sum(map(estimate_tool, request.tools))
     return sent if sent > _SMALLEST_CUT_PROMPT and counted < sent * 0.9 else None
 

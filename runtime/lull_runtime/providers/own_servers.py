@@ -59,7 +59,7 @@ class OwnServers:
         model = request.model
         if model.name in self._checked_for_cuts or model.name in self._knowledge.loaded_windows:
             return None
-        sent = local_servers.tokens_if_undercounted(request, reply.usage)
+        sent = await local_servers.tokens_if_undercounted(request, reply.usage)
         if sent is None:
             return None
         self._checked_for_cuts.add(model.name)

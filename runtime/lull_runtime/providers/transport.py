@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from lull_runtime.providers.network import certificate_advice, certificates, pro
 
 _ERROR_BYTES = 64_000
 _SIGN_IN_BYTES = 1_000_000
+_PART_BYTES = 1_000_000  # of a large request's body
 
 
 class UnreachableError(ProviderError):
@@ -92,11 +93,15 @@ class Transport:
     async def _open(
         self, server: ModelServer, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: TimeoutSettings
     ) -> httpx.Response:
+        content: bytes | AsyncIterator[bytes] | None = body
+        if body is not None and len(body) > _PART_BYTES:
+            content = _in_parts(body)
+            headers = {**headers, "content-length": str(len(body))}
         request = httpx.Request(
             "GET" if body is None else "POST",
             url,
             headers={"user-agent": "lull", **headers},
-            content=body,
+            content=content,
             extensions={"timeout": {"connect": timeouts.connect}},
         )
         pool = await self._pool(request.url)
@@ -142,6 +147,12 @@ def as_provider_errors(server: ModelServer) -> Iterator[None]:
         raise UnreachableError(f"could not connect to {server.address}: {cause}", "transient") from None
     except (httpx.HTTPError, OSError) as error:
         raise ConnectionBrokeError(f"the connection to {server.address} broke: {_cause(error)}", "transient") from None
+
+
+async def _in_parts(body: bytes) -> AsyncIterator[bytes]:
+    """In one piece, the body would be copied several times, and encrypted, while keys wait."""
+    for start in range(0, len(body), _PART_BYTES):
+        yield body[start : start + _PART_BYTES]
 
 
 def _cause(error: BaseException) -> str:

@@ -23,6 +23,7 @@ from lull_runtime.messages import (
 from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.system import memory, units
+from lull_runtime.system.pacing import freeing
 from lull_runtime.tokens import BYTES_PER_TOKEN, estimate
 
 OUTCOME_UNKNOWN = (
@@ -60,13 +61,13 @@ def for_model(message: AnyMessage | None) -> Message | None:
 
 def _as_written(reply: AssistantMessage) -> AssistantMessage:
     """Undo the resolving of its calls. A provider signs what the model wrote, and the model copies its own past."""
-    if not any(call.written for call in reply.calls):
-        return reply
     content = list(reply.content)
+    was_resolved = False
     for index, block in enumerate(content):
         if isinstance(block, ToolCall) and block.written:
             content[index] = block.written
-    return replace(reply, content=tuple(content))
+            was_resolved = True
+    return replace(reply, content=tuple(content)) if was_resolved else reply
 
 
 def unknown_result(call: ToolCall) -> ToolResultMessage:
@@ -130,6 +131,7 @@ class History:
         self._entries_seen = 0
         self._waiting: deque[Entry] = deque()  # seen, and not yet turned into messages
         self._paired = PairedMessages()
+        self._custom_messages: list[CustomMessage] = []
         self.encoded: dict[str, int] = {}  # how many of `messages` were encoded ahead of time, by the model's name
         self._bytes_too_many = 0  # the size of the waiting entries, if they do not fit
         self._replaced: list[Message] = []  # kept during a new fold, or unloaded entries would be read again
@@ -146,6 +148,12 @@ class History:
         """The id of the entry that each of `messages` came from."""
         self._fold()
         return self._paired.sources
+
+    @property
+    def custom_messages(self) -> list[CustomMessage]:
+        """Those of `messages` that Lull or an extension added, as they are stored."""
+        self._fold()
+        return self._custom_messages
 
     def tokens(self, overhead: int) -> int:
         """The provider's last count and an estimate of what came after; `overhead` is the prompt and the tools."""
@@ -168,9 +176,8 @@ class History:
         messages = self._paired.messages
         self._paired = PairedMessages()
         self._branch = None
-        while messages:
-            messages.pop()
-            yield
+        self._waiting.clear()
+        return freeing(messages)
 
     def prepare(self, entries: int) -> bool:
         """Take in at most that many entries ahead of time. Returns whether more are left."""
@@ -190,6 +197,8 @@ class History:
             stored = entry.message
             if entry.id in self._edits:
                 stored = _edited(entry, self._edits[entry.id])
+            if isinstance(stored, CustomMessage):
+                self._custom_messages.append(stored)
             message = for_model(stored)
             if message:
                 self._paired.add(message, entry.id)
@@ -204,8 +213,9 @@ class History:
             self._waiting.clear()
             self._replaced = self._paired.messages
             self._paired = PairedMessages()
+            self._custom_messages = []
             self.encoded = {}
-            size = sum(entry.bytes_to_read() for entry in new)
+            size = sum(map(Entry.bytes_to_read, new))
             fits = size < limits.SESSION_IN_MEMORY_BYTES or size * _COPIES_IN_MEMORY < memory.allowed_bytes()
             self._bytes_too_many = 0 if fits else size
             edits = [entry.data for entry in new if entry.type == "context_edit"]

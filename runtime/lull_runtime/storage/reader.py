@@ -18,7 +18,7 @@ VERSION = 3  # pi's
 LULL_VERSION = 1  # of what Lull adds
 
 # Python makes a thread give way to the event loop only after it has run for a while without a system call.
-_BUFFER_BYTES = 1024 * 1024
+_BUFFER_BYTES = 512 * 1024
 
 
 @dataclass

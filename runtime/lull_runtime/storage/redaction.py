@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from lull_runtime import limits
 from lull_runtime.errors import LullError
 from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json, Message
 from lull_runtime.models import Request, ToolSpec
 from lull_runtime.storage.entries import decode_message, encode_message
+from lull_runtime.system.pacing import map_in_slices
 from lull_runtime.system.plain_json import map_strings, to_line
 
 WITHHELD = "[withheld: a redactor failed]"
@@ -86,6 +88,15 @@ class Redactor:
             return request
         tools = [self._tool(tool) for tool in request.tools]
         return replace(request, messages=self.messages(request.messages), tools=tools)
+
+    async def request_in_slices(self, request: Request) -> Request:
+        """Do what `request` does, and give way to keys while a long history is gone through."""
+        while self.rules and len(request.messages) > limits.MANY_MESSAGES:
+            rules = self.rules
+            messages = await map_in_slices(self._message, request.messages)
+            if rules is self.rules:  # else a rule was added meanwhile, which the first messages have not passed
+                return replace(self.request(replace(request, messages=[])), messages=messages)
+        return self.request(request)
 
     def messages(self, messages: Iterable[Message]) -> list[Message]:
         """Apply the rules to messages, once for each: the result is cached on the message."""

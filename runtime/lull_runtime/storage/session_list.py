@@ -16,6 +16,7 @@ from lull_runtime.storage.live_sessions import LiveSession, SessionStatus
 from lull_runtime.storage.log import SessionLog
 from lull_runtime.storage.store import Store, side_file
 from lull_runtime.system import files
+from lull_runtime.system.pacing import freeing
 from lull_runtime.system.plain_json import strings, to_line
 
 _PROMPT_CHARS = 300
@@ -115,9 +116,14 @@ def _info(store: Store, path: Path) -> SessionInfo:
         if _FileStamp(*saved_stamp) == stamp:
             return SessionInfo(path, modified, **summary)
     try:
-        summary = _summarise(store.read(path))
+        log = store.read(path)
     except LullError as error:
         return SessionInfo(path, modified, error=str(error))
+    summary = _summarise(log)
+    entries = log.entries
+    del log
+    for _ in freeing(entries):
+        pass
     _save(path, stamp, summary)
     return SessionInfo(path, modified, **summary)
 

@@ -1,6 +1,7 @@
 """Keeps entries out of memory: those of a large file as it is read, and those that a compaction has replaced."""
 
 import re
+from array import array
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,8 @@ _ID = re.compile(rb'"id": ?"([^"]*)"')
 def skim(file: BinaryIO, lines: Iterable[Line], damaged: list[int]) -> list[Entry]:
     """Make an unloaded entry of each line. The numbers of the lines that hold no new entry are added to `damaged`."""
     source = LineSource(file)
-    entries: dict[str, Entry] = {}
+    entries: list[Entry] = []
+    numbers = array("Q")  # of their lines
     leaf_id = None
     unloaded = Entry.unloaded
     for number, offset, line in lines:
@@ -24,7 +26,7 @@ def skim(file: BinaryIO, lines: Iterable[Line], damaged: list[int]) -> list[Entr
             entry: Entry | None = unloaded(decode_outline(line), source, offset, len(line))
         except PARSE_ERRORS:
             entry = _unusual_entry(line, source, offset)
-        if entry is None or entries.setdefault(entry.id, entry) is not entry:
+        if entry is None:
             if not is_blank(line):
                 damaged.append(number)
             continue
@@ -32,7 +34,20 @@ def skim(file: BinaryIO, lines: Iterable[Line], damaged: list[int]) -> list[Entr
             entry.parent_id = leaf_id  # one string serves both
         if entry.type == "message":
             leaf_id = entry.id
-    return list(entries.values())
+        entries.append(entry)
+        numbers.append(number)
+    if len({entry.id for entry in entries}) == len(entries):  # far quicker than a look-up between two lines
+        return entries
+    return _without_repeats(entries, numbers, damaged)
+
+
+def _without_repeats(entries: list[Entry], numbers: Iterable[int], damaged: list[int]) -> list[Entry]:
+    first: dict[str, Entry] = {}
+    for number, entry in zip(numbers, entries, strict=True):
+        if first.setdefault(entry.id, entry) is not entry:
+            damaged.append(number)
+    damaged.sort()
+    return list(first.values())
 
 
 class Unloader:

@@ -5,7 +5,11 @@ A key takes many turns of the loop to reach the screen, so work that went on at 
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 SLICE = 0.003  # seconds of work between pauses
 _EMPTY_TURN = 0.0002  # a turn of the loop in which nothing else ran is shorter than this
@@ -46,3 +50,17 @@ async def in_slices(work: Iterable[object], between: Callable[[], object] | None
                 between()
             await give_way()
             deadline = time.monotonic() + SLICE
+
+
+async def map_in_slices(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """Apply `function` to each of the items, and give way to keys in between."""
+    results: list[U] = []
+    await in_slices(map(results.append, map(function, items)))
+    return results
+
+
+def freeing(items: list[Any]) -> Iterator[None]:
+    """Empty the list, yielding after each item. Freed all at once, they would hold up every thread."""
+    while items:
+        items.pop()
+        yield

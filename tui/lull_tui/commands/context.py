@@ -19,13 +19,12 @@ _FILE_KINDS = {"instructions": "Follows", "nested": "Nested", "skill": "Skill"}
 
 async def show_context(view: View, session: Session, context: CommandContext) -> None:
     """Show each part's share of the window. Enter then shows the last request, or the next if none was sent."""
-    await session.warm_up()
-    next_request = session.model_context()
-    last_request = session.last_request
+    next_request, last_request = await session.next_and_last_request()
     usage = session.context_usage()
     system_tokens = sum(estimate_text(text) for text in next_request.system)
     tool_tokens = sum(estimate_text(f"{tool.name}{tool.description}{tool.schema}") for tool in next_request.tools)
-    sizes = token_shares(system_tokens, tool_tokens, next_request.messages, usage.tokens, usage.window)
+    messages = next_request.messages  # there may be too many to add up between two keys
+    sizes = await asyncio.to_thread(token_shares, system_tokens, tool_tokens, messages, usage.tokens, usage.window)
 
     title = f"Context · {usage.tokens:,} of {units.tokens(usage.window)} tokens · {next_request.model.id}"
     enter_hint = "for what was last sent" if last_request else "for what would be sent"

@@ -1,5 +1,8 @@
 """/resume and /fork: moving to another session."""
 
+import asyncio
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from lull_extensions.context import CommandContext, IdleContext
@@ -14,9 +17,11 @@ from lull_tui.launch_options import Move
 from lull_tui.panels.choice_dialog import ChoiceDialog
 from lull_tui.panels.picker import Picker
 from lull_tui.panels.sessions import SessionPicker, title_of
+from lull_tui.transcript import inline
 from lull_tui.view import View
 
 STOPPED = "An extension stopped that."
+_LAST_SCREEN_BYTES = 32_000  # of a session's file
 
 
 async def resume(view: View, session: Session, context: CommandContext) -> str | None:
@@ -47,7 +52,9 @@ async def resume(view: View, session: Session, context: CommandContext) -> str |
                     await _go_to(view, context, picker.session(picked.item))
                     return None
                 case "confirm":
-                    switched = await context.switch_session(picker.session(picked.item).path)
+                    path = picker.session(picked.item).path
+                    await asyncio.to_thread(_prepare_to_draw, path)
+                    switched = await context.switch_session(path)
                     return None if switched else STOPPED
                 case "resume_scope":
                     everywhere = not everywhere
@@ -61,6 +68,14 @@ async def resume(view: View, session: Session, context: CommandContext) -> str |
             view.notices.warn(str(error))
         except LullError as error:
             view.notices.show(str(error), "error")
+
+
+def _prepare_to_draw(session_file: Path) -> None:
+    """Load what the end of a session is drawn with. Left to its first frame, that would hold up the keys."""
+    with suppress(OSError), session_file.open("rb") as file:  # opening the session says what is wrong
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - _LAST_SCREEN_BYTES, 0))
+        inline.warm_up(file.read().decode(errors="replace"))
 
 
 def _is_in_another_checkout(other: SessionInfo, session: Session) -> bool:

@@ -14,13 +14,16 @@ if TYPE_CHECKING:
 _MARKUP = re.compile(r"[*`\[<\\&~]|(?<![^\W_])_")  # text without any of these needs no parser
 _URL = re.compile(r"(https?://[!#-;=?-~]*[A-Za-z0-9/=_#-])")
 _SAFE_LINK = re.compile(r"(https?://|mailto:)[!-~]+", re.IGNORECASE)
+_FENCE_LANGUAGE = re.compile(r"```([\w+#-]+)")
+_BLOCKS_ON_A_SCREEN = 4
 _EMPHASIS_STYLES = {"strong": "bold", "em": "italic", "s": "strike"}
 
 
-def warm_up() -> None:
-    """Load the Markdown parser and the highlighter ahead of the first reply. Blocks while they import."""
+def warm_up(coming: str = "") -> None:
+    """Load the Markdown parser, the highlighter, and the lexers for the last code blocks in `coming`. Blocks."""
     _parser()
-    find_lexer("text")
+    for language in ["text", *_FENCE_LANGUAGE.findall(coming)[-_BLOCKS_ON_A_SCREEN:]]:
+        find_lexer(language.lower())
 
 
 def inline_spans(source: str, base_style: str) -> list[StyledText]:
