@@ -40,6 +40,7 @@ class Host:
         self.runtime = runtime
         self.options = options
         self.settings = settings
+        self.extension_tables = settings  # the files that `register_settings` checks
         self.trust = trust
         self.reloader = reloader
         self.registry = Registry(runtime)

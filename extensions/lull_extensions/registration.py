@@ -375,7 +375,7 @@ class Registration(ExtensionHandle, TypedOn):
         if not is_model(model):
             raise RegistrationError(f"register_settings needs a pydantic model or a dataclass, not {model!r}")
         self._extension.settings_schemas.append(model)
-        value, problems = self._host.settings.for_extension(self._extension.id, model)
+        value, problems = self._host.extension_tables.for_extension(self._extension.id, model)
         if value is None:
             raise RegistrationError("; ".join(problems))
         if self._registry.ready.is_set():

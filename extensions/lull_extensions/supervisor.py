@@ -14,6 +14,7 @@ from lull_extensions.extension import Extension
 from lull_extensions.lifecycle import Lifecycle
 from lull_extensions.resource_folders import resource_folders
 from lull_runtime import limits
+from lull_runtime.config.settings_file import SettingsFile
 from lull_runtime.events import Notification
 
 T = TypeVar("T")
@@ -25,6 +26,10 @@ class Supervisor:
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle = lifecycle
         self._host = lifecycle.host
+
+    def check_extension_tables_in(self, settings: SettingsFile) -> None:
+        """Have `register_settings` read these files, for a session whose own are a scratch copy."""
+        self._host.extension_tables = settings
 
     @property
     def loaded(self) -> list[Extension]:

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import sys
 import threading
 import time
@@ -52,7 +51,11 @@ class _LoadCheck:
         self._supervisor = session.supervisor
         self._request = request
         self._reports = {name: LoadReport([name]) for name in request.ids}
-        self._users_paths = replace(session.paths, config=Path(request.config_folder))
+        # The session's settings are a scratch copy, whose path and lines would mean nothing to the user.
+        users_paths = replace(session.paths, config=Path(request.config_folder))
+        self._users_settings = SettingsFile(users_paths, Path(request.cwd))
+        self._users_settings.load()
+        self._supervisor.check_extension_tables_in(self._users_settings)
 
     async def run(self) -> NoReturn:
         # A thread, as an extension that hangs may never give the event loop back.
@@ -80,11 +83,8 @@ class _LoadCheck:
         self._write_reports_and_exit()
 
     def _check_settings(self, extension: Extension) -> None:
-        # The session's settings are a scratch copy, whose path and lines would mean nothing to the user.
-        settings = SettingsFile(self._users_paths, Path(self._request.cwd))
-        settings.load()
         for schema in extension.settings_schemas:
-            _, problems = settings.for_extension(extension.id, schema)
+            _, problems = self._users_settings.for_extension(extension.id, schema)
             for problem in problems:
                 self._add_error(extension.id, problem)
 
@@ -95,9 +95,6 @@ class _LoadCheck:
             self._reports[event.extension].notes.append(event.text[:QUOTED_CHARS])
 
     def _add_error(self, extension: str, error: str) -> None:
-        # A required setting that is wrong fails the load, with a place in the scratch copy.
-        place_in_copy = re.escape(str(self._session.paths.settings)) + r"(:\d+)?"
-        error = re.sub(place_in_copy, "in the settings", error)
         report = self._reports.setdefault(extension, LoadReport([extension]))
         if error not in report.errors:
             report.errors.append(error)

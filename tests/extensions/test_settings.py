@@ -69,6 +69,24 @@ async def test_a_missing_key_without_a_default_fails_the_load(start):
         await start(reading(Required, []))
 
 
+@pytest.mark.parametrize(
+    ("file", "told"),
+    [
+        (None, "home/settings.toml: extensions.mine needs url; add the table [extensions.mine]"),
+        ("home/settings.toml", "home/settings.toml:2: extensions.mine needs url"),
+        ("project/.lull/settings.toml", "project/.lull/settings.toml:2: extensions.mine needs url"),
+    ],
+)
+async def test_a_missing_key_is_told_with_the_place_for_it(start, tmp_path, file, told):
+    if file:
+        write(tmp_path / file, "# A comment\n[extensions.mine]\n")
+
+    with pytest.raises(lull.SetupError) as failure:
+        await start(reading(Required, []), trust=True)
+
+    assert str(failure.value).endswith(told)
+
+
 async def test_only_a_model_is_taken(agent):
     with pytest.raises(lull.RegistrationError, match="a pydantic model or a dataclass"):
         agent.pi.register_settings(dict)

@@ -85,8 +85,11 @@ class SettingsFile:
             problems += describe_faults(layer.path, layer.text, faults)
             merged = overlaid(merged, checked.table)
         whole = check_config(schema, merged, at=at)
-        user_text = self._layers[0].text if self._layers else ""
-        return whole.value, problems + describe_faults(self._user_path, user_text, whole.faults)
+        for layer in self._layers:
+            if extension_id in layer.table.get("extensions", {}):
+                return whole.value, problems + describe_faults(layer.path, layer.text, whole.faults)
+        way_out = f"add the table [{dotted(at)}]"
+        return whole.value, [f"{self._user_path}: {fault.cause}; {way_out}" for fault in whole.faults]
 
     def layer(self, *, project: bool) -> Table:
         """One file as it is now, unchecked. A project that is not trusted has an empty one. Raises SetupError."""

@@ -240,6 +240,15 @@ def test_check_names_a_mistake_in_the_extensions_settings(project):
     assert f'{home()}/settings.toml:3: unknown key extensions.own.itmes; did you mean "items"?' in done.stdout
 
 
+def test_install_names_the_users_file_and_line_for_a_missing_setting(project):
+    schema = "from dataclasses import dataclass\n@dataclass\nclass Own:\n    url: str\n"
+    Path("own.py").write_text(f"{schema}def setup(pi): pi.register_settings(Own)\n")
+    home().mkdir()
+    (home() / "settings.toml").write_text("# mine\n\n[extensions.own]\n")
+
+    assert f"{home()}/settings.toml:3: extensions.own needs url" in refused("install", "./own.py")
+
+
 def test_check_lists_all_that_is_registered_and_names_a_skipped_extension_as_list_does(project):
     folder = home() / "extensions"
     (folder / "own/prompts").mkdir(parents=True)
