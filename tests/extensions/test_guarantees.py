@@ -11,6 +11,7 @@ import pytest
 
 from lull import AdmissionError, LullError, ReentrancyError, SetupError, testing
 from lull.testing import call, open_agent, say, together
+from lull_runtime.storage import voided
 from support.agents import write
 
 
@@ -165,6 +166,15 @@ async def test_the_first_format_of_the_disabling_times_is_read(start):
     shutil.copy(sample, agent.session.paths.sessions / "voided-extensions.json")
 
     assert [info.state for info in await agent.session.list_sessions()] == [{}]
+
+
+def test_the_list_that_was_seen_last_is_read_and_an_older_file_has_none(tmp_path):
+    """Both samples are of version 1: `listed` came later, and may be absent."""
+    for sample, is_new in ("voided-extensions-v1-listed.json", False), ("voided-extensions-v1.json", True):
+        shutil.copy(Path(__file__).with_name(sample), tmp_path / voided.FILE)
+
+        assert voided.voided_times(tmp_path).keys() == {"counter"}
+        assert voided.void_newly_listed(tmp_path, ["counter"], in_use=()) == is_new
 
 
 @pytest.mark.parametrize("move", ["navigate_tree", "fork"])
