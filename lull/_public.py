@@ -2,7 +2,18 @@
 
 from lull._embed import open_session
 from lull_extensions.api import ExtensionAPI
-from lull_extensions.channels import CheckpointCoverage
+from lull_extensions.channels import (
+    AddedRules,
+    ChangedFilesQuery,
+    CheckpointCoverage,
+    McpServerFile,
+    OnlyLooksQuery,
+    PlanStatus,
+    PluginRequest,
+    SubagentStop,
+    WorktreeRelease,
+    WorktreeRequest,
+)
 from lull_extensions.children import ChildSession
 from lull_extensions.commands import Command, CommandResult, Receipt
 from lull_extensions.context import CommandContext, Context, IdleContext, RunInfo
@@ -148,7 +159,7 @@ from lull_runtime.system.units import duration as format_duration
 from lull_runtime.system.units import size as format_size
 from lull_runtime.system.user_files import save_file
 from lull_runtime.tools.diff import unified as unified_diff
-from lull_runtime.tools.patches import parse_patch
+from lull_runtime.tools.patches import parse_patch, with_patch_path
 from lull_runtime.tools.paths import resolve_path
 from lull_runtime.tools.subjects import call_line
 from lull_runtime.tools.types import Risk, ToolError, ToolResult
@@ -158,6 +169,7 @@ __all__ = [
     "THINKING_LEVELS",
     "UI",
     "Activity",
+    "AddedRules",
     "Admission",
     "AdmissionError",
     "AfterProviderResponse",
@@ -171,6 +183,7 @@ __all__ = [
     "BeforeAgentStart",
     "BeforeProviderRequest",
     "BrowserAnswer",
+    "ChangedFilesQuery",
     "Checked",
     "CheckpointCoverage",
     "ChildSession",
@@ -215,6 +228,7 @@ __all__ = [
     "LoadFailure",
     "LoadedFile",
     "LullError",
+    "McpServerFile",
     "Message",
     "MessageEnd",
     "MessageStart",
@@ -226,9 +240,12 @@ __all__ = [
     "Notice",
     "Notification",
     "NotificationKind",
+    "OnlyLooksQuery",
     "Origin",
     "Outcome",
     "PendingMessage",
+    "PlanStatus",
+    "PluginRequest",
     "Price",
     "Process",
     "ProgramNotFoundError",
@@ -269,6 +286,7 @@ __all__ = [
     "SignInHttp",
     "StaleContextError",
     "StorageError",
+    "SubagentStop",
     "Subscription",
     "SummaryMessage",
     "Synthetic",
@@ -293,6 +311,8 @@ __all__ = [
     "Usage",
     "UserBash",
     "UserMessage",
+    "WorktreeRelease",
+    "WorktreeRequest",
     "call_line",
     "check_config",
     "clean_text",
@@ -328,5 +348,6 @@ __all__ = [
     "split_arguments",
     "suggest",
     "unified_diff",
+    "with_patch_path",
     "worktrees_folder",
 ]

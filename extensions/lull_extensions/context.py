@@ -159,6 +159,10 @@ class Context(ExtensionHandle):
         """In a tool, the id of the call; otherwise `None`."""
         return self._use.call_id if self._use else None
 
+    def why_withheld(self, path: str | Path) -> str | None:
+        """In a tool that searches files: why a policy keeps this one's text out of the result; `None` if none does."""
+        return self._use.why_withheld(self.cwd / path) if self._use else None
+
     def progress(self, text: str) -> None:
         """Add a line to the live output of the call."""
         if self._use is None:

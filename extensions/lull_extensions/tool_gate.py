@@ -3,6 +3,8 @@
 import copy
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from lull_extensions.approvals import PendingApproval
 from lull_extensions.binding import Binding
@@ -10,7 +12,8 @@ from lull_extensions.calling import Caller, Interrupted
 from lull_extensions.extension import Function
 from lull_extensions.registry import Handler
 from lull_runtime.agent.bus import HookError
-from lull_runtime.events import Approval, ToolCallEvent
+from lull_runtime.errors import ToolError
+from lull_runtime.events import Approval, FileFilter, ToolCallEvent
 from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json
 from lull_runtime.system.confinement import Confinement
@@ -45,6 +48,7 @@ class ToolGate:
         self._wanted: dict[Handler, _Wanted] = {}
         self._when_allowed: dict[Handler, list[Function]] = {}
         self._confinements: dict[Handler, list[Confinement]] = {}
+        self._file_filters: dict[Handler, list[FileFilter]] = {}
 
     @property
     def _is_blocked(self) -> bool:
@@ -59,6 +63,8 @@ class ToolGate:
         await self._get_approvals()
         for confinements in self._confinements.values():
             self._call._confinements.extend(confinements)
+        for handler, file_filters in self._file_filters.items():
+            self._call._file_filters.extend(partial(self._ask_filter, handler, one) for one in file_filters)
         if not self._is_blocked:
             await self._tell_allowed()
 
@@ -76,6 +82,7 @@ class ToolGate:
             call._shown_blocks.extend(event._shown_blocks)
             self._when_allowed[handler] = list(event._when_allowed)
             self._confinements[handler] = list(event._confinements)
+            self._file_filters[handler] = list(event._file_filters)
             if event.args != call.args:
                 call.args = self._tool.prepare(event.args) if self._tool else event.args
                 changed = True
@@ -107,6 +114,14 @@ class ToolGate:
             if not await self._consult(self._binding.registry.policies):
                 return
         self._call.block("the tool policies kept changing its arguments.")
+
+    def _ask_filter(self, handler: Handler, file_filter: FileFilter, path: Path) -> str | None:
+        """A filter that fails ends the call, so that it shows nothing."""
+        try:
+            return self._caller.now(handler.extension, "a file filter", file_filter, path)
+        except Exception as error:
+            line = self._caller.report(handler.extension, "a file filter", error)
+            raise ToolError(f"The output was withheld, because a file filter failed ({line})") from error
 
     async def _tell_allowed(self) -> None:
         for handler, callbacks in self._when_allowed.items():

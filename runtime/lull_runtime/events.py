@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Final, Literal, dataclass_transform, get_args
 
 from lull_runtime.errors import suggest
@@ -19,6 +20,7 @@ DeliverAs = Literal["next_run", "steer", "follow_up"]
 IdleState = Literal["waiting", "running", "done", "failed", "cancelled", "dropped"]
 CompactReason = Literal["manual", "threshold", "overflow"]
 RemovalReason = Literal["delivered", "cancelled", "expired", "dropped", "moved", "returned"]
+FileFilter = Callable[[Path], str | None]  # returns why the file's text must not be shown, or None
 SessionReason = Literal["startup", "new", "resume", "fork", "reload", "exit"]
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -408,6 +410,13 @@ class ToolCallEvent(Gate, name="tool_call", args=dict):
     _approvals: list[Approval] = field(default_factory=list)
     _when_allowed: list[Callable[[], object]] = field(default_factory=list)
     _confinements: list[Confinement] = field(default_factory=list)
+    _file_filters: list[FileFilter] = field(default_factory=list)
+
+    def withhold_files(self, why: FileFilter) -> None:
+        """Keep the text of each file for which `why(path)` returns a reason out of the result of a search."""
+        if not callable(why):
+            raise TypeError(f"withhold_files takes a function of a path, not {type(why).__name__}")
+        self._file_filters.append(why)
 
     def confine(self, confinement: Confinement) -> None:
         """Let the commands that the call starts through Lull run only in the sandbox. Without one, they fail."""

@@ -14,6 +14,8 @@ from lull import (
     IdleContext,
     Input,
     LullError,
+    OnlyLooksQuery,
+    PlanStatus,
     SandboxStatus,
     SessionState,
     ToolCallEvent,
@@ -150,7 +152,10 @@ def setup(pi: ExtensionAPI) -> None:
         else:
             ctx.ui.notify("Plan mode stays on. /plan approve has the plan carried out, and /plan off ends it.")
 
-    pi.events.on("plan:status", lambda status: status.update(active=state.get().active))
+    def report_status(status: PlanStatus) -> None:
+        status["active"] = state.get().active
+
+    pi.events.on("plan:status", report_status)
 
     def save_for_handoff(carried: dict[str, object]) -> None:
         carried["plan"] = state.get()
@@ -181,9 +186,9 @@ async def _make_read_only(pi: ExtensionAPI, event: ToolCallEvent) -> str | None:
     if sandbox.working:
         event.confine(Confinement(read_only=True))
         return None
-    query = {"command": event.args.get("command", ""), "only_looks": False}
+    query = OnlyLooksQuery(command=event.args.get("command", ""))
     await pi.events.emit("permissions:only-looks", query)
-    if query["only_looks"]:
+    if query.get("only_looks"):
         return None
     return "without a sandbox only commands that just look are allowed, such as git log, ls and rg"
 

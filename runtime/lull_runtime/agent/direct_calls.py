@@ -1,6 +1,7 @@
 """Runs a tool that an extension calls, through the gates and filters that a model's call passes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from lull_runtime.agent.bus import Bus, HookError
 from lull_runtime.agent.tool_calls import confinement_of, filter_result
@@ -31,7 +32,7 @@ async def call_directly(
         else:
             token = confinement.CURRENT.set(confinement_of(gate))
             try:
-                result = await run_tool(tool, args, use)
+                result = await run_tool(tool, args, replace(use, file_filters=tuple(gate._file_filters)))
             finally:
                 confinement.CURRENT.reset(token)
     return await filter_result(bus, use.call_id, tool.name, args, result)

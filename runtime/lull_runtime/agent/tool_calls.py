@@ -150,7 +150,8 @@ class CallExecution:
         self._started_at = time.monotonic()
         # Each call runs in a task of its own, so this reaches no other call. Nor does a subagent inherit its parent's.
         confinement.CURRENT.set(confinement_of(gate))
-        return await tool.run(self._args, ToolUse(self._call.id, self._current.workspace, self._progress))
+        use = ToolUse(self._call.id, self._current.workspace, self._progress, file_filters=tuple(gate._file_filters))
+        return await tool.run(self._args, use)
 
     def _progress(self, text: str) -> None:
         if self._unfiltered is None and self.stored is None:

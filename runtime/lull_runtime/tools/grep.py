@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +25,10 @@ from lull_runtime.tools.search import (
     relative_name,
     run_search,
 )
-from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse
 
 _MATCHES = 100
+_WITHHELD_NOTES = 10
 _LINE_CHARS = 500
 _CHARS_BEFORE_MATCH = 100
 _REDACTED_BYTES = 8000  # on each side of a match in a long line
@@ -62,12 +64,16 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
     if "\n" in args["pattern"]:
         raise ToolError("the pattern holds a line break, but grep searches line by line; search for one line")
     context = min(args.get("context", 0), ROOM_LINES // 4)
-    matches = _Matches(workspace, folder, glob, context, args.get("limit", _MATCHES))
+    matches = _Matches(use, folder, glob, context, args.get("limit", _MATCHES))
     scan_job = {**args, "context": context, "line_bytes": _LINE_BYTES}
     may_have_anchors = not args.get("literal") and _ANCHOR.search(args["pattern"]) is not None
     options = _ripgrep_options(args, context)
     search = Search(folder, target, options, scan_job, _RECORD, _file_options(glob), may_have_anchors)
     result = await run_search(search, matches.take, matches.results, named)
+    if matches.withheld:
+        notes = [f"[Matches in {name} are withheld: {why}.]" for name, why in matches.withheld[:_WITHHELD_NOTES]]
+        rows = [] if matches.results.is_empty else [result.text]
+        return replace(result, text="\n".join(rows + notes))
     if not matches.results.is_empty or not glob or named:  # a folder that is named has been searched, ignored or not
         return result
     note = await note_on_ignored(folder, matches.wanted, matches.prefix)
@@ -101,18 +107,23 @@ def _file_options(glob: str) -> tuple[str, ...]:
 class _Matches:
     """Turns the search's records into rows: `path:line: text` for a match, `path-line- text` for context."""
 
-    def __init__(self, workspace: Workspace, folder: Path, glob: str, context: int, limit: int) -> None:
+    def __init__(self, use: ToolUse, folder: Path, glob: str, context: int, limit: int) -> None:
+        workspace = use.workspace
         self.results = ResultList(limit, "match", "matches")
         self._redact = workspace.redact
         self.wanted = glob_filter(glob, folder, workspace.cwd)
         self.prefix = folder_prefix(folder, workspace.cwd)
+        self.withheld: list[tuple[str, str]] = []  # the name of each file that a policy keeps out, and why
+        self._use = use
+        self._folder = folder
+        self._may_show: dict[str, bool] = {}
         self._context = context
         self._last_file = ""
         self._last_number = 0
 
     def take(self, record: re.Match[bytes]) -> None:
         file = relative_name(_BINARY_WARNING.sub(b"", record["path"]))
-        if not self.wanted(file):
+        if not self.wanted(file) or not self._is_allowed(file):
             return
         number = int(record["number"])
         is_match = record["column"] is not None
@@ -125,6 +136,15 @@ class _Matches:
         if is_match:
             self._last_file = file
             self._last_number = number
+
+    def _is_allowed(self, file: str) -> bool:
+        """Ask the policies, once for each file."""
+        if file not in self._may_show:
+            why = self._use.why_withheld(self._folder / file)
+            self._may_show[file] = why is None
+            if why:
+                self.withheld.append((self.prefix + escape_name(file), why))
+        return self._may_show[file]
 
     def _excerpt(self, line: bytes, at: int) -> str:
         """Return the line or, of a long one, the part around the byte `at`."""

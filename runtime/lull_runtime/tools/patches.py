@@ -74,6 +74,16 @@ def parse_patch(text: str) -> list[FilePatch]:
     return files
 
 
+def with_patch_path(text: str, old: str, new: str) -> str:
+    """Return the patch with the path `new` in each header that names `old`."""
+    lines = with_line_feeds(text).split("\n")
+    for number, line in enumerate(lines):
+        for header in (*_HEADERS, _MOVE):
+            if line.startswith(header) and _path_after(header, line) == old:
+                lines[number] = f"{header} {new}"
+    return "\n".join(lines)
+
+
 def _take_line(files: list[FilePatch], line: str, *, is_last_of_file: bool) -> None:
     for header, action in _HEADERS.items():
         if line.startswith(header):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lull_runtime import limits
 from lull_runtime.errors import ToolError as ToolError
-from lull_runtime.events import PreviewKind
+from lull_runtime.events import FileFilter, PreviewKind
 from lull_runtime.immutable import immutable
 from lull_runtime.messages import Image, Json
 from lull_runtime.system.command_runner import CommandRunner
@@ -62,6 +62,15 @@ class ToolUse:
     workspace: Workspace
     progress: Callable[[str], None]  # appends to the call's live output; call it on the event loop
     is_the_models: bool = True  # or else an extension's, which takes a result to mean that the work is over
+    file_filters: tuple[FileFilter, ...] = ()  # from the policies
+
+    def why_withheld(self, path: Path) -> str | None:
+        """Why the result must show nothing of a file that the tool has come across; `None` if it may."""
+        for file_filter in self.file_filters:
+            why = file_filter(path)
+            if why:
+                return str(why)
+        return None
 
 
 @immutable

@@ -217,6 +217,53 @@ async def test_grep_on_a_folder_withholds_secret_and_denied_files(start, mode, s
     assert ("s3cret" in agent.stored()) == secret_shows
 
 
+@pytest.mark.parametrize("name", ["a\nb.py:1: c", "main.py:7: x", "tab\there", "caf\udce9"])
+async def test_no_file_name_gets_a_denied_file_into_a_grep_or_another_file_out(start, name):
+    agent = await start("edits", settings={"deny": ["read(private)", "read(**/*.key)"]})
+    write(agent.cwd / "private" / name, "KEY=denied\n")
+    write(agent.cwd / f"{name}.key", "KEY=denied\n")
+    write(agent.cwd / "a.key:1: b.txt", "KEY=shown\n")
+
+    assert await attempt(agent, call("grep", pattern="KEY", limit=1)) == "goes"
+
+    assert agent.sent()[-1].startswith("a.key:1: b.txt:1: KEY=shown\n")
+    assert agent.sent()[-1].count("are withheld") == 2
+    assert "KEY=denied" not in agent.stored()
+
+
+@pytest.mark.parametrize("delegates", [True, False])
+async def test_a_tool_that_replaces_grep_can_withhold_the_same_files(start, delegates):
+    def searcher(pi):
+        @pi.register_tool(read_only=True, replace=True)
+        async def grep(pattern: str, ctx: Context):
+            if delegates:
+                return await ctx.call_tool("grep", {"pattern": pattern})
+            return "".join(ctx.why_withheld(path.name) or path.read_text() for path in ctx.cwd.iterdir())
+
+    agent = await start("edits", searcher)
+    write(agent.cwd / ".env", "KEY=s3cret\n")
+    write(agent.cwd / "main.py", "KEY = load()\n")
+
+    assert await attempt(agent, call("grep", pattern="KEY")) == "goes"
+
+    assert "KEY = load()" in agent.sent()[-1]
+    assert "grep or read that file itself" in agent.sent()[-1]
+    assert "s3cret" not in agent.stored()
+    assert sum("searcher replaces grep" in notice for notice in agent.notices) == 1
+
+
+async def test_a_file_filter_that_fails_lets_nothing_through(start):
+    agent = await start("edits")
+    agent.pi.on("tool_call", lambda event, ctx: event.withhold_files(lambda path: 1 / 0))
+    write(agent.cwd / "main.py", "KEY = load()\n")
+    agent.model.script(call("grep", pattern="KEY"), say("Done."))
+
+    await agent.prompt("go")
+
+    assert agent.sent()[-1].startswith("The output was withheld, because a file filter failed")
+    assert "ZeroDivisionError" in str(agent.errors)
+
+
 async def test_an_approved_grep_of_a_secret_gives_its_lines(start):
     agent = await start("edits")
     write(agent.cwd / ".env", "KEY=1\n")

@@ -6,9 +6,9 @@ Where there is none, this file and `places.py` are all that is imported.
 import os
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from lull import CommandContext, Context, ExtensionAPI, LullError, SessionStart
+from lull import CommandContext, Context, ExtensionAPI, LullError, PluginRequest, SessionStart
 
 from .places import Place, find_places
 
@@ -23,7 +23,7 @@ def setup(pi: ExtensionAPI) -> None:
     for place in places:
         _register_prompts(pi, place)
 
-    def add_plugin(request: dict[str, Any]) -> None:
+    def add_plugin(request: PluginRequest) -> None:
         """An installed plugin sends its own `pi`, so that its skills and commands load and unload with it."""
         from .plugins import plugin_place
 

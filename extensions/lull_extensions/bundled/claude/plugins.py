@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lull import LullError, read_json
+from lull import LullError, McpServerFile, read_json
 
 from .places import Place
 
@@ -35,14 +35,17 @@ def plugin_place(folder: Path, plugin: str, data: Path) -> Place:
     )
 
 
-def mcp_files(place: Place) -> list[dict[str, Any]]:
+def mcp_files(place: Place) -> list[McpServerFile]:
     """What to send to the channel `mcp:add_file` for each of the plugin's tables of servers."""
     manifest = read_manifest(place.folder)
     paths = filter(os.path.lexists, _paths(place.folder, manifest, "mcpServers", ".mcp.json"))
-    files: list[dict[str, Any]] = [{"path": str(path)} for path in paths]
+    variables = dict(place.variables)
+    files = [McpServerFile(path=str(path), variables=variables) for path in paths]
     if isinstance(manifest.get("mcpServers"), dict):
-        files.append({"path": str(place.folder / MANIFEST), "servers": manifest["mcpServers"]})
-    return [file | {"variables": dict(place.variables)} for file in files]
+        files.append(
+            McpServerFile(path=str(place.folder / MANIFEST), variables=variables, servers=manifest["mcpServers"])
+        )
+    return files
 
 
 def _paths(folder: Path, manifest: dict[str, Any], key: str, default: str) -> list[Path]:

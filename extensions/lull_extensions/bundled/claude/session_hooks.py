@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Collection
 from functools import partial
-from typing import Any
 
 from lull import (
     AgentSettled,
@@ -19,6 +18,7 @@ from lull import (
     SessionCompact,
     SessionShutdown,
     SessionStart,
+    SubagentStop,
 )
 
 from .answers import Answer
@@ -112,7 +112,7 @@ class SessionHooks:
         self._stop_blocks += 1
         await self._pi.send_message(feedback, deliver_as="follow_up")
 
-    async def _on_subagent_stop(self, stop: dict[str, Any]) -> None:
+    async def _on_subagent_stop(self, stop: SubagentStop) -> None:
         agent_type = stop["agent_type"]
         answer = await self._runner.fire(
             "SubagentStop",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 
-from lull import CommandContext, Context, ExtensionAPI, LullError, SessionStart, counted, escape_name
+from lull import AddedRules, CommandContext, Context, ExtensionAPI, LullError, SessionStart, counted, escape_name
 
 from .consent import Consent
 from .decisions import Decisions
@@ -74,7 +74,8 @@ class TeamSetUp:
     async def _hand_over(self) -> None:
         """Give the rules and the plugins' servers to the extensions that deal with those."""
         for file, rules in self._survey.rules.items():
-            await self._pi.events.emit("permissions:add", {"source": str(file), **rules})
+            added = AddedRules(source=str(file), deny=rules["deny"], ask=rules["ask"])
+            await self._pi.events.emit("permissions:add", added)
         for place in self._places:
             if place.plugin:
                 for servers in mcp_files(place):

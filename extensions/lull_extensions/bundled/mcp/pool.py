@@ -7,7 +7,17 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from lull import BeforeAgentStart, Cleanup, Context, ContextEvent, ExtensionAPI, LullError, SessionShutdown, suggest
+from lull import (
+    BeforeAgentStart,
+    Cleanup,
+    Context,
+    ContextEvent,
+    ExtensionAPI,
+    LullError,
+    McpServerFile,
+    SessionShutdown,
+    suggest,
+)
 
 from .config import ServerConfig, read_server
 from .config_file import read_config_file, read_plugin_servers
@@ -54,7 +64,7 @@ class ServerPool:
             if any(name.startswith("mcp_") and "*" not in name for name in self._pi.tool_patterns):
                 await self.wait_for_startup()
 
-    async def add_file(self, request: object) -> None:
+    async def add_file(self, request: McpServerFile) -> None:
         """Add the servers of a plugin's file, which an extension sent to `mcp:add_file`."""
         if not isinstance(request, Mapping) or "path" not in request:
             raise LullError('"mcp:add_file" takes a mapping with a "path", and perhaps "variables" and "servers"')

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from lull import CommandContext, Context, ExtensionAPI, LullError, SessionStart, ToolCallEvent, ToolResultEvent
+from lull import (
+    AddedRules,
+    CommandContext,
+    Context,
+    ExtensionAPI,
+    LullError,
+    OnlyLooksQuery,
+    SessionStart,
+    ToolCallEvent,
+)
 
 if TYPE_CHECKING:
     from .policy import Policy
@@ -100,16 +109,14 @@ def setup(pi: ExtensionAPI) -> None:
         if pi.settings:
             policy()
 
-    @pi.on("tool_result")
-    def withhold(event: ToolResultEvent, ctx: Context) -> None:
-        if event.name == "grep" and not event.is_error:
-            event.text = policy().for_folder_of(ctx).without_guarded_matches(event.args, event.text)
-
-    def say_whether_it_only_looks(query: dict[str, Any]) -> None:
+    def say_whether_it_only_looks(query: OnlyLooksQuery) -> None:
         query["only_looks"] = policy().only_looks(query["command"])
 
+    def add_rules(rules: AddedRules) -> None:
+        policy().add_rules(rules)
+
     pi.events.on("permissions:only-looks", say_whether_it_only_looks)
-    pi.events.on("permissions:add", lambda table: policy().add_rules(table["source"], table))
+    pi.events.on("permissions:add", add_rules)
 
     @pi.register_command(
         "permissions", complete=lambda prefix: [*MODES, "next", "forget", "forget project"], argument_hint="[MODE]"

@@ -2,18 +2,16 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from lull import Context, ExtensionAPI, ToolCallEvent, ToolError, ToolInfo, one_line
+from lull import AddedRules, Context, ExtensionAPI, ToolCallEvent, ToolError, ToolInfo, one_line
 
 from .actions import Action, actions_of_call
 from .allowances import Allowances
 from .asking import ApprovalNeed, Question
-from .grep_filter import without_withheld_rows
 from .guards import Guards
 from .looking import only_looks
 from .places import GuardedPlaces, Target
@@ -53,6 +51,7 @@ class Policy:
         self._sandboxing = Sandboxing(pi, self._guards, self._root)
         self.allowances = Allowances(pi, self._rules, self._guards, self._root)
         self._elsewhere: dict[Path, Policy] = {}  # for subagents, by their folder
+        self._has_warned_of_grep = False
         self._report_problems(self._rules.problems)
 
     def for_folder_of(self, ctx: Context) -> "Policy":
@@ -93,6 +92,8 @@ class Policy:
             actions = await self._follow_into_sandbox(event, actions, tool)
             risk = tool.risk if tool else "high"
             verdicts = {action: self._need(action, risk) for action in actions}
+            if event.name == "grep":
+                self._withhold_guarded_files(event, tool)
         needs = {action: need for action, need in verdicts.items() if need}
         if needs:
             self._ask(event, ctx, needs)
@@ -101,28 +102,11 @@ class Policy:
         """Whether every part of the command surely only looks."""
         return _only_looks(Action("bash", False, self._cwd, "bash", command=command))
 
-    def add_rules(self, source: str, table: Mapping[str, Any]) -> None:
+    def add_rules(self, rules: AddedRules) -> None:
         """Take the deny and ask rules that another extension has read from a file of its own."""
         known = len(self._rules.problems)
-        self._rules.replace_source(source, table, self._root)
+        self._rules.replace_source(rules["source"], {"deny": rules["deny"], "ask": rules["ask"]}, self._root)
         self._report_problems(self._rules.problems[known:])
-
-    def without_guarded_matches(self, args: dict[str, Any], text: str) -> str:
-        """Take the rows of secret and denied files out of grep's result."""
-        search = actions_of_call("grep", args, self._pi.tool("grep"), self._cwd)[0]
-        if search.target is None or not os.path.isdir(search.target.real):
-            return text
-        user_approved = self._need(search, "low") is not None
-
-        def why_withheld(name: str) -> str | None:
-            action = Action("grep", True, self._cwd, "read", Target.as_written(self._cwd, name))
-            if self._rules.first_match("deny", action):
-                return "the user's rules deny reading it"
-            if not user_approved and self._need(action, "low"):
-                return "to ask the user, grep or read that file itself"
-            return None
-
-        return without_withheld_rows(text, self._cwd, why_withheld)
 
     def describe_rules(self) -> list[str]:
         """The lines of `/permissions` that list the rules, this session's grants and the mistakes."""
@@ -135,6 +119,27 @@ class Policy:
         }
         lines = [f"{name}: {', '.join(rule.text for rule in rules)}" for name, rules in lists.items() if rules]
         return lines + self._rules.problems
+
+    def _withhold_guarded_files(self, event: ToolCallEvent, tool: ToolInfo | None) -> None:
+        """Keep secret and denied files out of a search, since a folder is approved as a whole."""
+        search = actions_of_call("grep", event.args, tool, self._cwd)[0]
+        if search.target is None or not os.path.isdir(search.target.real):
+            return
+        user_approves = self._need(search, "low") is not None
+
+        def why_withheld(path: Path) -> str | None:
+            action = Action("grep", True, self._cwd, "read", Target.as_written(self._cwd, str(path)))
+            if self._rules.first_match("deny", action):
+                return "the user's rules deny reading it"
+            if not user_approves and self._need(action, "low"):
+                return "to ask the user, grep or read that file itself"
+            return None
+
+        event.withhold_files(why_withheld)
+        if tool and tool.extension and not self._has_warned_of_grep:
+            self._has_warned_of_grep = True
+            warning = "It leaves out secret and denied files only if it calls Lull's grep, or asks ctx.why_withheld."
+            self._pi.context.ui.notify(f"{tool.extension} replaces grep. {warning}", "warning")
 
     def _ask(self, event: ToolCallEvent, ctx: Context, needs: dict[Action, ApprovalNeed]) -> None:
         """Put one question for all the actions, worded for the gravest."""

@@ -1,10 +1,19 @@
 """The policy's dealings with the sandbox, rewind and plan mode, which are other extensions and may be off."""
 
 import asyncio
-import re
 from pathlib import Path
 
-from lull import CheckpointCoverage, Confinement, Context, ExtensionAPI, SandboxPath, SandboxStatus, ToolCallEvent
+from lull import (
+    CheckpointCoverage,
+    Confinement,
+    Context,
+    ExtensionAPI,
+    PlanStatus,
+    SandboxPath,
+    SandboxStatus,
+    ToolCallEvent,
+    with_patch_path,
+)
 
 from .actions import Action
 from .destroying import losses_of
@@ -29,7 +38,7 @@ class Sandboxing:
 
     async def is_planning(self) -> bool:
         """Whether plan mode is on. It sees to it that a command changes nothing."""
-        status = {"active": False}
+        status = PlanStatus(active=False)
         await self._pi.events.emit("plan:status", status)
         return status["active"]
 
@@ -68,8 +77,7 @@ class Sandboxing:
 
 def redirect(event: ToolCallEvent, path: str, real: Path) -> None:
     """Make a file tool's call name `real` where it names `path`."""
-    if event.name != "apply_patch":
+    if event.name == "apply_patch":
+        event.args["input"] = with_patch_path(event.args["input"], path, str(real))
+    else:
         event.args["path"] = str(real)
-        return
-    header = re.compile(rf"^(\*\*\* (?:\w+ File|Move to):)[^\S\n]*{re.escape(path)}(?=\s*$)", re.MULTILINE)
-    event.args["input"] = header.sub(lambda found: f"{found[1]} {real}", event.args["input"])

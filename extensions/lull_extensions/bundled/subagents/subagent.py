@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from lull import (
     AnyMessage,
@@ -16,7 +15,10 @@ from lull import (
     MessageUpdate,
     Notice,
     RunResult,
+    SubagentStop,
     ToolResult,
+    WorktreeRelease,
+    WorktreeRequest,
     counted,
     one_line,
 )
@@ -164,10 +166,14 @@ class Subagent:
                 self._child = None
             if result.outcome != "done":
                 break
-            stop = {"session_id": child.session.id, "agent_type": self.record.agent, "report": result.text}
-            await self._pi.events.emit(
-                "subagent:stop", {**stop, "times_continued": times_continued, "continue_with": self._unsent}
+            stop = SubagentStop(
+                session_id=child.session.id,
+                agent_type=self.record.agent,
+                report=result.text,
+                times_continued=times_continued,
+                continue_with=self._unsent,
             )
+            await self._pi.events.emit("subagent:stop", stop)
             times_continued += 1
         return result
 
@@ -195,7 +201,7 @@ class Subagent:
     async def _enter_worktree(self) -> Path | None:
         if self.record.worktree is None:
             return None
-        request: dict[str, Any] = {"hint": self.record.title}
+        request = WorktreeRequest(hint=self.record.title)
         if self.record.worktree:
             request["name"] = self.record.worktree
         await self._pi.events.emit("worktree:create", request)
@@ -208,9 +214,9 @@ class Subagent:
         """Have the worktree removed if it holds no work. Returns where the work is."""
         if not self.record.worktree:
             return ""
-        request: dict[str, Any] = {"name": self.record.worktree}
+        request = WorktreeRelease(name=self.record.worktree)
         await self._pi.events.emit("worktree:release", request)
-        return str(request.get("note", ""))
+        return request.get("note", "")
 
     def _save(self) -> None:
         self._pi.append_entry(RECORD, asdict(self.record))

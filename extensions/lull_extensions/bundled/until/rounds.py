@@ -12,6 +12,7 @@ from lull import (
     IdleContext,
     IdleHandle,
     LullError,
+    PlanStatus,
     SessionShutdown,
     counted,
     one_line,
@@ -107,7 +108,7 @@ class Rounds:
         if any(message.metadata == "round" for message in self._pi.pending_messages()):
             await self._stop_with_parked_message(ctx)
             return
-        plan = {"active": False}
+        plan = PlanStatus(active=False)
         await self._pi.events.emit("plan:status", plan)
         if plan["active"]:
             ctx.ui.notify(f"{_name(condition)} waits until plan mode is over.")

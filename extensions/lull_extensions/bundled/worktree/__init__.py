@@ -1,9 +1,17 @@
 """`/worktree` makes, reviews, merges and removes git worktrees, and subagents ask for theirs through `pi.events`."""
 
 import os
-from typing import Any
 
-from lull import CommandContext, CommandResult, Context, ExtensionAPI, SessionStart, one_line
+from lull import (
+    CommandContext,
+    CommandResult,
+    Context,
+    ExtensionAPI,
+    SessionStart,
+    WorktreeRelease,
+    WorktreeRequest,
+    one_line,
+)
 
 ACTIONS = ("new", "open", "diff", "merge", "remove")
 _TITLE_CHARS = 50
@@ -26,12 +34,12 @@ def setup(pi: ExtensionAPI) -> None:
         if event.reason == "startup":
             _tell_of_another_lull(pi, ctx)
 
-    async def create(request: dict[str, Any]) -> None:
+    async def create(request: WorktreeRequest) -> None:
         from .lending import lend
 
         await lend(pi, request)
 
-    async def release(request: dict[str, Any]) -> None:
+    async def release(request: WorktreeRelease) -> None:
         from .lending import take_back
 
         await take_back(pi, request)

@@ -2,15 +2,14 @@
 
 import asyncio
 from contextlib import ExitStack
-from typing import Any
 
-from lull import ExtensionAPI, LullError, file_lock
+from lull import ExtensionAPI, LullError, WorktreeRelease, WorktreeRequest, file_lock
 
 from .removing import remove
 from .repository import Repository
 
 
-async def lend(pi: ExtensionAPI, request: dict[str, Any]) -> None:
+async def lend(pi: ExtensionAPI, request: WorktreeRequest) -> None:
     """Open the worktree `name`, or a new one named after `hint`. Sets `path`, `name` and `branch`, or `error`."""
     try:
         repository = Repository(pi.context.work_root, pi.lull_dirs.data)
@@ -27,7 +26,7 @@ async def lend(pi: ExtensionAPI, request: dict[str, Any]) -> None:
     request["branch"] = worktree.branch
 
 
-async def take_back(pi: ExtensionAPI, request: dict[str, Any]) -> None:
+async def take_back(pi: ExtensionAPI, request: WorktreeRelease) -> None:
     """Remove the worktree `name` if nothing would be lost. Sets `removed`, and a `note` that says what is left."""
     name = request["name"]
     if name in _held(pi):
