@@ -12,6 +12,7 @@ from lull_runtime.system.files import read_regular
 
 HEAD_BYTES = 8192  # a NUL among the first this many bytes marks a binary file, or UTF-16
 
+_PART_BYTES = 256 * 1024  # decoded at once: a text can take four times the memory of its bytes
 _MARKS = {
     "utf-32-le": codecs.BOM_UTF32_LE,  # before UTF-16, whose mark it starts with
     "utf-32-be": codecs.BOM_UTF32_BE,
@@ -132,9 +133,13 @@ def _is_utf8(data: bytes) -> bool:
     # chardet rules UTF-8 out at the first bad byte, which would garble every other letter of the file.
     if data.isascii():
         return True
-    text = data.decode("utf-8", "replace")
-    bad = text.count("\ufffd") - data.count("\ufffd".encode())
-    good = len(text) - len(text.encode("ascii", "ignore")) - bad
+    bad = -data.count("\ufffd".encode())
+    not_ascii = 0
+    parts = (data[start : start + _PART_BYTES] for start in range(0, len(data), _PART_BYTES))
+    for text in codecs.iterdecode(parts, "utf-8", "replace"):
+        bad += text.count("\ufffd")
+        not_ascii += len(text) - len(text.encode("ascii", "ignore"))
+    good = not_ascii - bad
     return good >= bad
 
 

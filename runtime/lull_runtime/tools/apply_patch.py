@@ -65,7 +65,7 @@ def _plan_file(file: FilePatch, workspace: Workspace) -> list[FilePlan]:
     if file.action == "add":
         return [plan_change(partial(whole_text, file.content), file.path, workspace)]
     if file.action == "update" and not file.move_to:
-        return [plan_change(partial(_updated, file), file.path, workspace)]
+        return [_plan_update(file, workspace)]
     if os.path.islink(workspace.cwd / os.path.expanduser(file.path)):
         raise ToolError(f"{file.path}: a link; move or remove it with bash")
     if not file.move_to:
@@ -77,7 +77,7 @@ def _plan_file(file: FilePatch, workspace: Workspace) -> list[FilePlan]:
 
 def _plan_move(file: FilePatch, target: Path, workspace: Workspace) -> list[FilePlan]:
     """Plan the new file and the removal of the old one. The diff holds only the lines that change on the way."""
-    update = plan_change(partial(_updated, file), file.path, workspace)
+    update = _plan_update(file, workspace)
     assert update.current is not None
     name = shown(target, workspace.cwd)
     diff = unified(name, update.current.text, update.text, moved_from=update.name)
@@ -85,6 +85,12 @@ def _plan_move(file: FilePatch, target: Path, workspace: Workspace) -> list[File
         replace(update, path=target, name=name, diff=diff, is_move=True),
         replace(update, text=None, data=None, diff=Diff("", 0, 0, [])),
     ]
+
+
+def _plan_update(file: FilePatch, workspace: Workspace) -> FilePlan:
+    sought = ["\n".join(chunk.old) for chunk in file.chunks if chunk.old]
+    sought += [anchor for chunk in file.chunks for anchor in chunk.anchors]
+    return plan_change(partial(_updated, file), file.path, workspace, sought)
 
 
 def _updated(file: FilePatch, current: CurrentFile | None) -> str:

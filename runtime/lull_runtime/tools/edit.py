@@ -1,14 +1,12 @@
 """The `edit` tool."""
 
-from functools import partial
-
 from lull_runtime.errors import ToolError
 from lull_runtime.messages import Json
 from lull_runtime.tools import notebooks, schemas, subjects
 from lull_runtime.tools.arguments import conform
 from lull_runtime.tools.edit_matching import Edit, apply_edits
 from lull_runtime.tools.file_change import CurrentFile, change_file, preview_change, require_unicode
-from lull_runtime.tools.types import Tool
+from lull_runtime.tools.types import Tool, ToolResult, ToolUse, Workspace
 
 _EDIT = schemas.record(
     {"oldText": schemas.text("Exact text that occurs once in the file"), "newText": {"type": "string"}},
@@ -60,14 +58,26 @@ def _new_text(args: Json, current: CurrentFile | None) -> str:
     return text
 
 
+def _sought(args: Json) -> list[str]:
+    return [piece["oldText"] for piece in args["edits"]]
+
+
+async def _run(args: Json, use: ToolUse) -> ToolResult:
+    return await change_file(_new_text, args, use, _sought(args))
+
+
+async def _preview(args: Json, workspace: Workspace) -> str:
+    return await preview_change(_new_text, args, workspace, _sought(args))
+
+
 TOOL = Tool(
     name="edit",
     description="Replace exact text in a file. Edits must not overlap; all apply or none. The result names the lines "
     "and any new syntax error, so do not read the file again.",
     schema=_SCHEMA,
-    run=partial(change_file, _new_text),
+    run=_run,
     prepare=_prepare,
-    preview=partial(preview_change, _new_text),
+    preview=_preview,
     risk="medium",
     subject=subjects.of_file,
     writes=lambda args: [args["path"]],

@@ -4,12 +4,12 @@ import asyncio
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from lull_runtime import limits
 from lull_runtime.errors import ToolError
@@ -19,16 +19,20 @@ from lull_runtime.system import units
 from lull_runtime.system.encodings import Encoding, declared_in, detect, has_stray_bytes
 from lull_runtime.system.user_files import failure, open_regular, save, stamp
 from lull_runtime.tools.diff import ChangedLines, Diff, unified
-from lull_runtime.tools.notebooks import as_cells, describe_change
+from lull_runtime.tools.notebooks import as_cells, describe_change, is_notebook_name
 from lull_runtime.tools.paths import resolve_path, shown
 from lull_runtime.tools.seen import Seen
 from lull_runtime.tools.syntax import new_syntax_errors
 from lull_runtime.tools.types import ToolResult, ToolUse, Workspace
 
+if TYPE_CHECKING:
+    from lull_runtime.tools.excerpts import Excerpt
+
 T = TypeVar("T")
 
 _PLACES_LISTED = 20
 _MAX_BYTES = 32 * limits.MB
+_WHOLE_BYTES = 4 * limits.MB  # of a larger file, which is past the syntax check too, an edit decodes only an excerpt
 # One thread makes every change of every session, in call order, under whichever names the calls know a file.
 _writer = ThreadPoolExecutor(1, thread_name_prefix="lull-write")
 
@@ -40,7 +44,8 @@ class CurrentFile:
     status: os.stat_result
     data: bytes
     encoding: Encoding
-    text: str
+    text: str  # of the excerpt, if there is one
+    excerpt: "Excerpt | None"
     was_read: bool  # the model has seen it at some time
     is_as_read: bool  # and it has not changed since
     masked: frozenset[str]  # lines as the model saw them, where a redactor changed them
@@ -81,13 +86,15 @@ class FilePlan:
 
     def syntax_errors(self) -> str:
         """Describe the syntax errors that it brings in."""
-        if self.text is None:
+        if self.text is None or (self.current and self.current.excerpt):
             return ""
         return new_syntax_errors(self.path, self.current.text if self.current else None, self.text, self.diff.changes)
 
 
 # Returns the file's new text, given the call's arguments and the file (None if absent), or raises ToolError.
 Revise = Callable[[Json, CurrentFile | None], str]
+# The texts that a change looks for. It touches nothing else but the file's end. None: it needs the whole file.
+Sought = Sequence[str] | None
 
 
 async def in_turn(work: Callable[[threading.Event], T]) -> T:
@@ -99,11 +106,11 @@ async def in_turn(work: Callable[[threading.Event], T]) -> T:
         aborted.set()
 
 
-async def change_file(revise: Revise, args: Json, use: ToolUse) -> ToolResult:
+async def change_file(revise: Revise, args: Json, use: ToolUse, sought: Sought = None) -> ToolResult:
     """Save the text that `revise` makes of the file at `args["path"]`."""
 
     def change(aborted: threading.Event) -> ToolResult:
-        plan = plan_change(partial(revise, args), args["path"], use.workspace)
+        plan = plan_change(partial(revise, args), args["path"], use.workspace, sought)
         if aborted.is_set():
             raise ToolError(f"{plan.name}: aborted; the file is unchanged")
         return result_of([plan], [carry_out(plan, use.workspace)])
@@ -125,9 +132,9 @@ def result_of(plans: list[FilePlan], reports: list[str]) -> ToolResult:
     return ToolResult("\n".join(lines), details={"diff": diff, "summary": f"+{added} -{removed}", "routine": routine})
 
 
-async def preview_change(revise: Revise, args: Json, workspace: Workspace) -> str:
+async def preview_change(revise: Revise, args: Json, workspace: Workspace, sought: Sought = None) -> str:
     """Return the diff that `change_file` would make."""
-    plan = await in_turn(lambda aborted: plan_change(partial(revise, args), args["path"], workspace))
+    plan = await in_turn(lambda aborted: plan_change(partial(revise, args), args["path"], workspace, sought))
     return plan.diff.text
 
 
@@ -137,13 +144,15 @@ def require_unicode(text: str) -> None:
         raise ToolError("the new text holds half a surrogate pair; send the whole character")
 
 
-def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: str, workspace: Workspace) -> FilePlan:
+def plan_change(
+    new_text: Callable[[CurrentFile | None], str | None], spelled: str, workspace: Workspace, sought: Sought = None
+) -> FilePlan:
     """Work out what `new_text` does to the file at a path as the model spelled it. Raises ToolError."""
     path = resolve_path(workspace.cwd, spelled)
     name = shown(path, workspace.cwd)
     if spelled.endswith("/"):
         raise ToolError(f"{name}/: a folder, not a file; name a file in it")
-    current = _look_at(path, name, workspace.seen.get(path))
+    current = _look_at(path, name, workspace.seen.get(path), None if is_notebook_name(name) else sought)
     data = None
     try:
         text = new_text(current)
@@ -157,6 +166,10 @@ def plan_change(new_text: Callable[[CurrentFile | None], str | None], spelled: s
         places = describe_change(old_text or "", text or "")
         return FilePlan(path, name, current, text, data, unified(name, *cells), places)
     diff = unified(name, old_text, text)
+    if current and current.excerpt and data is not None:
+        if not current.excerpt.is_untouched_by(diff):
+            return plan_change(new_text, spelled, workspace)
+        data = current.excerpt.filled(data)
     return FilePlan(path, name, current, text, data, diff, _places(diff.changes))
 
 
@@ -208,7 +221,7 @@ def _places(changes: list[ChangedLines]) -> str:
     return f" at line {listed}" if listed.isdigit() else f" at lines {listed}"
 
 
-def _look_at(path: Path, name: str, seen: Seen | None) -> CurrentFile | None:
+def _look_at(path: Path, name: str, seen: Seen | None, sought: Sought) -> CurrentFile | None:
     if not os.path.lexists(path):
         return None
     with open_regular(path, name) as file:
@@ -219,13 +232,18 @@ def _look_at(path: Path, name: str, seen: Seen | None) -> CurrentFile | None:
     if not status.st_mode & 0o222 or not os.access(path, os.W_OK):
         raise ToolError(f"{name}: the file is read-only, so it was not changed; ask the user")
     encoding = detect(data)
-    text = _decode_exactly(data, encoding) if encoding else None
+    excerpt = None
+    if encoding and sought is not None and len(data) > _WHOLE_BYTES:
+        from lull_runtime.tools.excerpts import excerpt_for
+
+        excerpt = excerpt_for(sought, data, encoding)
+    text = _decode_exactly(excerpt.data if excerpt else data, encoding) if encoding else None
     if encoding is None or text is None:
         raise ToolError(f"{name}: not text that can be saved again without damage; change it with bash")
     if seen is None:
-        return CurrentFile(status, data, encoding, text, was_read=False, is_as_read=False, masked=frozenset())
+        return CurrentFile(status, data, encoding, text, excerpt, was_read=False, is_as_read=False, masked=frozenset())
     is_as_read = seen.matches(status, data)
-    return CurrentFile(status, data, encoding, text, was_read=True, is_as_read=is_as_read, masked=seen.masked)
+    return CurrentFile(status, data, encoding, text, excerpt, was_read=True, is_as_read=is_as_read, masked=seen.masked)
 
 
 def _decode_exactly(data: bytes, encoding: Encoding) -> str | None:
