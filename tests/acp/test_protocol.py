@@ -11,7 +11,7 @@ import pytest
 import acp
 from acp import RequestError
 from lull_runtime.messages import UserMessage
-from lull_runtime.storage.entries import encode_message
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.storage.store import Store
 from lull_runtime.system.paths import Paths
 from support.command import events, launch, lull

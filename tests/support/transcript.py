@@ -6,7 +6,8 @@ from textual.app import App
 
 from lull_runtime import events
 from lull_runtime.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResultMessage, UserMessage
-from lull_runtime.storage.entries import Entry, encode_message
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.message_format import encode_message
 from lull_themes import load_theme
 from lull_tui.transcript.palette import textual_theme
 from lull_tui.transcript.widget import Transcript

@@ -5,7 +5,7 @@ import weakref
 
 from lull_runtime import events
 from lull_runtime.messages import Image, UserMessage
-from lull_runtime.storage.entries import encode_message
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.storage.store import Store
 from lull_tui.transcript.history import TranscriptHistory
 from lull_tui.transcript.tool_labels import no_tool

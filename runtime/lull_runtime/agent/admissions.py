@@ -29,8 +29,8 @@ from lull_runtime.events import (
 )
 from lull_runtime.immutable import immutable
 from lull_runtime.messages import AnyMessage, CustomMessage, Image, Json, Route, ShellMessage, Text, UserMessage
-from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.inbox import InboxItem, Placement, key_for
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.storage.redaction import RedactionError
 from lull_runtime.system import tasks
 from lull_runtime.system.plain_json import checked_copy, frozen

@@ -6,7 +6,7 @@ from lull_runtime.agent.session_facts import NOTE_KEY, SessionFacts
 from lull_runtime.errors import AdmissionError
 from lull_runtime.events import Origin
 from lull_runtime.messages import CustomMessage, Json
-from lull_runtime.storage.entries import encode_message
+from lull_runtime.storage.message_format import encode_message
 
 
 class ChangeNotes:

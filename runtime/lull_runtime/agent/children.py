@@ -13,8 +13,9 @@ from lull_runtime.immutable import immutable
 from lull_runtime.messages import Cost, Usage
 from lull_runtime.models import Model
 from lull_runtime.storage import recovery
-from lull_runtime.storage.entries import Entry, encode_usage
+from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import SessionLog
+from lull_runtime.storage.message_format import encode_usage
 from lull_runtime.storage.store import Store, children_folder
 from lull_runtime.storage.totals import Totals
 from lull_runtime.tools.types import Tool

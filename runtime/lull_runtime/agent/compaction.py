@@ -21,7 +21,7 @@ from lull_runtime.events import (
     SessionCompact,
 )
 from lull_runtime.messages import Message, SummaryMessage, ToolResultMessage, UserMessage
-from lull_runtime.storage.entries import encode_message
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.tokens import estimate
 
 _WORTH_FREEING_BYTES = 10 * limits.MB

@@ -20,7 +20,8 @@ from lull_runtime.errors import AdmissionError, LullError
 from lull_runtime.events import Origin
 from lull_runtime.immutable import immutable
 from lull_runtime.messages import AssistantMessage, CustomMessage, Json, ToolCall, ToolResultMessage, UserMessage
-from lull_runtime.storage.entries import Entry, encode_message
+from lull_runtime.storage.entries import Entry
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.system.paths import folders_down_to, project_root
 from lull_runtime.tokens import estimate_text
 from lull_runtime.tools.paths import resolve_path

@@ -18,7 +18,7 @@ from lull_runtime.events import AfterProviderResponse, BeforeProviderRequest, Re
 from lull_runtime.messages import AssistantMessage, Json, UserMessage
 from lull_runtime.models import Delta, Model, ProviderError, Request, ThinkingLevel
 from lull_runtime.providers.catalog import Catalog
-from lull_runtime.storage.entries import encode_usage
+from lull_runtime.storage.message_format import encode_usage
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.plain_json import map_strings, strings
 

@@ -29,10 +29,11 @@ from lull_runtime.events import (
 )
 from lull_runtime.messages import AssistantMessage, Json, Message, SummaryMessage, Text, ToolResultMessage
 from lull_runtime.storage import reader, recovery
-from lull_runtime.storage.entries import Entry, encode_message
+from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.history import paired
 from lull_runtime.storage.inbox import Inbox
 from lull_runtime.storage.log import POSITION, SessionLog, record
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.storage.session_list import save_summary
 from lull_runtime.storage.store import Store
 from lull_runtime.system.pacing import freeing, in_slices

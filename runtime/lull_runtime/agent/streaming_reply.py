@@ -12,8 +12,8 @@ from lull_runtime.events import MessageEnd, MessageStart, MessageUpdate
 from lull_runtime.messages import AssistantMessage, StopReason, Text, Thinking
 from lull_runtime.models import Delta, Model, ProviderError, Request
 from lull_runtime.storage import recovery
-from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.log import SessionLog
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.storage.redaction import Redactor
 
 SAVE_EVERY = 0.5  # seconds

@@ -23,7 +23,7 @@ from lull_runtime.events import (
     ToolResultEvent,
 )
 from lull_runtime.messages import AssistantMessage, Image, Json, Text, ToolCall, ToolResultMessage
-from lull_runtime.storage.entries import encode_message
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.system import confinement, tasks
 from lull_runtime.tools.near_misses import meant_call
 from lull_runtime.tools.rewrites import accept_rewrites, files_as_written

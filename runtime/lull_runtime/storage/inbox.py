@@ -12,8 +12,9 @@ from lull_runtime.errors import LullError
 from lull_runtime.events import DeliverAs, PendingMessage, RemovalReason
 from lull_runtime.messages import AnyMessage, CustomMessage, Json, Route, ShellMessage
 from lull_runtime.storage import reader
-from lull_runtime.storage.entries import DAMAGE_ERRORS, Entry, decode_message
+from lull_runtime.storage.entries import Entry
 from lull_runtime.storage.log import INBOX, SessionLog, is_record, record, record_data
+from lull_runtime.storage.message_format import DAMAGE_ERRORS, decode_message
 from lull_runtime.system.ids import short_id
 from lull_runtime.system.plain_json import checked_copy
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from lull_runtime.errors import LullError
 from lull_runtime.messages import AssistantMessage, ToolCall, ToolResultMessage, UserMessage
-from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.history import unknown_result
 from lull_runtime.storage.log import POSITION, SessionLog
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.store import side_file
 from lull_runtime.system import files

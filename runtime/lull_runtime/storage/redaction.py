@@ -10,7 +10,7 @@ from lull_runtime.errors import LullError
 from lull_runtime.immutable import immutable
 from lull_runtime.messages import Json, Message
 from lull_runtime.models import Request, ToolSpec
-from lull_runtime.storage.entries import decode_message, encode_message
+from lull_runtime.storage.message_format import decode_message, encode_message
 from lull_runtime.system.pacing import map_in_slices
 from lull_runtime.system.plain_json import map_strings, to_line
 

@@ -13,7 +13,7 @@ import pytest
 
 from lull_runtime.messages import AssistantMessage, Image, Text, ToolResultMessage, Usage, UserMessage
 from lull_runtime.models import ProviderError
-from lull_runtime.storage.entries import decode_message, encode_message
+from lull_runtime.storage.message_format import decode_message, encode_message
 from support.servers import APIS, Turn, call, say
 
 every_api = pytest.mark.parametrize("api", APIS)

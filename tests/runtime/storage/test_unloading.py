@@ -19,9 +19,9 @@ from lull_runtime import limits
 from lull_runtime.errors import StorageError
 from lull_runtime.messages import AssistantMessage, Image, Text, Usage, UserMessage
 from lull_runtime.storage import outlines, reader
-from lull_runtime.storage.entries import encode_message
 from lull_runtime.storage.history import History
 from lull_runtime.storage.inbox import Inbox
+from lull_runtime.storage.message_format import encode_message
 from lull_runtime.storage.store import Store
 from lull_runtime.storage.totals import Totals
 from lull_runtime.system import files, memory
