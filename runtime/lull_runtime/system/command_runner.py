@@ -8,7 +8,6 @@ from typing import Literal
 from lull_runtime.errors import ToolError
 from lull_runtime.immutable import immutable
 from lull_runtime.system import confinement
-from lull_runtime.system.command_output import Capture, LiveOutput
 from lull_runtime.system.command_output import CommandOutput as CommandOutput
 from lull_runtime.system.confinement import Confinement
 from lull_runtime.system.environment import command_environment
@@ -112,6 +111,8 @@ class CommandRunner:
     async def _run_launch(
         self, launch: Launch, timeout: float | None, on_output: Callable[[str], None] | None
     ) -> CommandOutput:
+        from lull_runtime.system.output_capture import Capture, LiveOutput
+
         if self._closed:
             raise ToolError("could not start the command: the session is closed")
         if launch.confinement:

@@ -20,9 +20,13 @@ from lull_runtime.system import kill_watcher
 from lull_runtime.system.environment import command_environment
 from lull_runtime.system.supervisor import ProcessSupervisor, helpers
 
-_READ_BYTES = 256 * 1024
+_READ_BYTES = 64 * 1024  # a larger block would be new memory from the system each time, which is slow to touch
+_TURN_SECONDS = 0.001  # of reading, in one turn of the loop
+_FLOOD_BYTES = 256 * 1024
+_FLOOD_PIPE_BYTES = 1024 * 1024
+_REFILL_SECONDS = 0.001
 _DRAIN_SECONDS = 0.1
-_DRAIN_READS = 16
+_DRAIN_READS = 64
 _BEFORE_FIRST_LOOK_SECONDS = 0.03  # a look goes through all processes, and would hold up the next request
 
 
@@ -80,7 +84,10 @@ async def stream(
 
 
 class _PipeReader:
-    """Reads a pipe once in each turn of the loop, so that a flood leaves time for everything else."""
+    """Reads a pipe for a moment in each turn of the loop, so that a flood leaves time for everything else.
+
+    A flood gets a larger pipe, and time to refill it: waking for each write would cost more than the reading.
+    """
 
     def __init__(self, pipe: int, feed: Callable[[bytes], None]) -> None:
         self._pipe = pipe
@@ -88,7 +95,10 @@ class _PipeReader:
         self._loop = asyncio.get_running_loop()
         self._at_end: asyncio.Future[None] = self._loop.create_future()
         self.failed: asyncio.Future[Exception] = self._loop.create_future()  # holds what `feed` raised
-        self._loop.add_reader(pipe, self._read)
+        self._total = 0
+        self._has_grown = False
+        self._refilling: asyncio.TimerHandle | None = None
+        self._listen()
 
     async def drain(self) -> None:
         """Take in the rest of an ended program's output, and raise what `feed` raised."""
@@ -103,6 +113,8 @@ class _PipeReader:
             raise self.failed.result()
 
     def close(self) -> None:
+        if self._refilling:
+            self._refilling.cancel()
         self._loop.remove_reader(self._pipe)
         if self._at_end.done():
             os.close(self._pipe)
@@ -113,20 +125,41 @@ class _PipeReader:
     def _is_reading(self) -> bool:
         return not self._at_end.done() and not self.failed.done()
 
-    def _read(self) -> bool:
-        """Pass on one block. Returns whether there was one."""
+    def _listen(self) -> None:
+        self._loop.add_reader(self._pipe, self._read_for_a_turn)
+
+    def _read_for_a_turn(self) -> None:
+        deadline = time.monotonic() + _TURN_SECONDS
+        while self._read() == _READ_BYTES:
+            if time.monotonic() > deadline:
+                return
+        if self._has_grown and self._is_reading():
+            self._loop.remove_reader(self._pipe)
+            self._refilling = self._loop.call_later(_REFILL_SECONDS, self._listen)
+
+    def _read(self) -> int:
+        """Pass on one block. Returns its size, or 0 if there was none."""
         try:
             data = os.read(self._pipe, _READ_BYTES)
             if data:
+                self._count(len(data))
                 self._feed(data)
-                return True
+                return len(data)
             self._at_end.set_result(None)
         except BlockingIOError:
-            return False
+            return 0
         except Exception as error:
             self.failed.set_result(error)
         self._loop.remove_reader(self._pipe)
-        return False
+        return 0
+
+    def _count(self, size: int) -> None:
+        was_flood = self._total > _FLOOD_BYTES
+        self._total += size
+        if sys.platform == "linux" and self._total > _FLOOD_BYTES and not was_flood:
+            with suppress(OSError):  # the user's pipes have used up their allowance
+                fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _FLOOD_PIPE_BYTES)
+                self._has_grown = True
 
     def _discard_rest(self) -> None:
         os.set_blocking(self._pipe, True)
@@ -253,7 +286,4 @@ def _start(
     except ValueError:
         raise ToolError("could not start the command: it holds a NUL or half a surrogate pair; escape it") from None
     os.set_blocking(pipe, False)
-    if sys.platform == "linux":
-        with suppress(OSError):  # a larger pipe takes a flood in fewer turns of the loop
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _READ_BYTES)
     return child, pipe

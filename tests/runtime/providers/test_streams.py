@@ -182,9 +182,7 @@ async def test_the_words_before_an_error_in_the_same_read_are_delivered(server, 
 
 
 @pytest.mark.parametrize(("name", "connections"), [("other", 1), ("llama.cpp", 2)])
-async def test_a_connection_is_reused_unless_the_server_is_known_to_drop_it(
-    server, ask, monkeypatch, name, connections
-):
+async def test_a_connection_is_reused_unless_its_server_drops_them(server, ask, monkeypatch, name, connections):
     monkeypatch.setattr(BaseHTTPRequestHandler, "version_string", lambda _: name)
     server.default = Turn("hi")
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lull_runtime import limits
 from lull_runtime.system import long_output
-from lull_runtime.system.command_output import OutputDecoder
+from lull_runtime.system.output_capture import OutputDecoder
 from lull_runtime.tools.types import ToolError
 
 OWN_GROUP = "set -m; sleep 99 & set +m"  # as `timeout` and job control do
