@@ -41,6 +41,7 @@ class LullApp(QuietApp, inherit_bindings=False):
     def __init__(self, options: LaunchOptions) -> None:
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.view = View(self, options)
+        self.stylesheet.set_variables(self.get_css_variables())  # the view has set the theme
         self._options = options
         self._key_actions = KeyActions(self.view)
 
@@ -90,6 +91,11 @@ class LullApp(QuietApp, inherit_bindings=False):
         if markup:
             Content.from_markup(message)
         super().notify(message, *args, markup=markup, **options)
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """Apply a new theme. The first one is in place from the start, so it need not be applied again."""
+        if self.screen_stack:
+            super().refresh_css(animate)
 
     def get_default_screen(self) -> Screen[None]:
         """Give Textual the screen to start with."""

@@ -1,6 +1,5 @@
 """Skills: instructions for one kind of work, which the model reads when a task fits their description."""
 
-import html
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -70,6 +69,8 @@ def skills_prompt(skills: Iterable[Skill]) -> str:
 
 
 def _offer(skill: Skill) -> str:
+    import html  # slow to import, for its table of entities
+
     fields = {"name": skill.name, "description": skill.description, "location": str(skill.path)}
     lines = [f"<{tag}>{html.escape(text, quote=False)}</{tag}>\n" for tag, text in fields.items()]
     return f"<skill>\n{''.join(lines)}</skill>\n"
