@@ -3,21 +3,18 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 from lull_extensions.api import ExtensionAPI, is_message
 from lull_extensions.calling import HANDLER_GRACE, STOP_GRACE
 from lull_extensions.commands import Command, Completer, Receipt, make_command, parse
 from lull_extensions.context import CommandContext
-from lull_extensions.descriptors import UiItem
-from lull_extensions.extension import Drawn, Extension, ExtensionInfo, Function, Placement, Slot
-from lull_extensions.front_end import EditorBuffer
+from lull_extensions.extension import ExtensionInfo, Function
 from lull_extensions.function_tools import ToolInfo, describe_tools
 from lull_extensions.lifecycle import Lifecycle
 from lull_extensions.load_results import LoadFailure
-from lull_extensions.loading.sources import POLICY
 from lull_extensions.resource_folders import paths_of_kind
-from lull_extensions.state import SessionState
+from lull_extensions.shown import ShownByExtensions
 from lull_extensions.subscriptions import Subscription
 from lull_extensions.supervisor import Supervisor
 from lull_runtime.agent.activity import Activity
@@ -27,9 +24,9 @@ from lull_runtime.agent.idle import IdleHandle
 from lull_runtime.agent.run_result import RunResult
 from lull_runtime.agent.runtime import ContextUsage
 from lull_runtime.config.settings import Settings
-from lull_runtime.errors import AdmissionError, NotFoundError, SetupError, suggest
+from lull_runtime.errors import AdmissionError, NotFoundError, SetupError
 from lull_runtime.events import Cleanup, DeliverAs, Level, Notice, Outcome, PendingMessage
-from lull_runtime.messages import Image, Json
+from lull_runtime.messages import Image
 from lull_runtime.models import Model, Request, ThinkingLevel
 from lull_runtime.storage.live_sessions import live_sessions
 from lull_runtime.storage.session_list import SessionInfo, list_sessions, with_running
@@ -42,7 +39,7 @@ from lull_runtime.system.paths import copies_in_worktrees
 EXIT_SECONDS = 5.0  # for the handlers of session_shutdown and cleanup
 
 
-class Session(SessionView):
+class Session(SessionView, ShownByExtensions):
     """A runtime with its extensions attached. It always addresses the current session, across forks and reloads.
 
     Attributes:
@@ -54,10 +51,9 @@ class Session(SessionView):
 
     def __init__(self, lifecycle: Lifecycle) -> None:
         runtime = lifecycle.host.runtime
-        super().__init__(runtime.current)
+        SessionView.__init__(self, runtime.current)
+        ShownByExtensions.__init__(self, lifecycle.host)
         self._lifecycle = lifecycle
-        self._host = lifecycle.host
-        self._registry = lifecycle.host.registry
         self._runtime = runtime
         self._closing: asyncio.Task[None] | None = None
         self.cwd = runtime.cwd
@@ -359,83 +355,6 @@ class Session(SessionView):
         """Raise `NotPermittedError` unless the client that drives the session has the scope."""
         self._host.scopes.require(scope, action)
 
-    # What extensions show
-
-    def render(self, name: str, message: object, kind: Drawn = "result", expanded: bool = False) -> Any:
-        """What an extension's renderer makes of an item of the transcript; `None` for the default."""
-        for extension in reversed(self._registry.all):
-            if (kind, name) in extension.item_renderers:
-                return self._ask(
-                    extension, "a renderer", "rendering", extension.item_renderers[kind, name], message, expanded
-                )
-            if name in extension.renderers and kind in ("result", "message"):
-                return self._ask(extension, "a renderer", "rendering", extension.renderers[name], message)
-        return None
-
-    def offer_key(self, key: str, editor: EditorBuffer) -> bool:
-        """Offer a key that was pressed in the prompt editor to extensions. Returns whether one used it."""
-        for extension in reversed(self._registry.all):
-            for handler in extension.key_handlers:
-                if self._ask(extension, "a key handler", "editor keys", handler, key, editor):
-                    return True
-        return False
-
-    def _ask(self, extension: Extension, what: str, during: str, function: Function, *arguments: object) -> Any:
-        """Call a function that the screen is waiting for. A failure is reported once, and gives `None`."""
-        try:
-            return self._host.caller.now(extension, what, function, *arguments)
-        except Exception as error:
-            self._host.caller.report_once(extension, during, extension.locate(error))
-            return None
-
-    def statuses(self) -> list[tuple[str, str]]:
-        """Footer texts, each after the id of its extension."""
-        return [(extension, str(text)) for extension, text in self.styled_statuses()]
-
-    def styled_statuses(self) -> list[tuple[str, Any]]:
-        """The same, with Rich's `Text` where an extension gave one."""
-        return [(extension.id, text) for extension in self._registry.all for text in extension.statuses.values()]
-
-    def widgets(self, placement: Placement = "above") -> list[tuple[str, Any]]:
-        """Text or Rich renderables for next to the editor, each after its extension's id. Drawing one may raise."""
-        shown = self._switched_on()
-        return [(extension.id, widget) for extension in shown for widget in extension.widgets[placement].values()]
-
-    def slot(self, name: Slot) -> tuple[str, Any] | None:
-        """The header, footer, title or working message of the last extension that has one, after that one's id."""
-        for extension in reversed(self._switched_on()):
-            if name in extension.slots:
-                return extension.id, extension.slots[name]
-        return None
-
-    def _switched_on(self) -> list[Extension]:
-        """The extensions whose content may be drawn. Drawing runs their code, so one that had to be stopped is out."""
-        return [extension for extension in self._registry.all if extension.id not in self._host.caller.switched_off]
-
-    def ui_items(self) -> list[UiItem]:
-        """Status items, badges and cards. To take an action, submit its command."""
-        return [item for extension in self._registry.all for item in self._host.states.ui_items(extension)]
-
-    def published(self, extension: str, name: str) -> Any:
-        """The value that a loaded extension gave to `pi.publish`, or `None`."""
-        owner = self._registry.get(extension)
-        return owner.published.get(name) if owner else None
-
-    @property
-    def permission_mode(self) -> str | None:
-        """One of read-only, ask, edits and all; `None` while the permissions extension is not loaded."""
-        return cast(str | None, self.published(POLICY, "mode"))
-
-    def get_state(self, extension: str, namespace: str) -> Json:
-        """An extension's session state, with the fields of its projection. Raises `NotFoundError`."""
-        return self._state(extension, namespace)._shown()
-
-    def patch_state(self, extension: str, namespace: str, changes: Json) -> Json:
-        """Set some fields of an extension's session state. Returns the whole value."""
-        state = self._state(extension, namespace)
-        self.require_scope(state.patch_scope, f'changing the state "{namespace}"')
-        return state._patch(changes)
-
     # Extensions
 
     def tools(self) -> list[ToolInfo]:
@@ -505,16 +424,6 @@ class Session(SessionView):
     def redact(self, text: str) -> str:
         """Remove secrets from text that a front end writes to a file. It never raises."""
         return self._runtime.redactor.lenient(text)
-
-    def _state(self, extension: str, namespace: str) -> SessionState[Any]:
-        owner = self._registry.get(extension)
-        if owner is None:
-            known = [other.id for other in self._registry.loaded]
-            raise NotFoundError(f'unknown extension "{extension}"{suggest(extension, known)}')
-        states = self._host.states.of(owner)
-        if namespace not in states:
-            raise NotFoundError(f'{extension} has no state "{namespace}"{suggest(namespace, states)}')
-        return states[namespace]
 
     async def _run_shell(self, command: str, *, private: bool) -> Receipt:
         self.require_scope("admin", "a !command")
