@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace as changed
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from lull_extensions.calling import require_signature
 from lull_extensions.command_runners import guarded_runner
@@ -39,6 +39,22 @@ T = TypeVar("T")
 
 _SHORTCUT = re.compile(r"((ctrl|alt|shift|super)\+)+\w+|f\d\d?", re.IGNORECASE)
 _TRIGGER = re.compile(r"[^\w\s/!]\S*")  # "/" and "!" begin commands
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keywords of `register_tool`. `_add_tool` has their defaults."""
+
+    name: str | None
+    description: str | None
+    risk: Risk
+    tags: Sequence[str]
+    replace: bool
+    schema: Json | None
+    read_only: bool
+    label: str
+    subject: Subject | None
+    behind: str | None
+    writes: Writes | None
 
 
 def check_descriptor(descriptor: Descriptor, states: Mapping[str, SessionState[Any]], commands: Commands) -> None:
@@ -82,39 +98,10 @@ class Registration(ExtensionHandle, TypedOn):
         return handler
 
     @overload
-    def register_tool(
-        self,
-        fn: F,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        risk: Risk = "high",
-        tags: Sequence[str] = (),
-        replace: bool = False,
-        schema: Json | None = None,
-        read_only: bool = False,
-        label: str = "",
-        subject: Subject | None = None,
-        behind: str | None = None,
-        writes: Writes | None = None,
-    ) -> F: ...
+    def register_tool(self, fn: F, **options: Unpack[ToolOptions]) -> F: ...
 
     @overload
-    def register_tool(
-        self,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        risk: Risk = "high",
-        tags: Sequence[str] = (),
-        replace: bool = False,
-        schema: Json | None = None,
-        read_only: bool = False,
-        label: str = "",
-        subject: Subject | None = None,
-        behind: str | None = None,
-        writes: Writes | None = None,
-    ) -> Callable[[F], F]: ...
+    def register_tool(self, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
 
     def register_tool(self, fn: Function | None = None, **options: Any) -> Function:
         """Offer a function to the model. Its signature gives the schema, and its docstring the description."""
