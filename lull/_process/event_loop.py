@@ -14,6 +14,7 @@ from lull_runtime.system import memory, stop_deadline
 SHORT_WAIT_SECONDS = 0.1  # longer than most gaps in a stream, and shorter than the watchdog's tick
 
 on_exit_attempt: Callable[[BaseException], None] | None = None
+before_stop: Callable[[], None] | None = None  # it may raise, to keep the loop running
 on_busy: Callable[[bool], None] | None = None  # told when the loop comes to rest, and when it goes back to work
 turns = 0  # of the loop, so far
 
@@ -35,6 +36,15 @@ class _ReportingSelector(selectors.DefaultSelector):
         return ready
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """An event loop that asks `before_stop` first."""
+
+    def stop(self) -> None:
+        if before_stop:
+            before_stop()
+        super().stop()
+
+
 def _set_busy(busy: bool) -> None:
     if on_busy:
         on_busy(busy)
@@ -43,7 +53,7 @@ def _set_busy(busy: bool) -> None:
 def run(main: Coroutine[Any, Any, int]) -> int:
     """Run `main` in a new event loop, and return its exit status."""
     memory.spare_address_space()
-    loop = asyncio.SelectorEventLoop(_ReportingSelector())
+    loop = _Loop(_ReportingSelector())
     asyncio.set_event_loop(loop)
     task = loop.create_task(main)
     stdout = sys.stdout

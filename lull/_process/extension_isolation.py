@@ -136,6 +136,7 @@ class ExtensionIsolation:
             self._has_stand_ins = True
             from lull._process import last_resort
 
+            event_loop.before_stop = self._refuse_stop
             stand_ins.install(self._loop, self._running_outsider)
             last_resort.install()
         return self._crash_note.naming(extension_id)
@@ -166,6 +167,10 @@ class ExtensionIsolation:
     def _running_outsider(self) -> Extension | None:
         extension = self._author()
         return extension if extension and extension.is_outsider else None
+
+    def _refuse_stop(self) -> None:
+        if self._running_outsider():
+            raise Exited("it tried to stop Lull's event loop")
 
     def _find_suspect(self, frame: FrameType | None) -> Suspect | None:
         """The extension code that the main thread is in: what the host has called, or else what the stack shows."""

@@ -17,7 +17,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from lull_extensions.extension import Exited, Extension
+from lull_extensions.extension import Extension
 from lull_extensions.loading.importer import is_extension_frame
 
 _all_tasks = asyncio.all_tasks
@@ -25,11 +25,6 @@ _all_tasks = asyncio.all_tasks
 
 def install(loop: asyncio.AbstractEventLoop, running: Callable[[], Extension | None]) -> None:
     """Put the stand-ins in place. `running` says whose code is calling."""
-
-    def stop() -> None:
-        if running():
-            raise Exited("it tried to stop Lull's event loop")
-        type(loop).stop(loop)
 
     def all_tasks(loop: asyncio.AbstractEventLoop | None = None) -> set[asyncio.Task[Any]]:
         """An extension sees only its own tasks, so that cancelling them all leaves Lull's alone."""
@@ -40,13 +35,15 @@ def install(loop: asyncio.AbstractEventLoop, running: Callable[[], Extension | N
         return {task for task in tasks if task in extension.tasks or task.get_loop() is not lulls_loop}
 
     lulls_loop = loop
-    vars(loop)["stop"] = stop
     vars(asyncio)["all_tasks"] = all_tasks
     vars(os)["system"] = _system
 
 
 def refuse_callbacks(loop: asyncio.AbstractEventLoop, require_on: Callable[[FrameType], None]) -> None:
-    """Have `require_on` judge whoever schedules a callback. One that blocks and schedules itself again never ends."""
+    """Have `require_on` judge whoever schedules a callback. One that blocks and schedules itself again never ends.
+
+    This wraps the methods of Lull's own loop once an extension is switched off. A subclass would slow every callback.
+    """
 
     def checked(schedule: Callable[..., Any], *args: Any, **options: Any) -> Any:
         caller = sys._getframe(1)
