@@ -262,7 +262,8 @@ class ToolCallItem(TranscriptItem):
             text = result.text
             if not expanded:  # a result may end by telling the model what the header already shows
                 text = result.shown_text.removesuffix(f"[{self._details.get('summary')}]")
-            is_command_output = self.name in _SHELLS and self._details.get("summary") != "not run"
+            was_refused = result.duration is None and "shown" in self._details  # it never started
+            is_command_output = self.name in _SHELLS and not was_refused
             blocks += self._output_blocks(text, expanded, show_end=is_command_output)
         elif "routine" in self._details:  # what follows that part of the text is a warning, such as a syntax error
             warnings = result.text.removeprefix(str(self._details["routine"]))
