@@ -47,6 +47,7 @@ class PrintCatcher(io.TextIOBase):
         self._lock = threading.Lock()
 
     def write(self, text: str) -> int:
+        """Keep the text for its author's next notification, unless the author has printed too much."""
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         author = self._author()
@@ -68,9 +69,11 @@ class PrintCatcher(io.TextIOBase):
         return len(text)
 
     def writable(self) -> bool:
+        """Always true, as for the stream that it stands in for."""
         return True
 
     def fileno(self) -> int:
+        """The descriptor of standard error."""
         return 2  # for children that are handed sys.stdout; each front end keeps it away from its own output
 
     def close(self) -> None:

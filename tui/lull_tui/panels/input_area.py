@@ -132,6 +132,7 @@ class InputArea(RowWidget):
         return rows
 
     def on_click(self, event: events.Click) -> None:
+        """Move the editor's cursor there, or give the panel the focus and the click."""
         if self._editor_top is not None and event.y >= self._editor_top:
             self.editor.click(event.x, event.y - self._editor_top)
         elif self.panel:
@@ -140,9 +141,11 @@ class InputArea(RowWidget):
         self.redraw()
 
     def on_mouse_scroll_up(self) -> None:
+        """Scroll the panel or the completion menu up."""
         self._turn_wheel(-1)
 
     def on_mouse_scroll_down(self) -> None:
+        """Scroll the panel or the completion menu down."""
         self._turn_wheel(1)
 
     def _turn_wheel(self, lines: int) -> None:

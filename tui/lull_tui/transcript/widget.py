@@ -268,14 +268,17 @@ class Transcript(Widget):
         self._invalidate()
 
     def on_mouse_scroll_up(self, event: ui.MouseScrollUp) -> None:
+        """Scroll towards the start."""
         event.stop()
         self.scroll_lines(-_WHEEL_ROWS)
 
     def on_mouse_scroll_down(self, event: ui.MouseScrollDown) -> None:
+        """Scroll towards the end."""
         event.stop()
         self.scroll_lines(_WHEEL_ROWS)
 
     def on_mouse_down(self, event: ui.MouseDown) -> None:
+        """Remember where, so that a click can be told from a drag."""
         self._pressed_at = event.offset
 
     def on_mouse_move(self, event: ui.MouseMove) -> None:
@@ -318,9 +321,11 @@ class Transcript(Widget):
     # Drawing
 
     def on_mount(self) -> None:
+        """Ask for the first frame."""
         self._invalidate()
 
     def on_unmount(self) -> None:
+        """Drop the search and the frame that is due."""
         self._search = None
         if self._next_frame:
             self._next_frame.cancel()

@@ -63,11 +63,13 @@ class ReviewCanvas(Widget):
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
+        """Return one row of the current frame."""
         rows = self.drawing().rows
         row = Segment.adjust_line_length(rows[y] if y < len(rows) else [], self.size.width)
         return Strip(row).apply_style(self.rich_style)
 
     def on_resize(self) -> None:
+        """Lay the frame out for the new size."""
         self.redraw()
 
 
@@ -114,12 +116,14 @@ class ReviewScreen(Screen[None], inherit_bindings=False):
         self._comment_place = ""
 
     def compose(self) -> ComposeResult:
+        """Put the files and the diff above the status line, the field and the keys."""
         yield self._canvas
         yield self._status
         yield self._field
         yield self._keys
 
     async def on_key(self, event: events.Key) -> None:
+        """Give the key to the open field or question, or else to the review."""
         try:
             if self._typing:
                 self._field_key(event)
@@ -133,20 +137,24 @@ class ReviewScreen(Screen[None], inherit_bindings=False):
         self._canvas.redraw()
 
     def on_input_changed(self) -> None:
+        """Search as the user types."""
         if self._typing == "search":
             self._review.find(self._field.value)
             self._canvas.redraw()
 
     def on_click(self, event: events.Click) -> None:
+        """Select the file that was clicked."""
         drawing = self._canvas.drawing()
         if self._is_browsing and event.screen_x < drawing.list_width and event.screen_y in drawing.file_at_row:
             self._review.select(drawing.file_at_row[event.screen_y])
             self._canvas.redraw()
 
     def on_mouse_scroll_down(self) -> None:
+        """Scroll the diff down."""
         self._turn_wheel(_WHEEL_ROWS)
 
     def on_mouse_scroll_up(self) -> None:
+        """Scroll the diff up."""
         self._turn_wheel(-_WHEEL_ROWS)
 
     @property
