@@ -96,7 +96,7 @@ class Stage:
     async def until(self, wanted):
         """Wait for a text on the screen, or for a condition."""
         deadline = time.monotonic() + 20
-        while not (wanted in self.screen if isinstance(wanted, str) else wanted()):
+        while not (self._shows(wanted) if isinstance(wanted, str) else wanted()):
             if self.app.failure:
                 raise self.app.failure
             assert time.monotonic() < deadline, f"never saw {wanted!r}:\n{self.screen}"
@@ -123,6 +123,12 @@ class Stage:
         """Press keys in a dialog that opened by itself, as someone would who has read it first."""
         await self.until(lambda: self.view.input_area.panel)
         await self.press("f24", *keys)
+
+    def _shows(self, text):
+        """A widget's first rows are on the screen before the layout has given it its height."""
+        view = self.view
+        below = () if view.shows_custom_screen else (view.above_editor, view.input_area, view.footer)
+        return all(widget.size.height == len(widget._rows) for widget in below) and text in self.screen
 
     async def _post(self, messages):
         for message in messages:

@@ -67,8 +67,8 @@ async def test_progress_shows_an_abort_reaches_the_server_and_new_tools_arrive(t
 
 
 async def test_progress_keeps_a_long_call_from_timing_out(tmp_path, address):
-    async with agent_with(tmp_path, {"s": {"url": f"{address}/mcp", "headers": RIGHT, "timeout": 2}}) as agent:
-        assert (await use(agent, "mcp__s__plod", steps=23)).text == "arrived"
+    async with agent_with(tmp_path, {"s": {"url": f"{address}/mcp", "headers": RIGHT, "timeout": 4}}) as agent:
+        assert (await use(agent, "mcp__s__plod", steps=45)).text == "arrived"
 
 
 async def test_an_oversized_reply_is_refused(tmp_path, address):

@@ -108,8 +108,8 @@ async def test_each_kind_of_result_reaches_the_model(tmp_path):
 
 
 async def test_a_call_that_gets_no_answer_times_out(tmp_path):
-    async with agent_with(tmp_path, {"s": odd() | {"timeout": 1.5}}) as agent:
-        assert "did not answer within 1.5 s" in (await use(agent, "mcp__s__echo", hang=True)).text
+    async with agent_with(tmp_path, {"s": odd() | {"timeout": 4}}) as agent:
+        assert "did not answer within 4.0 s" in (await use(agent, "mcp__s__echo", hang=True)).text
         assert (await about(agent))["name"] == "echo"
 
 
