@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from lull_runtime.agent.error_reporter import ErrorReporter
 from lull_runtime.agent.model_selection import ModelSelection
 from lull_runtime.agent.summaries import Summarizer
 from lull_runtime.agent.work import Work
-from lull_runtime.errors import LullError
+from lull_runtime.errors import LullError, StorageError
 from lull_runtime.events import (
     Cleanup,
     InboxRemoved,
@@ -101,6 +102,8 @@ class Navigator:
         branch = source.path_to(last_id)
         if not await self._passes(SessionBeforeFork(last_id)):
             return False
+        with suppress(StorageError):
+            source.check()  # if its file was overwritten, this first gathers what is left of it
         is_long = len(branch) > limits.MANY_MESSAGES
         copy = partial(self._store.copy, source, branch, source.path)
         log = await asyncio.to_thread(copy) if is_long else copy()
@@ -138,6 +141,7 @@ class Navigator:
         log = self._current.log
         problems = log.problems
         log.problems = []
+        log.warn = partial(self._bus.notify, level="warning")
         if reason in ("startup", "resume"):
             problems += recovery.recover(log)
             cwd = self._current.workspace.cwd

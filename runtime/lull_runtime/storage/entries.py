@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from lull_runtime.messages import AnyMessage, CustomMessage, Json, Usage
-from lull_runtime.storage.message_format import DAMAGE_ERRORS, decode_message, decode_usage
+from lull_runtime.storage.message_format import DAMAGE_ERRORS, decode_message, decode_usage, encode_message
 from lull_runtime.system.plain_json import to_line
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ ROLES = {"user", "assistant", "toolResult", "bashExecution", "custom", "system"}
 
 _FAILURES = ("error", "aborted")  # among the reasons why a reply stopped
 _OF_UNLOADED_ENTRY = (
-    *("id", "type", "timestamp", "role", "custom_type", "inbox_key"),
+    *("id", "type", "timestamp", "role", "custom_type", "inbox_key", "is_lost"),
     *("_message", "_source", "_offset", "_length", "_spent", "_record"),
 )
 
@@ -39,6 +39,7 @@ class Entry:
     role: str | None = None  # as stored, in an entry of the type `message`
     custom_type: str | None = None  # the kind of a record, or the source of an extension's message
     inbox_key: str | None = None  # of the admitted message that this entry delivered, if it did
+    is_lost = False  # its line was not found when it was last looked for, so `data` is a stand-in
     _data: Json | None = None  # None while the entry is unloaded
     _message: AnyMessage | weakref.ref[AnyMessage] | None = None  # weak while it is
 
@@ -98,9 +99,14 @@ class Entry:
         """The line as stored, unknown fields included. Do not change it."""
         if self._data is not None:
             return self._data
-        row = self._source.read(self.id, self._offset, self._length)
+        try:
+            row = self._source.read(self.id, self._offset, self._length)
+        except OSError:
+            return self._place() | {"type": self.type}  # which shows as damaged
         if row is None:
-            return {"type": self.type, "id": self.id, "parentId": self.parent_id, "timestamp": self.timestamp}
+            return self._without_line()
+        if self.is_lost:
+            self.is_lost = False
         if row.get("parentId") != self.parent_id:
             return row | {"parentId": self.parent_id}
         return row
@@ -112,8 +118,7 @@ class Entry:
     @property
     def message(self) -> AnyMessage | None:
         """The message that this entry holds, if any. Built on first use, so opening a long session stays cheap."""
-        known = self._message
-        message = known() if isinstance(known, weakref.ref) else known
+        message = self._message_in_memory()
         if message is not None or self.type == "custom":
             return message
         try:
@@ -146,6 +151,16 @@ class Entry:
     def is_loaded(self) -> bool:
         """Whether `data` is in memory."""
         return self._data is not None
+
+    def source(self) -> LineSource | None:
+        """The file that an unloaded entry is read from."""
+        return self._source if self._data is None else None
+
+    def load(self) -> None:
+        """Keep `data` in memory, where nothing that happens to the file can take it away."""
+        data = self.data
+        if not self.is_lost:
+            self._data = data
 
     def bytes_to_read(self) -> int:
         """The length of an unloaded entry's line, and 0 for a loaded one."""
@@ -201,6 +216,28 @@ class Entry:
             setattr(copy, name, getattr(self, name))
         copy.parent_id = parent_id
         return copy
+
+    def _message_in_memory(self) -> AnyMessage | None:
+        known = self._message
+        return known() if isinstance(known, weakref.ref) else known
+
+    def _without_line(self) -> Json:
+        """The data of an entry whose line is gone: made anew from its message if that is in use, or else a stand-in."""
+        from lull_runtime.storage.lost_lines import stand_in
+
+        message = self._message_in_memory()
+        # A lost entry's message is the stand-in's own, and a compaction's does not say what was kept.
+        if message is None or self.is_lost or self.type == "compaction":
+            self.is_lost = True
+            return self._place() | stand_in(self.type, self.custom_type, self._record, self._spent)
+        self._data = self._place() | encode_message(message)
+        return self._data
+
+    def _place(self) -> Json:
+        place = {"id": self.id, "parentId": self.parent_id, "timestamp": self.timestamp}
+        if self.inbox_key is not None:
+            place["inboxKey"] = self.inbox_key
+        return place
 
     def _stored_message(self) -> Json:
         stored = self.data.get("message")

@@ -132,9 +132,10 @@ class History:
         self._waiting: deque[Entry] = deque()  # seen, and not yet turned into messages
         self._paired = PairedMessages()
         self._custom_messages: list[CustomMessage] = []
+        self._originals: list[AnyMessage] = []  # as stored: while they are held, no overwritten file loses them
         self.encoded: dict[str, int] = {}  # how many of `messages` were encoded ahead of time, by the model's name
         self._bytes_too_many = 0  # the size of the waiting entries, if they do not fit
-        self._replaced: list[Message] = []  # kept during a new fold, or unloaded entries would be read again
+        self._replaced: list[AnyMessage] = []  # kept during a new fold, or unloaded entries would be read again
         self._edits: dict[str, object] = {}  # replacements, by the id of the entry that they replace
 
     @property
@@ -173,8 +174,9 @@ class History:
 
     def release(self) -> Iterator[None]:
         """Free the messages one by one, yielding after each. All at once would hold up the keys in a long session."""
-        messages = self._paired.messages
+        messages = [*self._paired.messages, *self._originals]
         self._paired = PairedMessages()
+        self._originals = []
         self._branch = None
         self._waiting.clear()
         return freeing(messages)
@@ -194,7 +196,10 @@ class History:
             )
         for _ in range(min(most, len(self._waiting))):
             entry = self._waiting.popleft()
-            stored = entry.message
+            if entry.type == "compaction":
+                entry.load()  # it is all that is left of the earlier messages, should the file be overwritten
+            original = entry.message
+            stored = original
             if entry.id in self._edits:
                 stored = _edited(entry, self._edits[entry.id])
             if isinstance(stored, CustomMessage):
@@ -202,6 +207,8 @@ class History:
             message = for_model(stored)
             if message:
                 self._paired.add(message, entry.id)
+            if original:
+                self._originals.append(original)
         if not self._waiting:
             self._replaced = []
 
@@ -211,9 +218,10 @@ class History:
         if branch is not self._branch or any(entry.type in _REWRITES_HISTORY for entry in new):
             new = _since_compaction(branch)
             self._waiting.clear()
-            self._replaced = self._paired.messages
+            self._replaced = self._originals
             self._paired = PairedMessages()
             self._custom_messages = []
+            self._originals = []
             self.encoded = {}
             size = sum(map(Entry.bytes_to_read, new))
             fits = size < limits.SESSION_IN_MEMORY_BYTES or size * _COPIES_IN_MEMORY < memory.allowed_bytes()

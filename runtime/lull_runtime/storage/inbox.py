@@ -108,6 +108,7 @@ class Inbox:
         self.admitted: set[str] = set()  # every key ever added
         self._moving: dict[str, Path] = {}  # the session that each unfinished move was to
         for entry in self._unsettled_records():
+            entry.load()
             self._fold(entry)
         self._finish_moves()
         self.park(lambda item: True)

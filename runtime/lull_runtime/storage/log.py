@@ -1,15 +1,17 @@
 """The session log: an append-only tree of entries, and the position in it."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from lull_runtime import limits
 from lull_runtime.errors import NotFoundError, StorageError
 from lull_runtime.messages import Json
 from lull_runtime.storage import reader
 from lull_runtime.storage.entries import Entry, now_iso
+from lull_runtime.storage.lines import numbered_lines, parse_line
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.storage.writer import Writer
 from lull_runtime.system import units
@@ -63,6 +65,7 @@ class SessionLog:
         self.id: str = header["id"]
         self.writer: Writer | None = None  # None: kept in memory only
         self.problems: list[str] = []  # found when it was opened, for the user
+        self.warn: Callable[[str], None] = self.problems.append  # of what is found later
         self.entries: list[Entry] = []  # in the order of the file
         self.leaf_id: str | None = None
         self.name: str | None = None
@@ -72,6 +75,7 @@ class SessionLog:
         self._forgotten: set[str] = set()  # state entries of extensions that were disabled
         self._branch: list[Entry] | None = []  # None: to be computed, as for the states
         self._states: dict[tuple[str, str], Json] | None = None
+        self._in_force: dict[object, Json] = {}  # the lines that set the name, each label and state, and the model
         self._unloader: Unloader | None = None
         self._index_all(entries)
         self._preparing = asyncio.Lock()
@@ -176,6 +180,11 @@ class SessionLog:
 
     def opening(self) -> Iterator[bytes]:
         """Encode the whole session, as the start of its new file. It comes in parts, which spares a copy of it all."""
+        if self.writer and self.writer.exists:  # the file was overwritten, and these lines may be gone
+            for row in self._in_force.values():
+                entry = self._by_id[row["id"]]
+                if not entry.is_loaded:
+                    entry.data = row
         yield to_line(self.header)
         batch: list[Entry] = []
         lines = bytearray()
@@ -187,6 +196,28 @@ class SessionLog:
                 batch = []
                 lines.clear()
         yield self._redacted(batch, bytes(lines))
+
+    def is_whole_in(self, file: BinaryIO) -> bool:
+        """Whether a file starts with this session's header, and has a line for each of its entries."""
+        rows = (parse_line(line) for _, _, line in numbered_lines(file))
+        ids = [str(row.get("id")) for row in rows if row is not None]
+        return ids[:1] == [self.id] and self._by_id.keys() <= set(ids)
+
+    def on_new_file(self, set_aside: Path | None) -> None:
+        """Let unloaded entries fall back on the file that was just written, and tell the user what it lacks."""
+        sources = {entry.source() for entry in self.entries}
+        if any(sources) and self.path:
+            from lull_runtime.storage.outlines import LineSource
+
+            with suppress(OSError), self.path.open("rb") as file:
+                copy = LineSource(file)
+                for source in filter(None, sources):
+                    source.add_copy(copy)
+        lost = sum(entry.is_lost for entry in self.entries)
+        if set_aside or lost:
+            from lull_runtime.storage.lost_lines import describe_loss
+
+            self.warn(describe_loss(set_aside, lost, len(self.entries)))
 
     async def prepare_to_append(self) -> None:
         """Do off the event loop what the first `append` and `sync` of a long session would wait for."""
@@ -253,6 +284,8 @@ class SessionLog:
         if entry.parent_id != self.leaf_id:
             self._branch = None
             self._states = None
+        if entry.type in ("model_change", "thinking_level_change"):
+            self._in_force[entry.type] = entry.data
         self.leaf_id = leaf_after(entry)
         if self.leaf_id != entry.id:
             self._apply_side_entry(entry)
@@ -263,10 +296,12 @@ class SessionLog:
 
     def _apply_side_entry(self, entry: Entry) -> None:
         if entry.type == "session_info":
+            self._in_force[entry.type] = entry.data
             name = entry.data.get("name")
             self.name = str(name) if name else None
         elif entry.type == "label":
             target = str(entry.data.get("targetId"))
+            self._in_force[target] = entry.data
             self.labels.pop(target, None)
             if entry.data.get("label"):
                 self.labels[target] = str(entry.data["label"])
@@ -288,6 +323,7 @@ class SessionLog:
         data = record_data(entry, STATE)
         if data:
             self._states[_state_key(entry)] = data
+            self._in_force[_state_key(entry)] = entry.data
 
 
 def _state_key(entry: Entry) -> tuple[str, str]:

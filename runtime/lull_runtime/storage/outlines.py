@@ -6,7 +6,6 @@ sessions import this module.
 
 import os
 import weakref
-from contextlib import suppress
 from typing import Any, BinaryIO, Literal
 
 import msgspec
@@ -110,24 +109,29 @@ class LineSource:
         self._ahead = (0, b"")  # an offset and the bytes from there on, as a copy takes one line after another
         self._moved: dict[str, tuple[int, int]] = {}  # offsets and lengths by id, once the file has been rewritten
         self._searched: tuple[int, int] | None = None  # the file's size and time when `_moved` was made
+        self._copies: list[LineSource] = []
+
+    def add_copy(self, copy: "LineSource") -> None:
+        """Name a file that the lines were copied to, in which to look for those that go missing from this one."""
+        self._copies.append(copy)
 
     def is_same_file(self, file: BinaryIO) -> bool:
         """Whether `file` is the one that this reads."""
         return os.path.sameopenfile(self._descriptor, file.fileno())
 
     def read(self, entry_id: str, offset: int, length: int) -> Json | None:
-        """Read an entry's line. None if another program has taken it out of the file, or the disk fails."""
+        """Read an entry's line. None if another program has taken it out of the file. Raises OSError."""
         row = self._last
         if row is not None and row["id"] == entry_id:
             return row
-        with suppress(OSError):
-            row = self._read_at(entry_id, offset, length)
-            if row is None:
-                self._find_moved_lines()
-                row = self._read_at(entry_id, *self._moved.get(entry_id, (0, 0)))
-            self._last = row
-            return row
-        return None
+        row = self._read_at(entry_id, *self._moved.get(entry_id, (offset, length)))
+        if row is None:
+            self._find_moved_lines()
+            row = self._read_at(entry_id, *self._moved.get(entry_id, (0, 0)))
+        for copy in self._copies:
+            row = row or copy.read(entry_id, 0, 0)
+        self._last = row
+        return row
 
     def read_verbatim(self, entry_id: str, parent_id: str | None, offset: int, length: int) -> bytes | None:
         """An entry's line, if it can go into another file as it is. Raises OSError, so that no copy gets holes."""
@@ -155,6 +159,8 @@ class LineSource:
         return block[offset - start : offset - start + length]
 
     def _read_at(self, entry_id: str, offset: int, length: int) -> Json | None:
+        if not length:
+            return None
         line = os.pread(self._descriptor, length, offset)
         try:
             row = checked_row(_decode_row(line))

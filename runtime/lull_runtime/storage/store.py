@@ -67,7 +67,7 @@ class Store:
         log = SessionLog(header, entries, self._redactor)
         if self._persist:
             created = re.sub("[:.]", "-", header["timestamp"])
-            log.writer = writer.Writer(self.folder / f"{created}_{log.id}.jsonl", opening=log.opening)
+            log.writer = writer.Writer(self.folder / f"{created}_{log.id}.jsonl", log)
         return log
 
     def open(self, path: Path) -> SessionLog:
@@ -81,7 +81,7 @@ class Store:
             try:
                 contents = _read_whole(path)
                 log = SessionLog(contents.header, contents.entries, self._redactor)
-                log.writer = writer.Writer(path, descriptor)
+                log.writer = writer.Writer(path, log, descriptor)
             except BaseException:
                 os.close(descriptor)
                 raise

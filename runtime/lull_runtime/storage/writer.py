@@ -3,11 +3,12 @@
 import asyncio
 import errno
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO, Protocol
 
 from lull_runtime import limits
 from lull_runtime.errors import SessionLockedError, SetupError, StorageError
@@ -16,6 +17,7 @@ from lull_runtime.system.ids import short_id
 from lull_runtime.system.locks import lock_descriptor
 
 RESERVE_BYTES = 2 * limits.MB
+_HEAD_BYTES = 128
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -34,22 +36,33 @@ def open_locked(path: Path) -> int:
     return descriptor
 
 
+class Contents(Protocol):
+    """The session, as its writer knows it."""
+
+    def opening(self) -> Iterable[bytes]:
+        """Encode all that was stored so far."""
+
+    def is_whole_in(self, file: BinaryIO) -> bool:
+        """Whether the file, which another program has changed, still holds all of that."""
+
+    def on_new_file(self, set_aside: Path | None) -> None:
+        """Learn that a file was written. `set_aside` is where another program's, which was in its place, has gone."""
+
+
 class Writer:
     """Appends lines to one session file.
 
-    Give it the `descriptor` of an existing file from `open_locked`, or else `opening`, which returns what a new file
-    starts with. A new file appears with the first write, so looking at a session leaves nothing behind.
+    Give it the `descriptor` of an existing file from `open_locked`, or else a new file appears with the first write, so
+    looking at a session leaves nothing behind. A file that is deleted, replaced or overwritten is written again.
 
     A reserve file beside the sessions holds some room, which is given up to save a result when the disk is full.
     """
 
-    def __init__(
-        self, path: Path, descriptor: int | None = None, opening: Callable[[], Iterable[bytes]] = list
-    ) -> None:
+    def __init__(self, path: Path, contents: Contents, descriptor: int | None = None) -> None:
         self.path = path
         self._descriptor = descriptor
-        self._opening = opening
-        self._closed = False
+        self._contents: Contents | None = contents  # None once it is closed
+        self._as_left = None if descriptor is None else _stamp(descriptor)  # by the last write
         self._unwritten = b""
         self._reserve = path.parent / ".reserve"
         self._ends_mid_line = descriptor is not None and not _ends_with_line_feed(descriptor)
@@ -83,27 +96,33 @@ class Writer:
         A write may come meanwhile, and create the file itself. If this fails, the first write reports why.
         """
         draft = files.scratch_beside(self.path)
+        contents = self._contents
+        if contents is None:
+            return
 
         def finish(writing: asyncio.Future[int]) -> None:
             if writing.exception():
                 return
-            if not (self.exists or self._closed or self._unwritten):
+            if self._contents and not (self.exists or self._unwritten):
                 with suppress(OSError):
                     draft.rename(self.path)
-                    self._descriptor = writing.result()
+                    self._take(writing.result())
+                    contents.on_new_file(None)
                     return
             os.close(writing.result())
             with suppress(OSError):
                 draft.unlink()
 
-        writing = asyncio.get_running_loop().run_in_executor(None, partial(_publish, draft, self._opening, sync=True))
+        writing = asyncio.get_running_loop().run_in_executor(
+            None, partial(_publish, draft, contents.opening, sync=True)
+        )
         writing.add_done_callback(finish)
         await asyncio.wait([writing])
 
     def check(self) -> None:
         """Raise StorageError unless all is written, and there is room for more."""
         try:
-            if self._unwritten:
+            if self._is_behind():
                 self._append(b"")
             if self.exists:
                 self._set_reserve_aside()
@@ -119,27 +138,45 @@ class Writer:
     def close(self) -> None:
         """Write what is still held, and free the lock. Raises StorageError if something stays unwritten."""
         try:
-            if self._unwritten:
+            if self._is_behind() or self._is_replaced_by_less():
                 self.write(b"")
         finally:
-            self._closed = True
-            self._opening = list  # it refers to the log, which refers to this
+            self._contents = None  # it is the log, which refers to this
             if self._descriptor is not None:
                 os.close(self._descriptor)
                 self._descriptor = None
 
+    def _is_behind(self) -> bool:
+        """Whether the file may lack something: what is held, or what another program has taken out."""
+        if self._unwritten:
+            return True
+        with suppress(OSError):
+            return self._descriptor is not None and _stamp(self._descriptor) != self._as_left
+        return False
+
+    def _is_replaced_by_less(self) -> bool:
+        """Whether another file has taken its name, and lacks part of the session."""
+        with suppress(OSError):
+            if self._contents and self._descriptor is not None and os.fstat(self._descriptor).st_nlink == 0:
+                with self.path.open("rb") as file:
+                    return not self._contents.is_whole_in(file)
+        return False
+
     def _append(self, lines: bytes) -> None:
-        if self._closed:  # another process may hold the file by now
+        contents = self._contents
+        if contents is None:  # another process may hold the file by now
             raise OSError(errno.EBADF, "the session is closed")
-        if self._descriptor is None:
-            self._create(lines)
+        if self._descriptor is None or self._has_lost_lines(self._descriptor, contents):
+            self._replace_file(contents, lambda: chain(contents.opening(), [lines]))
+            self._unwritten = b""  # the opening holds every earlier entry
+            self._ends_mid_line = False
             return
         data = self._unwritten + lines
         if self._ends_mid_line:
             data = b"\n" + data
         before = os.fstat(self._descriptor)
-        if before.st_nlink == 0:
-            self._put_back(before.st_size)
+        if before.st_nlink == 0:  # deleted or replaced, so all that it holds would be lost at exit
+            self._replace_file(contents, partial(_read_in_parts, self._descriptor, before.st_size))
         try:
             files.write_all(self._descriptor, data)
         except OSError:
@@ -147,29 +184,46 @@ class Writer:
             raise
         self._unwritten = b""
         self._ends_mid_line = False
+        self._note_state(self._descriptor)
+
+    def _has_lost_lines(self, descriptor: int, contents: Contents) -> bool:
+        """Whether another program has written to the file in such a way that part of the session is gone."""
+        if _stamp(descriptor) == self._as_left:
+            return False
+        self._ends_mid_line = not _ends_with_line_feed(descriptor)
+        with open(descriptor, "rb", closefd=False) as file:
+            file.seek(0)
+            return not contents.is_whole_in(file)
 
     def _undo_write(self, descriptor: int, size_before: int) -> None:
         try:
             os.ftruncate(descriptor, size_before)
+            self._note_state(descriptor)
         except OSError:
             self._ends_mid_line = True  # so that the next line is not joined to the part that stays
             raise
 
-    def _create(self, lines: bytes) -> None:
-        self._descriptor = _publish(self.path, lambda: chain(self._opening(), [lines]))
-        self._unwritten = b""  # the opening holds every earlier entry
+    def _replace_file(self, contents: Contents, data: files.Content) -> None:
+        """Write a new file. What another program has left in the old one's place is kept under another name."""
+        old = self._descriptor
+        set_aside = None
+        if old is not None and self.path.exists():
+            set_aside = self.path.with_suffix(f".{short_id(4)}.bak")
+        move_aside = partial(self.path.rename, set_aside) if set_aside else None
+        self._take(_publish(self.path, data, before_naming=move_aside))
+        if old is not None:
+            os.close(old)
         with suppress(OSError):
             self._set_reserve_aside()
+        contents.on_new_file(set_aside)
 
-    def _put_back(self, size: int) -> None:
-        """Write the file again after it was deleted or replaced, or all that it holds would be lost at exit."""
-        assert self._descriptor is not None
-        old = self._descriptor
-        if self.path.exists():
-            self.path.rename(self.path.with_suffix(f".{short_id(4)}.bak"))
-        starts = range(0, size, limits.MB)
-        self._descriptor = _publish(self.path, lambda: (os.pread(old, min(limits.MB, size - at), at) for at in starts))
-        os.close(old)
+    def _take(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._note_state(descriptor)
+
+    def _note_state(self, descriptor: int) -> None:
+        with suppress(OSError):  # the write has succeeded; at worst, the next one looks the file over
+            self._as_left = _stamp(descriptor)
 
     def _set_reserve_aside(self) -> None:
         """Make the reserve unless it is there: any process may have spent it. Only a lack of room is an error."""
@@ -191,12 +245,24 @@ class Writer:
         )
 
 
-def _publish(path: Path, content: files.Content, *, sync: bool = False) -> int:
+def _publish(
+    path: Path, content: files.Content, *, sync: bool = False, before_naming: Callable[[], object] | None = None
+) -> int:
     """Create a file and lock it. It gets its name only once it is whole, so no crash leaves it headless."""
     files.make_private_dir(path.parent)
-    return files.publish(path, content, sync=sync, prepare=lock_descriptor)
+    return files.publish(path, content, sync=sync, prepare=lock_descriptor, check=before_naming)
+
+
+def _read_in_parts(descriptor: int, size: int) -> Iterator[bytes]:
+    for start in range(0, size, limits.MB):
+        yield os.pread(descriptor, min(limits.MB, size - start), start)
+
+
+def _stamp(descriptor: int) -> tuple[int, bytes]:
+    """What changes when another program writes to the file. Its time would change by itself on some file systems."""
+    return os.fstat(descriptor).st_size, os.pread(descriptor, _HEAD_BYTES, 0)
 
 
 def _ends_with_line_feed(descriptor: int) -> bool:
     size = os.fstat(descriptor).st_size
-    return os.pread(descriptor, 1, size - 1) == b"\n"
+    return size == 0 or os.pread(descriptor, 1, size - 1) == b"\n"

@@ -5,17 +5,18 @@ import json
 import pytest
 
 from lull.testing import call, say
-from support.agents import rows
+from support.agents import rows, when_idle
 
 
 async def damage(agent, chosen):
-    """Overwrite the middle of the first line whose row is `chosen`, and open the session again."""
+    """Leave the session, overwrite the first line whose row is `chosen`, and open the session again."""
     path = agent.session.path
+    await when_idle(agent, lambda ctx: ctx.new_session())
     lines = path.read_text().splitlines(keepends=True)
     index = next(index for index, line in enumerate(lines) if chosen(json.loads(line)))
     lines[index] = "#" * len(lines[index]) + "\n"
     path.write_text("".join(lines))
-    await agent.reopen()
+    await when_idle(agent, lambda ctx: ctx.switch_session(path))
 
 
 def says(text):

@@ -144,7 +144,7 @@ def test_a_line_that_an_editor_takes_out_costs_that_line_only(store, path):
     header, _, *rest = path.read_bytes().splitlines(keepends=True)
     path.write_bytes(b"".join([header, *rest]))
 
-    assert "could not be read" in texts(log)[0]
+    assert "could not be read: another program took it out" in texts(log)[0]
     assert texts(log)[1:] == TEXTS[1:]
 
 
