@@ -1,6 +1,8 @@
 """`web_fetch`, a project's checks, and what guards a patch."""
 
+import asyncio
 import json
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,12 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from lull.testing import ScriptedDialogs, call, open_agent, say
 from lull_extensions.bundled.web_fetch import fetching
 from support.agents import write
+from support.outside import eventually
 
 
 class Pages(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        if self.path in ("/endless", "/slow", "/deep", "/links"):
+        if self.path in ("/endless", "/slow", "/deep", "/links", "/huge"):
             with suppress(OSError):  # the client leaves at its limit
                 self.odd_page()
             return
@@ -35,6 +38,8 @@ class Pages(BaseHTTPRequestHandler):
             self.rfile.read(1)
         if self.path == "/deep":
             self.wfile.write(b"<div>" * 1000 + b"bottom")
+        if self.path == "/huge":
+            self.wfile.write(b"<p><b>word</b></p>" * 280_000)
         if self.path == "/links":
             self.wfile.write(b'<title>T</title><a href="api/x">X</a>')
 
@@ -51,6 +56,11 @@ def site():
             yield f"127.0.0.1:{server.server_port}", server.asked
         finally:
             server.shutdown()
+
+
+def processes_with(argument):
+    listed = subprocess.run(["ps", "-Aww", "-o", "args="], capture_output=True, text=True).stdout
+    return [line for line in listed.splitlines() if argument in line]
 
 
 async def result_of(agent, name, **args):
@@ -80,6 +90,24 @@ async def test_odd_pages_are_read_and_endless_ones_meet_the_limits(monkeypatch):
             assert "larger than 5 MB" in await result_of(agent, "web_fetch", url=f"http://{host}/endless")
             monkeypatch.setattr(fetching, "_SECONDS", 0.1)
             assert "not fetched within 0.1 s" in await result_of(agent, "web_fetch", url=f"http://{host}/slow")
+
+
+async def test_converting_a_huge_page_ends_with_an_abort_and_at_its_limit(monkeypatch):
+    with site() as (host, _):
+        async with open_agent(discover_extensions=True, permissions="all") as agent:
+            address = f"http://{host}/huge"
+            agent.model.script(call("web_fetch", url=address))
+            run = asyncio.create_task(agent.prompt("go"))
+            assert (await agent.seen("tool_execution_update")).delta == "Converting 5 MB of HTML.\n"
+            await eventually(lambda: processes_with(address))
+            agent.session.abort()
+            await run
+            await eventually(lambda: not processes_with(address))
+
+            monkeypatch.setattr(fetching, "_CONVERSION_SECONDS", 0.1)
+            agent.model.script(call("web_fetch", url=address), say("Done."))
+            await agent.prompt("again")
+            assert "not converted within 0.1 s" in agent.sent()[-1]
 
 
 async def test_a_denied_host_and_a_local_file_are_not_reached_even_by_a_redirect(tmp_path):

@@ -1,15 +1,18 @@
 """Downloads a page within limits, and hands it out in parts."""
 
 import asyncio
+import sys
 from contextvars import ContextVar
+from pathlib import Path
 
 import httpx
 
-from lull import Context, ToolError, ToolResult
-
-from .pages import as_markdown, in_parts
+from lull import Context, ToolError, ToolResult, format_size, run_program_async
 
 _SECONDS = 30
+_CONVERSION_SECONDS = 120
+_CONVERTER = Path(__file__).with_name("pages.py")
+_PART_CHARS = 12_000
 _MAX_MB = 5
 _MOST_REDIRECTS = 10
 _HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "User-Agent": "Lull"}
@@ -27,15 +30,15 @@ class Fetcher:
         """Return one part of the page."""
         text = self._last.get(address) if part > 1 else None
         if text is None:
-            page = await _download(_parsed(address))
+            page = await _download(_parsed(address), ctx)
             if isinstance(page, httpx.URL):
                 return await _follow(page, part, ctx)
             text = page
             self._last = {address: text}
-        parts = in_parts(text or "(no text)")
+        parts = _in_parts(text or "(no text)")
         if not 1 <= part <= len(parts):
             raise ToolError(f"there is no part {part}; the page has {len(parts)}")
-        summary = f"part {part} of {len(parts)}"
+        summary = f"part {part} of {len(parts)}" if len(parts) > 1 else format_size(len(text.encode()))
         note = f"\n\n[This is {summary}. Continue with part={part + 1}.]" if part < len(parts) else ""
         return ToolResult(parts[part - 1] + note, details={"summary": summary, "shown": ""})
 
@@ -59,7 +62,7 @@ async def _follow(url: httpx.URL, part: int, ctx: Context) -> ToolResult:
     return ToolResult(f"[Redirected to {url}]\n{result.text}", result.is_error, details=result.details)
 
 
-async def _download(url: httpx.URL) -> str | httpx.URL:
+async def _download(url: httpx.URL, ctx: Context) -> str | httpx.URL:
     """Return the page's text, or where it redirects to."""
     data = bytearray()
     try:
@@ -84,5 +87,29 @@ async def _download(url: httpx.URL) -> str | httpx.URL:
     except httpx.HTTPError as error:
         raise ToolError(f"{url}: could not be fetched: {error}") from error
     if "html" in kind:
-        return await asyncio.to_thread(as_markdown, bytes(data), reply.charset_encoding, str(url))
+        ctx.progress(f"Converting {format_size(len(data))} of HTML.")
+        return await _as_markdown(bytes(data), reply.charset_encoding, url)
     return data.decode(reply.encoding or "utf-8", "replace")
+
+
+async def _as_markdown(html: bytes, encoding: str | None, url: httpx.URL) -> str:
+    command = [sys.executable, "-P", str(_CONVERTER), str(url), encoding or ""]
+    converted = await run_program_async(command, input=html, timeout=_CONVERSION_SECONDS)
+    if converted.timed_out:
+        raise ToolError(f"{url}: not converted within {_CONVERSION_SECONDS} s; download it with bash")
+    if not converted.ok:
+        cause = converted.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {converted.status}"
+        raise ToolError(f"{url}: could not be converted ({cause}); download it with bash")
+    return converted.stdout.decode()
+
+
+def _in_parts(text: str) -> list[str]:
+    """Cut the text into parts that a tool result holds, between lines where it can."""
+    parts = []
+    start = 0
+    while len(text) - start > _PART_CHARS:
+        limit = start + _PART_CHARS
+        end = text.rfind("\n", start + _PART_CHARS // 2, limit) + 1 or limit
+        parts.append(text[start:end])
+        start = end
+    return [*parts, text[start:]]

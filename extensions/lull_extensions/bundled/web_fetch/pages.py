@@ -1,12 +1,16 @@
-"""Turns a web page into Markdown, and a long text into parts."""
+"""Turns a web page into Markdown: `python pages.py ADDRESS ENCODING < page.html`.
 
+It is a program of its own because a large page takes seconds, and a thread could neither be stopped nor kept from
+slowing the keys.
+"""
+
+import gc
+import sys
 from contextlib import suppress
 from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup
 from markdownify import MarkdownConverter
-
-_PART_CHARS = 12_000
 
 
 def as_markdown(html: bytes, encoding: str | None, address: str) -> str:
@@ -25,13 +29,8 @@ def as_markdown(html: bytes, encoding: str | None, address: str) -> str:
         return page.get_text("\n", strip=True)
 
 
-def in_parts(text: str) -> list[str]:
-    """Cut the text into parts that a tool result holds, between lines where it can."""
-    parts = []
-    start = 0
-    while len(text) - start > _PART_CHARS:
-        limit = start + _PART_CHARS
-        end = text.rfind("\n", start + _PART_CHARS // 2, limit) + 1 or limit
-        parts.append(text[start:end])
-        start = end
-    return [*parts, text[start:]]
+if __name__ == "__main__":
+    gc.disable()  # nothing becomes garbage before the end, and looking for it takes a fifth of the time
+    address, encoding = sys.argv[1:]
+    markdown = as_markdown(sys.stdin.buffer.read(), encoding or None, address)
+    sys.stdout.buffer.write(markdown.encode(errors="replace"))
