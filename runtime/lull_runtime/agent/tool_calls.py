@@ -57,6 +57,10 @@ def _not_run(why: str, *, shown: str) -> ToolResult:
     return ToolResult(f"The call was not run: {why}", is_error=True, details={"summary": "not run", "shown": shown})
 
 
+def _blocked(gate: ToolCallEvent) -> ToolResult:
+    return _not_run(" ".join(gate._blocks), shown=" ".join(gate._shown_blocks))
+
+
 class CallExecution:
     """One tool call on its way through the gates, the tool and the filters into the session."""
 
@@ -73,6 +77,7 @@ class CallExecution:
         self._live_output = ""
         # How far it got, in order, for `close`.
         self._announced = False
+        self._gate: ToolCallEvent | None = None
         self._started_at: float | None = None
         self._unfiltered: ToolResult | None = None
         self._filtering = False
@@ -119,6 +124,8 @@ class CallExecution:
             result = ToolResult(f"The call ended, but its output was withheld: {why}.", is_error=True)
         elif self._unfiltered:
             result = await self._filter(self._unfiltered)
+        elif self._gate and self._gate._blocks:  # as after "No, and stop": the model must not take it for a mere pause
+            result = _blocked(self._gate)
         elif self._started_at is None:
             result = _not_run(f"{why}.", shown="")
         else:
@@ -137,14 +144,15 @@ class CallExecution:
         if self._refusal or tool is None:
             raise ToolError(self._refusal)
         self._args = tool.prepare(copy.deepcopy(self._args))
+        self._gate = ToolCallEvent(self._call.id, tool.name, self._args)
         try:
-            gate = await self._bus.emit(ToolCallEvent(self._call.id, tool.name, self._args))
+            gate = await self._bus.emit(self._gate)
         except HookError as error:
             self._work.raise_if_stopping()
             raise ToolError(f"The call was not run, because {error}") from error
         self._work.raise_if_stopping()
         if gate._blocks:
-            return _not_run(" ".join(gate._blocks), shown=" ".join(gate._shown_blocks))
+            return _blocked(gate)
         self._args = gate.args
         self._current.log.check()  # a result that could not be stored would be lost
         self._started_at = time.monotonic()

@@ -319,6 +319,7 @@ async def test_no_and_stop_ends_the_run(start):
 
     assert len(agent.requests) == 1
     assert (await agent.seen("agent_end")).outcome == "aborted"
+    assert (await agent.seen("tool_execution_end")).result.text == "The call was not run: the user said no."
 
 
 @pytest.mark.parametrize(("mode", "verdict"), [("all", "outside"), ("auto", "inside"), ("read-only", "asks")])
