@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
+from lull_runtime import limits
 from lull_runtime.agent.bus import Bus
 from lull_runtime.agent.current_session import CurrentSession
 from lull_runtime.agent.model_selection import ModelSelection
@@ -110,10 +111,12 @@ class ModelContext:
     def results_fitted(self, calls: int) -> Iterator[None]:
         """While a step's calls run, keep their results small enough for the model to see them."""
         workspace = self._current.workspace
-        workspace.result_bytes = result_bytes(self._selection.require_model().context_window, calls)
+        window = self._selection.require_model().context_window
+        workspace.result_bytes = result_bytes(window, calls)
         workspace.was_cut_for_window = False
         yield
-        if workspace.was_cut_for_window:
+        # Many calls in one step share the room in any window, which is no reason to get a larger one.
+        if workspace.was_cut_for_window and result_bytes(window, 1) < limits.TOOL_OUTPUT_BYTES:
             self._warn_of_small_window()
 
     def is_nearly_full(self) -> bool:

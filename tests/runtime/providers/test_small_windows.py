@@ -71,6 +71,15 @@ async def test_a_long_file_comes_in_parts_and_a_command_keeps_its_end(server, co
     assert "To raise the window" in warning
 
 
+async def test_a_large_window_is_not_blamed_when_many_results_share_a_step(server, connect, tmp_path):
+    write(tmp_path / "work/big.py", SOURCE)
+    server.script(Turn(calls=[("read", {"path": "big.py"})] * 5), say("ok"))
+    session = await connect(context_window=128_000)
+    await session.prompt("go")
+    assert "Continue with offset" in server.requests[1].results[0]
+    assert session.warnings == []
+
+
 async def test_a_task_of_thirty_steps_gets_through(server, connect, tmp_path):
     write(tmp_path / "work/big.py", SOURCE)
     kinds = [
