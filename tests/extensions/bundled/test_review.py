@@ -155,7 +155,7 @@ async def test_odd_names_and_binary_huge_and_long_files_are_shown_safely(stage):
 async def test_among_many_files_one_is_found_by_name_and_only_it_is_drawn(stage, monkeypatch):
     async with stage.open(discover_extensions=True):
         await work(stage, call("bash", command="for n in $(seq 1000 1299); do echo line$n > file$n; done"))
-        await stage.until("and 295 more")
+        await stage.until("the command changed 300 new files")
         drawn = []
         patch = FileDiff.patch
         monkeypatch.setattr(FileDiff, "patch", lambda file: drawn.append(file.path) or patch(file))
@@ -262,3 +262,24 @@ async def test_before_an_undo_a_file_can_be_unticked_and_a_doubted_one_ticked(st
         await stage.until("Went back")
 
     assert sorted(path.name for path in stage.cwd.glob("[!.]*")) == ["b.md", "cart.py", "old.txt"]
+
+
+async def test_many_files_are_named_by_folder_and_the_list_before_an_undo_fills_the_screen(stage):
+    folder = "tests/typing/a_long_name_that_makes_each_row_wrap"
+    async with stage.open(discover_extensions=True):
+        await work(stage, call("bash", command=f"mkdir -p {folder}; touch {folder}/{{10..39}}.py; rm old.txt"))
+        await stage.until("old.txt (deleted), 30 new files in")
+
+        await stage.type("/undo\r")
+        await stage.until("31 of 31 ticked · 21 below")
+        assert "\n       (during a command)" in stage.screen
+        await stage.press("escape")
+
+
+async def test_reverting_one_file_of_several_adds_no_warning(stage):
+    async with stage.open(discover_extensions=True):
+        await work(stage, together(EDIT, SHUFFLE))
+        await review(stage)
+        await stage.press("R", "y")
+        await stage.until("3 files changed")
+        assert "is unknown" not in stage.screen

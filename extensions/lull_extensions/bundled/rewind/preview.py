@@ -64,7 +64,7 @@ def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
     for path in sorted(plan.doubted.keys() & plan.files.keys()):
         notes.append(f"Only the later changes to {escape_name(path)} are taken back: {plan.doubted[path]}.")
     for reason, paths in group_by_reason(plan.left).items():
-        notes.append(f"Left as they are ({reason}): {name_files_by_folder(paths)}")
+        notes.append(f"Not taken back ({reason}): {name_files_by_folder(paths)}")
     notes += plan.notes
     if plan.ran_commands and not plan.files:
         notes.append(NOT_WATCHED)

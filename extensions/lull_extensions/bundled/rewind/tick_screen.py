@@ -62,15 +62,43 @@ class TickScreen(Screen[set[str] | None]):
 
     def _draw(self) -> None:
         files = self.query_one("#files", Static)
-        room = max(1, files.size.height // 2)  # a long row takes two lines
-        first = max(0, min(self._cursor - room // 2, len(self._rows) - room))
-        lines = []
-        for number, (path, row) in enumerate(self._rows[first : first + room], first):
-            if path in self._ticked and path in self._preview.doubted_rows:
-                row = row.replace("leave  ", "undo   ", 1)
-            pointer = "›" if number == self._cursor else " "
-            box = "[x]" if path in self._ticked else "[ ]"
-            lines.append(Text(f"{pointer} {box} {row}", "bold" if number == self._cursor else ""))
+        lines = self._lines_of(self._cursor, files.size.width)
+        first = self._cursor
+        last = self._cursor
+        # Grow in both directions from the cursor, while whole rows fit.
+        shown = None
+        while shown != (first, last):
+            shown = (first, last)
+            above = self._lines_of(first - 1, files.size.width)
+            if above and len(lines) + len(above) <= files.size.height:
+                lines = above + lines
+                first -= 1
+            below = self._lines_of(last + 1, files.size.width)
+            if below and len(lines) + len(below) <= files.size.height:
+                lines += below
+                last += 1
         files.update(Text("\n").join(lines))
+
         count = f"{len(self._ticked):,} of {len(self._rows):,} ticked"
+        if first > 0:
+            count += f" · {first:,} above"
+        if last < len(self._rows) - 1:
+            count += f" · {len(self._rows) - 1 - last:,} below"
         self.query_one("#keys", Static).update(Text(f"{count}\n{_KEYS}", "dim"))
+
+    def _lines_of(self, number: int, width: int) -> list[Text]:
+        """The lines of one file's row, which wraps beside its box. There are none outside the list."""
+        if not 0 <= number < len(self._rows):
+            return []
+        path, row = self._rows[number]
+        if path in self._ticked and path in self._preview.doubted_rows:
+            row = row.replace("leave  ", "undo   ", 1)
+        pointer = "›" if number == self._cursor else " "
+        box = "[x]" if path in self._ticked else "[ ]"
+        style = "bold" if number == self._cursor else ""
+        margin = f"{pointer} {box} "
+        lines = []
+        for line in Text(row).wrap(self.app.console, max(width - len(margin), 10)):
+            lines.append(Text(margin + line.plain.rstrip(), style))
+            margin = " " * len(margin)
+        return lines

@@ -4,7 +4,7 @@ import os
 
 from lull import CommandContext, LullError, escape_name
 
-from ..diffs import ChangeList, FileDiff
+from ..diffs import NOT_WATCHED, ChangeList, FileDiff
 from ..service import Rewind
 from .hunks import Hunk
 from .state import Review, Scope
@@ -78,4 +78,6 @@ class ReviewActions:
         by_path.update({other.path: other for other in fresh.files})
         files = [by_path[path] for path in sorted(by_path)]
         notes = list(dict.fromkeys([*review.changes.notes, *fresh.notes]))
+        if files and NOT_WATCHED in notes:  # it qualifies an empty list, and only this file's was empty
+            notes.remove(NOT_WATCHED)
         review.replace(review.scope, ChangeList(fresh.root, files, notes))

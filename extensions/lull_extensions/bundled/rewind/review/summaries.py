@@ -15,7 +15,6 @@ from lull import (
     TurnStart,
     counted,
     escape_name,
-    first_few,
 )
 
 from ..waiting import GIVE_WAY_SECONDS
@@ -99,12 +98,36 @@ def file_name(file: "FileDiff") -> str:
 
 
 def _names(files: Sequence["FileDiff"]) -> str:
-    return first_few([_name_and_kind(file) for file in files], _MOST_NAMES)
+    """Name the files. If there are too many for that, those that fared alike in one folder are named as one."""
+    if len(files) <= _MOST_NAMES:
+        return ", ".join(_name_and_kind(file) for file in files)
+    groups: dict[tuple[str, str], list[FileDiff]] = {}
+    for file in files:
+        folder = file.path.rpartition("/")[0]
+        groups.setdefault((folder, _kind(file)), []).append(file)
+    names: list[str] = []
+    unnamed = 0
+    for (folder, kind), group in groups.items():
+        if len(names) == _MOST_NAMES:
+            unnamed += len(group)
+        elif len(group) == 1:
+            names.append(_name_and_kind(group[0]))
+        else:
+            count = f"{len(group):,} {kind} files" if kind else f"{len(group):,} files"
+            names.append(f"{count} in {escape_name(folder)}/" if folder else count)
+    if unnamed:
+        return f"{', '.join(names)} and {unnamed:,} more"
+    return ", ".join(names)
 
 
 def _name_and_kind(file: "FileDiff") -> str:
+    kind = _kind(file)
+    return f"{file_name(file)} ({kind})" if kind else file_name(file)
+
+
+def _kind(file: "FileDiff") -> str:
     if file.new is None:
-        return f"{file_name(file)} (deleted)"
+        return "deleted"
     if file.old is None:
-        return f"{file_name(file)} (new)"
-    return file_name(file)
+        return "new"
+    return ""
