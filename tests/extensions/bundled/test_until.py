@@ -47,6 +47,15 @@ async def test_it_gives_up_after_eight_rounds_and_the_work_has_failed(agent):
     assert (await agent.prompt("hi")).outcome == "done"
 
 
+async def test_no_check_is_listed_as_waiting_while_the_agent_works(agent):
+    agent.model.script(hang())
+    prompt = asyncio.create_task(agent.prompt("/until false"))
+    await agent.model.asked(1)
+    assert agent.session.waiting_callbacks() == []
+    agent.session.abort()
+    await prompt
+
+
 async def test_the_step_limit_counts_over_all_rounds():
     async with open_agent(discover_extensions=True, max_steps=3, arguments=["--until", CHECK]) as agent:
         agent.model.otherwise = say("Done.")
@@ -112,7 +121,7 @@ async def test_a_review_sees_the_diff_and_neither_the_conversation_nor_secrets(a
     agent.model.script(say("Hello."), say("a.py:1 is wrong."), say("Fixed."))
     await agent.prompt("my own words")
 
-    assert (await agent.prompt("/review main")).text == "a.py:1 is wrong."
+    assert (await agent.prompt("/review main")).text == "**Review of the changes since main**\n\na.py:1 is wrong."
     (prompt,) = agent.sent()
     assert {"-old", "+committed", "+fresh"} <= set(prompt.split("\n"))
     assert "hush" not in prompt

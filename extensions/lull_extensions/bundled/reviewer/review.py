@@ -57,7 +57,7 @@ async def review_changes(pi: ExtensionAPI, ctx: IdleContext, ref: str) -> str:
     if result.outcome != "done" or not report:
         raise LullError(f"the review did not finish: {result.error or 'there was no report'}")
     await pi.send_message(f"The user had {what} reviewed, and has read this report:\n\n{report}", display=False)
-    return report
+    return f"**Review of {what}**\n\n{report}"
 
 
 def _find_changes(root: Path, ref: str) -> Changes:

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict
 
 from lull import (
     AgentSettled,
+    AgentStart,
     CommandContext,
     CommandResult,
     Context,
@@ -49,6 +50,7 @@ class Rounds:
         self._timeout = timeout
         self._handle: IdleHandle | None = None
         self._is_handed_off = False
+        pi.on("agent_start", self._on_agent_start)
         pi.on("agent_settled", self._on_agent_settled)
         pi.on("session_shutdown", self._on_session_shutdown)
         pi.events.on("handoff:leaving", self._on_handoff)
@@ -195,6 +197,13 @@ class Rounds:
             progress = doing or f"{condition['round']}/{self._most}"
             status = f"{condition['kind']}: {one_line(condition['text'], 24)} ({progress})"
         self._pi.context.ui.set_status("condition", status)
+
+    def _on_agent_start(self, event: AgentStart, ctx: Context) -> None:
+        # The run will settle, and that schedules the check. Until then it would only take up room above the editor.
+        condition = self._condition
+        if condition and condition["is_due"] and self._handle:
+            condition["is_due"] = False
+            self._handle.cancel()
 
     def _on_agent_settled(self, event: AgentSettled, ctx: Context) -> None:
         condition = self._condition
