@@ -1,6 +1,8 @@
 """`lull sessions`: lists the stored sessions."""
 
 import json
+import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from lull_runtime.system.paths import Paths, copies_in_worktrees
 from lull_runtime.system.safe_text import one_line
 
 TITLE_CHARS = 70
+FEWEST_TITLE_CHARS = 24
 
 
 def run(argv: list[str]) -> int:
@@ -48,10 +51,14 @@ def run(argv: list[str]) -> int:
 
 def _describe(session: SessionInfo, *, with_folder: bool) -> str:
     changed = time.strftime("%Y-%m-%d %H:%M", time.localtime(session.modified))
-    title = session.error or one_line(session.name or session.first_prompt, TITLE_CHARS)
-    line = f"{session.id[:8]:8}  {changed}  {session.messages:5} messages  {title}"
+    before = f"{session.id[:8]:8}  {changed}  {session.messages:5} messages  "
+    after = ""
     if session.status != "closed":
-        line += f"  [{session.status}]"
+        after += f"  [{session.status}]"
     if with_folder:
-        line += f"  ({session.cwd})"
-    return line
+        after += f"  ({session.cwd})"
+    room = TITLE_CHARS
+    if sys.stdout.isatty():  # there, a session should keep to one row
+        room = max(shutil.get_terminal_size().columns - len(before) - len(after), FEWEST_TITLE_CHARS)
+    title = session.error or one_line(session.name or session.first_prompt, room)
+    return f"{before}{title}{after}"

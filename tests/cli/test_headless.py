@@ -13,6 +13,7 @@ from PIL import Image
 from support.agents import write
 from support.command import LULL, events, launch, lull, wait_for
 from support.servers import APIS, FakeServer, call, fail, say
+from support.terminal import Terminal
 
 
 def prompt_of(request):
@@ -211,6 +212,18 @@ def test_sessions_are_listed_named_forked_and_exported(project, server):
     assert "in the fork" in lull("export").stdout
     assert "&lt;b&gt;answer" in (project / "page.html").read_text()
     assert lull("export", "-o", "page.html").returncode == 2
+
+
+def test_in_a_terminal_each_listed_session_keeps_to_one_row(project, server):
+    server.default = say("ok")
+    lull(*server.flags, "-p", "word " * 40)
+    terminal = Terminal([LULL, "sessions"], project, {"COLUMNS": ""})
+    try:
+        assert terminal.exit_status() == 0
+    finally:
+        terminal.close()
+    (row,) = terminal.text.strip().split("\n")
+    assert row.endswith("…")
 
 
 def test_a_fork_remembers_the_server_but_someone_elses_file_cannot_name_one(project, server):

@@ -121,7 +121,7 @@ class CoreCommands:
         """Go on in a new session from just before a prompt, as the picker does, or from just after another entry."""
         is_prompt = bool(args) and isinstance(ctx.session.entry(args).message, UserMessage)
         if await ctx.fork(args or None, before=is_prompt):
-            return "This is now a fork of the session."
+            return "This is now a fork of the session. The files stay as they are."
         return STOPPED
 
     async def clone(self, args: str, ctx: CommandContext) -> str:

@@ -114,7 +114,7 @@ async def fork(view: View, session: Session, context: CommandContext, entry_id: 
     if not await context.fork(entry.id, before=isinstance(entry.message, UserMessage)):
         return STOPPED
     put_prompt_in_editor(view, session, entry)
-    return "This is now a fork of the session."
+    return "This is now a fork of the session. The files stay as they are."
 
 
 async def _pick_prompt(view: View, session: Session) -> Entry | None:
