@@ -97,6 +97,7 @@ async def test_the_transcript_can_be_read_while_a_question_about_it_is_open(stag
         stage.model.script(call("question", question="Which width?\nThe docs assume 78.", options=options))
         await stage.type("go\r")
         await stage.until("─ Which width? ─")
+        await stage.until("● Question")  # the transcript has made room, so a page is what is left of it
         assert "Finding 4." not in stage.screen
         await stage.press("pageup")
         await stage.until("Finding 4.")
@@ -189,3 +190,44 @@ async def test_a_plan_that_is_shown_again_is_drawn_as_markdown(stage):
         await stage.until("alt+a to answer")
         await stage.say("/plan show")
         await stage.until("• Write Duration.")
+
+
+async def test_the_background_key_is_offered_only_once_the_command_runs(stage):
+    async with stage.open(discover_extensions=True, arguments=["--permissions", "edits"]):
+        stage.model.script(call("bash", command="touch started; sleep 60"))
+        await stage.type("go\r")
+        await stage.until("waiting for your approval")
+        await stage.type("x")
+        await stage.until("❯ x")
+        await stage.press("backspace")
+        await stage.until("enter to steer")
+        assert "to background" not in stage.screen
+
+        await stage.press("down", "enter")
+        await stage.until("ctrl+b to background")
+        await stage.press("escape")
+
+
+async def test_a_long_line_of_output_is_shown_up_to_the_edge(stage):
+    async with stage.open():
+        stage.model.script(call("bash", command="echo FAILED $(seq -s/ 100 140)"), say("Done."))
+        await stage.say("go")
+        await stage.until("│ FAILED 100/101/102/")
+
+
+async def test_a_question_that_fits_its_title_is_not_repeated_below(stage):
+    question = "Should " + "x" * 68 + "?"
+    async with stage.open():
+        asking = asyncio.create_task(stage.pi.context.ui.select(question, ["Yes"]))
+        await stage.until("→ Yes")
+        assert stage.screen.count(question) == 1
+        await stage.answer("escape")
+        await asking
+
+
+async def test_a_failed_check_shows_the_end_of_its_output(stage):
+    async with stage.open(discover_extensions=True):
+        stage.model.script(call("write", path="done", content=""), say("Done."))
+        await stage.say("/until test -e done || { seq 1001 1090; false; }")
+        await stage.until("│ … 85 earlier lines\n  │ 1086")
+        assert "1001\n1002" in stage.sent(0)[-1]

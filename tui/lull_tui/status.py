@@ -58,7 +58,7 @@ class StatusDisplay:
         asking = self._view.input_area.panel is not None or self._view.shows_custom_screen
         self._paint_footer(activity, asking=asking)
         self._paint_title(busy=bool(activity), asking=asking)
-        self._paint_placeholder()
+        self._paint_placeholder(asking=asking)
         self._paint_highlights()
         self._paint_above_editor()
         self._view.header.redraw()
@@ -103,16 +103,21 @@ class StatusDisplay:
         title = slot_text(session, "title") or f"lull · {session.name or session.cwd.name}"
         self._alerts.set_title(title, busy=busy, asking=busy and asking)
 
-    def _paint_placeholder(self) -> None:
+    def _paint_placeholder(self, *, asking: bool) -> None:
         view = self._view
         placeholder = ""
         if self._session.is_running:
             placeholder = dotted(view.keys.hint("submit", "to steer"), view.keys.hint("follow_up", "to queue"))
-            if any(activity == Activity("tools", "bash") for activity in self._session.activities()):
+            if not asking and self._can_move_command():  # a command that waits for approval has not started
                 placeholder = dotted(placeholder, view.keys.hint("background", "to background"))
         if view.editor.field.placeholder != placeholder:
             view.editor.field.placeholder = placeholder
             view.input_area.redraw()
+
+    def _can_move_command(self) -> bool:
+        if Activity("tools", "bash") not in self._session.activities():
+            return False
+        return any(command.name == "background" for command in self._session.commands())
 
     def _paint_highlights(self) -> None:
         _, highlights = self._session.slot("editor_highlights") or ("", {})

@@ -176,8 +176,9 @@ def _present(excerpt: _Excerpt, first: int, count: int, workspace: Workspace) ->
         notes.append(f"Lines {first}-{last} of {excerpt.extent}. Continue with offset={last + 1}.")
     elif kept.endswith("\n"):
         last -= 1
-    is_part = has_more or first > 1
-    summary = f"lines {first}-{last}" if is_part else units.counted(last, "line")
+    summary = units.counted(last - first + 1, "line")
+    if has_more or first > 1:
+        summary += f" of {excerpt.extent.removesuffix(' lines')}"
     if notes:
         kept += f"\n\n[{' '.join(notes)}]"
     return ToolResult(kept, details={"summary": summary})

@@ -16,6 +16,11 @@ async def test_text_reads_as_its_author_saw_it(tools, encoding):
     assert (await tools.read(path="f", offset=2)).text == "thé\n"
 
 
+async def test_the_summary_of_a_part_says_how_much_there_is(tools):
+    tools.put("f", b"line\n" * 1200)
+    assert (await tools.read(path="f", offset=11, limit=25)).details == {"summary": "25 lines of 1,200"}
+
+
 @pytest.mark.parametrize(("width", "count"), [(1, 5000), (900, 1500), (20_000, 7)])
 async def test_following_the_notes_reads_every_line_once(tools, width, count):
     lines = [f"{number}{'é' * width}" for number in range(count)]

@@ -73,6 +73,6 @@ def split_title(title: str, text: str) -> tuple[str, str]:
 
 def text_below_title(title: str, text: str, width: int) -> str:
     """Return a dialog's text, with the title in front if `title_rule` cannot show it whole."""
-    if cell_len(title) <= width - 6:
+    if cell_len(title) <= width - 4:
         return text
     return "\n".join(filter(None, [title, text]))

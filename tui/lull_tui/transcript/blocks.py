@@ -25,6 +25,7 @@ MAX_BLOCK_CHARS = 4000
 
 _MAX_PROSE_WIDTH = 120  # longer lines are hard to read
 _ELLIPSIS = Fragment(" …", "muted")
+_CUT_MARK = Fragment("…", "muted")
 _COLOR_SEQUENCE = re.compile(r"\x1b\[([0-9;]{0,40})m")
 # A command's colours are mapped onto the theme, so that they can be read on its background.
 _THEME_COLORS = ("muted", "error", "success", "warning", "accent", "keyword", "code", "text")
@@ -137,14 +138,14 @@ class OutputBlock(Block):
     def rows(self, width: int) -> list[BlockRow]:
         if not self.clip:
             return super().rows(width)
-        inner = max(self.margin.inner_width(width) - 2, 2)
+        inner = max(self.margin.inner_width(width) - 1, 2)
         rows: list[BlockRow] = []
-        for row in wrap(self.spans(), inner):
+        for row in wrap(self.spans(), inner, between_words=False):
             starts_line = row.start == 0 or self.text[row.start - 1] == "\n"
             if starts_line:
                 rows.append(row)
-            elif _ELLIPSIS not in rows[-1].fragments[-1:]:
-                rows[-1] = rows[-1].followed_by(_ELLIPSIS)
+            elif _CUT_MARK not in rows[-1].fragments[-1:]:
+                rows[-1] = rows[-1].followed_by(_CUT_MARK)
         return self.margin.add_to(rows)
 
     def _color_after(self, codes: str, color: str) -> str:
@@ -180,6 +181,8 @@ class HeaderBlock(Block):
         rows = wrap(self.spans(), inner)
         if self.max_rows and len(rows) > self.max_rows:
             rows = wrap(self.spans(), max(inner - 2, 2))[: self.max_rows]
+            while len(rows) > 1 and not rows[-1].fragments:  # a script's blank line
+                rows.pop()
             rows[-1] = rows[-1].followed_by(_ELLIPSIS)
         if self.status:
             self._add_status(rows, inner)

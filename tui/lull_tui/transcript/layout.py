@@ -86,13 +86,17 @@ def plain_text(spans: Iterable[StyledText]) -> str:
     return "".join(text for text, _ in spans)
 
 
-def wrap(spans: Sequence[StyledText], width: int, offset: int = 0) -> list[BlockRow]:
-    """Wrap styled text into one or more rows. `offset` is where it starts in the text of its block."""
+def wrap(spans: Sequence[StyledText], width: int, offset: int = 0, *, between_words: bool = True) -> list[BlockRow]:
+    """Wrap styled text into one or more rows. `offset` is where it starts in the text of its block.
+
+    Without `between_words`, each row is filled to the edge.
+    """
     text = plain_text(spans)
+    breakable = text if between_words else text.replace(" ", "_")
     rows: list[BlockRow] = []
     span_index = 0
     span_start = 0
-    for start, end in row_ranges(text, width):
+    for start, end in row_ranges(breakable, width):
         fragments: list[Fragment] = []
         position = start
         while position < end:

@@ -1,9 +1,18 @@
 """The items that show messages: prompts, answers, thinking, extensions' messages and summaries."""
 
+import re
 from collections.abc import Sequence
 
 from lull_runtime.messages import CustomMessage, SummaryMessage, UserMessage
-from lull_tui.transcript.blocks import Block, HeaderBlock, PromptBlock, RuleBlock, hidden_lines_hint, text_blocks
+from lull_tui.transcript.blocks import (
+    Block,
+    HeaderBlock,
+    OutputBlock,
+    PromptBlock,
+    RuleBlock,
+    hidden_lines_hint,
+    text_blocks,
+)
 from lull_tui.transcript.item import MAX_LABEL_CHARS, Renderer, TranscriptItem, image_label
 from lull_tui.transcript.layout import BAR_MARGIN, Margin
 from lull_tui.transcript.markdown import MarkdownDocument
@@ -11,10 +20,14 @@ from lull_tui.widgets.rows import excerpt
 
 _CLOSED_PROMPT_LINES = 30
 _CLOSED_MESSAGE_LINES = 12
+_CLOSED_OUTPUT_LINES = 5
+_CLOSED_OUTPUT_LINE_CHARS = 600
 _FEWEST_HIDDEN_LINES = 6  # hiding just a few lines is not worth a hint
 _THINKING_STYLE = "muted italic"
 _THINKING_OPENING_CHARS = 300
 _THINKING_LATEST_CHARS = 1000
+# A sentence, then a code block without a language, and at most a line after it.
+_REPORT_OF_OUTPUT = re.compile(r"(?P<opening>.+)\n\n(?P<fence>`{3,})\n(?P<output>(?s:.*))\n(?P=fence)(\n.*)?")
 
 
 def _is_long(text: str, lines: int) -> bool:
@@ -27,6 +40,21 @@ def _closed(text: str, lines: int) -> tuple[str, list[Block]]:
         return text, []
     *head, rest = text.split("\n", lines)
     return "\n".join(head), [hidden_lines_hint(rest.count("\n") + 1)]
+
+
+def _closed_message(text: str) -> list[Block]:
+    """Return the start of a message or, if it reports a command's output, the end of that, where the verdict is."""
+    report = _REPORT_OF_OUTPUT.fullmatch(text)
+    if report is None or not _is_long(report["output"], _CLOSED_OUTPUT_LINES):
+        start, hints = _closed(text, _CLOSED_MESSAGE_LINES)
+        return [*MarkdownDocument(start).finish().blocks(), *hints]
+    earlier, *last_lines = report["output"].rsplit("\n", _CLOSED_OUTPUT_LINES)
+    end = "\n".join(line[:_CLOSED_OUTPUT_LINE_CHARS] for line in last_lines)
+    return [
+        *MarkdownDocument(report["opening"]).finish().blocks(),
+        hidden_lines_hint(earlier.count("\n") + 1, "earlier", BAR_MARGIN),
+        OutputBlock(end, BAR_MARGIN, "muted", clip=True),
+    ]
 
 
 class PromptItem(TranscriptItem):
@@ -125,7 +153,7 @@ class ThinkingItem(AnswerItem):
 
 
 class CustomMessageItem(TranscriptItem):
-    """A message from an extension or from Lull itself. Closed, a long one shows only its start."""
+    """A message from an extension or from Lull itself. Closed, a long one shows only a part."""
 
     group = "tools"
 
@@ -141,13 +169,9 @@ class CustomMessageItem(TranscriptItem):
             return custom.blocks
         label = excerpt(message.source, MAX_LABEL_CHARS)
         header = HeaderBlock("", Margin("◆ ", "  ", "accent"), "accent", label=label)
-        text = message.text
-        hints: list[Block] = []
-        if not expanded:
-            text, hints = _closed(text, _CLOSED_MESSAGE_LINES)
-        body = MarkdownDocument(text).finish().blocks()
+        body = MarkdownDocument(message.text).finish().blocks() if expanded else _closed_message(message.text)
         images = [Block(image_label(image), style="muted") for image in message.images]
-        return [header, *body, *hints, *images, *custom.blocks]
+        return [header, *body, *images, *custom.blocks]
 
 
 class SummaryItem(TranscriptItem):
