@@ -231,3 +231,13 @@ async def test_a_failed_check_shows_the_end_of_its_output(stage):
         await stage.say("/until test -e done || { seq 1001 1090; false; }")
         await stage.until("│ … 85 earlier lines\n  │ 1086")
         assert "1001\n1002" in stage.sent(0)[-1]
+
+
+async def test_a_command_that_only_changes_its_shell_is_said_not_to_last(stage):
+    async with stage.open():
+        await stage.say("!cd .. && seq 100")
+        await stage.until("│ 100")
+        assert "! cd .. && seq 100  exit 0" in stage.screen
+        assert "does not last" not in stage.screen
+        await stage.say("!export DEBUG=1")
+        await stage.until("That does not last")

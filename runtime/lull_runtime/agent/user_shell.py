@@ -21,6 +21,7 @@ from lull_runtime.tools.types import ToolResult
 
 TOOL_NAME = "!"  # in events, a `!command` looks like a call of a tool of this name
 COULD_NOT_START = 127  # the exit status that shells use for that
+_CHANGE_THE_SHELL = ("cd", "pushd", "export", "unset", "alias", "source", ".")
 
 
 class UserShell:
@@ -71,6 +72,10 @@ class UserShell:
                 shown = ToolResultMessage(call_id, TOOL_NAME, (Text(result.text),), result.is_error, details, duration)
                 self._bus.post(ToolExecutionEnd(call_id, TOOL_NAME, shown))
                 self._admissions.shell_output(message)
+        if message.exit_code == 0 and _only_changes_the_shell(command):
+            self._bus.notify(
+                "That does not last: each command has a new shell. Join it to the next with &&.", "warning"
+            )
         return message
 
     async def _execute(self, call_id: str, command: str) -> ShellMessage:
@@ -96,3 +101,10 @@ class UserShell:
             return ShellMessage(command, str(error), COULD_NOT_START)
         full_output_path = str(done.full_output_path) if done.full_output_path else None
         return ShellMessage(command, done.output, done.exit_code, full_output_path=full_output_path)
+
+
+def _only_changes_the_shell(command: str) -> bool:
+    name, _, arguments = command.strip().partition(" ")
+    if any(separator in arguments for separator in ";&|\n"):
+        return False
+    return name == "cd" or (name in _CHANGE_THE_SHELL and bool(arguments))  # alone, the others only list

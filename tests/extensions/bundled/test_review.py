@@ -155,7 +155,7 @@ async def test_odd_names_and_binary_huge_and_long_files_are_shown_safely(stage):
 async def test_among_many_files_one_is_found_by_name_and_only_it_is_drawn(stage, monkeypatch):
     async with stage.open(discover_extensions=True):
         await work(stage, call("bash", command="for n in $(seq 1000 1299); do echo line$n > file$n; done"))
-        await stage.until("the command changed 300 new files")
+        await stage.until("the command changed 300 files (new)")
         drawn = []
         patch = FileDiff.patch
         monkeypatch.setattr(FileDiff, "patch", lambda file: drawn.append(file.path) or patch(file))
@@ -268,7 +268,7 @@ async def test_many_files_are_named_by_folder_and_the_list_before_an_undo_fills_
     folder = "tests/typing/a_long_name_that_makes_each_row_wrap"
     async with stage.open(discover_extensions=True):
         await work(stage, call("bash", command=f"mkdir -p {folder}; touch {folder}/{{10..39}}.py; rm old.txt"))
-        await stage.until("old.txt (deleted), 30 new files in")
+        await stage.until("old.txt (deleted), 30 files in")
 
         await stage.type("/undo\r")
         await stage.until("31 of 31 ticked · 21 below")

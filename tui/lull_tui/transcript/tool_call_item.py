@@ -36,7 +36,7 @@ _STALLED_STATES = ("not run", "no result", "needs approval")
 
 # How much a closed call shows.
 _PREVIEW_LINES = 5
-_USER_SHELL_PREVIEW_LINES = 20  # the user ran it to see its output
+_USER_SHELL_PREVIEW_LINES = 15  # the user ran it to see its output; with its header, this fits in 24 rows
 _PREVIEW_DIFF_LINES = 19  # counting the diff's three header lines
 _PREVIEW_LINE_CHARS = 600
 

@@ -113,16 +113,19 @@ def _names(files: Sequence["FileDiff"]) -> str:
         elif len(group) == 1:
             names.append(_name_and_kind(group[0]))
         else:
-            count = f"{len(group):,} {kind} files" if kind else f"{len(group):,} files"
-            names.append(f"{count} in {escape_name(folder)}/" if folder else count)
+            place = f" in {escape_name(folder)}/" if folder else ""
+            names.append(_with_kind(f"{len(group):,} files{place}", kind))
     if unnamed:
         return f"{', '.join(names)} and {unnamed:,} more"
     return ", ".join(names)
 
 
 def _name_and_kind(file: "FileDiff") -> str:
-    kind = _kind(file)
-    return f"{file_name(file)} ({kind})" if kind else file_name(file)
+    return _with_kind(file_name(file), _kind(file))
+
+
+def _with_kind(name: str, kind: str) -> str:
+    return f"{name} ({kind})" if kind else name
 
 
 def _kind(file: "FileDiff") -> str:
