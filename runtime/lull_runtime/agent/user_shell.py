@@ -73,9 +73,7 @@ class UserShell:
                 self._bus.post(ToolExecutionEnd(call_id, TOOL_NAME, shown))
                 self._admissions.shell_output(message)
         if message.exit_code == 0 and _only_changes_the_shell(command):
-            self._bus.notify(
-                "That does not last: each command has a new shell. Join it to the next with &&.", "warning"
-            )
+            self._bus.notify("That does not last: each command has a new shell. Join commands with &&.", "warning")
         return message
 
     async def _execute(self, call_id: str, command: str) -> ShellMessage:
