@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -64,29 +65,35 @@ class Entry:
             self.inbox_key = _text_or_none(data["inboxKey"])
 
     @staticmethod
-    def unloaded(outline: Outline, source: LineSource, offset: int, length: int) -> Entry:
-        """Make an entry whose line has not been parsed. For the reader alone."""
-        entry = object.__new__(Entry)
-        entry.id = outline.id
-        entry.parent_id = outline.parent_id
-        entry.type = outline.type
-        entry.timestamp = outline.timestamp
-        entry.custom_type = outline.custom_type
-        entry.inbox_key = outline.inbox_key
-        entry._source = source
-        entry._offset = offset
-        entry._length = length
-        message = outline.message
-        if message is None:
-            entry._spent = outline.usage
-            entry._record = outline.data
-            return entry
-        if entry.type == "message":
-            entry.role = message.role
-        usage = message.usage
-        if usage is not None and (message.stop_reason not in _FAILURES or usage.total):
-            entry._spent = usage
-        return entry
+    def unloaded(outlines: Iterable[Outline], source: LineSource, offset: int, lines: Iterable[bytes]) -> list[Entry]:
+        """Make the entries of a run of lines that starts at `offset`, without parsing them. For the reader alone."""
+        entries = []
+        leaf_id = None
+        for outline, line in zip(outlines, lines, strict=True):
+            entry = object.__new__(Entry)
+            entries.append(entry)
+            entry.id = outline.id
+            entry.parent_id = leaf_id if outline.parent_id == leaf_id else outline.parent_id  # one string serves both
+            entry.type = outline.type
+            entry.timestamp = outline.timestamp
+            entry.custom_type = outline.custom_type
+            entry.inbox_key = outline.inbox_key
+            entry._source = source
+            entry._offset = offset
+            entry._length = len(line)
+            offset += entry._length
+            message = outline.message
+            if message is None:
+                entry._spent = outline.usage
+                entry._record = outline.data
+                continue
+            if entry.type == "message":
+                entry.role = message.role
+                leaf_id = entry.id
+            usage = message.usage
+            if usage is not None and (message.stop_reason not in _FAILURES or usage.total):
+                entry._spent = usage
+        return entries
 
     def __repr__(self) -> str:
         return f"Entry({self.type} {self.id})"

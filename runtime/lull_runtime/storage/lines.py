@@ -1,6 +1,7 @@
 """Splits a session file into lines, and parses one."""
 
 import json
+import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -9,6 +10,7 @@ from lull_runtime.messages import Json
 from lull_runtime.system import encodings
 
 _parse_json = json.JSONDecoder().decode
+_BATCH_BYTES = 64 * 1024
 _TOO_LONG = b"(too long)"  # stands in for such a line, which is then damaged like any other that is not JSON
 
 Line = tuple[int, int, bytes]
@@ -16,9 +18,9 @@ Line = tuple[int, int, bytes]
 
 
 def numbered_lines(file: BinaryIO) -> Iterator[Line]:
-    """Yield each line of a file that is at its start."""
+    """Yield the rest of a file, line by line. The numbers count from here."""
     number = 0
-    offset = 0
+    offset = file.tell()
     limit = limits.SESSION_LINE_BYTES
     while line := file.readline(limit):
         number += 1
@@ -29,6 +31,19 @@ def numbered_lines(file: BinaryIO) -> Iterator[Line]:
         while line and not line.endswith(b"\n"):
             line = file.readline(limits.MB)
         yield number, offset, _TOO_LONG
+        offset = file.tell()
+
+
+def batches_of_lines(file: BinaryIO) -> Iterator[tuple[int, list[bytes]]]:
+    """Yield the rest of a file as runs of lines, each with the offset of its first, in less time than line by line."""
+    may_hold_too_long = os.fstat(file.fileno()).st_size >= limits.SESSION_LINE_BYTES
+    if may_hold_too_long:  # `readlines` would take it into memory, however long it is
+        for _, offset, line in numbered_lines(file):
+            yield offset, [line]
+        return
+    offset = file.tell()
+    while lines := file.readlines(_BATCH_BYTES):
+        yield offset, lines
         offset = file.tell()
 
 

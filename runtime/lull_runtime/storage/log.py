@@ -265,14 +265,18 @@ class SessionLog:
         return {"type": entry_type, "id": self.new_id(), "parentId": parent_id, "timestamp": now_iso()}
 
     def _index_all(self, entries: Iterable[Entry]) -> None:
+        """Index the entries that the session opens with. The two commonest kinds are spared the general way."""
         for entry in entries:
             parent = entry.parent_id
-            if parent == self.leaf_id and entry.type == "message":  # as most are, so they are spared the call
+            if parent == self.leaf_id and entry.type == "message":
                 self.entries.append(entry)
                 self._by_id[entry.id] = entry
                 self.leaf_id = entry.id
                 if self._branch is not None:
                     self._branch.append(entry)
+            elif parent == self.leaf_id and entry.type == "custom" and entry.custom_type == INBOX:
+                self.entries.append(entry)
+                self._by_id[entry.id] = entry
             elif parent == self.leaf_id or parent is None or (isinstance(parent, str) and parent in self._by_id):
                 self._index(entry)
             else:

@@ -9,7 +9,7 @@ import weakref
 from typing import Any, BinaryIO, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lull_runtime.messages import Json
 from lull_runtime.storage.lines import checked_row, numbered_lines, parse_line
@@ -46,12 +46,13 @@ class UsageOutline(Struct, gc=False, rename="camel"):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
-    cost: CostOutline | None = None
+    stated_cost: CostOutline | None = field(default=None, name="cost")
     cost_unknown: bool = False
 
-    def __post_init__(self) -> None:
-        if self.cost_unknown:
-            self.cost = None
+    @property
+    def cost(self) -> CostOutline | None:
+        """What it cost, if that is known."""
+        return None if self.cost_unknown else self.stated_cost
 
     @property
     def total(self) -> int:

@@ -33,7 +33,8 @@ class SessionContents:
 def read_header(path: Path) -> Json:
     """Read the first line alone. Raises SetupError unless it is the header of a session that this Lull can open."""
     with _open(path) as file:
-        return _take_header(path, numbered_lines(file))
+        _, header = _take_header(path, numbered_lines(file))
+    return header
 
 
 def is_ours(path: Path) -> bool:
@@ -55,12 +56,13 @@ def read_session(path: Path) -> SessionContents:
     """Read a session, with its entries brought up to version 3. A large one's are unloaded. Raises SetupError."""
     with _open(path) as file:
         lines = numbered_lines(file)
-        contents = SessionContents(_take_header(path, lines))
+        header_number, header = _take_header(path, lines)
+        contents = SessionContents(header)
         is_version_1 = contents.header.get("version", 1) == 1  # whose lines lack the ids to be found again by
         if is_large(path) and not is_version_1 and not isinstance(file, io.BytesIO):
             from lull_runtime.storage.unloading import skim
 
-            contents.entries = skim(file, lines, contents.damaged)
+            contents.entries = skim(file, header_number + 1, contents.damaged)
         else:
             contents.entries = _parse(lines, contents.damaged, add_ids=is_version_1)
     return contents
@@ -100,8 +102,10 @@ def _open(path: Path) -> BinaryIO:
         raise SetupError(f"cannot read the session {path}: {error.strerror}") from error
 
 
-def _take_header(path: Path, lines: Iterator[Line]) -> Json:
-    header = parse_line(next((line for _, _, line in lines if not is_blank(line)), b""))
+def _take_header(path: Path, lines: Iterator[Line]) -> tuple[int, Json]:
+    """Return the number of the header's line, and the header."""
+    number, line = next(((number, line) for number, _, line in lines if not is_blank(line)), (0, b""))
+    header = parse_line(line)
     if header is None or header["type"] != "session" or not isinstance(header.get("id"), str):
         raise SetupError(
             f"{path} is not a session file: its first line is no session header; it was left as it is; "
@@ -111,7 +115,7 @@ def _take_header(path: Path, lines: Iterator[Line]) -> Json:
     known_additions = header.get("lull", 1) in range(1, LULL_VERSION + 1)
     if not (known_version and known_additions):
         raise SetupError(f"{path} is in a newer session format than this Lull knows; update Lull to open it")
-    return header
+    return number, header
 
 
 def _add_ids(row: Json, position: int) -> None:

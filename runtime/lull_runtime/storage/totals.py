@@ -29,10 +29,11 @@ class Totals:
         self.output += usage.output
         self.cache_read += usage.cache_read
         self.cache_write += usage.cache_write
-        if usage.cost is None:
+        cost = usage.cost
+        if cost is None:
             self.unpriced += 1
         else:
-            self.cost += usage.cost.total
+            self.cost += cost.total
 
     def as_usage(self) -> Usage:
         """The sums as one `Usage`, whose cost is unknown if that of any request is."""

@@ -1,43 +1,41 @@
 """Keeps entries out of memory: those of a large file as it is read, and those that a compaction has replaced."""
 
 import re
-from array import array
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from lull_runtime.storage.entries import Entry
-from lull_runtime.storage.lines import Line, is_blank, parse_line
+from lull_runtime.storage.lines import batches_of_lines, is_blank, parse_line
 from lull_runtime.storage.outlines import PARSE_ERRORS, LineSource, RecordOutline, decode_outline
 
 _ID = re.compile(rb'"id": ?"([^"]*)"')
 
 
-def skim(file: BinaryIO, lines: Iterable[Line], damaged: list[int]) -> list[Entry]:
-    """Make an unloaded entry of each line. The numbers of the lines that hold no new entry are added to `damaged`."""
+def skim(file: BinaryIO, first_number: int, damaged: list[int]) -> list[Entry]:
+    """Make an unloaded entry of each line that is left. Those that hold no new entry add their number to `damaged`."""
     source = LineSource(file)
     entries: list[Entry] = []
-    numbers = array("Q")  # of their lines
-    leaf_id = None
-    unloaded = Entry.unloaded
-    for number, offset, line in lines:
+    skipped: dict[int, bool] = {}  # whether the line is blank, by its number
+    number = first_number
+    for offset, lines in batches_of_lines(file):
         try:
-            entry: Entry | None = unloaded(decode_outline(line), source, offset, len(line))
+            entries += Entry.unloaded(map(decode_outline, lines), source, offset, lines)
+            number += len(lines)
         except PARSE_ERRORS:
-            entry = _unusual_entry(line, source, offset)
-        if entry is None:
-            if not is_blank(line):
-                damaged.append(number)
-            continue
-        if entry.parent_id == leaf_id:
-            entry.parent_id = leaf_id  # one string serves both
-        if entry.type == "message":
-            leaf_id = entry.id
-        entries.append(entry)
-        numbers.append(number)
+            for line in lines:
+                entry = _entry_of(line, source, offset)
+                if entry is None:
+                    skipped[number] = is_blank(line)
+                else:
+                    entries.append(entry)
+                number += 1
+                offset += len(line)
+    damaged += [number for number, was_blank in skipped.items() if not was_blank]
     if len({entry.id for entry in entries}) == len(entries):  # far quicker than a look-up between two lines
         return entries
+    numbers = [one for one in range(first_number, number) if one not in skipped]
     return _without_repeats(entries, numbers, damaged)
 
 
@@ -82,7 +80,10 @@ class Unloader:
         return self._source
 
 
-def _unusual_entry(line: bytes, source: LineSource, offset: int) -> Entry | None:
+def _entry_of(line: bytes, source: LineSource, offset: int) -> Entry | None:
+    """Make an unloaded entry of one line, however unusual. None if it holds no entry."""
+    with suppress(*PARSE_ERRORS):
+        return Entry.unloaded([decode_outline(line)], source, offset, [line])[0]
     row = parse_line(line)
     if row is None or not isinstance(row.get("id"), str):
         return None
