@@ -241,3 +241,20 @@ async def test_a_command_that_only_changes_its_shell_is_said_not_to_last(stage):
         assert "does not last" not in stage.screen
         await stage.say("!export DEBUG=1")
         await stage.until("That does not last")
+
+
+async def test_the_list_of_keys_is_whole_at_80_columns_with_the_names_for_the_settings(stage):
+    async with stage.open():
+        await stage.type("/hotkeys\r")
+        await stage.until("follow_up")
+        assert "editor is empty" in " ".join(stage.screen.split())
+
+
+async def test_an_approval_does_not_repeat_its_files_name_above_the_change(stage):
+    async with stage.open(discover_extensions=True, arguments=["--permissions", "ask"]):
+        stage.model.script(call("write", path="a.txt", content="one\n"))
+        await stage.type("go\r")
+        await stage.until("+one")
+        assert "Create a.txt?" in stage.screen
+        assert "+++" not in stage.screen
+        await stage.answer("escape")

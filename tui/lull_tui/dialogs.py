@@ -1,6 +1,7 @@
 """The questions that the session and its extensions put to the user."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -27,6 +28,7 @@ from lull_tui.widgets.rows import GUTTER, Row, rendered
 
 T = TypeVar("T")
 _MOST_OPTIONS_WITHOUT_SEARCH = 9
+_FILE_HEADER = re.compile(r"--- .+\n\+\+\+ (b/)?(?P<name>.+)\n")
 _NO = "No"
 _NO_WITH_REASON = "No, and say why"
 _NO_AND_STOP = "No, and stop"
@@ -162,8 +164,16 @@ class TerminalDialogs:
         if request.preview_kind == "diff":
             from lull_tui.transcript.diffs import diff_text
 
-            return rendered(diff_text(text, self._view.theme), width)
+            return rendered(diff_text(_without_known_name(text, request.title), self._view.theme), width)
         return _verbatim_rows(text, width)
+
+
+def _without_known_name(diff: str, title: str) -> str:
+    """Drop the two lines that name a diff's only file, if the title names it. They take rows from the change."""
+    header = _FILE_HEADER.match(diff)
+    if header and header["name"] in title and "\n+++ " not in diff[header.end() :]:
+        return diff[header.end() :]
+    return diff
 
 
 def _verbatim_rows(text: str, width: int) -> list[Row]:

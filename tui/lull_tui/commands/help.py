@@ -12,10 +12,10 @@ from lull_tui.panels.pager import Pager
 from lull_tui.panels.picker import Picker
 from lull_tui.shortcuts import sort_shortcuts
 from lull_tui.view import View
-from lull_tui.widgets.rows import GUTTER, Row, blank_rows, excerpt, fit, rule, spread, wrapped
+from lull_tui.widgets.rows import GUTTER, Row, blank_rows, excerpt, fit, rule, spread, width_of, wrapped
 
 _HOW_TO_REBIND = 'To change one, put a line such as new_line = "ctrl+j" under [keys] in the settings.'
-_WIDTH_FOR_NAMES = 100  # a narrower window has no room for the actions' names
+_KEYS_WIDTH = 23
 _WIDEST_LIST = 110
 _DESCRIPTION_ROWS = 2
 
@@ -90,9 +90,18 @@ def _key_rows(groups: dict[str, list[_KeyLine]], width: int) -> list[Row]:
     for group, lines in groups.items():
         rows += [[], [GUTTER, (group, "bold")]]
         for line in lines:
-            left = [GUTTER, (f"{line.keys:<22} ", "accent"), (line.description, "")]
-            if width >= _WIDTH_FOR_NAMES:
-                rows.append(spread(left, [(line.name, "muted")], min(width, _WIDEST_LIST)))
-            else:
-                rows.append(fit(left, width))
+            rows += _rows_of(line, min(width, _WIDEST_LIST))
     return rows
+
+
+def _rows_of(line: _KeyLine, width: int) -> list[Row]:
+    """Draw the keys, the description wrapped beside them, and the name at the right of its last row or below."""
+    rows: list[Row] = []
+    keys = line.keys
+    for gutter, description in wrapped(line.description, width - _KEYS_WIDTH):
+        rows.append([gutter, (f"{keys} ".ljust(_KEYS_WIDTH), "accent"), description])
+        keys = ""
+    name = [(line.name, "muted")]
+    has_room = width_of(rows[-1]) + width_of(name) + 4 <= width
+    last = rows.pop() if has_room else []
+    return [*(fit(row, width) for row in rows), spread(last, name, width)]
