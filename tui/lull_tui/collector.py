@@ -23,11 +23,16 @@ class _PauseLimit:
         if phase == "start":
             self._began = time.thread_time()
         elif time.thread_time() - self._began > _LONGEST_PAUSE:
-            gc.freeze()
-            self.has_spared = True
+            spare_all()
 
 
 _pause_limit = _PauseLimit()
+
+
+def spare_all() -> None:
+    """Keep all that exists now out of later collections. Call it often while much is built that will stay."""
+    gc.freeze()
+    _pause_limit.has_spared = True
 
 
 def start_collecting() -> None:

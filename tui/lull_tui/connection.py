@@ -5,12 +5,12 @@ import time
 
 from lull_extensions.descriptors import UiItem
 from lull_extensions.session import Session
-from lull_runtime import events
+from lull_runtime import events, limits
 from lull_runtime.errors import LullError
 from lull_runtime.system.safe_text import clean
 from lull_themes import load_theme
 from lull_tui.above_editor_content import visible_cards
-from lull_tui.collector import collect_spared
+from lull_tui.collector import collect_spared, spare_all
 from lull_tui.commands.registry import register_commands
 from lull_tui.dialogs import TerminalDialogs
 from lull_tui.editor.completion import CommandSummary
@@ -203,5 +203,6 @@ class Connection:
         """Prepare the next request, and the drawing of its answer, while the user writes a prompt."""
         if self.session.leaf_id:
             await asyncio.sleep(_FIRST_FRAME_SECONDS)  # or the imports below would slow the drawing of the branch
-        await self.session.warm_up()
+        is_long = self.session.totals().requests > limits.MANY_MESSAGES
+        await self.session.warm_up(spare_all if is_long else tuple)
         await asyncio.to_thread(inline.warm_up)

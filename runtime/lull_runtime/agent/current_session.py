@@ -24,6 +24,7 @@ class Folds:
     def catch_up(self) -> "Folds":
         """Compute what the first screen shows, which takes a while for a long session. Returns this object."""
         self.totals.catch_up(self.log)
+        self.history.find_new_entries()
         self.history.tokens(0)
         _ = self.log.states
         return self

@@ -167,7 +167,7 @@ class History:
             if counted is not None and counted.total and for_model(entry.message):
                 later = [for_model(entry.message) for entry in branch[index + 1 :]]
                 return counted.total + sum(estimate(message) for message in later if message)
-        self._find_new_entries()
+        self.find_new_entries()
         if self._bytes_too_many:
             return self._bytes_too_many // BYTES_PER_TOKEN
         return overhead + sum(map(estimate, self.messages))
@@ -187,7 +187,7 @@ class History:
         return bool(self._waiting)
 
     def _fold(self, most: int = sys.maxsize) -> None:
-        self._find_new_entries()
+        self.find_new_entries()
         if self._bytes_too_many:
             raise LullError(
                 f"this session's uncompacted messages ({units.size(self._bytes_too_many)}) do not fit in the "
@@ -212,7 +212,8 @@ class History:
         if not self._waiting:
             self._replaced = []
 
-    def _find_new_entries(self) -> None:
+    def find_new_entries(self) -> None:
+        """Line up the entries that are yet to be turned into messages. The first call goes over the whole branch."""
         branch = self._log.branch
         new = branch[self._entries_seen :]
         if branch is not self._branch or any(entry.type in _REWRITES_HISTORY for entry in new):
