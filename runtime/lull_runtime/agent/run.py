@@ -196,9 +196,7 @@ class Run:
         self._log.check()  # a reply that could not be stored is not worth asking for
         await self._selection.refresh()
         self._selection.record()
-        steering = self._admissions.pending(lambda item: item.deliver_as == "steer" and not item.parked)
-        if steering:
-            await self._deliver(steering)
+        await self._deliver_steering()
         if self._may_compact and self._compactor.is_due():
             try:
                 self._may_compact = await self._compactor.compact("threshold")
@@ -206,11 +204,17 @@ class Run:
                 # There is still some room, so the run goes on, and does not try again at each step.
                 self._bus.notify(self._errors.describe(error), "warning")
                 self._may_compact = False
+            await self._deliver_steering()  # a summary takes long, and what came meanwhile must not wait a step more
         files = await self._context_files.due(self._selection.require_model().context_window)
         hidden = [*files, *await self._notes.before_step()]
         if hidden:
             await self._deliver(hidden)
         return await self._context.request(self._heartbeat_texts)
+
+    async def _deliver_steering(self) -> None:
+        steering = self._admissions.pending(lambda item: item.deliver_as == "steer" and not item.parked)
+        if steering:
+            await self._deliver(steering)
 
     async def _recover_from_overflow(self, error: ProviderError) -> bool:
         """Compact if the request was too large. Returns whether it is worth sending again."""

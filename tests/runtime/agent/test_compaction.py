@@ -50,6 +50,20 @@ async def test_large_results_are_compacted_in_mid_run_and_the_run_goes_on(agent)
     assert max(map(size, agent.requests)) <= WINDOW
 
 
+async def test_steering_that_comes_during_a_compaction_is_in_the_very_next_request(agent):
+    agent.pi.register_tool(lambda: "line of output\n" * 1900, name="big")
+
+    @agent.pi.on("session_before_compact")
+    async def steer(event, ctx):
+        await agent.pi.send_user_message("leave the tests alone", deliver_as="steer")
+
+    agent.model.script(*[call("big")] * 4)
+    await agent.prompt("go")
+
+    after_summary = next(request for request in agent.requests if "summary 1" in request.messages[0].text)
+    assert after_summary.messages[-1].text == "leave the tests alone"
+
+
 async def test_a_count_from_before_the_compaction_is_not_used_again(agent):
     agent.model.script(say("a", usage=Usage(input=7_500)))
     for text in ("word " * 500, "two", "three"):
