@@ -1,6 +1,7 @@
 """What the user reads is worded for them, and not for the model or in the code's names."""
 
 import asyncio
+import subprocess
 
 import pytest
 
@@ -258,3 +259,18 @@ async def test_an_approval_does_not_repeat_its_files_name_above_the_change(stage
         assert "Create a.txt?" in stage.screen
         assert "+++" not in stage.screen
         await stage.answer("escape")
+
+
+async def test_the_user_is_told_of_a_subagents_worktree_and_can_complete_its_name(stage):
+    commit = ["-c", "user.name=T", "-c", "user.email=t@example.com", "commit", "-qm", "Start", "--allow-empty"]
+    for arguments in (["init", "-q"], commit):
+        subprocess.run(["git", *arguments], cwd=stage.cwd, check=True)
+    async with stage.open(discover_extensions=True):
+        task = call("task", prompt="Add notes", worktree=True)
+        stage.model.script(task, call("write", path="notes.txt", content="one\n"), say("Written."), say("Done."))
+        await stage.say("go")
+        await stage.until("add-notes holds the subagent's work")
+        await stage.type("/worktree diff ")
+        await stage.until("→ diff add-notes")
+        await stage.press("tab")
+        await stage.until(lambda: stage.typed.strip() == "/worktree diff add-notes")

@@ -7,6 +7,7 @@ from lull import (
     CommandResult,
     Context,
     ExtensionAPI,
+    LullError,
     SessionStart,
     WorktreeRelease,
     WorktreeRequest,
@@ -20,9 +21,19 @@ _TITLE_CHARS = 50
 def setup(pi: ExtensionAPI) -> None:
     """Register the command and the channels. Their code is imported on first use."""
 
-    @pi.register_command(
-        "worktree", complete=lambda prefix: list(ACTIONS), argument_hint=f"[{' | '.join(ACTIONS)}] [NAME]"
-    )
+    def complete(prefix: str) -> list[str]:
+        action, space, _ = prefix.partition(" ")
+        if not space or action == "new":
+            return list(ACTIONS)
+        from .repository import Repository
+
+        try:
+            worktrees = Repository(pi.context.work_root, pi.lull_dirs.data).worktrees()
+        except (LullError, OSError):  # the command itself says why
+            return []
+        return [f"{action} {worktree.name}" for worktree in worktrees]
+
+    @pi.register_command("worktree", complete=complete, argument_hint=f"[{' | '.join(ACTIONS)}] [NAME]")
     async def worktree(args: str, ctx: CommandContext) -> CommandResult:
         """Work in a git worktree, review it, and bring the result back"""
         from .command import run_command

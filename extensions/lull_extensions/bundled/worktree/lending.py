@@ -45,6 +45,8 @@ async def take_back(pi: ExtensionAPI, request: WorktreeRelease) -> None:
             f"The work is in {worktree.path}: {error}. "
             f"The user can review it with /worktree diff {name}, and bring it back with /worktree merge {name}."
         )
+        if pi.context.ui.has_terminal:
+            pi.context.ui.notify(f"{name} holds the subagent's work · /worktree diff or merge")
     else:
         request["removed"] = True
         request["note"] = f"The worktree {name} held nothing new, and was removed."
