@@ -274,3 +274,12 @@ async def test_the_user_is_told_of_a_subagents_worktree_and_can_complete_its_nam
         await stage.until("→ diff add-notes")
         await stage.press("tab")
         await stage.until(lambda: stage.typed.strip() == "/worktree diff add-notes")
+
+
+async def test_a_background_command_that_ends_shows_the_end_of_its_output(stage):
+    async with stage.open(discover_extensions=True):
+        command = "until test -e go; do sleep 0.05; done; seq 1001 1090"
+        stage.model.script(call("bash_background", command=command), say("Started."), say("Seen."))
+        await stage.say("go")
+        stage.write("go", "")
+        await stage.until("│ 1089\n  │ 1090")

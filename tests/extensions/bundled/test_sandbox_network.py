@@ -113,7 +113,7 @@ async def test_a_background_command_is_not_blamed_for_what_another_was_refused(s
     agent.model.script(say("Noted."))
     (agent.cwd / "go").touch()
     await agent.seen("agent_end", 3)
-    assert agent.sent()[-1].endswith("Its last lines:\n\n    over")
+    assert agent.sent()[-1].endswith("Its last lines:\n\n```\nover\n```")
 
 
 async def test_the_settings_take_addresses_as_users_write_them(sandboxed, users_proxy, tmp_path):

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import textwrap
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from lull import (
     SessionTree,
     ToolError,
     ToolResult,
+    code_block,
     counted,
     format_duration,
     one_line,
@@ -245,7 +245,7 @@ class BackgroundCommands:
     async def _tell_model_of_end(self, command: BackgroundCommand, *, wake: bool) -> None:
         text = f"Background command {command.number} ({command.label}) has ended: {command.status}."
         if command.last_lines():
-            text += f" Its last lines:\n\n{textwrap.indent(command.last_lines(), '    ')}"
+            text += f" Its last lines:\n\n{code_block(command.last_lines())}"
         admission = await self._pi.send_message(text, deliver_as="steer", wake=wake)
         command.end_message_id = admission.id
 
