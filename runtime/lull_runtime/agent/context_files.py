@@ -165,8 +165,8 @@ class ContextFiles:
                 if folder.name in _OTHER_PEOPLES_CODE:
                     break
                 if folder not in self._folders_seen and not self._cwd.is_relative_to(folder):
-                    self._folders_seen.add(folder)
                     folders.append(folder)
+                self._folders_seen.add(folder)
         if not folders:
             return {}
 
@@ -184,9 +184,11 @@ class ContextFiles:
         """The files that the tools have read or written since the last request, and the paths that its calls name."""
         files = [path for path in self._current.workspace.seen if path not in self._files_seen]
         self._files_seen.update(files)
-        named = [self._resolve(word) for call in self._recent_calls for word in _possible_paths(call)]
+        words = [word for call in self._recent_calls for word in _possible_paths(call)]
         self._recent_calls = []
-        return [*files, *(path for path in named if path and os.path.exists(path))]
+        known = set(map(str, files))
+        named = [os.path.join(self._cwd, os.path.expanduser(word)) for word in words if "\0" not in word]
+        return [*files, *(Path(os.path.realpath(path)) for path in named if path not in known and os.path.exists(path))]
 
     def _resolve(self, written: str) -> Path | None:
         try:

@@ -40,8 +40,9 @@ def read_document(path: Path, problems: list[str]) -> str:
 
 def entries_named(folder: Path, *names: str) -> list[Path]:
     """The entries of `folder` with these names in any letter case, in the order of `names`, exact spellings first."""
+    wanted = {name.lower() for name in names}
     try:
-        entries = sorted(os.listdir(folder))
+        entries = sorted(entry for entry in os.listdir(folder) if entry.lower() in wanted)
     except OSError:
         return []
     found = []

@@ -1,6 +1,7 @@
 """What a model's name tells of it: its context window, its thinking levels and whether it sees images."""
 
 import re
+from functools import lru_cache
 
 from lull_runtime.immutable import immutable
 from lull_runtime.models import THINKING_LEVELS, Model, ThinkingLevel
@@ -56,6 +57,7 @@ _FAMILIES = (
 THINKING_BUDGETS = {"off": 0, "minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_384}
 
 
+@lru_cache(256)
 def family(model_id: str) -> Family:
     """Find the family of a model. An unknown one gets the defaults."""
     name = model_id.rpartition("/")[2].lower()

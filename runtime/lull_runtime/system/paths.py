@@ -119,4 +119,7 @@ def copies_in_worktrees(folder: Path, data: Path) -> list[Path]:
 
 def folders_down_to(folder: Path, root: Path) -> list[Path]:
     """Return `root`, each folder between the two, and `folder`; nothing if `folder` lies outside `root`."""
-    return [one for one in reversed((folder, *folder.parents)) if one.is_relative_to(root)]
+    if not folder.is_relative_to(root):
+        return []
+    depth = len(folder.parts) - len(root.parts)
+    return [*reversed(folder.parents[:depth]), folder]

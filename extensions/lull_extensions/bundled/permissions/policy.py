@@ -12,6 +12,7 @@ from lull import AddedRules, Context, ExtensionAPI, ToolCallEvent, ToolError, To
 from .actions import Action, actions_of_call
 from .allowances import Allowances
 from .asking import ApprovalNeed, Question
+from .destroying import Losses, losses_of
 from .guards import Guards
 from .looking import only_looks
 from .places import GuardedPlaces, Target
@@ -216,7 +217,10 @@ class Policy:
         mode = self._mode()
         if mode == "all":
             return self._need_by_doubt(action)
-        verdict = await asyncio.to_thread(self._verdict_of_rules, action, mode)
+        if self._rules.lists["ask"] or self.allowances.rules or self.allowances.grants:
+            verdict = await asyncio.to_thread(self._verdict_of_rules, action, mode)  # matching may look at the disk
+        else:
+            verdict = self._verdict_of_rules(action, mode)
         if not isinstance(verdict, Undecided):
             return verdict
         is_planning = mode != "ask" and await self._sandboxing.is_planning()
@@ -246,12 +250,19 @@ class Policy:
         wants_out = isinstance(reason, str) and reason.strip().lower() not in _NO_REASON
         if wants_out and not is_read_only:  # in plan mode no answer could let it out
             return f"The agent's reason: {one_line(str(reason), 300)}"
-        if not action.script.is_understood:
-            return _NOT_UNDERSTOOD
-        why = await asyncio.to_thread(self._guards.why_guarded_in_sandbox, action)
-        if why or is_read_only:
+        why, losses = await asyncio.to_thread(self._examine, action)
+        if losses is None or is_read_only:
             return why
-        return await self._sandboxing.why_beyond_undo(action)
+        return await self._sandboxing.why_beyond_undo(losses)
+
+    def _examine(self, action: Action) -> tuple[str, None] | tuple[None, Losses]:
+        """Why a command asks whatever it would destroy, or else what it would destroy. It looks at the disk."""
+        if not action.script.is_understood:
+            return _NOT_UNDERSTOOD, None
+        why = self._guards.why_guarded_in_sandbox(action)
+        if why:
+            return why, None
+        return None, losses_of(action.script, self._root)
 
     def _why_unsure(self, action: Action) -> str | None:
         """Why a command asks if no sandbox is around it, apart from the mode."""

@@ -15,8 +15,7 @@ from lull import (
     with_patch_path,
 )
 
-from .actions import Action
-from .destroying import losses_of
+from .destroying import Losses
 from .guards import Guards
 from .places import Target
 
@@ -61,9 +60,8 @@ class Sandboxing:
             self._temporary_files.add(query.outside)
         return query.outside
 
-    async def why_beyond_undo(self, action: Action) -> str | None:
-        """What the command destroys that `/undo` could not restore, if anything."""
-        losses = await asyncio.to_thread(losses_of, action.script, self._root)
+    async def why_beyond_undo(self, losses: Losses) -> str | None:
+        """What `/undo` could not restore of what a command destroys, if anything."""
         if losses.beyond_undo or not (losses.files or losses.discards_changes):
             return losses.beyond_undo
         coverage = CheckpointCoverage(self._root, losses.files)

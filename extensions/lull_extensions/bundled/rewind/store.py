@@ -93,13 +93,15 @@ class Contents:
         name = content_id(data)
         path = self.folder / name
         if not self.refresh(name):
-            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            if not self.folder.is_dir():
+                self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             scratch = self.folder / f"{short_id()}.tmp"
             try:
                 self.bytes_added += scratch.write_bytes(zlib.compress(data, 1))
                 scratch.replace(path)
-            finally:
+            except OSError:
                 scratch.unlink(missing_ok=True)
+                raise
         if durable:
             with path.open("rb") as file:
                 os.fsync(file.fileno())

@@ -57,7 +57,7 @@ def sandbox_environment(env: Mapping[str, str], *, cache: Path, temp: Path, prox
     changed = {name: value for name, value in env.items() if not _REMOVED.fullmatch(name)}
     changed.pop("NPM_CONFIG_CACHE", None)
     for name, folder in _CACHES.items():
-        changed[name] = str(cache / folder)
+        changed[name] = f"{cache}/{folder}"
     changed.setdefault("JUPYTER_CONFIG_PATH", env.get("JUPYTER_CONFIG_DIR") or os.path.expanduser("~/.jupyter"))
     for name in ("http_proxy", "https_proxy"):
         changed[name] = changed[name.upper()] = f"http://127.0.0.1:{proxy_port}"

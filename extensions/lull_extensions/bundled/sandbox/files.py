@@ -124,7 +124,7 @@ class ProjectFiles:
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
-    return [real(path) for path in paths if os.path.exists(path)]
+    return [real(path) for path in paths if os.access(path, os.F_OK)]  # most are missing, and this raises nothing
 
 
 def _outermost(paths: Iterable[Path]) -> list[Path]:
