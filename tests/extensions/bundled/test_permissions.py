@@ -231,14 +231,16 @@ async def test_no_file_name_gets_a_denied_file_into_a_grep_or_another_file_out(s
     assert "KEY=denied" not in agent.stored()
 
 
-@pytest.mark.parametrize("delegates", [True, False])
-async def test_a_tool_that_replaces_grep_can_withhold_the_same_files(start, delegates):
+@pytest.mark.parametrize("way", ["delegates", "asks", "knows nothing"])
+async def test_a_tool_that_replaces_grep_withholds_the_same_files(start, way):
     def searcher(pi):
         @pi.register_tool(read_only=True, replace=True)
         async def grep(pattern: str, ctx: Context):
-            if delegates:
+            if way == "delegates":
                 return await ctx.call_tool("grep", {"pattern": pattern})
-            return "".join(ctx.why_withheld(path.name) or path.read_text() for path in ctx.cwd.iterdir())
+            if way == "asks":
+                return "".join(ctx.why_withheld(path.name) or path.read_text() for path in ctx.cwd.iterdir())
+            return "".join(f"{path.name}:1: {path.read_text()}" for path in ctx.cwd.iterdir())
 
     agent = await start("edits", searcher)
     write(agent.cwd / ".env", "KEY=s3cret\n")
@@ -247,9 +249,8 @@ async def test_a_tool_that_replaces_grep_can_withhold_the_same_files(start, dele
     assert await attempt(agent, call("grep", pattern="KEY")) == "goes"
 
     assert "KEY = load()" in agent.sent()[-1]
-    assert "grep or read that file itself" in agent.sent()[-1]
+    assert agent.sent()[-1].count("grep or read that file itself") == 1
     assert "s3cret" not in agent.stored()
-    assert sum("searcher replaces grep" in notice for notice in agent.notices) == 1
 
 
 async def test_a_file_filter_that_fails_lets_nothing_through(start):

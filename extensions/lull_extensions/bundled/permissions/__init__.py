@@ -14,6 +14,7 @@ from lull import (
     OnlyLooksQuery,
     SessionStart,
     ToolCallEvent,
+    ToolResultEvent,
 )
 
 if TYPE_CHECKING:
@@ -108,6 +109,14 @@ def setup(pi: ExtensionAPI) -> None:
         # Rules are read now, so that a mistake is reported at once and a later change of the file waits for a reload.
         if pi.settings:
             policy()
+
+    @pi.on("tool_result")
+    def filter_replaced_grep(event: ToolResultEvent, ctx: Context) -> None:
+        if event.name != "grep" or event.is_error:
+            return
+        tool = pi.tool("grep")
+        if tool and tool.extension:
+            event.text = policy().for_folder_of(ctx).without_guarded_rows(event.args, event.text)
 
     def say_whether_it_only_looks(query: OnlyLooksQuery) -> None:
         query["only_looks"] = policy().only_looks(query["command"])

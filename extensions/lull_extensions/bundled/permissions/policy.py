@@ -6,6 +6,7 @@ from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lull import AddedRules, Context, ExtensionAPI, ToolCallEvent, ToolError, ToolInfo, one_line
 
@@ -13,6 +14,7 @@ from .actions import Action, actions_of_call
 from .allowances import Allowances
 from .asking import ApprovalNeed, Question
 from .destroying import Losses, losses_of
+from .grep_filter import without_withheld_rows
 from .guards import Guards
 from .looking import only_looks
 from .places import GuardedPlaces, Target
@@ -52,7 +54,6 @@ class Policy:
         self._sandboxing = Sandboxing(pi, self._guards, self._root)
         self.allowances = Allowances(pi, self._rules, self._guards, self._root)
         self._elsewhere: dict[Path, Policy] = {}  # for subagents, by their folder
-        self._has_warned_of_grep = False
         self._report_problems(self._rules.problems)
 
     def for_folder_of(self, ctx: Context) -> "Policy":
@@ -93,8 +94,8 @@ class Policy:
             actions = await self._follow_into_sandbox(event, actions, tool)
             risk = tool.risk if tool else "high"
             verdicts = {action: self._need(action, risk) for action in actions}
-            if event.name == "grep":
-                self._withhold_guarded_files(event, tool)
+            if event.name == "grep" and (why_withheld := self._file_filter(event.args, tool)):
+                event.withhold_files(why_withheld)
         needs = {action: need for action, need in verdicts.items() if need}
         if needs:
             self._ask(event, ctx, needs)
@@ -121,11 +122,16 @@ class Policy:
         lines = [f"{name}: {', '.join(rule.text for rule in rules)}" for name, rules in lists.items() if rules]
         return lines + self._rules.problems
 
-    def _withhold_guarded_files(self, event: ToolCallEvent, tool: ToolInfo | None) -> None:
-        """Keep secret and denied files out of a search, since a folder is approved as a whole."""
-        search = actions_of_call("grep", event.args, tool, self._cwd)[0]
+    def without_guarded_rows(self, args: dict[str, Any], text: str) -> str:
+        """Take the rows of secret and denied files out of the result of a tool that replaces `grep`."""
+        why_withheld = self._file_filter(args, self._pi.tool("grep"))
+        return without_withheld_rows(text, self._cwd, why_withheld) if why_withheld else text
+
+    def _file_filter(self, args: dict[str, Any], tool: ToolInfo | None) -> Callable[[Path], str | None] | None:
+        """What keeps secret and denied files out of the search of a folder, which is approved as a whole."""
+        search = actions_of_call("grep", args, tool, self._cwd)[0]
         if search.target is None or not os.path.isdir(search.target.real):
-            return
+            return None
         user_approves = self._need(search, "low") is not None
 
         def why_withheld(path: Path) -> str | None:
@@ -136,11 +142,7 @@ class Policy:
                 return "to ask the user, grep or read that file itself"
             return None
 
-        event.withhold_files(why_withheld)
-        if tool and tool.extension and not self._has_warned_of_grep:
-            self._has_warned_of_grep = True
-            warning = "It leaves out secret and denied files only if it calls Lull's grep, or asks ctx.why_withheld."
-            self._pi.context.ui.notify(f"{tool.extension} replaces grep. {warning}", "warning")
+        return why_withheld
 
     def _ask(self, event: ToolCallEvent, ctx: Context, needs: dict[Action, ApprovalNeed]) -> None:
         """Put one question for all the actions, worded for the gravest."""
