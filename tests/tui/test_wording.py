@@ -283,3 +283,13 @@ async def test_a_background_command_that_ends_shows_the_end_of_its_output(stage)
         await stage.say("go")
         stage.write("go", "")
         await stage.until("│ 1089\n  │ 1090")
+
+
+async def test_the_plan_can_be_read_while_saying_what_should_change(stage):
+    async with stage.open(**AUTO):
+        stage.model.script(call("present_plan", plan="Add a type.\n\n- Write `Duration`."))
+        await stage.say("/plan a type")
+        await stage.answer("down", "down", "enter")
+        await stage.until("What should change")
+        await stage.until("• Write Duration.")
+        await stage.answer("escape")

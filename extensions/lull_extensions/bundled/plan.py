@@ -277,10 +277,12 @@ class PlanCommand:
             raise LullError("an extension stopped the new session; /plan approve goes on in this one")
 
     async def _revise(self, notes: str) -> str | None:
-        self._require_plan()
+        plan = self._require_plan()
         if not notes:
             if not self._ctx.has_ui:
                 raise LullError("say what should change: /plan revise NOTES")
+            if self._ctx.ui.has_terminal:  # the question takes the place of the plan's dialog
+                self._ctx.ui.notify(plan, kind="markdown")
             answer = await self._ctx.ui.input("What should change in the plan?")
             notes = (answer or "").strip()
         if not notes:
