@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -107,16 +108,9 @@ class Entry:
         if self._data is not None:
             return self._data
         try:
-            row = self._source.read(self.id, self._offset, self._length)
+            return self._read()
         except OSError:
             return self._place() | {"type": self.type}  # which shows as damaged
-        if row is None:
-            return self._without_line()
-        if self.is_lost:
-            self.is_lost = False
-        if row.get("parentId") != self.parent_id:
-            return row | {"parentId": self.parent_id}
-        return row
 
     @data.setter
     def data(self, data: Json) -> None:
@@ -165,9 +159,12 @@ class Entry:
 
     def load(self) -> None:
         """Keep `data` in memory, where nothing that happens to the file can take it away."""
-        data = self.data
-        if not self.is_lost:
-            self._data = data
+        if self._data is not None:
+            return
+        with suppress(OSError):  # it stays unloaded, as the next read may succeed
+            data = self._read()
+            if not self.is_lost:
+                self._data = data
 
     def bytes_to_read(self) -> int:
         """The length of an unloaded entry's line, and 0 for a loaded one."""
@@ -196,12 +193,11 @@ class Entry:
         return _text_or_none(data.get(name)) if isinstance(data, dict) else None
 
     def line(self) -> bytes:
-        """The entry as a line of a session file."""
-        if not self.is_loaded:
-            stored = self._source.read_verbatim(self.id, self.parent_id, self._offset, self._length)
-            if stored is not None:
-                return stored
-        return to_line(self.data)
+        """The entry as a line of a session file. Raises OSError, so that no copy gets holes."""
+        if self._data is not None:
+            return to_line(self._data)
+        stored = self._source.read_verbatim(self.id, self.parent_id, self._offset, self._length)
+        return stored or to_line(self._read())
 
     def unload(self, record: RecordOutline | None, source: LineSource, offset: int, length: int) -> None:
         """Let go of the data, which is at that place in the file. For the session log alone."""
@@ -223,6 +219,17 @@ class Entry:
             setattr(copy, name, getattr(self, name))
         copy.parent_id = parent_id
         return copy
+
+    def _read(self) -> Json:
+        """Read an unloaded entry's data from the file. Raises OSError."""
+        row = self._source.read(self.id, self._offset, self._length)
+        if row is None:
+            return self._without_line()
+        if self.is_lost:
+            self.is_lost = False
+        if row.get("parentId") != self.parent_id:
+            return row | {"parentId": self.parent_id}
+        return row
 
     def _message_in_memory(self) -> AnyMessage | None:
         known = self._message

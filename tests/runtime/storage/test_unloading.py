@@ -160,6 +160,26 @@ def test_no_copy_is_made_of_a_file_that_cannot_be_read_again(store, path, monkey
     assert not copy.writer.path.exists()
 
 
+def test_a_passing_read_error_costs_neither_the_session_nor_its_fork_a_summary(store, monkeypatch):
+    monkeypatch.setattr(limits, "SESSION_IN_MEMORY_BYTES", 0)
+    written = store.create()
+    compact(written)
+    written.close()
+    log = store.read(written.path)
+
+    def fail(*arguments):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as failing:
+        failing.setattr(os, "pread", fail)
+        History(log).prepare(10)
+    fork = store.copy(log, log.branch, log.path)
+    fork.append({"type": "custom", "customType": "next"})
+    fork.close()
+
+    assert b'"summary":"so far"' in fork.path.read_bytes()
+
+
 async def test_those_who_wait_for_a_long_sessions_copy_go_on_in_order(store, path):
     copy = store.fork(path)
     order = []
