@@ -290,3 +290,14 @@ async def test_a_recovered_draft_does_not_take_the_answer_to_a_question_at_the_s
 
         assert stage.typed == "half a thought"
         assert not stage.model.requests
+
+
+async def test_the_approval_of_a_move_shows_where_the_file_goes(stage):
+    stage.write("docs/notes.txt", "one\n")
+    rows = "*** Update File: docs/notes.txt\n*** Move to: notes.txt\n@@\n-one\n+two"
+    async with stage.open(discover_extensions=True, tools=["apply_patch"], arguments=["--permissions", "ask"]):
+        stage.model.script(call("apply_patch", input=f"*** Begin Patch\n{rows}\n*** End Patch"))
+        await stage.type("go\r")
+        await stage.until("+two")
+        assert "+++ notes.txt" in stage.screen
+        await stage.answer("escape")

@@ -28,7 +28,7 @@ from lull_tui.widgets.rows import GUTTER, Row, rendered
 
 T = TypeVar("T")
 _MOST_OPTIONS_WITHOUT_SEARCH = 9
-_FILE_HEADER = re.compile(r"--- .+\n\+\+\+ (b/)?(?P<name>.+)\n")
+_FILE_HEADER = re.compile(r"--- (a/)?(?P<old_name>.+)\n\+\+\+ (b/)?(?P<name>.+)\n")
 _NO = "No"
 _NO_WITH_REASON = "No, and say why"
 _NO_AND_STOP = "No, and stop"
@@ -171,9 +171,11 @@ class TerminalDialogs:
 def _without_known_name(diff: str, title: str) -> str:
     """Drop the two lines that name a diff's only file, if the title names it. They take rows from the change."""
     header = _FILE_HEADER.match(diff)
-    if header and header["name"] in title and "\n+++ " not in diff[header.end() :]:
-        return diff[header.end() :]
-    return diff
+    if header is None or "\n+++ " in diff[header.end() :]:
+        return diff
+    is_move = header["old_name"] not in (header["name"], "/dev/null")
+    is_named = f" {header['name']} " in f" {title.removesuffix('?')} "
+    return diff[header.end() :] if is_named and not is_move else diff
 
 
 def _verbatim_rows(text: str, width: int) -> list[Row]:
