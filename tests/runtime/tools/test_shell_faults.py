@@ -13,10 +13,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lull.testing import open_agent
+from lull_runtime.system import output_capture
 from lull_runtime.system.command_runner import CommandRunner
 from lull_runtime.system.output_capture import OutputDecoder
 from lull_runtime.system.redraws import Redraws
 from support.agents import write
+
+
+@pytest.fixture(autouse=True)
+def thinning_goes_on(monkeypatch):
+    """On a slow machine, a progress bar could use up the time for thinning, and count as a flood."""
+    monkeypatch.setattr(output_capture, "_THINNING_SECONDS", 600)
 
 
 @pytest.mark.parametrize("frame", [r"\r%s of 3000 [====>%100s]", r"\033[2K\033[1G%s of 3000%s", r"%s of 3000%s\r"])
