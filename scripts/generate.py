@@ -125,6 +125,8 @@ def class_section(kind: type[Any]) -> str:
             getter = member.fget if isinstance(member, property) else member.func
             returns = ast.parse(textwrap.dedent(inspect.getsource(getter))).body[0].returns
             rows.append(field_row(name, ast.unparse(returns), summary(getter)))
+    if len(rows) == 2:
+        raise SystemExit(f"{kind.__name__} would have an empty table; annotate its fields")
     return "\n".join([f"## {kind.__name__}", "", summary(kind), "", *rows])
 
 

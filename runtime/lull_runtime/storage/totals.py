@@ -13,13 +13,13 @@ class Totals:
     """The sums of the tokens and the cost of some requests."""
 
     def __init__(self) -> None:
-        self.input = 0
-        self.output = 0
-        self.cache_read = 0
-        self.cache_write = 0
-        self.requests = 0
-        self.cost = 0.0  # US dollars, of the requests whose price is known
-        self.unpriced = 0  # requests whose price is not
+        self.input: int = 0
+        self.output: int = 0
+        self.cache_read: int = 0
+        self.cache_write: int = 0
+        self.requests: int = 0
+        self.cost: float = 0.0  # US dollars, of the requests whose price is known
+        self.unpriced: int = 0  # requests whose price is not known
         self._entries_seen = 0
 
     def add(self, usage: "Usage | UsageOutline") -> None:
