@@ -197,7 +197,7 @@ async def test_the_background_key_is_offered_only_once_the_command_runs(stage):
     async with stage.open(discover_extensions=True, arguments=["--permissions", "edits"]):
         stage.model.script(call("bash", command="touch started; sleep 60"))
         await stage.type("go\r")
-        await stage.until("waiting for your approval")
+        await stage.until(lambda: "waiting for your approval" in stage.screen and "esc to stop" not in stage.screen)
         await stage.type("x")
         await stage.until("❯ x")
         await stage.press("backspace")
