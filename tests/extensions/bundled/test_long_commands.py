@@ -36,7 +36,7 @@ async def test_a_moved_command_runs_on_and_its_end_is_told_with_its_last_lines(a
     (agent.cwd / "go").touch()
     await agent.seen("agent_end", 2)
     assert "has ended: exit 3" in agent.sent()[-1]
-    assert agent.sent()[-1].partition("lines:")[2].split() == [str(number) for number in range(81, 101)]
+    assert agent.sent()[-1].partition("lines:")[2].split() == ["```", *map(str, range(81, 101)), "```"]
 
 
 @pytest.mark.parametrize("command", ["/background stop 1", "/new"])
