@@ -112,7 +112,7 @@ def _open_log(store: Store, resume: Path | Sequence[Entry] | None) -> SessionLog
 
 
 def _system_prompt(parent: Runtime, cwd: Path, instructions: str | None) -> list[str]:
-    parts = list(parent.system)
+    parts = list(parent.system_in(cwd))
     if parts and cwd != parent.cwd:
         parts[0] = parts[0].replace(str(parent.cwd), str(cwd))  # it names the working folder
     if instructions:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from pathlib import Path
 
 from lull_runtime import limits
 from lull_runtime.agent.bus import Bus
@@ -52,6 +53,10 @@ class ModelContext:
     def system(self) -> Sequence[str]:
         """The parts of the system prompt."""
         return self._facts.in_prompt(self.prompt)
+
+    def system_in(self, folder: Path) -> Sequence[str]:
+        """The parts of the system prompt, with the facts of `folder`."""
+        return self._facts.in_prompt(self.prompt, folder)
 
     def overhead(self) -> int:
         """The tokens of the system prompt and the tools."""

@@ -399,6 +399,10 @@ class Runtime:
     def system(self, parts: Sequence[str]) -> None:
         self._context.prompt = parts
 
+    def system_in(self, folder: Path) -> Sequence[str]:
+        """The parts of the system prompt for a child that works in `folder`."""
+        return self._context.system_in(folder)
+
     def require_model(self) -> Model:
         """The model. Raises `NoModelError` if there is none."""
         return self.selection.require_model()

@@ -42,14 +42,16 @@ class SessionFacts:
         if self._stored() is None:
             self._status = GitStatus(self._cwd)
 
-    def in_prompt(self, system: Sequence[str]) -> Sequence[str]:
-        """Return the system prompt with the facts after its first part."""
+    def in_prompt(self, system: Sequence[str], folder: Path | None = None) -> Sequence[str]:
+        """Return the system prompt with the facts after its first part. `folder` is where a subagent will work."""
         if self._from_extensions is None or not system:
             return system
         facts = self._stored()
         if facts is None:  # only counted or previewed, or given to a subagent, before the first prompt
             self._provisional = self._provisional or self._gather()
             facts = self._provisional
+        if folder and folder != self._cwd:  # a worktree has its own branch, and no virtual environment
+            facts = facts | _facts_of_folder(folder) | {"status": ""}
         essential = [facts[name] for name in _ESSENTIAL if facts.get(name)]
         others = [text for name, text in facts.items() if text and name not in _ESSENTIAL]
         first = "\n".join([system[0], "At the start of this session:", *essential])
@@ -122,11 +124,14 @@ class SessionFacts:
         return {
             "date": _today(),
             "system": describe_system(),
-            "project": "\n".join(describe_project(self._cwd)),
-            "branch": describe_branch(self._cwd),
+            **_facts_of_folder(self._cwd),
             "status": self._status.text if self._status else "",
             **(self._from_extensions() if self._from_extensions else {}),
         }
+
+
+def _facts_of_folder(folder: Path) -> Facts:
+    return {"project": "\n".join(describe_project(folder)), "branch": describe_branch(folder)}
 
 
 def _today() -> str:

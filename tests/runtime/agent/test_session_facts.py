@@ -156,3 +156,16 @@ async def test_a_change_to_a_file_read_long_ago_is_not_taken_for_the_next_comman
     agent.model.script(*reads, edit_the_first, call("bash", command="true"), say("ok"))
     await agent.prompt("go")
     assert "read them: 0.py. " in agent.sent()[-1]
+
+
+async def test_a_subagent_in_a_worktree_gets_the_facts_of_that_checkout():
+    async with open_agent(discover_extensions=True) as agent:
+        make_repository(agent.cwd)
+        write(agent.cwd / ".venv/bin/python", "")
+        agent.model.script(call("task", prompt="Add notes", worktree=True), say("Nothing to add."), say("Done."))
+        await agent.prompt("go")
+
+        for fact in ("Git branch: trunk", "use .venv/bin/python", "?? .venv/"):
+            assert fact in system(agent, 0)
+            assert fact not in system(agent, 1)
+        assert "Git branch: lull/add-notes" in system(agent, 1)
