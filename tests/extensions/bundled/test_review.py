@@ -84,6 +84,7 @@ async def test_a_hunk_is_reverted_only_after_a_yes_and_the_model_is_told_and_red
         await stage.say("next")
         assert "cart.py" in " ".join(stage.sent()[-2:])
         await stage.say("/redo --yes")
+        await stage.until("Took back the revert")
         assert (stage.cwd / "cart.py").read_text() == edited
 
 

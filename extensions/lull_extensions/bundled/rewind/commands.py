@@ -24,7 +24,7 @@ from .journal import Checkpoint, entry_id_in, on_branch
 from .plan import CLEARED, RestoreRequest, is_among
 from .question import Agreed, ask, prepare
 from .restore import Restore
-from .service import Rewind, describe_failures, is_prompt
+from .service import REVIEW_TITLE, Rewind, describe_failures, is_prompt
 from .wording import name_files
 
 MAX_DIFF_CHARACTERS = 400_000
@@ -285,6 +285,8 @@ def _list_restores(restores: Sequence[Checkpoint]) -> str:
 
 
 def _name_restore(restore: Checkpoint) -> str:
+    if restore.title.startswith(REVIEW_TITLE):
+        return "revert"
     return "/redo" if restore.title == _REDO_TITLE else "/undo"
 
 
