@@ -29,6 +29,7 @@ class ToolResult:
     # Plain JSON for front ends, never sent to the model. They draw "diff" (a unified diff), "summary" (a few words),
     # "shown" (in place of a text that is worded for the model) and "label" (for a tool that may be gone by then).
     # Under a diff they show the text less "routine", that start of it which says no more than the diff does.
+    # With "show_end", a preview has the last lines of the text.
     details: Json | None = None
     terminate: bool = False  # end the run once this step's results are stored
 

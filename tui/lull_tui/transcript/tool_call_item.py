@@ -264,7 +264,8 @@ class ToolCallItem(TranscriptItem):
                 text = result.shown_text.removesuffix(f"[{self._details.get('summary')}]")
             was_refused = result.duration is None and "shown" in self._details  # it never started
             is_command_output = self.name in _SHELLS and not was_refused
-            blocks += self._output_blocks(text, expanded, show_end=is_command_output)
+            show_end = is_command_output or self._details.get("show_end") is True
+            blocks += self._output_blocks(text, expanded, show_end=show_end)
         elif "routine" in self._details:  # what follows that part of the text is a warning, such as a syntax error
             warnings = result.text.removeprefix(str(self._details["routine"]))
             blocks += self._output_blocks(warnings, expanded, show_end=False)

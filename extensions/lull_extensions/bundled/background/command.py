@@ -86,5 +86,5 @@ class BackgroundCommand:
         if self.full_output_path:
             lines.append(f"[Full output: {self.full_output_path}]")
         lines.append(f"[background command {self.number}: {self.status}]")
-        details = {"summary": self.status, "shown": new_output}
+        details = {"summary": self.status, "shown": new_output, "show_end": True}
         return ToolResult("\n".join(lines), is_error=self.failed, details=details)

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import ExitStack
 
-from lull import ExtensionAPI, LullError, WorktreeRelease, WorktreeRequest, file_lock
+from lull import ExtensionAPI, LullError, WorktreeRelease, WorktreeRequest, code_block, file_lock
 
 from .removing import remove
 from .repository import Repository
@@ -42,8 +42,8 @@ async def take_back(pi: ExtensionAPI, request: WorktreeRelease) -> None:
         await asyncio.to_thread(remove, repository, worktree, pi.live_sessions(worktree.path))
     except (LullError, OSError) as error:
         request["note"] = (
-            f"The work is in {worktree.path}: {error}. "
-            f"The user can review it with /worktree diff {name}, and bring it back with /worktree merge {name}."
+            f"In Lull, `/worktree diff {name}` shows the work, and `/worktree merge {name}` brings it back.\n\n"
+            + code_block(f"The work is in {worktree.path}\n{error}")  # as Markdown, __init__.py would lose its marks
         )
         if pi.context.ui.has_terminal:
             pi.context.ui.notify(f"{name} holds the subagent's work · /worktree diff or merge")
