@@ -293,3 +293,12 @@ async def test_the_plan_can_be_read_while_saying_what_should_change(stage):
         await stage.until("What should change")
         await stage.until("• Write Duration.")
         await stage.answer("escape")
+
+
+async def test_a_reload_by_the_agent_is_named_in_words(stage):
+    async with stage.open(**AUTO):
+        stage.model.script(call("reload_runtime", next_step="Try it"), say("Tried."))
+        await stage.say("go")
+        await stage.until("Tried.")
+        await stage.until("✓ Reload the extensions  done")
+        assert "reload_runtime" not in stage.screen

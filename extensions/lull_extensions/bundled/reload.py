@@ -11,7 +11,9 @@ SCHEMA = {
 def setup(pi: ExtensionAPI) -> None:
     """Register the tool."""
 
-    @pi.register_tool(schema=SCHEMA, risk="medium", tags=["runtime"])
+    @pi.register_tool(
+        schema=SCHEMA, risk="medium", tags=["runtime"], label="Reload the extensions", subject=lambda args: ""
+    )
     async def reload_runtime(next_step: str = "Carry on with the task.") -> ToolResult:
         """Load new or changed Lull extensions. You are prompted again afterwards, with any load errors."""
 
@@ -19,4 +21,4 @@ def setup(pi: ExtensionAPI) -> None:
             await ctx.reload(continue_with=f"The extensions were reloaded. {next_step}")
 
         pi.run_when_idle(reload, key="reload", last=True, cancel_on_abort=True)
-        return ToolResult("Reloading.", terminate=True)
+        return ToolResult("Reloading.", details={"shown": ""}, terminate=True)
