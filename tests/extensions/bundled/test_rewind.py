@@ -257,6 +257,17 @@ async def test_what_exceeds_a_limit_is_left_out_alone_and_named(start, tmp_path,
     assert "too large or a .git): large" in result.text
 
 
+async def test_one_name_for_several_files_that_are_left_out_is_given_as_an_example(start, tmp_path):
+    write(tmp_path / "home/settings.toml", "[extensions.rewind]\nmax_file_megabytes = 1\n")
+    for name in ("a.bin", "b.bin"):
+        write(tmp_path / "project" / name, "x" * 1_200_000)
+    agent = await start()
+    await run(agent, "rm a.bin")
+    await agent.prompt("/undo --yes")
+
+    assert "2 files (such as a.bin)" in " ".join(agent.notices)
+
+
 async def test_without_git_writes_are_covered_and_commands_are_said_to_be_unknown(start, tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/bash").symlink_to(shutil.which("bash"))

@@ -154,8 +154,11 @@ class Tracker:
     def _name_limits(self, tree: Tree) -> None:
         if tree.left_out and not self._has_named_limits:
             self._has_named_limits = True
+            named = escape_name(min(tree.left_out))
+            if len(tree.left_out) > 1:
+                named = f"such as {named}"
             self._warn(
-                f"Checkpoints leave out {counted(len(tree.left_out), 'file')} ({escape_name(min(tree.left_out))}), so "
+                f"Checkpoints leave out {counted(len(tree.left_out), 'file')} ({named}), so "
                 "/undo cannot restore what commands do there. The limits are the disk's free space, and "
                 "max_file_megabytes, max_megabytes and max_files under [extensions.rewind]."
             )
