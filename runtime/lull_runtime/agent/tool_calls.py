@@ -168,6 +168,8 @@ class CallExecution:
 
     async def _filter(self, result: ToolResult) -> ToolResult:
         self._filtering = True
+        if not self._bus.handles(ToolResultEvent):
+            return result
         workspace = self._current.workspace
         paths = None
         if self._tool and self._tool.writes and not result.is_error:

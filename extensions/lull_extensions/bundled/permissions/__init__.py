@@ -97,6 +97,8 @@ def setup(pi: ExtensionAPI) -> None:
 
     @pi.register_tool_policy
     async def judge(event: ToolCallEvent, ctx: Context) -> None:
+        if is_replaced_grep(event.name):
+            follow_results()
         await policy().for_folder_of(ctx).judge(event, ctx)
 
     @pi.on("session_start")
@@ -110,12 +112,16 @@ def setup(pi: ExtensionAPI) -> None:
         if pi.settings:
             policy()
 
-    @pi.on("tool_result")
+    def is_replaced_grep(name: str) -> bool:
+        tool = pi.tool(name) if name == "grep" else None
+        return bool(tool and tool.extension)
+
+    @cache
+    def follow_results() -> None:  # only once it is needed, as a handler of results adds to the cost of every call
+        pi.on("tool_result", filter_replaced_grep)
+
     def filter_replaced_grep(event: ToolResultEvent, ctx: Context) -> None:
-        if event.name != "grep" or event.is_error:
-            return
-        tool = pi.tool("grep")
-        if tool and tool.extension:
+        if is_replaced_grep(event.name) and not event.is_error:
             event.text = policy().for_folder_of(ctx).without_guarded_rows(event.args, event.text)
 
     def say_whether_it_only_looks(query: OnlyLooksQuery) -> None:

@@ -51,7 +51,7 @@ class Summaries:
         tool = self._pi.tool(event.name)
         if tool and tool.read_only:
             return
-        if ctx.ui.has_terminal and event.name not in _SHOW_THEIR_OWN_DIFF:
+        if event.name not in _SHOW_THEIR_OWN_DIFF and ctx.ui.has_terminal:
             since = 0 if event.name == "!" else self._step_began  # a !command can outlast a step
             # A task, since the next request must not wait for the look at the tree.
             task = self._pi.spawn(self._name_files(event, ctx, since))
