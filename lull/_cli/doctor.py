@@ -15,6 +15,7 @@ from lull import __version__
 from lull._cli import claude_report
 from lull._cli.arguments import Parser, current_folder
 from lull._cli.load_check import check_loading
+from lull._cli.mcp import ServerFiles
 from lull._process.console import DONE, FAILED, print_line
 from lull_extensions.bundled.sandbox import probe
 from lull_extensions.bundled.sandbox.backend import SandboxError
@@ -29,7 +30,7 @@ from lull_runtime.providers.catalog import Catalog
 from lull_runtime.providers.endpoints import ProviderInfo
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.decoding import decode
-from lull_runtime.system.paths import Paths
+from lull_runtime.system.paths import Paths, project_root
 from lull_runtime.system.processes import open_process
 from lull_runtime.system.programs import run_program
 from lull_runtime.system.safe_text import one_line
@@ -301,6 +302,22 @@ def _check_hooks(inventory: Inventory) -> Iterator[Finding]:
         yield Finding(verdict, text)
 
 
+def _check_mcp(inventory: Inventory) -> Iterator[Finding]:
+    files = ServerFiles(inventory.paths, project_root(inventory.cwd))
+    problems: list[str] = []
+    by_file = files.read(problems)
+    for problem in problems:
+        yield Finding("broken", problem)
+    by_name = {name: server for servers in by_file.values() for name, server in servers.items()}
+    for name, server in by_name.items():
+        if server.disabled:
+            yield Finding("ok", f"{name} is disabled")
+        elif server.problem:
+            yield Finding("broken", f"{name}: {server.problem}")
+        else:
+            yield Finding("ok", f"{name} (not started)")
+
+
 def _check_themes(inventory: Inventory) -> Iterator[Finding]:
     chosen = inventory.settings.current.theme.strip().casefold()
     folders = [inventory.paths.themes, *package_folders(inventory.active(), "themes")]
@@ -335,6 +352,7 @@ CHECKS: dict[str, Check] = {
     "sandbox": _check_sandbox,
     "extensions": _check_extensions,
     "claude": _check_hooks,
+    "mcp": _check_mcp,
     "themes": _check_themes,
     "bindings": _check_bindings,
 }

@@ -46,6 +46,13 @@ class ServerFiles:
         """The files of "user" or "project", or all."""
         return {"user": [self.user], "project": self.project, None: [self.user, *self.project]}[scope]
 
+    def read(self, problems: list[str]) -> dict[Path, dict[str, ServerConfig]]:
+        """Each file's servers by name. What is wrong with a file is added to `problems`."""
+        return {
+            path: read_config_file(path, self.root, problems, is_users_own=path == self.user)
+            for path in self.in_scope(None)
+        }
+
     def edit(self, path: Path, change: Callable[[str], str]) -> None:
         """Change a file's text, and keep its encoding. A file with a mistake is refused and left as it is."""
         with file_lock(self._lock):
@@ -80,10 +87,7 @@ def run(argv: list[str]) -> int:
 
 def _list(server_files: ServerFiles) -> int:
     problems: list[str] = []
-    by_file = {
-        path: read_config_file(path, server_files.root, problems, is_users_own=path == server_files.user)
-        for path in server_files.in_scope(None)
-    }
+    by_file = server_files.read(problems)
     winners = {name: path for path, configs in by_file.items() for name in configs}
     width = max(map(len, winners), default=0)
     for path, configs in by_file.items():

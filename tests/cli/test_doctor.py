@@ -37,6 +37,7 @@ def test_a_sound_set_up_passes_and_nothing_is_contacted_or_shown(home, monkeypat
 
     assert done.returncode == 0
     assert "mine: a key in MINE_KEY" in done.stdout
+    assert "web (not started)" in done.stdout
     assert KEY not in done.stdout
     assert not server.requests
     assert not server.lookups
@@ -63,6 +64,20 @@ def test_each_fault_gets_one_line(home, monkeypatch):
     assert all(cause in line for cause, line in zip(causes, broken, strict=True)), done.stdout
     assert "git is missing" in done.stdout
     assert KEY not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"mcpServers": {', "its servers are off"), ('{"mcpServers": {"web": {}}}', "web: ")]
+)
+def test_a_broken_file_of_mcp_servers_is_named(home, text, cause):
+    (home / "mcp.json").write_text(text)
+
+    done = lull("doctor")
+
+    (broken,) = [line for line in done.stdout.split("\n") if line.startswith("broken")]
+    assert "mcp.json" in broken
+    assert cause in broken
+    assert done.returncode == 1
 
 
 def test_a_terminal_that_cannot_draw_is_named(home):
