@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -35,6 +36,10 @@ def test_print_makes_a_tool_round_trip_and_continue_needs_no_flags(api, project)
     assert not server.rejected
     assert "the notes" in server.requests[2].results[0]
     assert b"Read it" in server.requests[2].raw
+
+
+def test_a_session_without_a_model_names_no_window(project):
+    assert re.search(r"^Context +[\d,]+ tokens$", lull("-p", "/session").stdout, re.MULTILINE)
 
 
 def test_a_session_can_change_provider_and_format_in_mid_conversation(project, server):

@@ -48,7 +48,7 @@ def setup(pi: ExtensionAPI) -> None:
     add("thinking", commands.thinking, "Change how much the model thinks", "write", lambda _: THINKING_LEVELS)
     add("reload", commands.reload, "Load extensions, settings, skills and instructions afresh", "admin")
     add("extensions", commands.extensions, "List, enable and disable extensions", "read", commands.extension_actions)
-    trust = "Load this project's .lull folder from now on; `no` undoes it"
+    trust = "Load this project's own settings, skills and code; `no` undoes it"
     add("trust", commands.trust, trust, "admin", lambda _: ["no"])
 
 
@@ -87,12 +87,13 @@ class CoreCommands:
         totals = session.totals()
         context = ctx.context_usage()
         messages = [entry for entry in session.branch() if entry.type == "message"]
+        of_window = f" of {context.window:,}" if context.window else ""  # there is none without a model
         rows = {
             "Name": session.name or "(none)",
             "Id": session.id,
             "File": session.path or "(not saved)",
             "Messages": f"{len(messages)} on this branch",
-            "Context": f"{context.tokens:,} of {context.window:,} tokens",
+            "Context": f"{context.tokens:,}{of_window} tokens",
             "Tokens": f"{totals.input:,} in, {totals.output:,} out, {totals.cache_read:,} read from the cache",
             "Cost": _cost_text(totals),
         }
