@@ -11,6 +11,7 @@ from lull_runtime.messages import Json
 from lull_runtime.system.encodings import HEAD_BYTES, is_text, read_line
 from lull_runtime.system.long_output import ROOM_LINES
 from lull_runtime.system.safe_text import escape_name
+from lull_runtime.system.units import counted
 from lull_runtime.system.user_files import open_regular
 from lull_runtime.tools import schemas, subjects
 from lull_runtime.tools.arguments import conform
@@ -71,13 +72,18 @@ async def _run(args: Json, use: ToolUse) -> ToolResult:
     search = Search(folder, target, options, scan_job, _RECORD, _file_options(glob), may_have_anchors)
     result = await run_search(search, matches.take, matches.results, named)
     if matches.withheld:
-        notes = [f"[Matches in {name} are withheld: {why}.]" for name, why in matches.withheld[:_WITHHELD_NOTES]]
-        rows = [] if matches.results.is_empty else [result.text]
-        return replace(result, text="\n".join(rows + notes))
+        return replace(result, text="\n".join([result.text, *_notes_on_withheld(matches.withheld)]))
     if not matches.results.is_empty or not glob or named:  # a folder that is named has been searched, ignored or not
         return result
     note = await note_on_ignored(folder, matches.wanted, matches.prefix)
     return matches.results.result(note) if note else result
+
+
+def _notes_on_withheld(withheld: list[tuple[str, str]]) -> list[str]:
+    notes = [f"[Matches in {name} are withheld: {why}.]" for name, why in withheld[:_WITHHELD_NOTES]]
+    if len(withheld) > _WITHHELD_NOTES:
+        notes.append(f"[So are those in {counted(len(withheld) - _WITHHELD_NOTES, 'more file')}.]")
+    return notes
 
 
 def _require_text(path: Path, name: str) -> None:
@@ -144,6 +150,7 @@ class _Matches:
             self._may_show[file] = why is None
             if why:
                 self.withheld.append((self.prefix + escape_name(file), why))
+                self.results.in_place_of_rows = "(no matches that may be shown)"
         return self._may_show[file]
 
     def _excerpt(self, line: bytes, at: int) -> str:

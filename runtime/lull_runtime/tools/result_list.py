@@ -13,6 +13,7 @@ class ResultList:
     """The rows of a result, up to the call's limit and the limits of any tool's output."""
 
     def __init__(self, limit: int, noun: str, plural: str) -> None:
+        self.in_place_of_rows = f"(no {plural})"  # the text if there is no row
         self._limit = limit
         self._noun = noun
         self._plural = plural
@@ -43,7 +44,7 @@ class ResultList:
 
     def result(self, note: str = "") -> ToolResult:
         """Return the rows as a tool's result, with the note below them."""
-        text = "\n".join(self._rows) or f"(no {self._plural})"
+        text = "\n".join(self._rows) or self.in_place_of_rows
         if note:
             text += f"\n\n[{note}]"
         return ToolResult(text, details={"summary": self._counted()})

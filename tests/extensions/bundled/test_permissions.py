@@ -231,6 +231,19 @@ async def test_no_file_name_gets_a_denied_file_into_a_grep_or_another_file_out(s
     assert "KEY=denied" not in agent.stored()
 
 
+async def test_a_grep_with_only_withheld_matches_accounts_for_every_file(start):
+    agent = await start("edits", settings={"deny": ["read(private)"]})
+    for number in range(12):
+        write(agent.cwd / f"private/{number}.txt", "KEY=denied\n")
+
+    assert await attempt(agent, call("grep", pattern="KEY")) == "goes"
+
+    first, *named, last = agent.sent()[-1].split("\n")
+    assert first == "(no matches that may be shown)"
+    assert len(named) == 10
+    assert last == "[So are those in 2 more files.]"
+
+
 @pytest.mark.parametrize("way", ["delegates", "asks", "knows nothing"])
 async def test_a_tool_that_replaces_grep_withholds_the_same_files(start, way):
     def searcher(pi):
