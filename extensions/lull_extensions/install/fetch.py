@@ -9,7 +9,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from lull_extensions.install.git import clone
+from lull_extensions.install.clone import clone
 from lull_extensions.install.pip import LULL_PACKAGE, NOT_LULL, UNRELATED_PACKAGE, without_passwords
 from lull_extensions.install.plugins import is_plugin, plugin_as_package
 from lull_extensions.loading.sources import ENTRY_POINTS

@@ -21,11 +21,11 @@ from lull import (
 
 from .arguments import Arguments, meanings, parse
 from .journal import Checkpoint, entry_id_in, on_branch
+from .phrases import name_files
 from .plan import CLEARED, RestoreRequest, is_among
 from .question import Agreed, ask, prepare
 from .restore import Restore
 from .service import REVIEW_TITLE, Rewind, describe_failures, is_prompt
-from .wording import name_files
 
 MAX_DIFF_CHARACTERS = 400_000
 MAX_RESTORES_LISTED = 20

@@ -6,9 +6,9 @@ from pathlib import Path
 from lull import escape_name, unified_diff
 
 from .journal import is_unsaved
+from .phrases import group_by_reason, name_files, name_files_by_folder
 from .plan import RestorePlan
 from .store import CheckpointStore, ContentCleared
-from .wording import group_by_reason, name_files, name_files_by_folder
 
 NOT_WATCHED = "What commands did inside ignored folders, or outside the project, is unknown."
 _MAX_RENAME_CANDIDATES = 50

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from lull import counted, escape_name
 
 from .journal import Checkpoint, FileChange, GitState, Version, same_content
+from .phrases import name_place
 from .store import size_in
-from .wording import name_place
 
 LATE = "changed after Lull was killed, so probably not by this session"
 

@@ -14,8 +14,8 @@ from .doubts import LATE, Doubts
 from .git import Git
 from .git_state import read_git_state
 from .journal import LATE_SECONDS, Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
+from .phrases import name_files
 from .store import CheckpointStore, ContentCleared, changed_at
-from .wording import name_files
 
 NOT_SAVED = "not saved: ignored, too large or a .git"
 CLEARED = "its checkpoints have been cleared"

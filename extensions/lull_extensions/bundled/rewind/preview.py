@@ -6,8 +6,8 @@ from lull import escape_name
 
 from .diffs import NOT_WATCHED, ChangeList
 from .journal import FileChange, unsaved_moves
+from .phrases import group_by_reason, name_files, name_files_by_folder
 from .plan import RestorePlan
-from .wording import group_by_reason, name_files, name_files_by_folder
 
 DURING_COMMAND = "(during a command)"
 

@@ -11,12 +11,12 @@ from .diffs import ChangeList, FileDiff, list_changes
 from .git_state import read_git_state
 from .journal import Checkpoint, FileChange, key_of, on_branch, unrecorded
 from .legacy import migrate
+from .phrases import group_by_reason, name_files
 from .plan import RestorePlan, RestoreRequest, make_plan
 from .recorder import Recorder
 from .restore import Restore, unfinished_restores
 from .staging import staging_notes
 from .store import describe_failure
-from .wording import group_by_reason, name_files
 
 T = TypeVar("T")
 MAX_FILES_FOR_MODEL = 50

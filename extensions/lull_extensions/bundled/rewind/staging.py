@@ -6,9 +6,9 @@ from pathlib import Path
 from lull import LullError, git_folder
 
 from .git import Git
+from .phrases import name_files
 from .plan import RestorePlan, RestoreRequest
 from .store import CLOCK_TICK_SECONDS, status_of
-from .wording import name_files
 
 
 def staging_notes(root: Path, request: RestoreRequest, plan: RestorePlan) -> list[str]:

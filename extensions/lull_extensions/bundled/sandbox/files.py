@@ -11,8 +11,8 @@ from lull import Confinement
 from .backend import TMP, Layout, is_below, is_replaced, real
 from .environment import named_in_replaced_folders, prepare_cache
 from .folder import SessionFolder
+from .hidden_files import IN_HOME, IN_LULLS_FOLDERS, ProjectSecrets, StandIns
 from .repository import GitFolders
-from .secret_files import IN_HOME, IN_LULLS_FOLDERS, ProjectSecrets, StandIns
 
 # What Lull loads from a trusted project, and runs outside the sandbox.
 LOADED_BY_LULL = (".lull", ".claude", ".mcp.json")
