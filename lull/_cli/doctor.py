@@ -34,7 +34,7 @@ from lull_runtime.system.paths import Paths, project_root
 from lull_runtime.system.processes import open_process
 from lull_runtime.system.programs import run_program
 from lull_runtime.system.safe_text import one_line
-from lull_runtime.system.supervisor import shell_path
+from lull_runtime.system.shell import shell_path
 from lull_themes import load_theme, theme_names
 from lull_tui.keys import Keymap
 from lull_tui.terminal import clipboard

@@ -14,7 +14,7 @@ from lull_runtime.system.decoding import decode
 from lull_runtime.system.environment import command_environment
 from lull_runtime.system.programs import run_program_async
 from lull_runtime.system.safe_text import one_line
-from lull_runtime.system.supervisor import shell_path
+from lull_runtime.system.shell import shell_path
 
 _SECONDS = 120  # a password manager may be waiting for a fingerprint
 _AWS_MARGIN = 60  # seconds before AWS keys expire

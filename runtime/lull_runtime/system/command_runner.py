@@ -13,7 +13,8 @@ from lull_runtime.system.confinement import Confinement
 from lull_runtime.system.environment import command_environment
 from lull_runtime.system.foreground import ForegroundCommand
 from lull_runtime.system.processes import Ending, stream
-from lull_runtime.system.supervisor import ProcessSupervisor, shell_path
+from lull_runtime.system.shell import shell_path
+from lull_runtime.system.supervisor import ProcessSupervisor
 from lull_runtime.system.working_folder import WorkingFolder
 
 CommandOrigin = Literal["model", "user", "extension"]

@@ -1,7 +1,6 @@
 """Starts processes and keeps track of them, so that none outlives its owner or Lull."""
 
 import os
-import shutil
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -9,24 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from lull_runtime.system import kill_watcher
+from lull_runtime.system.shell import system_shell
 
 # The child starts with the watcher's pipe as its input and signs in itself. The pipe cannot end before it has,
 # so there is no moment at which Lull's death would leave it unwatched.
 _SIGN_IN = 'echo "+$$" >&0; exec "$@" {stdin}'
-
-
-def shell_path() -> str:
-    """Return the shell that runs commands: the user's bash, or failing that the system's shell."""
-    found = shutil.which("bash")
-    # A relative folder on PATH would let a project supply the shell.
-    return found if found and os.path.isabs(found) else _system_shell()
-
-
-def _system_shell() -> str:
-    """The shell that starts a program. It runs outside any sandbox, so PATH is the last resort."""
-    if os.path.exists("/bin/bash"):
-        return "/bin/bash"
-    return shutil.which("bash") or "/bin/sh"
 
 
 def _as_bytes(word: str) -> bytes:
@@ -67,7 +53,7 @@ class ProcessSupervisor:
         with self._lock:
             watcher = self._living_watcher()
             child = subprocess.Popen(
-                [_system_shell(), "-c", _SIGN_IN.format(stdin=redirection), "lull", *map(_as_bytes, argv)],
+                [system_shell(), "-c", _SIGN_IN.format(stdin=redirection), "lull", *map(_as_bytes, argv)],
                 stdin=watcher.stdin,
                 stdout=stdout,
                 stderr=stderr,

@@ -12,7 +12,7 @@ from lull_runtime.errors import LullError
 from lull_runtime.system.git import QuietGit, read_head
 from lull_runtime.system.paths import git_folder, project_root
 from lull_runtime.system.safe_text import one_line
-from lull_runtime.system.supervisor import shell_path
+from lull_runtime.system.shell import shell_path
 
 _STATUS_ROWS = 12
 _LARGE_INDEX_BYTES = 500_000  # about 5,000 files

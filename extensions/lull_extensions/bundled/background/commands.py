@@ -23,7 +23,7 @@ from lull import (
     one_line,
 )
 
-from .command import BackgroundCommand
+from .one_command import BackgroundCommand
 
 MAX_RUNNING = 16
 MAX_REMEMBERED = 64  # ended commands included

@@ -39,7 +39,7 @@ def setup(pi: ExtensionAPI) -> None:
             await pool().start()
 
     def complete(prefix: str) -> list[str]:
-        from .command import completions
+        from .slash_command import completions
 
         return completions(pool())
 
@@ -50,7 +50,7 @@ def setup(pi: ExtensionAPI) -> None:
         complete=complete,
     )
     async def command(args: str, ctx: CommandContext) -> str | None:
-        from .command import run_command
+        from .slash_command import run_command
 
         return await run_command(pool(), args, ctx)
 

@@ -1,7 +1,7 @@
 """`/undo`, `/redo` and `/diff`. Takes a checkpoint of each change, so files and conversation go back together.
 
 Recording: `calls` hands each call to a `recorder`, whose `tracker` finds what commands did by looking at the `tree`.
-Restoring: `commands` has the `service` make a `plan` from the `journal`, and a `restore` carries it out.
+Restoring: `slash_commands` has the `service` make a `plan` from the `journal`, and a `restore` carries it out.
 """
 
 import os
@@ -34,8 +34,8 @@ from .waiting import Wait
 
 if TYPE_CHECKING:
     from .calls import Calls
-    from .commands import RewindCommands
     from .service import Rewind
+    from .slash_commands import RewindCommands
 
 
 def setup(pi: ExtensionAPI) -> None:
@@ -80,7 +80,7 @@ def setup(pi: ExtensionAPI) -> None:
         return Rewind(pi, calls().recorder(pi.context.work_root), read_only_tools)
 
     def commands(ctx: CommandContext) -> "RewindCommands":
-        from .commands import RewindCommands
+        from .slash_commands import RewindCommands
 
         return RewindCommands(rewind(), ctx)
 

@@ -74,7 +74,7 @@ def setup(pi: ExtensionAPI) -> None:
     @pi.register_command("agents", complete=lambda prefix: list(team().subagents), argument_hint="[ID [stop|TEXT]]")
     async def agents(args: str, ctx: CommandContext) -> str | None:
         """List the subagents, or watch, steer or stop one"""
-        from .command import run_command
+        from .slash_command import run_command
 
         return await run_command(team(), args, ctx)
 

@@ -36,7 +36,7 @@ def setup(pi: ExtensionAPI) -> None:
     @pi.register_command("worktree", complete=complete, argument_hint=f"[{' | '.join(ACTIONS)}] [NAME]")
     async def worktree(args: str, ctx: CommandContext) -> CommandResult:
         """Work in a git worktree, review it, and bring the result back"""
-        from .command import run_command
+        from .slash_command import run_command
 
         return await run_command(pi, ctx, args)
 
