@@ -48,8 +48,9 @@ class Parser(argparse.ArgumentParser):
         """Raise argparse's complaint as a `SetupError`."""
         raise SetupError(f"{message.removeprefix('argument ')}; see {self.prog} --help")
 
-    def _print_message(self, message: str, file: Any = None) -> None:
-        (file or sys.stderr).write(message)  # argparse's own hides a failure to write
+    def print_help(self, file: Any = None) -> None:
+        """Print the help. Unlike argparse's own method, it lets a failure to write be seen."""
+        print(self.format_help(), end="", file=file)
 
     def parse_all(self, argv: list[str]) -> argparse.Namespace:
         """Parse `argv`. An unknown argument is an error that suggests the nearest flag."""
@@ -58,6 +59,14 @@ class Parser(argparse.ArgumentParser):
             hint = suggest(unknown[0], self._flag_names) or f"; see {self.prog} --help"
             raise SetupError(f"unexpected {unknown[0]}{hint}")
         return flags
+
+
+class _PrintVersion(argparse.Action):
+    """Prints the version and exits. Unlike argparse's own action, it lets a failure to write be seen."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(f"lull {__version__}")
+        parser.exit()
 
 
 def at_least(kind: Callable[[str], float], least: float) -> Callable[[str], float]:
@@ -150,7 +159,7 @@ def _build_parser() -> Parser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--version", action="version", version=f"lull {__version__}")
+    add("--version", action=_PrintVersion, nargs=0, default=argparse.SUPPRESS, help="show the version and exit")
     add("-p", "--print", action="store_true", help="run PROMPT (a /command too) until idle, print the answer, exit")
     add("--mode", choices=("text", "json", "acp"), help="json: one event a line; acp: serve an editor on stdio")
     add("--demo", action="store_true", help="watch a scripted model fix a bug; needs no key and no network")
