@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from lull import LullError, file_lock, save_file, short_id
+from lull import LullError, file_lock, save_file
 
 from .journal import Checkpoint, FileChange, Version, is_unsaved, same_content, same_version, unsaved_moves
+from .replacing import SCRATCH_GLOB, replacing
 from .store import CheckpointStore, describe_failure
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -47,7 +48,7 @@ class Restore:
         self._take_charge()
         for folder in {(self._store.root / name).parent for name in self.checkpoint.changes}:
             with suppress(OSError):
-                for scratch in folder.glob(".lull-????????.tmp"):  # of the file that was being written
+                for scratch in folder.glob(SCRATCH_GLOB):  # of the file that was being written
                     scratch.unlink()
 
     def apply(self) -> None:
@@ -153,14 +154,10 @@ def _write(path: Path, data: bytes, version: Version, present: Version | None) -
         save_file(path, data)  # it keeps the owner and the other names
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".lull-{short_id()}.tmp")
-    try:
+    with replacing(path) as scratch:
         if version.is_link:
             os.symlink(data, os.fsencode(scratch))
         else:
             scratch.touch(0o600)
             scratch.write_bytes(data)
             scratch.chmod(permissions)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lull import LullError, path_key, short_id
+from lull import LullError, path_key
 
 from .journal import Journal, Version
+from .replacing import replacing
 from .settings import MEGABYTE, RewindSettings
 
 CLOCK_TICK_SECONDS = 0.02  # files' times come from a coarser clock than `time.time`
@@ -95,13 +96,8 @@ class Contents:
         if not self.refresh(name):
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            scratch = self.folder / f"{short_id()}.tmp"
-            try:
+            with replacing(path) as scratch:
                 self.bytes_added += scratch.write_bytes(zlib.compress(data, 1))
-                scratch.replace(path)
-            except OSError:
-                scratch.unlink(missing_ok=True)
-                raise
         if durable:
             with path.open("rb") as file:
                 os.fsync(file.fileno())

@@ -10,6 +10,7 @@ from lull import LullError, counted, escape_name, file_lock, short_id
 
 from .git_state import read_git_state
 from .journal import LATE_SECONDS, Checkpoint, FileChange, same_version
+from .replacing import replacing
 from .store import CheckpointStore, changed_at, describe_failure, file_clock
 from .tree import TooLargeToList, Tree
 
@@ -78,9 +79,8 @@ class Tracker:
     def show_life(self) -> None:
         """Note which commands are running now, for whoever finds this folder after a kill."""
         if self._tree:
-            with suppress(OSError):
-                (self._folder / "running.new").write_text(" ".join(checkpoint.id for checkpoint in self._running))
-                (self._folder / "running.new").replace(self._folder / "running")
+            with suppress(OSError), replacing(self._folder / "running") as scratch:
+                scratch.write_text(" ".join(checkpoint.id for checkpoint in self._running))
 
     def uncovered(self, paths: list[Path]) -> list[Path]:
         """Those paths at which a command could destroy something that no checkpoint holds."""
