@@ -18,6 +18,7 @@ class Preview(NamedTuple):
     warnings: list[str]
     rows: dict[str, str]  # the files that change
     doubted_rows: dict[str, str]  # those that change only if they are ticked
+    ticked_rows: dict[str, str]  # how each of the doubted rows reads once it is ticked
     notes: list[str]
 
     def text(self, max_rows: int | None = None) -> str:
@@ -50,11 +51,12 @@ def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
         if path in plan.during_command:
             parts.append(DURING_COMMAND)
         rows[path] = "  ".join(parts)
-    doubted_rows = {
-        path: f"{'leave':<9}{escape_name(path)}  ({reason})"
-        for path, reason in plan.doubted.items()
-        if path not in plan.files
-    }
+    doubted_rows = {}
+    ticked_rows = {}
+    for path, reason in plan.doubted.items():
+        if path not in plan.files:
+            doubted_rows[path] = f"{'leave':<9}{escape_name(path)}  ({reason})"
+            ticked_rows[path] = f"{'undo':<9}{escape_name(path)}  ({reason})"
     warnings = []
     if plan.overwritten:
         warnings.append(f"Warning: this overwrites your own later edits to {name_files(plan.overwritten)}")
@@ -68,7 +70,7 @@ def preview_of(plan: RestorePlan, changes: ChangeList) -> Preview:
     notes += plan.notes
     if plan.ran_commands and not plan.files:
         notes.append(NOT_WATCHED)
-    return Preview(warnings, rows, doubted_rows, notes)
+    return Preview(warnings, rows, doubted_rows, ticked_rows, notes)
 
 
 def _verb_for(change: FileChange) -> str:

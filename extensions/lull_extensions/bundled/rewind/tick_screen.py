@@ -91,8 +91,8 @@ class TickScreen(Screen[set[str] | None]):
         if not 0 <= number < len(self._rows):
             return []
         path, row = self._rows[number]
-        if path in self._ticked and path in self._preview.doubted_rows:
-            row = row.replace("leave  ", "undo   ", 1)
+        if path in self._ticked:
+            row = self._preview.ticked_rows.get(path, row)
         pointer = "›" if number == self._cursor else " "
         box = "[x]" if path in self._ticked else "[ ]"
         style = "bold" if number == self._cursor else ""
