@@ -19,12 +19,19 @@ def parse_toml(path: Path, text: str, way_out: str = "") -> Table:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        # Before Python 3.14, tomllib gives the position only in its message.
-        cause, _, position = str(error).partition(" (at ")
-    found = re.match(r"line (\d+)", position)
-    number = int(found[1]) if found else text.rstrip().count("\n") + 1
+        number, cause = line_and_cause(error, text)
     advice = _advice(cause, text.split("\n")[number - 1])
     raise SetupError(f"{path}:{number}: not valid TOML: {cause[:1].lower()}{cause[1:]}{advice}{way_out}")
+
+
+def line_and_cause(error: Exception, text: str) -> tuple[int, str]:
+    """Return the line, counting from 1, at which tomllib failed to parse `text`, and its reason."""
+    # Before Python 3.14, tomllib gives the position only in its message.
+    found = re.fullmatch(r"(.*) \(at (?:line (\d+), column \d+|end of document)\)", str(error), re.DOTALL)
+    last_line = text.rstrip().count("\n") + 1
+    if found is None:
+        return last_line, str(error)
+    return int(found[2] or last_line), found[1]
 
 
 def describe_faults(path: Path, text: str, faults: Iterable[Fault]) -> list[str]:

@@ -126,13 +126,12 @@ def _json(text: str) -> list[_Error]:
 def _toml(text: str) -> list[_Error]:
     import tomllib
 
+    from lull_runtime.config.toml_files import line_and_cause
+
     try:
         tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        # Before Python 3.14 the place is only in the message.
-        message, _, place = str(error).rpartition(" (at ")
-        number = re.match(r"line (\d+)", place)
-        return [_Error(int(number[1]) if number else text.rstrip().count("\n") + 1, message)]
+        return [_Error(*line_and_cause(error, text))]
     return []
 
 
