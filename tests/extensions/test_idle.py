@@ -394,7 +394,7 @@ async def test_I13_a_continuation_keeps_the_session_busy_and_an_abort_cancels_it
     handle = agent.pi.run_when_idle(lambda ctx: None)
     await turns()
     assert handle.state == "waiting"
-    assert "a continuation from test in 3600 s" in (await agent.session.submit("/status")).text
+    assert "a continuation from test in 1 h 0 min" in (await agent.session.submit("/status")).text
 
     agent.session.abort()
     await handle.result()

@@ -9,7 +9,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lull import THINKING_LEVELS, Activity, CommandContext, ExtensionAPI, LullError, Totals, UserMessage, counted
+from lull import (
+    THINKING_LEVELS,
+    Activity,
+    CommandContext,
+    ExtensionAPI,
+    LullError,
+    Totals,
+    UserMessage,
+    counted,
+    one_line,
+)
 
 STOPPED = "An extension stopped that."
 _LITTLE_FREED = 0.75  # of the tokens are left
@@ -77,7 +87,7 @@ class CoreCommands:
         lines = ["Not idle:", *reasons] if reasons else ["Idle."]
         for message in self._pi.pending_messages(everyone=True):
             state = "parked" if message.parked else message.deliver_as.replace("_", " ")
-            start = " ".join(message.text[:80].split())
+            start = one_line(message.text, 80)
             lines.append(f"Pending ({state}, from {message.extension or 'you'}): {start}")
         return "\n".join(lines)
 
@@ -235,4 +245,4 @@ def _cost_text(totals: Totals) -> str:
         return f"${totals.cost:.4f}"
     if not totals.cost:
         return "unknown"
-    return f"${totals.cost:.4f}, and an unknown amount for {totals.unpriced} requests"
+    return f"${totals.cost:.4f}, and an unknown amount for {counted(totals.unpriced, 'request')}"

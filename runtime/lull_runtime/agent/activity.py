@@ -3,6 +3,7 @@
 from typing import Literal
 
 from lull_runtime.immutable import immutable
+from lull_runtime.system.units import duration
 
 ActivityKind = Literal[
     "starting_run",
@@ -37,7 +38,7 @@ ActivityKind = Literal[
 _SENTENCES: dict[ActivityKind, str] = {
     "starting_run": "starting a run",
     "request": "waiting for {name}",
-    "retry": "waiting {seconds:.0f} s for retry {count} of {limit}",
+    "retry": "waiting {wait} for retry {count} of {limit}",
     "tools": "running {name}",
     "ending_run": "ending the run",
     "settling": "settling",
@@ -52,7 +53,7 @@ _SENTENCES: dict[ActivityKind, str] = {
     "admitting_prompt": "admitting a prompt",
     "admitting_message": "admitting a message from {extension}",
     "queued_messages": "{count} queued messages",
-    "continuation": "a continuation from {extension} in {seconds:.0f} s",
+    "continuation": "a continuation from {extension} in {wait}",
     "starting_shell": "starting a command",
     "shell": "running !{name}",
     "recording_shell": "recording a command's output",
@@ -81,4 +82,5 @@ class Activity:
         """The activity in words, such as "waiting 4 s for retry 2 of 5"."""
         if self.kind == "queued_messages" and self.count == 1:
             return "1 queued message"
-        return _SENTENCES[self.kind].format_map(vars(self))
+        wait = duration(round(self.seconds, 0), whole=True)
+        return _SENTENCES[self.kind].format(wait=wait, **vars(self))

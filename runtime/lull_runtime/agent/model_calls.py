@@ -21,6 +21,7 @@ from lull_runtime.providers.catalog import Catalog
 from lull_runtime.storage.message_format import encode_usage
 from lull_runtime.storage.redaction import Redactor
 from lull_runtime.system.plain_json import map_strings, strings
+from lull_runtime.system.units import duration
 
 LONGEST_BACKOFF = 30  # seconds; a server may still ask for more
 RETRIES_BEFORE_FALLBACK = 2
@@ -96,7 +97,7 @@ class ModelCalls:
                 if has_fallback and delay > LONGEST_WAIT_BEFORE_FALLBACK:
                     raise
                 if delay > settings.max_delay:
-                    message = f"{error} (it asks for a wait of {delay:.0f} s; try again then)"
+                    message = f"{error} (it asks for a wait of {duration(delay)}; try again then)"
                     raise ProviderError(message, "quota") from error
                 if before_retry:
                     await before_retry(error, Activity("retry", count=tried, limit=settings.attempts, seconds=delay))

@@ -1,5 +1,6 @@
 """Spells sizes, durations, counts, lists, costs and paths, the same way everywhere."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,6 +39,8 @@ def size(byte_count: int) -> str:
 
 def duration(seconds: float, *, whole: bool = False) -> str:
     """Spell a duration: "12 ms", "1.5 s", "2 min 5 s", "1 h 10 min". `whole` drops fractions, for a running clock."""
+    if math.isinf(seconds):
+        return "an unlimited time"
     if seconds >= _HOUR:
         hours, rest = divmod(int(seconds), _HOUR)
         return f"{hours} h {rest // _MINUTE} min"

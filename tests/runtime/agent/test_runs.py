@@ -92,7 +92,7 @@ async def test_a_retry_waits_as_long_as_it_is_told_and_can_be_aborted(agent):
     agent.model.script(overloaded(retry_after=200))
     await agent.session.submit("go")
     await agent.seen("retry")
-    assert agent.session.status() == ["waiting 200 s for retry 1 of 5"]
+    assert agent.session.status() == ["waiting 3 min 20 s for retry 1 of 5"]
 
     agent.session.abort()
     await agent.idle()
@@ -103,7 +103,12 @@ async def test_a_retry_waits_as_long_as_it_is_told_and_can_be_aborted(agent):
 
 @pytest.mark.parametrize(
     ("turn", "requests", "told"),
-    [(overloaded(), 6, "overloaded"), (fail("bad key"), 1, "bad key"), (overloaded(retry_after=86400), 1, "86400 s")],
+    [
+        (overloaded(), 6, "overloaded"),
+        (fail("bad key"), 1, "bad key"),
+        (overloaded(retry_after=86400), 1, "24 h 0 min"),
+        (overloaded(retry_after=float("inf")), 1, "an unlimited time"),
+    ],
 )
 async def test_what_waiting_cannot_mend_ends_the_run_and_is_never_replayed(agent, turn, requests, told):
     agent.model.script(*[together(say("half"), turn)] * requests, say("ok"))
