@@ -36,7 +36,7 @@ SECOND_CHANCE_SECONDS = 1.0
 
 
 class _SystemSections(list[str]):
-    """`event.system`. A plain list would take `+= "text"` letter by letter."""
+    """The list in `event.system`. It refuses `+= "text"`, which a plain list would take letter by letter."""
 
     def extend(self, sections: Iterable[str]) -> None:
         if isinstance(sections, str):

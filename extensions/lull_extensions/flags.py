@@ -104,7 +104,7 @@ class Flags:
         return self._parse(only=None).words + self._literal
 
     def _parse(self, only: str | None) -> _Parsed:
-        """With `only`, other flags are not checked, since their extensions may not have loaded yet."""
+        """Split the arguments into flags and words. `only` skips the other flags, whose extensions may load later."""
         parsed = _Parsed()
         arguments = iter(self._arguments)
         for argument in arguments:

@@ -409,7 +409,7 @@ class Session(SessionView, ShownByExtensions):
         return list(self._runtime.context_files.known.in_system_prompt)
 
     def loaded_files(self) -> list[LoadedFile]:
-        """Those files, then the nested instruction files and the skills that this branch has loaded."""
+        """The `instruction_files`, then the nested instruction files and the skills that this branch has loaded."""
         return self._runtime.context_files.loaded()
 
     @property

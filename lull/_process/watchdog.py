@@ -73,7 +73,7 @@ class Watchdog:
 
 
 def _raise_at_next_line(frame: FrameType | None, error: BaseException) -> None:
-    """For code that swallows errors: its next line is the `except` itself, which is outside its `try`."""
+    """Raise `error` at the extension's next line. If its code swallows errors, that is the `except`, outside `try`."""
 
     def trace(frame: FrameType, event: str, argument: object) -> Any:
         if event == "line":

@@ -70,7 +70,7 @@ class ModelContext:
         return self._current.history.tokens(self.overhead())
 
     def usage(self) -> ContextUsage:
-        """Those tokens against the model's window."""
+        """The tokens of the next request, and the size of the model's window."""
         model = self._selection.model
         return ContextUsage(self.tokens(), model.context_window if model else 0)
 

@@ -18,7 +18,7 @@ class RepeatDetector:
         self._repeats = 0
 
     def add_step(self, calls: Sequence[ToolCall], results: Sequence[ToolResultMessage]) -> str | None:
-        """Returns a warning for the model when one is due. Raises `LullError` when the run should stop."""
+        """Count a step. Returns a warning for the model if one is due. Raises `LullError` if the run should stop."""
         # Ids and signatures differ each time, so they are left out of the comparison.
         step = [
             (replace(call, id="", signature=None), result.text) for call, result in zip(calls, results, strict=True)

@@ -53,7 +53,7 @@ class InstructionReader:
         return self._of_folder(folder, within=folder, owned_only=True)
 
     def _of_folder(self, folder: Path, *, within: Path | None, owned_only: bool = False) -> list[Instructions]:
-        """`within` is the folder that links and imports must not leave; `None` for the user's own files."""
+        """Read a folder's instructions. Links and imports must not leave `within`; it is `None` for the user's own."""
         shared = []
         personal = []
         for entry in entries_named(folder, *_ONE_OF, _CLAUDE_FOLDER, _PERSONAL):

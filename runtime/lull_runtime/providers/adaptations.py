@@ -144,7 +144,7 @@ def named_fields(payload: Json, parent: str = "") -> Iterator[tuple[str, str, ob
 
 
 def _with_images_changed(message: Message, reasons: list[str | None], converts: bool) -> Message:
-    """`reasons` says for each image why it is left out, or None if it stays."""
+    """Return the message with images left out or converted. `reasons` has for each why it goes, or None if it stays."""
     key = (_ADAPTED, *reasons, converts)
     if key not in message.memo:
         remaining = iter(reasons)

@@ -270,7 +270,7 @@ class Catalog:
         return ALIASES.get(name, name)
 
     def _usable_providers(self) -> list[str]:
-        """Those that have a key or need none. A local server counts only once the user has chosen it."""
+        """The providers that have a key or need none. A local server counts only once the user has chosen it."""
         saved_provider = (self.settings.model or "").partition("/")[0]
         chosen = {*self.settings.providers, *self._chosen, saved_provider}
         usable = []
@@ -329,7 +329,7 @@ class Catalog:
         return model
 
     def _window_flag(self, model: Model) -> int | None:
-        """`--context-window` is about the server of `--base-url`, or else about the first model."""
+        """`--context-window`, if it is about this model: one of `--base-url`'s server, or else the first model."""
         if self._flags.base_url:
             applies = model.provider == CUSTOM
         else:

@@ -214,7 +214,7 @@ def _names_field(words: str, name: str) -> bool:
 
 
 def _without_field(words: str, adaptations: Adaptations, parent: str, name: str, value: object) -> Remedy:
-    """If the server quotes the value, another value may be fine."""
+    """Propose to drop a field. If the server quotes its value, only that value is dropped: another may be fine."""
     shown = f"{parent}.{name}" if parent else name
     refused = ANY_VALUE
     is_plain = isinstance(value, str | int | float) and not isinstance(value, bool)

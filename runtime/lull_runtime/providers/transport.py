@@ -150,7 +150,7 @@ def as_provider_errors(server: ModelServer) -> Iterator[None]:
 
 
 async def _in_parts(body: bytes) -> AsyncIterator[bytes]:
-    """In one piece, the body would be copied several times, and encrypted, while keys wait."""
+    """Yield a body in parts. In one piece, it would be copied several times, and encrypted, while keys wait."""
     for start in range(0, len(body), _PART_BYTES):
         yield body[start : start + _PART_BYTES]
 

@@ -83,7 +83,7 @@ def _parse(lines: Iterator[Line], damaged: list[int], *, add_ids: bool) -> list[
 
 
 def _is_wide(head: bytes) -> bool:
-    """In UTF-16 and UTF-32, some of the first four bytes of JSON are NUL. A power cut leaves NULs alone."""
+    """Whether JSON with this start is UTF-16 or UTF-32: it has some NULs. Nothing but NULs means a power cut."""
     return b"\0" in head and any(head)
 
 

@@ -146,7 +146,7 @@ class Store:
         return sorted(modified, key=lambda path: (modified[path], path.name), reverse=True)
 
     def last(self) -> Path | None:
-        """This project's last changed session. A file that ends before its header does is none."""
+        """This project's last changed session. Files without a whole header are skipped."""
         return next((path for path in self.files() if not _is_empty(path)), None)
 
     def find(self, id_or_path: str | os.PathLike[str]) -> Path:

@@ -94,7 +94,7 @@ def _blocks_with(text: str, blocks: list[bytes]) -> list[int]:
 
 
 def _gap(data: bytes, start: int, end: int) -> bytes:
-    """As many lines as that stretch has, ended as most of them are."""
+    """Return a placeholder for `data[start:end]`, with as many lines, ended as most of them are."""
     lines = data.count(b"\n", start, end)
     line_end = b"\r\n" if 2 * data.count(b"\r\n", start, end) > lines else b"\n"
     mark = _MARK.encode()

@@ -69,7 +69,7 @@ def inline_spans(source: str, base_style: str) -> list[StyledText]:
 
 
 def _link_style(address: str) -> str:
-    """Only web and mail addresses are made clickable."""
+    """Return the style of a link. Only web and mail addresses are made clickable."""
     if _SAFE_LINK.fullmatch(address):
         return f"link href={address}"
     return "link"

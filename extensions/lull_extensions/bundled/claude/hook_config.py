@@ -195,7 +195,7 @@ class HookTable:
             self._name_misspelt_tools(hook.matcher)
 
     def _name_misspelt_tools(self, matcher: str) -> None:
-        """Only a near miss counts, since extensions and servers add tools of any name."""
+        """Note the tools in a matcher that look misspelt. Other unknown names may be those of extensions."""
         for name in _names_in(matcher):
             meant = nearest_name(name, _GUARDED_TOOLS, similarity=0.75)
             if meant and name != meant:

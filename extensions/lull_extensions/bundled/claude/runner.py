@@ -63,7 +63,7 @@ class HookRunner:
         return combined
 
     async def _run_in_background(self, hook: Hook, given: dict[str, Any]) -> None:
-        """It is too late for it to decide anything, so the model gets its words at the next step."""
+        """Run a hook that nothing waits for. It can decide nothing, so the model gets its words at the next step."""
         answer = await self._run(hook, given)
         for text in [*answer.blocks, *answer.context]:
             await self._pi.send_message(text, deliver_as="steer", display=False)

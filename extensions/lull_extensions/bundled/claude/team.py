@@ -1,4 +1,4 @@
-"""Puts a set-up to work when a session starts, and answers `/hooks`."""
+"""Starts the hooks, rules and servers of a Claude Code set-up with the session, and answers `/hooks`."""
 
 from collections.abc import Sequence
 from contextlib import suppress

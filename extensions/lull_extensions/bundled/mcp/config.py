@@ -198,7 +198,7 @@ def read_server(
 
 
 def _check_entry(config: ServerConfig, given: object, problems: list[str]) -> ServerEntry | None:
-    """Returns `None` for a server that is turned off, whose values need not be right."""
+    """Check one server's entry. Returns `None` for a server that is turned off, whose values need not be right."""
     if not config.name or not isinstance(given, Mapping):
         raise LullError('a server needs a name and an object with a "command" or a "url"')
     entry, mistakes = _check_table(ServerEntry, given, config, problems)

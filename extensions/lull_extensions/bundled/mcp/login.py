@@ -84,7 +84,7 @@ async def _take_pasted_redirect(ctx: Context, server: str, start_url: str) -> bo
 
 
 async def _is_accepted(pasted: str, start_url: str) -> bool:
-    """Only the path and the query are used, so whatever is pasted, nothing but the listener is reached."""
+    """Whether the listener accepts a pasted address. Only its path and query are used, so no other host is reached."""
     try:
         parts = urlsplit(pasted if "://" in pasted else f"http://{pasted}")
         listener = urljoin(start_url, "/")

@@ -98,7 +98,7 @@ def _awk_looks(part: Part) -> bool:
 
 
 def _uniq_looks(part: Part) -> bool:
-    """It writes to its second file."""
+    """Whether this `uniq` only reads. Given a second file, it writes to it."""
     files = [path for word in part.operands(("-f", "-s", "-w")) for path in word.paths(part.folders[-1:])]
     return len(files) < 2
 

@@ -226,7 +226,7 @@ class Rules:
 
 
 def _refuse_misspelt_tool(name: str, tools: list[str]) -> None:
-    """Only a near miss of a built-in tool counts, because a server's tools may arrive later."""
+    """Raise `ValueError` for a near miss of a built-in tool. Other names pass, as a server's tools may come later."""
     if name in tools or "*" in name:
         return
     meant = nearest_name(name, KINDS, similarity=0.75)

@@ -1,4 +1,4 @@
-"""`/review` has a fresh context that can only read review the changes."""
+"""`/review`: the changes are reviewed by a child session, which starts afresh and can only read."""
 
 from lull import CommandContext, CommandResult, ExtensionAPI
 

@@ -101,7 +101,7 @@ class Rewind:
         return [] if entry_id is None else self._session.branch(entry_id)
 
     def since(self, checkpoints: Sequence[Checkpoint], entry_id: str | None) -> list[Checkpoint]:
-        """Those on the present branch that have not happened by that entry."""
+        """The checkpoints of the present branch that were taken after the entry."""
         earlier = {one.id for one in on_branch(checkpoints, self.branch_to(entry_id))}
         return [one for one in on_branch(checkpoints, self._session.branch()) if one.id not in earlier]
 

@@ -176,7 +176,7 @@ class Tree:
         return listing
 
     def _ignored(self, statuses: dict[str, os.stat_result]) -> set[str]:
-        """Those that are not to be saved or entered. A file that was saved once stays covered."""
+        """The paths that are not to be saved or entered. A file that was saved once stays covered."""
         ignored = set()
         to_ask = []
         for path, status in statuses.items():

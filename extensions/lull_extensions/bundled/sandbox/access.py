@@ -161,7 +161,7 @@ class Access:
             self._questions[name].cancel()
 
     def follow_mode(self, mode: str) -> None:
-        """In the mode `all` nothing asks, and that holds for the commands that are already running, too."""
+        """Take note of the permission mode. In `all` nothing asks, not even for commands that are already running."""
         self._is_waived = mode == "all"
         if self._is_waived:
             for question in self._questions.values():

@@ -35,7 +35,7 @@ class AnthropicEncoder(RequestEncoder):
         self.replays_thinking = "block_binding" in self._thinking or not self.family.signs_history
 
     def output_limit(self) -> int:
-        """This API requires one."""
+        """The most tokens that the reply may have. This API requires a limit."""
         return self._max_tokens
 
     def _thinking_setting(self) -> Json:
