@@ -314,6 +314,13 @@ async def test_a_rename_is_shown_as_one(agent):
     assert "rename   c.txt → a.txt" in await undo(agent)
 
 
+@pytest.mark.parametrize("command", ["mv a.txt c.txt", "mv .env .env.bak", "mv lib/data.db data.db"])
+async def test_a_rename_counts_as_one_file(agent, command):
+    await run(agent, command)
+
+    assert ": 1 file restored." in await undo(agent)
+
+
 @pytest.mark.parametrize("arguments", ["nowhere", "--nonsense", "'open", "--keep", "''"])
 async def test_bad_arguments_change_nothing(agent, arguments):
     await run(agent, "touch new")

@@ -243,7 +243,7 @@ class RewindCommands:
 def _report(opening: str, agreed: Agreed, restore: Restore, arguments: Arguments, closing: str) -> str:
     """What a restore did. Without a question before it, this is where every file is named."""
     plan = agreed.plan
-    restored = len(plan.files) - len(restore.failures)
+    restored = len(agreed.preview.rows.keys() - restore.failures.keys())  # a rename has two paths, and one row
     sentences = [f"{opening}: {counted(restored, 'file') if restored else 'no file'} restored."]
     if plan.overwritten:
         sentences.append(f"Your later edits to {name_files(plan.overwritten)} were overwritten.")
