@@ -70,6 +70,7 @@ class Checkpoint:
     ended: float | None = None  # None while it runs, and if Lull was killed meanwhile
     interrupted: bool = False  # Lull was killed, and its changes were worked out later
     title: str = ""  # of a restore
+    made_by: Literal["undo", "redo", "review"] = "undo"  # of a restore
     destination: str | None = None  # of a rewind: the id of the new leaf
     taken_back: bool = False  # of a restore: /redo is done with it
     read_only_tools: list[str] = field(default_factory=list)  # that the session had called: they need no checkpoint

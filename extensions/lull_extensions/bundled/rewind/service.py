@@ -20,7 +20,6 @@ from .store import describe_failure
 
 T = TypeVar("T")
 MAX_FILES_FOR_MODEL = 50
-REVIEW_TITLE = "review of "  # how the title of a revert on the review screen starts
 
 
 class Rewind:
@@ -188,7 +187,9 @@ class Rewind:
     async def _revert_to(self, file: FileDiff, wanted: dict[str, bytes | None]) -> None:
         checkpoints = await self.checkpoints()
         files = await self._run(partial(self._changes_to, file, wanted, checkpoints))
-        restore = await self.carry_out(self.new_restore("revert", REVIEW_TITLE + name_files(wanted), files))
+        checkpoint = self.new_restore("revert", f"review of {name_files(wanted)}", files)
+        checkpoint.made_by = "review"
+        restore = await self.carry_out(checkpoint)
         if restore.failures:
             raise LullError(" ".join(describe_failures(restore)))
         extent = "your changes to" if file.old in wanted.values() else "part of your changes to"

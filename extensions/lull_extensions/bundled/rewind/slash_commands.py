@@ -25,14 +25,14 @@ from .phrases import name_files
 from .plan import CLEARED, RestoreRequest, is_among
 from .question import Agreed, ask, prepare
 from .restore import Restore
-from .service import REVIEW_TITLE, Rewind, describe_failures, is_prompt
+from .service import Rewind, describe_failures, is_prompt
 
 MAX_DIFF_CHARACTERS = 400_000
 MAX_RESTORES_LISTED = 20
 _UNDO_USAGE = "/undo [PATH... | ENTRY_ID] [--files] [--keep PATH] [--force] [--yes]"
 _REDO_USAGE = "/redo [list | ID] [--keep PATH] [--force] [--yes]"
 _HOW_TO_REDO = "/redo takes this back."
-_REDO_TITLE = "redo"
+_RESTORE_NAMES = {"undo": "/undo", "redo": "/redo", "review": "revert"}
 _DECLINED = "Nothing was changed."
 
 
@@ -160,10 +160,12 @@ class RewindCommands:
         undone = [last]
         if moving:
             undone += [one for one in self._rewind.since(checkpoints, destination) if one.started > last.started]
-        agreed = await self._agree(RestoreRequest(undone), f"Take back the {_name_restore(last)}?", arguments, "/redo")
+        name = _RESTORE_NAMES[last.made_by]
+        agreed = await self._agree(RestoreRequest(undone), f"Take back the {name}?", arguments, "/redo")
         if agreed is None:
             return _DECLINED
-        checkpoint = self._rewind.new_restore("rewind" if moving else "revert", _REDO_TITLE, agreed.plan.files)
+        checkpoint = self._rewind.new_restore("rewind" if moving else "revert", "redo", agreed.plan.files)
+        checkpoint.made_by = "redo"
         checkpoint.destination = destination
         # Edits that this overwrites exist nowhere else, so then the next /redo takes it back in its turn.
         checkpoint.taken_back = not agreed.plan.overwritten
@@ -175,7 +177,7 @@ class RewindCommands:
                 "The user took back an undo, which changed these files:", list(checkpoint.changes)
             )
         closing = "/redo brings your edits back." if agreed.plan.overwritten else ""
-        return _report(f"Took back the {_name_restore(last)}", agreed, restore, arguments, closing)
+        return _report(f"Took back the {name}", agreed, restore, arguments, closing)
 
     def _request_for(self, destination: _Destination, checkpoints: Sequence[Checkpoint]) -> RestoreRequest:
         here = {one.id for one in on_branch(checkpoints, self._session.branch())}
@@ -282,12 +284,6 @@ def _list_restores(restores: Sequence[Checkpoint]) -> str:
     if lines:
         lines.append("/redo ID brings back what one of these removed or overwrote.")
     return "\n".join(lines)
-
-
-def _name_restore(restore: Checkpoint) -> str:
-    if restore.title.startswith(REVIEW_TITLE):
-        return "revert"
-    return "/redo" if restore.title == _REDO_TITLE else "/undo"
 
 
 def _destination_of(entry: Entry) -> _Destination:
