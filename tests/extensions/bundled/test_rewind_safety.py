@@ -372,6 +372,17 @@ async def test_a_store_that_cannot_be_written_blocks_no_tool_and_denies_no_chang
     assert "What 2 calls changed is unknown" in (await agent.prompt("/diff")).text
 
 
+async def test_an_undo_that_could_not_be_taken_back_says_where_it_failed_to_save(agent):
+    await do(agent, call("write", path="one", content="new"))
+    store = agent.home / "extension-data/rewind"
+    write(store / "unfinished", "a file in the folder's place")
+
+    refused = await agent.prompt("/undo --yes")
+
+    assert f"nothing was changed, because what /redo would need cannot be saved in {store}" in str(refused.error)
+    assert (agent.cwd / "one").read_text() == "new"
+
+
 async def test_other_extensions_learn_what_is_covered(agent):
     paths = [agent.cwd / name for name in ("a.txt", "new.txt", ".env", "lib", "build/out", "new.db", ".git/config")]
     question = CheckpointCoverage(agent.cwd, paths)

@@ -33,7 +33,14 @@ class Restore:
         self._held = ExitStack()
 
     def begin(self) -> None:
-        """Save what will be replaced, and record the restore. Raises `OSError`; no file has changed by then."""
+        """Save what will be replaced, and record the restore. Raises `LullError`; no file has changed by then."""
+        try:
+            self._record()
+        except OSError as error:
+            cause = describe_failure(error)
+            raise LullError(f"what /redo would need cannot be saved in {self._store.data_dir} ({cause})") from None
+
+    def _record(self) -> None:
         for path, change in self.checkpoint.changes.items():
             if change.old and change.old.content:
                 _, data = self._store.read(path)
