@@ -22,7 +22,7 @@ from lull_runtime.tools.file_change import (
     in_turn,
     plan_change,
     require_unicode,
-    save_and_report,
+    result_of,
 )
 from lull_runtime.tools.patches import FilePatch, apply_chunks, parse_patch
 from lull_runtime.tools.paths import resolve_path, shown
@@ -114,11 +114,6 @@ def _apply(args: Json, workspace: Workspace, aborted: threading.Event) -> ToolRe
     plans = _plan_all(args, workspace)
     if aborted.is_set():
         raise ToolError("aborted; no file is changed")
-    return save_and_report(plans, lambda: _carry_out_all(plans, workspace))
-
-
-def _carry_out_all(plans: list[FilePlan], workspace: Workspace) -> list[str]:
-    """Carry out every plan, or none. Returns their reports."""
     seen_before = dict(workspace.seen)
     reports: list[str] = []
     try:
@@ -130,7 +125,7 @@ def _carry_out_all(plans: list[FilePlan], workspace: Workspace) -> list[str]:
         workspace.seen.update(seen_before)
         outcome = f"These stay changed: {', '.join(left)}" if left else "No file is changed"
         raise ToolError(f"{error}. {outcome}.") from error
-    return reports
+    return result_of(plans, reports)
 
 
 def _take_back(plan: FilePlan) -> bool:

@@ -35,7 +35,6 @@ _MAX_BYTES = 32 * limits.MB
 _WHOLE_BYTES = 4 * limits.MB  # of a larger file, which is past the syntax check too, an edit decodes only an excerpt
 # One thread makes every change of every session, in call order, under whichever names the calls know a file.
 _writer = ThreadPoolExecutor(1, thread_name_prefix="lull-write")
-_checker = ThreadPoolExecutor(1, thread_name_prefix="lull-syntax")  # works while the writer waits for the disk
 
 
 @immutable
@@ -114,17 +113,17 @@ async def change_file(revise: Revise, args: Json, use: ToolUse, sought: Sought =
         plan = plan_change(partial(revise, args), args["path"], use.workspace, sought)
         if aborted.is_set():
             raise ToolError(f"{plan.name}: aborted; the file is unchanged")
-        return save_and_report([plan], lambda: [carry_out(plan, use.workspace)])
+        return result_of([plan], [carry_out(plan, use.workspace)])
 
     return await in_turn(change)
 
 
-def save_and_report(plans: list[FilePlan], carry_out_all: Callable[[], list[str]]) -> ToolResult:
-    """Have the plans carried out. Returns their reports, then any new syntax errors."""
-    syntax_errors = _checker.map(FilePlan.syntax_errors, plans)
-    routine = "\n".join(carry_out_all())
+def result_of(plans: list[FilePlan], reports: list[str]) -> ToolResult:
+    """Return the result of plans that were carried out: their reports, then any new syntax errors."""
+    routine = "\n".join(reports)
     lines = [routine]
-    for plan, errors in zip(plans, syntax_errors, strict=True):
+    for plan in plans:
+        errors = plan.syntax_errors()
         if errors:
             lines.append(errors if len(plans) == 1 else f"{plan.name}: {errors}")
     added = sum(plan.diff.added for plan in plans)
