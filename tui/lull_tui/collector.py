@@ -5,6 +5,8 @@ import time
 
 _LONGEST_PAUSE = 0.01  # seconds
 _GROWTH_WORTH_A_LOOK = 1.3
+# Most of what a step or a frame makes is gone before a collection. A full one comes soon, and so finds little.
+_THRESHOLDS = (3500, 2, 2)
 
 
 class _PauseLimit:
@@ -42,8 +44,7 @@ def start_collecting() -> None:
         gc.enable()
     if _pause_limit not in gc.callbacks:
         gc.callbacks.append(_pause_limit)
-        young, middle, _ = gc.get_threshold()
-        gc.set_threshold(young, middle, 2)  # a full collection comes sooner, and so finds less
+        gc.set_threshold(*_THRESHOLDS)
 
 
 def collect_spared() -> None:

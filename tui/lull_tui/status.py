@@ -15,7 +15,7 @@ from lull_tui.terminal.alerts import Alerts
 from lull_tui.view import View
 from lull_tui.widgets.rows import Row, dotted, fit
 
-REPAINT_SECONDS = 0.03  # most states last less than this, and showing them would only flicker
+REPAINT_SECONDS = 0.08  # most states last less than this, and showing them would only flicker
 _WIDEST_INDICATOR = 20
 
 

@@ -38,6 +38,7 @@ _LONG_BRANCH = 20_000  # entries
 _KEY_ECHO_SECONDS = 0.015
 _FRAME_SECONDS = 1 / 30
 _EVENT_DELAY_SECONDS = 1 / 60  # a quick step is over by then, and its next request need not wait for a frame
+_PUT_OFF_SECONDS = 1 / 30  # for this long, each further event of a step starts that delay anew
 _SLOWEST_FRAME_SECONDS = 1 / 10
 _SHARE_FOR_PAINTING = 0.1  # of the time
 _DELTA_EVENTS = ("message_update", "tool_execution_update")
@@ -73,6 +74,7 @@ class Transcript(Widget):
         self._outdated = True  # by more than a delta, so it cannot wait for the next frame if Textual asks
         self._next_frame: asyncio.Handle | None = None
         self._next_frame_due = 0.0
+        self._put_off_since: float | None = None  # set while only the steps' events wait for the next frame
         self._reported_state = (True, "")
 
     # Content
@@ -105,7 +107,7 @@ class Transcript(Widget):
         if event.type == "agent_end":
             self._paint_at_once()  # nothing follows that the last words could share a frame with
         else:
-            self._invalidate(urgent=event.type not in _DELTA_EVENTS, least_delay=_EVENT_DELAY_SECONDS)
+            self._invalidate_for_event(is_delta=event.type in _DELTA_EVENTS)
 
     def set_needs_approval(self, call_id: str, needed: bool) -> None:
         """Show that a call waits for approval, or no longer does."""
@@ -366,11 +368,23 @@ class Transcript(Widget):
 
     def _invalidate(self, *, urgent: bool = True, least_delay: float = 0) -> None:
         """Ask for a frame. However much changes until it is due, it is drawn once."""
+        self._put_off_since = None
         if urgent:
             self._outdated = True
         if self._next_frame is None and self.is_running:
             delay = max(self._next_frame_due - time.monotonic(), least_delay)
             self._next_frame = asyncio.get_running_loop().call_later(delay, run_for, self, self._paint_frame)
+
+    def _invalidate_for_event(self, *, is_delta: bool) -> None:
+        """Ask for a frame, and put it off while a step's events keep coming, so that it does not split the step."""
+        now = time.monotonic()
+        since = self._put_off_since if self._next_frame else now
+        can_wait = since is not None and now - since < _PUT_OFF_SECONDS
+        if self._next_frame and can_wait and not is_delta:
+            self._next_frame.cancel()
+            self._next_frame = None
+        self._invalidate(urgent=not is_delta, least_delay=_EVENT_DELAY_SECONDS)
+        self._put_off_since = since
 
     def _paint_at_once(self) -> None:
         """Bring the next frame forward to the next turn of the loop."""
