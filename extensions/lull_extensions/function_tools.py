@@ -57,8 +57,7 @@ class ToolInfo:
 
 def describe_tools(toolbox: Toolbox, only: str | None = None) -> list[ToolInfo]:
     """List every tool, or `only` the one of that name."""
-    active = {tool.name for tool in toolbox.active}
-    return [_describe(tool, tool.name in active) for tool in toolbox.all.values() if only in (None, tool.name)]
+    return [_describe(tool, toolbox.is_active(tool)) for tool in toolbox.all.values() if only in (None, tool.name)]
 
 
 def _describe(tool: Tool, active: bool) -> ToolInfo:

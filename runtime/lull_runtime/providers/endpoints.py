@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Literal
 
 from lull_runtime.config.credentials import Credentials
@@ -28,6 +29,7 @@ CUSTOM = "custom"  # the provider that --base-url makes
 CUSTOM_KEY_VARIABLE = "LULL_API_KEY"
 KeySource = Literal["command", "sign_in", "stored", "env", "aws"]  # each outranks those after it
 _RESERVED = [name for name, preset in PRESETS.items() if preset.reserved]
+_NOTHING_SET = ProviderSettings()
 
 
 @immutable
@@ -110,11 +112,9 @@ class Endpoints:
 
     def configured(self, name: str) -> ProviderSettings:
         """What the user has set for this provider, in the settings or with flags, and an extension for its own."""
-        configured = self.settings.providers.get(name) or ProviderSettings()
         if self._is_from_flag(name):
-            # The key and headers that were set up for one address never go to another.
-            api = self.flags.api or "openai-chat"
-            return ProviderSettings(api, self.flags.base_url, CUSTOM_KEY_VARIABLE, models=configured.models)
+            return self._configured_by_flags
+        configured = self.settings.providers.get(name, _NOTHING_SET)
         if name in self.added:
             return _laid_over(self.added[name], configured)
         return configured
@@ -217,6 +217,13 @@ class Endpoints:
                 variables.append(configured.api_key_env)
         found += map(_variable, variables)
         return [secret for secret in dict.fromkeys(found) if len(secret) >= SHORTEST_SECRET]
+
+    @cached_property
+    def _configured_by_flags(self) -> ProviderSettings:
+        # The key and headers that were set up for one address never go to another.
+        models = self.settings.providers.get(CUSTOM, _NOTHING_SET).models
+        api = self.flags.api or "openai-chat"
+        return ProviderSettings(api, self.flags.base_url, CUSTOM_KEY_VARIABLE, models=models)
 
     def _is_from_flag(self, name: str) -> bool:
         return name == CUSTOM and bool(self.flags.base_url)

@@ -42,10 +42,11 @@ def sweep(*folders: Path) -> None:
     """Remove the scratch files that killed processes left. A fresh one may still be in use."""
     oldest = time.time() - _SCRATCH_SECONDS
     for folder in folders:
-        with suppress(OSError), os.scandir(folder) as found:
-            for entry in found:
-                if _SCRATCH.fullmatch(entry.name) and entry.stat(follow_symlinks=False).st_mtime < oldest:
-                    os.unlink(entry)
+        with suppress(OSError):
+            for name in filter(_SCRATCH.fullmatch, os.listdir(folder)):
+                scratch = folder / name
+                if scratch.lstat().st_mtime < oldest:
+                    scratch.unlink()
 
 
 def write_whole(path: Path, data: Content, *, mode: int | None = None, sync: bool = True) -> None:

@@ -49,9 +49,7 @@ class Toolbox:
     @property
     def active(self) -> list[Tool]:
         """The tools that the model can call."""
-        tools = [tool for tool in self.all.values() if self.is_allowed(tool) and tool.name not in self.inactive]
-        built_in = {tool.name for tool in tools if tool.extension is None}
-        return [tool for tool in tools if self._is_wanted(tool, built_in)]
+        return [tool for tool in self.all.values() if self.is_active(tool)]
 
     @property
     def described(self) -> list[Tool]:
@@ -80,13 +78,19 @@ class Toolbox:
             return True
         return any(match_name(tool.name, pattern) for pattern in self._allowed)
 
-    def _is_wanted(self, tool: Tool, built_in: set[str]) -> bool:
-        """A tool that is meant for certain models is offered to others only if the user names it."""
+    def is_active(self, tool: Tool) -> bool:
+        """Whether the model can call it. One that is meant for other models is offered only if the user names it."""
+        if tool.name in self.inactive or not self.is_allowed(tool):
+            return False
         if tool.suits_model is None or tool.name in (self._allowed or ()):
             return True
         if tool.stands_in_for and self.has_outside_guards:
             return False  # a guard may know only the names of the tools that this one stands in for
-        return tool.suits_model(self._model_id()) and built_in.issuperset(tool.stands_in_for)
+        return tool.suits_model(self._model_id()) and all(map(self._has_built_in, tool.stands_in_for))
+
+    def _has_built_in(self, name: str) -> bool:
+        tool = self.all.get(name)
+        return tool is not None and tool.extension is None and self.is_allowed(tool) and name not in self.inactive
 
     def _describe(self) -> None:
         tools = self.described
