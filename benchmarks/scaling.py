@@ -25,7 +25,7 @@ CLOSE = "\x03"
 
 EXTENSION = '''
 def setup(pi):
-    @pi.register_tool
+    @pi.register_tool(read_only=True)
     def count_NUMBER(text: str, word: str = "") -> str:
         """Count how often a word occurs in a text."""
         return str(text.count(word))
