@@ -27,6 +27,8 @@ class Folds:
         self.history.find_new_entries()
         self.history.tokens(0)
         _ = self.log.states
+        self.log.last_of_type("model_change")
+        self.log.last_of_type("thinking_level_change")
         return self
 
 

@@ -19,10 +19,8 @@ from lull_runtime.storage.log import SessionLog
 
 def last_change(log: SessionLog, kind: str = "model_change") -> Json:
     """The last entry of this type on the current branch; empty if there is none."""
-    for entry in reversed(log.branch):
-        if entry.type == kind:
-            return entry.data
-    return {}
+    entry = log.last_of_type(kind)
+    return entry.data if entry else {}
 
 
 class ModelSelection:
@@ -39,7 +37,7 @@ class ModelSelection:
         self._replaced: list[Model] = []  # the chosen model, and any fallbacks after it that failed too
         self.missing = "no model is chosen; pick one with /model or --model"  # why `model` is None
         self.endpoint: Json | None = None  # of --base-url, kept so that `lull -c` needs no flags
-        # What `record` last saw to, which spares a search of the whole branch before each request.
+        # What `record` last saw to, which spares reading the stored choices before each request.
         self._recorded_branch: list[Entry] | None = None
         self._recorded_choice: tuple[str, ThinkingLevel] | None = None
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -75,6 +76,8 @@ class SessionLog:
         self._forgotten: set[str] = set()  # state entries of extensions that were disabled
         self._branch: list[Entry] | None = []  # None: to be computed, as for the states
         self._states: dict[tuple[str, str], Json] | None = None
+        # By type: the branch that was searched for it, how long that was, and what was found.
+        self._searched: dict[str, tuple[list[Entry], int, Entry | None]] = {}
         self._in_force: dict[object, Json] = {}  # the lines that set the name, each label and state, and the model
         self._unloader: Unloader | None = None
         self._index_all(entries)
@@ -98,6 +101,18 @@ class SessionLog:
         if self._branch is None:
             self._branch = self.path_to(self.leaf_id)
         return self._branch
+
+    def last_of_type(self, kind: str) -> Entry | None:
+        """The last entry of this type on the branch. Only what is new since the last call is searched."""
+        branch = self.branch
+        searched, length, found = self._searched.get(kind, (None, 0, None))
+        if searched is not branch:
+            length = 0
+            found = None
+        new_entries = islice(reversed(branch), len(branch) - length)
+        found = next((entry for entry in new_entries if entry.type == kind), found)
+        self._searched[kind] = (branch, len(branch), found)
+        return found
 
     def path_to(self, entry_id: str | None) -> list[Entry]:
         """The entries from the root to this one."""
