@@ -76,10 +76,11 @@ def run(main: Coroutine[Any, Any, int]) -> int:
 
 
 def _end_child_processes() -> None:
-    """End the programs that are still running, such as MCP servers. If the module never loaded, there are none."""
+    """End the programs that are still running, such as MCP servers. Until the module has loaded, there are none."""
     processes = sys.modules.get("lull_runtime.system.processes")
-    if processes is not None:
-        processes.end_all()
+    end_all = getattr(processes, "end_all", None)  # a thread may be in the middle of importing it
+    if end_all:
+        end_all()
 
 
 def on_stop_signal(stop: Callable[[int], object]) -> None:
