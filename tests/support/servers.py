@@ -160,7 +160,11 @@ class _Handler(BaseHTTPRequestHandler):
         route = self.path.partition("?")[0]
         api = next((api for ending, api in _ROUTES.items() if route.endswith(ending)), None)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        raw = self.rfile.read(int(headers.get("content-length", 0)))
+        length = int(headers.get("content-length", 0))
+        raw = self.rfile.read(length)
+        if len(raw) < length:  # the client left between its headers and the end of its body, as an abort can
+            self.close_connection = True
+            return
         request = Received(api, self.path, headers, raw, self.client_address[1])
         if api is None:
             fake.lookups.append(request)
