@@ -19,13 +19,14 @@ from lull_tui.keys import Keymap
 from lull_tui.own_command import own_command
 from lull_tui.sender import Sender
 from lull_tui.shortcuts import ExtensionShortcuts
-from lull_tui.status import REPAINT_SECONDS, StatusDisplay
+from lull_tui.status import StatusDisplay
 from lull_tui.terminal.alerts import Alerts
 from lull_tui.transcript import inline
 from lull_tui.transcript.widget import Transcript
 from lull_tui.transcript_feed import TranscriptFeed
 from lull_tui.view import View
 
+_CHANGE_SECONDS = 0.03  # until a parked message is back in the editor, for one
 _TIDY_SECONDS = 1.0  # after a run, when its last words are on screen and the user is reading them
 _FIRST_FRAME_SECONDS = 0.04
 _HANDS_OFF_SECONDS = 10.0
@@ -59,7 +60,7 @@ class Connection:
         self._opened_cards: list[UiItem] = []
         self._theme_setting: str | None = None  # as last read
         self._extension_theme: object = None  # as last applied
-        self._after_change = DelayedCall(REPAINT_SECONDS, self._act_on_change, view.notices.report)
+        self._after_change = DelayedCall(_CHANGE_SECONDS, self._act_on_change, view.notices.report)
         self._after_run = DelayedCall(_TIDY_SECONDS, self._free_memory, view.notices.report)
 
         register_commands(view, session)
