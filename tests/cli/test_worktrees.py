@@ -168,3 +168,25 @@ async def test_what_is_remembered_in_a_worktree_holds_in_the_main_checkout(tmp_p
             else:
                 assert "localhost:5432" in (await agent.prompt("/sandbox")).text
     assert len(dialogs.asked) == 1
+
+
+def test_the_model_hears_once_of_a_failed_merge_unless_a_later_one_succeeded(repository, server, command):
+    command("/worktree new side")
+    tree = worktree_of(repository)
+    (tree / "a.txt").write_text("theirs\n")
+    (repository / "a.txt").write_text("ours\n")
+    command("/worktree merge side")
+    git(repository, "commit", "-qam", "Ours")
+    command("/worktree merge side", "-c")
+    server.script(say("I will."), say("Yes."))
+    command("fix that", "-c")
+    told = server.requests[-1].raw.decode()
+    assert told.count("/worktree merge side") == 1
+    assert "both sides changed a.txt" in told
+    assert str(tree) in told
+
+    assert command("/worktree merge side", "-c")[0] == 1
+    (tree / "a.txt").write_text("ours\n")
+    assert command("/worktree merge side", "-c")[0] == 0
+    command("is it in?", "-c")
+    assert server.requests[-1].raw.decode().count("/worktree merge side") == 1

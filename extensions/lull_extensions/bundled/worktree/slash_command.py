@@ -72,7 +72,35 @@ class _Command:
 
     async def merge(self, name: str) -> CommandResult:
         worktree = self._repository.find(name)
+        try:
+            outcome = await self._merge(worktree)
+        except (LullError, OSError) as error:
+            await self._drop_waiting_note(worktree)
+            # The user's next prompt may well be "fix that".
+            note = (
+                f"The user ran `/worktree merge {worktree.name}`, and it failed: {error}\n"
+                f"That worktree is {worktree.path}, with the branch {worktree.branch}."
+            )
+            await self._pi.send_message(note, metadata=worktree.name, display=False)
+            raise
+        await self._drop_waiting_note(worktree)
+        return CommandResult(outcome)
 
+    async def remove(self, name: str) -> CommandResult:
+        worktree = self._repository.find(name)
+        if worktree.path == self._repository.root:
+            raise LullError(f"this session is in {worktree.name}; remove it from {self._repository.main}")
+        await asyncio.to_thread(remove, self._repository, worktree, self._pi.live_sessions(worktree.path))
+        await self._drop_waiting_note(worktree)
+        return CommandResult(f"Removed the worktree {worktree.name} and its branch.")
+
+    async def _drop_waiting_note(self, worktree: Worktree) -> None:
+        """Withdraw the note about an earlier merge, if the model has not read it yet."""
+        for message in self._pi.pending_messages():
+            if message.metadata == worktree.name:
+                await self._pi.cancel_message(message.key)
+
+    async def _merge(self, worktree: Worktree) -> str:
         def bring_back() -> str:
             with file_lock(worktree.lock, 0):
                 return WorktreeChanges(self._repository, worktree).bring_back()
@@ -84,20 +112,13 @@ class _Command:
             return await asyncio.to_thread(bring_back)
 
         try:
-            return CommandResult(await self._ctx.when_idle(when_idle))
+            return await self._ctx.when_idle(when_idle)
         except TimeoutError:
             raise LullError(f"a subagent is still at work in {worktree.name}") from None
         except ConflictError as conflict:
             if conflict.diff:
                 self._ctx.ui.notify(conflict.diff, kind="diff")
             raise LullError(str(conflict)) from None
-
-    async def remove(self, name: str) -> CommandResult:
-        worktree = self._repository.find(name)
-        if worktree.path == self._repository.root:
-            raise LullError(f"this session is in {worktree.name}; remove it from {self._repository.main}")
-        await asyncio.to_thread(remove, self._repository, worktree, self._pi.live_sessions(worktree.path))
-        return CommandResult(f"Removed the worktree {worktree.name} and its branch.")
 
     async def _enter(self, worktree: Worktree) -> CommandResult:
         """Ask the terminal app to go there. Other front ends stay where they are."""
