@@ -1,6 +1,7 @@
 """Work in a worktree stays apart, comes back whole, and is never lost to a merge or a removal."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -190,3 +191,24 @@ def test_the_model_hears_once_of_a_failed_merge_unless_a_later_one_succeeded(rep
     assert command("/worktree merge side", "-c")[0] == 0
     command("is it in?", "-c")
     assert server.requests[-1].raw.decode().count("/worktree merge side") == 1
+
+
+def test_caches_do_not_keep_a_worktree_but_other_ignored_files_do(repository, command):
+    (repository / ".git/info/exclude").write_text("__pycache__/\n.pytest_cache/\ndata/\n/CACHEDIR.TAG\n")
+    command("/worktree new side")
+    tree = worktree_of(repository)
+    tag = "Signature: 8a477f597d28d172789f06886806bc55\n"
+    caches = {"src/__pycache__/a.cpython-312.pyc": "", ".pytest_cache/CACHEDIR.TAG": tag, ".pytest_cache/v/ids": ""}
+    others = {"CACHEDIR.TAG": tag, "data/CACHEDIR.TAG": "no signature", "run.log": "", "__pycache__/notes.txt": ""}
+    for name, text in (caches | others | {".env": "KEY=2\n"}).items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+    git(tree, "init", "-q", ".pytest_cache/clone")
+    kept = "ignored files (.env, .pytest_cache/, CACHEDIR.TAG, __pycache__/, data/, run.log)"
+    assert kept in command("/worktree remove")[1]
+
+    shutil.rmtree(tree / ".pytest_cache/clone")
+    for name in [*others, ".env"]:
+        (tree / name).unlink()
+    assert command("/worktree remove") == (0, "Removed the worktree side and its branch.\n")
+    assert not tree.exists()

@@ -9,6 +9,9 @@ from lull import LiveSession, LullError, counted, file_lock
 from .merging import name_some
 from .repository import Repository, Worktree, git, git_paths
 
+_CACHE_TAG = "CACHEDIR.TAG"
+_CACHE_SIGNATURE = b"Signature: 8a477f597d28d172789f06886806bc55"  # from the Cache Directory Tagging Specification
+
 
 def remove(repository: Repository, worktree: Worktree, sessions: list[LiveSession]) -> None:
     """Remove the worktree, in which `sessions` are open. Raises LullError with the reason to keep it."""
@@ -43,7 +46,7 @@ def what_would_be_lost(repository: Repository, worktree: Worktree) -> list[str]:
     if changed:
         losses.append(f"uncommitted changes ({name_some(changed)})")
 
-    unseen = git_paths(folder, "ls-files", "--others", "--ignored", "--exclude-standard")
+    unseen = _without_caches(folder, git_paths(folder, "ls-files", "--others", "--ignored", "--exclude-standard"))
     for line in git_paths(folder, "ls-files", "-v"):
         tag, _, path = line.partition(" ")
         if (tag.islower() or tag == "S") and os.path.lexists(folder / path):  # assume-unchanged or skip-worktree
@@ -55,8 +58,29 @@ def what_would_be_lost(repository: Repository, worktree: Worktree) -> list[str]:
     return losses
 
 
+def _without_caches(root: Path, ignored: list[str]) -> list[str]:
+    """The ignored paths, less compiled Python and what lies in a folder that is tagged as a cache."""
+    # A tag in the root would pass off every ignored file as a cache.
+    tags = [path for path in ignored if path.endswith(f"/{_CACHE_TAG}") and _is_cache_tag(root / path)]
+    caches = tuple(tag.removesuffix(_CACHE_TAG) for tag in tags)
+    others = []
+    for path in ignored:
+        is_repository = path.endswith("/")  # such as a dependency that is being edited inside a virtual environment
+        is_compiled = path.endswith(".pyc") and Path(path).parent.name == "__pycache__"
+        if is_repository or not (is_compiled or path.startswith(caches)):
+            others.append(path)
+    return others
+
+
+def _is_cache_tag(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_CACHE_SIGNATURE)) == _CACHE_SIGNATURE
+
+
 def _by_ignored_folder(root: Path, paths: list[str]) -> list[str]:
-    """The paths, with each ignored folder in place of its files. A cache would crowd out a file that matters."""
+    """The paths, with each ignored folder in place of its files. A build would crowd out a file that matters."""
     ignored = set(git_paths(root, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"))
     names = []
     for path in paths:
