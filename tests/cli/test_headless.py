@@ -211,7 +211,7 @@ def test_sessions_are_listed_named_forked_and_exported(project, server):
     lull("export", first["id"], "-o", "page.html")
 
     assert [line.split("messages  ")[1] for line in lull("sessions").stdout.splitlines()] == [
-        "the first prompt",
+        "my work (copy)",
         "my work",
     ]
     assert "in the fork" in lull("export").stdout

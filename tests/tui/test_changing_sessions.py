@@ -1,5 +1,7 @@
 """What the user sees when the session is about to change."""
 
+import pytest
+
 from lull.testing import hang, say
 from support.stage import Stage
 
@@ -49,3 +51,19 @@ async def test_a_queued_command_does_not_come_back_in_front_of_a_prompt_and_swal
         await stage.press("escape")
         await stage.until("/reload was cancelled")
         await stage.until("❯ keep this")
+
+
+@pytest.mark.parametrize("command", ["/clone", "/fork"])
+async def test_a_copy_of_a_session_keeps_its_name(command):
+    stage = Stage()
+    stage.model.otherwise = say("Done.")
+    async with stage.open():
+        await stage.say("go")
+        await stage.say("/name parser work")
+        await stage.type(f"{command}\r")
+        if command == "/fork":
+            await stage.answer("enter")
+        await stage.until("This is now a")
+        await stage.press("ctrl+u")
+        await stage.type("/resume\r")
+        await stage.until("└ parser work (copy)")

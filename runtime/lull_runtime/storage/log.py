@@ -29,6 +29,7 @@ STATE = "lull.state"  # an extension's state
 FORGET = "lull.forget"  # an extension's earlier state is void
 
 _BATCH_BYTES = 256 * 1024
+_COPY_MARK = " (copy)"  # tells a fork from its source, in the footer and in lists
 
 
 def record(kind: str, data: Any = None) -> Json:
@@ -180,7 +181,7 @@ class SessionLog:
         return entry_id
 
     def copy_of(self, branch: Sequence[Entry]) -> list[Entry]:
-        """The entries of a fork: the branch and its labels, without the inbox, which stays with this session."""
+        """The entries of a fork: the branch, its labels and the name. The inbox stays with this session."""
         copies = []
         for entry in branch:
             if is_bookkeeping(entry) or entry.id in self._forgotten:
@@ -191,6 +192,10 @@ class SessionLog:
             if entry.id in self.labels:
                 label = {"targetId": entry.id, "label": self.labels[entry.id]}
                 copies.append(Entry(self._stamp("label", branch[-1].id) | label))
+        if self.name:
+            leaf_id = branch[-1].id if branch else None
+            name = self.name.removesuffix(_COPY_MARK) + _COPY_MARK
+            copies.append(Entry(self._stamp("session_info", leaf_id) | {"name": name}))
         return copies
 
     def opening(self) -> Iterator[bytes]:
