@@ -1,6 +1,7 @@
 """`-p` and `--mode json`: runs one prompt until the session is at rest, without the terminal app."""
 
 import asyncio
+from collections.abc import Sequence
 from io import FileIO
 
 from lull._cli.first_prompt import FirstPrompt
@@ -12,7 +13,7 @@ from lull_extensions.options import Options
 from lull_extensions.supervisor import Supervisor
 from lull_runtime.agent.run_result import RunResult
 from lull_runtime.errors import NotFoundError, NotPermittedError, SetupError
-from lull_runtime.events import ExtensionError, MessageEnd, Notice, Notification, Retry
+from lull_runtime.events import AgentStart, ExtensionError, MessageEnd, Notice, Notification, Retry
 from lull_runtime.messages import AssistantMessage
 from lull_runtime.system import units
 from lull_runtime.system.plain_json import to_line
@@ -25,7 +26,7 @@ async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: 
     with open(take_stdout(), "wb", buffering=0) as stdout:
         stopper = _Stopper()
         event_loop.on_stop_signal(stopper.stop)
-        printer = _JsonPrinter(stdout, stopper) if as_json else _TextPrinter(stdout, stopper)
+        printer = _JsonPrinter(stdout, stopper) if as_json else _TextPrinter(stdout, stopper, options.arguments)
 
         session = await create_process_session(options)
         session.listen(printer.print_event)
@@ -43,6 +44,7 @@ async def run_headless(options: Options, first_prompt: FirstPrompt, *, as_json: 
             raise SetupError(str(error)) from None
         finally:
             stopper.disarm()  # nothing may interrupt the saving
+            printer.release_warnings()
             await session.close()
             naming.cancel()
 
@@ -94,6 +96,9 @@ class _Printer:
         self._stdout = stdout
         self._stopper = stopper
 
+    def release_warnings(self) -> None:
+        """Print the warnings that were held back, if any were."""
+
     def _write(self, data: bytes) -> None:
         try:
             while data:
@@ -119,16 +124,35 @@ class _JsonPrinter(_Printer):
 
 
 class _TextPrinter(_Printer):
-    """`-p`: the answers of commands and of the model go to standard output, and all else to standard error."""
+    """`-p`: the answers of commands and of the model go to standard output, and all else to standard error.
 
-    def __init__(self, stdout: FileIO, stopper: _Stopper) -> None:
+    A command such as `/mcp` lists the very problems that its extension warned of while starting. So those warnings
+    wait for its answer, and are printed only if that does not repeat them.
+    """
+
+    def __init__(self, stdout: FileIO, stopper: _Stopper, words: Sequence[str]) -> None:
         super().__init__(stdout, stopper)
         self._answers: list[str] = []
+        self._awaited_commands = {word.split()[0] for word in words if word.startswith("/")}
+        self._held_warnings: list[Notification] = []
+
+    def release_warnings(self) -> None:
+        for warning in self._held_warnings:
+            cause = warning.text.partition(": ")[2] or warning.text  # an answer may name the thing in its own way
+            if not any(cause in answer for answer in self._answers):
+                print_error(warning.text, warning.extension or "lull")
+        self._held_warnings.clear()
+        self._awaited_commands.clear()
 
     def print_event(self, event: Notice) -> None:
         match event:
             case Notification() if event.command:
                 self._add_answer(event.text)
+                self.release_warnings()
+            case AgentStart():
+                self.release_warnings()
+            case Notification(level="warning") if f"/{event.extension}" in self._awaited_commands:
+                self._held_warnings.append(event)
             case Notification():
                 print_error(event.text, event.extension or "lull")
             case ExtensionError():

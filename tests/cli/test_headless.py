@@ -279,3 +279,15 @@ def test_print_mode_loads_nothing_that_it_does_not_need(project, server):
     assert done.stdout == b"ok\n"
     assert "httpx" in loaded
     assert loaded & heavy == set()
+
+
+def test_a_problem_that_a_command_lists_is_not_also_printed_as_a_warning(server):
+    write(Path(os.environ["LULL_HOME"]) / "mcp.json", '{"mcpServers": {"x": {"command": "no-such-program"}, "y": {}}}')
+    listed = lull(*server.flags, "-p", "/mcp")
+    assert '"no-such-program" could not be run' in listed.stdout
+    assert 'it needs either a "command" or a "url"' in listed.stdout
+    assert listed.stderr == ""
+
+    for prompt in ("/mcp tools x", "/mcp nonsense", "hello"):
+        server.script(say("Hello."))
+        assert lull(*server.flags, "-p", prompt).stderr.count('"y": it needs either') == 1
