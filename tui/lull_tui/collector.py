@@ -3,7 +3,7 @@
 import gc
 import time
 
-_LONGEST_PAUSE = 0.01  # seconds
+_LONGEST_PAUSE = 0.005  # seconds. The next generation's collection would take four times as long
 _GROWTH_WORTH_A_LOOK = 1.3
 # Most of what a step or a frame makes is gone before a collection. A full one comes soon, and so finds little.
 _THRESHOLDS = (3500, 2, 2)

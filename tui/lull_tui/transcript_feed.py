@@ -5,9 +5,10 @@ from dataclasses import replace
 from rich.text import Text
 
 from lull_extensions.session import Session
-from lull_runtime import events
+from lull_runtime import events, limits
 from lull_runtime.system.safe_text import clean
 from lull_runtime.system.units import short_path
+from lull_tui.collector import spare_all
 from lull_tui.extension_content import is_bundled
 from lull_tui.transcript.widget import Transcript
 from lull_tui.view import View
@@ -66,6 +67,8 @@ class TranscriptFeed:
         branch = self._session.branch()
         has_messages = any(entry.type == "message" for entry in branch)
         self._transcript.load(branch, None if has_messages else self._greeting())
+        if len(branch) > limits.MANY_MESSAGES:
+            spare_all()  # or the next collection would go through each of the lists that were just made
 
     def _show_early_events(self) -> None:
         self.shows_session = True

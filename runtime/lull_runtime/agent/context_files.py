@@ -29,6 +29,7 @@ from lull_runtime.tools.paths import resolve_path
 _METADATA_KEY = "instructionFile"
 _SHARE_OF_WINDOW = 4  # one step adds at most a quarter of the window, so that this never sets off the next compaction
 _COMMAND_CHARS = 1000  # of a command, that are searched for paths
+_SEARCHED_ENTRIES = 10_000  # for the last compaction, at once. Failing that, the whole branch is read in slices
 _OTHER_PEOPLES_CODE = frozenset({"node_modules", "site-packages", ".git"})
 
 
@@ -219,7 +220,7 @@ def _first_that_matters(branch: list[Entry]) -> int:
     """Where to start reading a long branch. A request after a compaction held every file, so older entries add none."""
     has_reply = False
     first_kept = None
-    for index in reversed(range(len(branch))):
+    for index in reversed(range(len(branch))[-_SEARCHED_ENTRIES:]):
         entry = branch[index]
         if first_kept is None and has_reply and entry.type == "compaction":
             first_kept = entry.data.get("firstKeptEntryId")

@@ -106,9 +106,11 @@ class SessionView:
 
     def branch(self, entry_id: str | None = None) -> list[Entry]:
         """The entries from the root to the leaf, or to `entry_id`."""
-        if entry_id is None:
-            return _without_bookkeeping(self._log.branch)
-        return _without_bookkeeping(self._log.path_to(entry_id))
+        log = self._log
+        path = log.branch if entry_id is None else log.path_to(entry_id)
+        if log.may_pass_bookkeeping:
+            return _without_bookkeeping(path)
+        return path.copy()
 
     def totals(self) -> Totals:
         """Tokens and cost so far, on every branch."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from lull_runtime.messages import AnyMessage, CustomMessage, Json, Usage
+from lull_runtime.messages import AnyMessage, AssistantMessage, CustomMessage, Json, Text, Usage
 from lull_runtime.storage.message_format import DAMAGE_ERRORS, decode_message, decode_usage, encode_message
 from lull_runtime.system.plain_json import to_line
 
@@ -132,9 +132,12 @@ class Entry:
 
     @property
     def is_calls_only(self) -> bool:
-        """Whether this is a reply with tool calls and no text. It is cheap: the message is not decoded."""
+        """Whether this is a reply with tool calls and no text. The message is not decoded for it."""
         if self.role != "assistant":
             return False
+        message = self._message_in_memory()
+        if isinstance(message, AssistantMessage):  # this spares an unloaded entry a read of the file
+            return bool(message.calls) and not any(isinstance(block, Text) for block in message.content)
         content = self._stored_message().get("content")
         if not isinstance(content, list):
             return False

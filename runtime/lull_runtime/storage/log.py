@@ -20,6 +20,7 @@ from lull_runtime.system.ids import short_id
 from lull_runtime.system.plain_json import to_line
 
 if TYPE_CHECKING:
+    from lull_runtime.storage.outlines import LineSource
     from lull_runtime.storage.unloading import Unloader
 
 # The kinds of Lull's own records.
@@ -72,6 +73,8 @@ class SessionLog:
         self.leaf_id: str | None = None
         self.name: str | None = None
         self.labels: dict[str, str] = {}  # by entry id
+        self.message_count = 0  # on every branch, those of extensions included
+        self.may_pass_bookkeeping = False  # whether a path can lead through such a record, as in a fork or after pi
         self._redactor = redactor
         self._by_id: dict[str, Entry] = {}
         self._forgotten: set[str] = set()  # state entries of extensions that were disabled
@@ -81,6 +84,8 @@ class SessionLog:
         self._searched: dict[str, tuple[list[Entry], int, Entry | None]] = {}
         self._in_force: dict[object, Json] = {}  # the lines that set the name, each label and state, and the model
         self._unloader: Unloader | None = None
+        self._copied_from: set[LineSource | None] = set()  # by the last `opening`
+        self._lost_count = 0  # the entries whose lines it did not find
         self._index_all(entries)
         self._preparing = asyncio.Lock()
         self._was_long = len(self.entries) > limits.MANY_MESSAGES or not all(one.is_loaded for one in self.entries)
@@ -208,13 +213,19 @@ class SessionLog:
         yield to_line(self.header)
         batch: list[Entry] = []
         lines = bytearray()
+        sources = set()
+        lost = 0
         for entry in self.entries.copy():
             batch.append(entry)
             lines += entry.line()
+            sources.add(entry.source())
+            lost += entry.is_lost
             if len(lines) >= _BATCH_BYTES:
                 yield self._redacted(batch, bytes(lines))
                 batch = []
                 lines.clear()
+        self._copied_from = sources
+        self._lost_count = lost
         yield self._redacted(batch, bytes(lines))
 
     def is_whole_in(self, file: BinaryIO) -> bool:
@@ -225,7 +236,8 @@ class SessionLog:
 
     def on_new_file(self, set_aside: Path | None) -> None:
         """Let unloaded entries fall back on the file that was just written, and tell the user what it lacks."""
-        sources = {entry.source() for entry in self.entries}
+        sources = self._copied_from
+        self._copied_from = set()  # or their files would stay open
         if any(sources) and self.path:
             from lull_runtime.storage.outlines import LineSource
 
@@ -233,11 +245,10 @@ class SessionLog:
                 copy = LineSource(file)
                 for source in filter(None, sources):
                     source.add_copy(copy)
-        lost = sum(entry.is_lost for entry in self.entries)
-        if set_aside or lost:
+        if set_aside or self._lost_count:
             from lull_runtime.storage.lost_lines import describe_loss
 
-            self.warn(describe_loss(set_aside, lost, len(self.entries)))
+            self.warn(describe_loss(set_aside, self._lost_count, len(self.entries)))
 
     async def prepare_to_append(self) -> None:
         """Do off the event loop what the first `append` and `sync` of a long session would wait for."""
@@ -292,6 +303,7 @@ class SessionLog:
                 self.entries.append(entry)
                 self._by_id[entry.id] = entry
                 self.leaf_id = entry.id
+                self.message_count += 1
                 if self._branch is not None:
                     self._branch.append(entry)
             elif parent == self.leaf_id and entry.type == "custom" and entry.custom_type == INBOX:
@@ -308,6 +320,10 @@ class SessionLog:
         if entry.parent_id != self.leaf_id:
             self._branch = None
             self._states = None
+            if entry.parent_id in self._by_id and is_bookkeeping(self._by_id[entry.parent_id]):
+                self.may_pass_bookkeeping = True
+        if entry.type in ("message", "custom_message"):
+            self.message_count += 1
         if entry.type in ("model_change", "thinking_level_change"):
             self._in_force[entry.type] = entry.data
         self.leaf_id = leaf_after(entry)

@@ -144,14 +144,13 @@ def _summarise(log: SessionLog) -> Json:
     for (extension, namespace), data in log.states.items():
         if "projection" in data:
             projections.setdefault(extension, {})[namespace] = data["projection"]
-    messages = [entry for entry in log.entries if entry.type in ("message", "custom_message")]
     parent = log.header.get("parentSession")
     return {
         "id": log.id,
         "name": log.name,
         "cwd": str(log.header.get("cwd", "")),
-        "first_prompt": _first_prompt(messages)[:_PROMPT_CHARS],
-        "messages": len(messages),
+        "first_prompt": _first_prompt(log.entries)[:_PROMPT_CHARS],
+        "messages": log.message_count,
         "parent": str(parent) if parent else None,
         "state": projections,
     }
