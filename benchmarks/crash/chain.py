@@ -174,12 +174,17 @@ class Chain(Rig):
     def _send_the_draft(self):
         self._age_scratch_files()
         app = self._start("-c")
-        last = self._word()
         if self._open(app):
-            app.send(f" {last}{ENTER}")
-            if not app.until(lambda: last.upper() in app.shown):
-                self._fault("unopenable", app)
+            self._send_a_word(app)
+            self._send_a_word(app)  # on a slow machine, a parked message returns to the editor after the first Enter
         app.end(signal.SIGTERM)
+
+    def _send_a_word(self, app):
+        """Send what the editor holds with one more word, and wait for the answer."""
+        word = self._word()
+        app.send(f" {word}{ENTER}")
+        if not app.until(lambda: word.upper() in app.shown):
+            self._fault("unopenable", app)
 
     def _ask_every_session(self):
         found = Counter()

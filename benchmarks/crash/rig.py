@@ -111,7 +111,8 @@ class Rig:
     def _age_scratch_files(self):
         """Make them old enough for the next Lull to remove. It leaves fresh ones, which may be another process's."""
         for path in self._scratch_files():
-            os.utime(path, (0, time.time() - 120))
+            for aged in (path, path.parent):  # a checkpoint tracker's folder goes as a whole
+                os.utime(aged, (0, time.time() - 120))
             self.counts["scratch files left by a kill"] += 1
 
     def _inspect_the_machine(self):
