@@ -1,8 +1,6 @@
 """The transcript widget: takes events, keys and the mouse, and repaints the rows that changed."""
 
-import asyncio
 import re
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,6 +18,7 @@ from lull_runtime.system.pacing import when_quiet
 from lull_themes import Theme, load_theme
 from lull_tui.textual_adapter import repaint_now, run_for
 from lull_tui.transcript.blocks import Block, HeaderBlock, HintBlock, RuleBlock, text_blocks
+from lull_tui.transcript.frame_timer import FrameTimer
 from lull_tui.transcript.highlights import line_highlights, selected_range
 from lull_tui.transcript.history import TranscriptHistory
 from lull_tui.transcript.item import RenderableItem, Renderer, StaticItem, TranscriptItem
@@ -36,11 +35,6 @@ if TYPE_CHECKING:
 
 _LONG_BRANCH = 20_000  # entries
 _KEY_ECHO_SECONDS = 0.015
-_FRAME_SECONDS = 1 / 30
-_EVENT_DELAY_SECONDS = 1 / 60  # a quick step is over by then, and its next request need not wait for a frame
-_PUT_OFF_SECONDS = 1 / 30  # for this long, each further event of a step starts that delay anew
-_SLOWEST_FRAME_SECONDS = 1 / 10
-_SHARE_FOR_PAINTING = 0.1  # of the time
 _DELTA_EVENTS = ("message_update", "tool_execution_update")
 _WHEEL_ROWS = 3
 _MAX_SKIPPED_ROWS = 4  # with more unchanged rows between the changed ones, each is repainted alone
@@ -72,9 +66,7 @@ class Transcript(Widget):
         self._strips: list[Strip] = []
         self._unpainted_rows: set[int] = set()
         self._outdated = True  # by more than a delta, so it cannot wait for the next frame if Textual asks
-        self._next_frame: asyncio.Handle | None = None
-        self._next_frame_due = 0.0
-        self._put_off_since: float | None = None  # set while only the steps' events wait for the next frame
+        self._frames = FrameTimer(lambda: run_for(self, self._repaint), lambda: self.is_running)
         self._reported_state = (True, "")
 
     # Content
@@ -104,10 +96,13 @@ class Transcript(Widget):
         """Show an event of the session."""
         if not self._view.history.apply(event):
             return
+        is_delta = event.type in _DELTA_EVENTS
+        if not is_delta:
+            self._outdated = True
         if event.type == "agent_end":
-            self._paint_at_once()  # nothing follows that the last words could share a frame with
+            self._frames.request_at_once()  # nothing follows that the last words could share a frame with
         else:
-            self._invalidate_for_event(is_delta=event.type in _DELTA_EVENTS)
+            self._frames.request_for_event(is_delta=is_delta)
 
     def set_needs_approval(self, call_id: str, needed: bool) -> None:
         """Show that a call waits for approval, or no longer does."""
@@ -329,8 +324,7 @@ class Transcript(Widget):
     def on_unmount(self) -> None:
         """Drop the search and the frame that is due."""
         self._search = None
-        if self._next_frame:
-            self._next_frame.cancel()
+        self._frames.cancel()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Return finished strips. Textual's own version would restyle each, and lose its encoded form."""
@@ -368,39 +362,9 @@ class Transcript(Widget):
 
     def _invalidate(self, *, urgent: bool = True, least_delay: float = 0) -> None:
         """Ask for a frame. However much changes until it is due, it is drawn once."""
-        self._put_off_since = None
         if urgent:
             self._outdated = True
-        if self._next_frame is None and self.is_running:
-            delay = max(self._next_frame_due - time.monotonic(), least_delay)
-            self._next_frame = asyncio.get_running_loop().call_later(delay, run_for, self, self._paint_frame)
-
-    def _invalidate_for_event(self, *, is_delta: bool) -> None:
-        """Ask for a frame, and put it off while a step's events keep coming, so that it does not split the step."""
-        now = time.monotonic()
-        since = self._put_off_since if self._next_frame else now
-        can_wait = since is not None and now - since < _PUT_OFF_SECONDS
-        if self._next_frame and can_wait and not is_delta:
-            self._next_frame.cancel()
-            self._next_frame = None
-        self._invalidate(urgent=not is_delta, least_delay=_EVENT_DELAY_SECONDS)
-        self._put_off_since = since
-
-    def _paint_at_once(self) -> None:
-        """Bring the next frame forward to the next turn of the loop."""
-        if self._next_frame:
-            self._next_frame.cancel()
-            self._next_frame = None
-        self._next_frame_due = 0.0
-        self._invalidate()
-
-    def _paint_frame(self) -> None:
-        """Repaint, and put off the next frame for longer if this one was costly, so that painting starves nothing."""
-        self._next_frame = None
-        began = time.monotonic()
-        self._repaint()
-        pause = (time.monotonic() - began) / _SHARE_FOR_PAINTING
-        self._next_frame_due = began + min(max(pause, _FRAME_SECONDS), _SLOWEST_FRAME_SECONDS)
+        self._frames.request(least_delay)
 
     def _repaint(self) -> None:
         self._draw()
