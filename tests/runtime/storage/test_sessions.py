@@ -155,6 +155,21 @@ async def test_pis_sessions_go_on_in_a_copy_that_keeps_what_lull_does_not_know(s
     assert rows(agent)[0]["version"] == 3
 
 
+async def test_the_branch_leaves_out_a_record_of_lulls_own_that_pi_went_on_from(start, tmp_path):
+    lines = [
+        {"type": "session", "version": 3, "id": "shared", "lull": 1},
+        {"type": "message", "id": "one", "parentId": None, "message": {"role": "user", "content": "in Lull"}},
+        {"type": "custom", "id": "record", "parentId": "one", "customType": "lull.position"},
+        {"type": "message", "id": "two", "parentId": "record", "message": {"role": "user", "content": "in pi"}},
+    ]
+    path = write(tmp_path / "shared.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+
+    agent = await start(session=path)
+
+    assert [entry.id for entry in agent.session.branch()] == ["one", "two"]
+    assert [entry.id for entry in agent.session.branch("two")] == ["one", "two"]
+
+
 async def test_the_sample_of_lulls_first_format_opens_whole(start, tmp_path):
     def notes(pi):
         states.append(pi.register_session_state("mode", Mode))
