@@ -302,3 +302,21 @@ async def test_a_reload_by_the_agent_is_named_in_words(stage):
         await stage.until("Tried.")
         await stage.until("✓ Reload the extensions  done")
         assert "reload_runtime" not in stage.screen
+
+
+async def test_an_approval_and_the_footer_call_a_tool_by_its_label(stage):
+    async def ship_it(target: str):
+        await go_on.wait()
+
+    go_on = asyncio.Event()
+    async with stage.open(discover_extensions=True, arguments=["--permissions", "ask"]):
+        stage.pi.register_tool(ship_it, label="Deploy to", subject=lambda args: args["target"])
+        stage.model.script(call("ship_it", target="staging"), say("Done."))
+        await stage.type("go\r")
+        await stage.until('Allow "Deploy to staging"?')
+        await stage.until('Allow for this session: "Deploy to"')
+        await stage.answer("enter")
+        await stage.until("● running Deploy to staging")
+        assert stage.session.activities()[0].name == "ship_it"
+        go_on.set()
+        await stage.until("Done.")

@@ -1,6 +1,9 @@
 """Works out what the footer says about a session: its folder, model, usage, cost and extensions' statuses."""
 
+from dataclasses import replace
+
 from lull_extensions.session import Session
+from lull_runtime.agent.activity import Activity
 from lull_runtime.providers.families import nearest_level
 from lull_runtime.system import units
 from lull_runtime.system.git import read_head
@@ -33,6 +36,21 @@ def footer_facts(session: Session, activity: str, way_out: str) -> FooterInfo:
         waiting=activity,
         way_out=way_out,
     )
+
+
+def activity_words(session: Session, activity: Activity) -> str:
+    """Return the activity's text, in which a tool that has a label is called as the transcript calls it."""
+    if not activity.calls:
+        return activity.text
+    names = []
+    for call in activity.calls:
+        tool = session.tool(call.name)
+        if tool and tool.label != tool.name:
+            # A label such as "Output of" needs its subject.
+            names.append(excerpt(f"{tool.label} {tool.subject(call.arguments)}"))
+        else:
+            names.append(call.name)
+    return replace(activity, name=", ".join(dict.fromkeys(names))).text
 
 
 def _badge(text: str) -> Row:

@@ -8,7 +8,7 @@ from lull_extensions.session import Session
 from lull_runtime.agent.activity import Activity
 from lull_tui.above_editor_content import extension_rows, waiting_items
 from lull_tui.extension_content import is_bundled, slot_rows, slot_text, styled_line, widget_rows
-from lull_tui.footer_content import footer_facts
+from lull_tui.footer_content import activity_words, footer_facts
 from lull_tui.jobs import DelayedCall
 from lull_tui.sender import own_messages
 from lull_tui.terminal.alerts import Alerts
@@ -75,7 +75,7 @@ class StatusDisplay:
             if activity.kind == "extension_code" and is_bundled(self._session, activity.extension):
                 continue  # the name of a handler means nothing to the user; the work that it is part of comes next
             if activity.kind in ("request", "tools"):
-                return slot_text(self._session, "working_message") or activity.text
+                return slot_text(self._session, "working_message") or activity_words(self._session, activity)
             # A command that only waits for its dialog is no work.
             if not (dialog_is_open and activity.kind == "command"):
                 return activity.text

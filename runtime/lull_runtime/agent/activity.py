@@ -1,8 +1,10 @@
 """What a session is doing or waiting for, as data. The sentence that users read is derived from it here."""
 
+from dataclasses import field
 from typing import Literal
 
 from lull_runtime.immutable import immutable
+from lull_runtime.messages import ToolCall
 from lull_runtime.system.units import duration
 
 ActivityKind = Literal[
@@ -76,6 +78,7 @@ class Activity:
     count: int = 0  # of queued messages, or which retry this is
     limit: int = 0  # of retries
     seconds: float = 0.0  # until the retry or the continuation
+    calls: tuple[ToolCall, ...] = field(default=(), repr=False, compare=False)  # of the tools that are running
 
     @property
     def text(self) -> str:

@@ -84,6 +84,11 @@ class CallExecution:
         self.stored: ToolResultMessage | None = None
 
     @property
+    def as_made(self) -> ToolCall:
+        """The call as the model made it."""
+        return self._call
+
+    @property
     def name(self) -> str:
         """The name of the tool that is called."""
         return self._call.name
@@ -242,7 +247,8 @@ class CallBatch:
     async def _run_together(self, calls: Sequence[CallExecution]) -> None:
         self._work.raise_if_stopping()
         distinct_names = dict.fromkeys(call.name for call in calls)
-        self._work.set_activity(Activity("tools", ", ".join(distinct_names)))
+        as_made = tuple(call.as_made for call in calls)
+        self._work.set_activity(Activity("tools", ", ".join(distinct_names), calls=as_made))
         self._tasks = [asyncio.create_task(call.run()) for call in calls]
         await asyncio.wait(self._tasks)
         # All are fetched before one is raised, or asyncio would report the others as never retrieved.

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lull import Context, LullError, ToolCallEvent, one_line
+from lull import Context, LullError, ToolCallEvent, ToolInfo, one_line
 
 from .actions import Action
 from .allowances import Allowances
@@ -17,6 +17,7 @@ from .rules import Rule
 
 ALLOW_ONCE = "Allow once"
 _MAX_SUGGESTED_RULE_LENGTH = 200
+_LONGEST_CALL_IN_TITLE = 64
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Question:
         allowances: Allowances,
         guards: Guards,
         ctx: Context,
+        tool: ToolInfo | None,
     ) -> None:
         self._actions = actions
         self._action = actions[0]
@@ -59,6 +61,7 @@ class Question:
         self._guards = guards
         self._ctx = ctx
         self._root = ctx.work_root
+        self._labelled_tool = tool if tool and tool.label != tool.name else None
         self._parts = self._parts_for_prefixes()
         self._lasting = self._lasting_answer()
 
@@ -73,7 +76,7 @@ class Question:
                 self._choices()[choice]()
 
         event.require_approval(
-            self._title(),
+            self._title(event),
             self._need.why,
             preview=self._preview(event),
             preview_kind="command" if self._action.kind == "bash" else "text",
@@ -138,7 +141,8 @@ class Question:
             return LastingAnswer(action.host, [rule])
         targets = [one.target for one in self._actions if one.target]
         if action.kind == "other" or not targets:
-            return LastingAnswer(action.tool, [Rule(action.tool, self._root)])
+            words = f'"{one_line(self._labelled_tool.label)}"' if self._labelled_tool else action.tool
+            return LastingAnswer(words, [Rule(action.tool, self._root)])
         place = "this folder" if os.path.isdir(targets[0].real) else "this file"
         if len(targets) > 1:
             place = f"these {len(targets)} files"
@@ -163,14 +167,14 @@ class Question:
         self._lasting = lasting
         return list(self._choices())
 
-    def _title(self) -> str:
+    def _title(self, event: ToolCallEvent) -> str:
         action = self._action
         if action.kind == "bash":
             return "Run this command outside the sandbox?" if self._need.leaves_sandbox else "Run this command?"
         if action.host:
             return f"Fetch from {action.host}?"
         if action.kind == "other" or action.target is None:
-            return f"Allow {action.tool}?"
+            return f"Allow {self._name_of_call(event)}?"
         path = self._guards.short_path(action.target)
         if len(self._actions) > 1:
             return f"Change {path} and {len(self._actions) - 1} more?"
@@ -179,6 +183,14 @@ class Question:
         if os.path.lexists(action.target.real):
             return f"Change {path}?"
         return f"Create {path}?"
+
+    def _name_of_call(self, event: ToolCallEvent) -> str:
+        """The tool's name or, if it has a label, the words that the transcript has for the call."""
+        tool = self._labelled_tool
+        if tool is None:
+            return self._action.tool
+        words = one_line(f"{tool.label} {tool.subject(event.args)}", _LONGEST_CALL_IN_TITLE)
+        return f'"{words}"'
 
     def _preview(self, event: ToolCallEvent) -> str | None:
         """What the question shows. `None` leaves that to the tool, which has the diff of an edit."""

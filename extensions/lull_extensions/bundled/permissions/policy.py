@@ -153,7 +153,8 @@ class Policy:
 
         gravest = max(needs, key=gravity)
         others = [action for action in needs if action != gravest]
-        question = Question([gravest, *others], needs[gravest], self._mode(), self.allowances, self._guards, ctx)
+        tool = self._pi.tool(event.name)
+        question = Question([gravest, *others], needs[gravest], self._mode(), self.allowances, self._guards, ctx, tool)
         question.put(event, partial(self._report_refusal, event, ctx))
 
     async def _refuse(self, event: ToolCallEvent, ctx: Context, actions: list[Action]) -> bool:
