@@ -180,10 +180,12 @@ async def test_plan_mode_runs_commands_with_the_project_read_only(sandboxed, tmp
     repository(tmp_path / "project")
     agent = await sandboxed()
     await agent.prompt("/plan")
-    told = await script(agent, "git log --format=%s; touch made")
+    told = await script(agent, "git log --format=%s; touch made; mktemp -d && echo has temporary files")
 
     assert told.startswith("first\n")
+    assert "has temporary files" in told
     assert "The project is read-only" in told
+    assert "pytest -p no:cacheprovider" in told
     assert not (agent.cwd / "made").exists()
 
 

@@ -79,6 +79,8 @@ def _obstacles(finished: FinishedCommand) -> Iterator[str]:
     refused_write = _READ_ONLY if finished.has_own_tmp else _NOT_PERMITTED
     if refused_write.search(output) and finished.read_only:
         yield "The project is read-only for now; only $TMPDIR can be written."
+        yield "If a program only wants to write its cache, turn that off or point it at $TMPDIR, and run it again,"
+        yield "as in `pytest -p no:cacheprovider`."
     elif refused_write.search(output):
         yield "Only the project and $TMPDIR can be written, and not git's hooks and config or .lull."
         yield "If a program only wants a cache or settings folder, point its variable, or HOME, at $TMPDIR."
