@@ -320,3 +320,15 @@ async def test_an_approval_and_the_footer_call_a_tool_by_its_label(stage):
         assert stage.session.activities()[0].name == "ship_it"
         go_on.set()
         await stage.until("Done.")
+
+
+async def test_a_long_diff_in_an_approval_says_which_key_shows_the_rest(stage):
+    content = "".join(f"row {number}\n" for number in range(12))
+    async with stage.open(discover_extensions=True, arguments=["--permissions", "ask"]):
+        stage.model.script(call("write", path="rows.txt", content=content), say("Done."))
+        await stage.type("go\r")
+        await stage.until("lines 1-8 of 13 · pgdn for more")
+        await stage.press("pagedown")
+        await stage.until("+row 11\n  lines 6-13 of 13 · pgup to go back")
+        await stage.answer("escape")
+        await stage.idle()

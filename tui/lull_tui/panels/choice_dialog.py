@@ -100,6 +100,8 @@ class ChoiceDialog(Panel[int]):
     def _more_hint(self) -> str:
         if not self._body.position:
             return ""
+        if self._body.is_at_end:
+            return f"{self._body.position} · {self.keys.hint('select_page_up', 'to go back')}"
         return f"{self._body.position} · {self.keys.hint('select_page_down', 'for more')}"
 
     def _option_row(self, index: int) -> Row:

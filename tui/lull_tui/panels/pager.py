@@ -27,6 +27,11 @@ class ScrollingText:
             return ""
         return f"lines {self._top + 1:,}-{self._top + self._page_size:,} of {len(self._rows):,}"
 
+    @property
+    def is_at_end(self) -> bool:
+        """Whether the last row is in view."""
+        return self._top + self._page_size >= len(self._rows)
+
     def scroll(self, lines: int) -> None:
         """Scroll down, or up if `lines` is negative, stopping at either end."""
         last_top = len(self._rows) - self._page_size
