@@ -332,3 +332,14 @@ async def test_a_long_diff_in_an_approval_says_which_key_shows_the_rest(stage):
         await stage.until("+row 11\n  lines 6-13 of 13 · pgup to go back")
         await stage.answer("escape")
         await stage.idle()
+
+
+async def test_what_is_typed_after_a_long_paste_stays_in_sight(stage):
+    async with stage.open():
+        stage.model.script(say("I see."))
+        await stage.paste("a line of a log\n" * 100)
+        await stage.type("Why does it fail?")
+        await stage.until("❯ [pasted 100 lines]Why does it fail?")
+        await stage.press("enter")
+        await stage.until("  Why does it fail?\n\n  I see.")
+        assert "… 71 more lines" in stage.screen

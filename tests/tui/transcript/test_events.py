@@ -172,7 +172,7 @@ async def test_a_closed_call_shows_its_command_the_end_of_its_output_and_its_res
 async def test_a_long_prompt_folds():
     async with staged(height=120) as (view, _):
         play(view, UserMessage("\n".join(f"line {n}" for n in range(100))))
-        assert shown(view).endswith("line 29\n  … 70 more lines")
+        assert shown(view).endswith("line 19\n  … 70 more lines" + "".join(f"\n  line {n}" for n in range(90, 100)))
 
         view.toggle_tools()
 

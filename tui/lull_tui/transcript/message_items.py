@@ -14,11 +14,12 @@ from lull_tui.transcript.blocks import (
     text_blocks,
 )
 from lull_tui.transcript.item import MAX_LABEL_CHARS, Renderer, TranscriptItem, image_label
-from lull_tui.transcript.layout import BAR_MARGIN, Margin
+from lull_tui.transcript.layout import BAR_MARGIN, BLANK_MARGIN, Margin
 from lull_tui.transcript.markdown import MarkdownDocument
 from lull_tui.widgets.rows import excerpt
 
 _CLOSED_PROMPT_LINES = 30
+_CLOSED_PROMPT_END_LINES = 10  # of those; what was typed after a paste stands there
 _CLOSED_MESSAGE_LINES = 12
 _CLOSED_OUTPUT_LINES = 5
 _CLOSED_OUTPUT_LINE_CHARS = 600
@@ -68,13 +69,18 @@ class PromptItem(TranscriptItem):
             self.group = "tools"
 
     def build(self, expanded: bool) -> Sequence[Block]:
-        text = self._text
-        hints: list[Block] = []
-        if not expanded:
-            text, hints = _closed(text, _CLOSED_PROMPT_LINES)
-        body = text_blocks(PromptBlock, text, Margin("❯ ", "  ", "accent bold"))
+        mark = Margin("❯ ", "  ", "accent bold")
         images = [PromptBlock(image_label(image), style="muted") for image in self._images]
-        return [*body, *images, *hints]
+        if expanded or not _is_long(self._text, _CLOSED_PROMPT_LINES):
+            return [*text_blocks(PromptBlock, self._text, mark), *images]
+        earlier, *last_lines = self._text.rsplit("\n", _CLOSED_PROMPT_END_LINES)
+        *first_lines, hidden = earlier.split("\n", _CLOSED_PROMPT_LINES - _CLOSED_PROMPT_END_LINES)
+        return [
+            *text_blocks(PromptBlock, "\n".join(first_lines), mark),
+            hidden_lines_hint(hidden.count("\n") + 1),
+            *text_blocks(PromptBlock, "\n".join(last_lines), BLANK_MARGIN),
+            *images,
+        ]
 
 
 class AnswerItem(TranscriptItem):
