@@ -1,6 +1,7 @@
 """What the user reads is worded for them, and not for the model or in the code's names."""
 
 import asyncio
+import re
 import subprocess
 
 import pytest
@@ -343,3 +344,28 @@ async def test_what_is_typed_after_a_long_paste_stays_in_sight(stage):
         await stage.press("enter")
         await stage.until("  Why does it fail?\n\n  I see.")
         assert "… 71 more lines" in stage.screen
+
+
+@pytest.mark.parametrize("lines", [3_000, 100_000])
+async def test_the_earlier_lines_of_a_cut_output_are_all_counted(stage, lines):
+    async with stage.open():
+        stage.model.script(call("bash", command=f"seq {lines}"), say("Done."))
+        await stage.say("go")
+        await stage.until(f"│ … {lines - 5:,} earlier lines\n  │ {lines - 4}")
+        note, first_kept = stage.sent()[-1].split("\n")[:2]
+        assert f"from line {int(first_kept):,}." in note
+
+        await stage.say(f"!seq {lines}")
+        await stage.until(f"│ … {lines - 15:,} earlier lines\n  │ {lines - 14}")
+
+
+async def test_a_count_of_lines_says_when_it_is_only_a_minimum(stage):
+    async with stage.open(discover_extensions=True):
+        stage.pi.register_tool(lambda: "a row\n" * 50_000, name="rows")
+        stage.model.script(call("rows"), say("Done."))
+        await stage.say("go")
+        await stage.until("│ … at least 1,986 more lines")
+
+        stage.model.script(call("write", path="done", content=""), say("Done."))
+        await stage.say("/until test -e done || { seq 5000; false; }")
+        await stage.until(lambda: re.search(r"│ … at least \d+ earlier lines\n  │ 4996", stage.screen))

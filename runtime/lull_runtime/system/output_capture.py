@@ -143,7 +143,11 @@ class Capture:
         file = self._save(last=True)
         text = tail(self._redact(text))  # before the cut, which could leave half a secret
         file.close(text)
-        return f"[This is the end of {units.size(self._total)} of output. {file.note()}]\n{text}", file.path
+        place = ""
+        if self._copy and not file.full:  # the lines of a flood are not counted
+            first_line = self._copy.line_feeds - text.count("\n") + 1
+            place = f", from line {first_line:,}"
+        return f"[This is the end of {units.size(self._total)} of output{place}. {file.note()}]\n{text}", file.path
 
     def close(self) -> None:
         """Close the file, if there is one."""
@@ -191,6 +195,7 @@ class _SavedCopy:
 
     def __init__(self, file: OutputFile, redact: Callable[[str], str]) -> None:
         self.file = file
+        self.line_feeds = 0  # in the file
         self._redact = redact
         self._decoder = OutputDecoder()
         self._unwritten: list[str] = []
@@ -201,7 +206,7 @@ class _SavedCopy:
         if end or last:
             lines = self._redact("".join([*self._unwritten, text[:end]]))
             written = len(lines) if last else lines.find("\n", -_OVERLAP) + 1
-            self.file.write(lines[:written])
+            self._save(lines[:written])
             self._unwritten = [lines[written:]]
         self._unwritten.append(text[end:])
         if sum(map(len, self._unwritten)) > _LONGEST_WORD:
@@ -212,11 +217,15 @@ class _SavedCopy:
         end = text.rfind(" ") + 1
         if len(text) - end > _LONGEST_WORD:
             text = self._redact(text)
-            self.file.write(text[:-_OVERLAP])
+            self._save(text[:-_OVERLAP])
             self._unwritten = [text[-_OVERLAP:]]
         else:
-            self.file.write(self._redact(text[:end]))
+            self._save(self._redact(text[:end]))
             self._unwritten = [text[end:]]
+
+    def _save(self, text: str) -> None:
+        self.line_feeds += text.count("\n")
+        self.file.write(text)
 
 
 class LiveOutput:

@@ -203,9 +203,12 @@ class HintBlock(Block):
     """Says how much is hidden. A click opens the item, and a copy leaves the hint out."""
 
 
-def hidden_lines_hint(count: int, which: str = "more", margin: Margin = BLANK_MARGIN) -> HintBlock:
+def hidden_lines_hint(
+    count: int, which: str = "more", margin: Margin = BLANK_MARGIN, *, is_minimum: bool = False
+) -> HintBlock:
     """Return a hint such as "… 12 more lines"."""
-    return HintBlock(f"… {counted(count, f'{which} line')}", margin, "muted")
+    opening = "… at least" if is_minimum else "…"
+    return HintBlock(f"{opening} {counted(count, f'{which} line')}", margin, "muted")
 
 
 def as_last_drawn(line: str) -> str:

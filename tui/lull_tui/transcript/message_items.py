@@ -28,7 +28,7 @@ _THINKING_STYLE = "muted italic"
 _THINKING_OPENING_CHARS = 300
 _THINKING_LATEST_CHARS = 1000
 # A sentence, then a code block without a language, and at most a line after it.
-_REPORT_OF_OUTPUT = re.compile(r"(?P<opening>.+)\n\n(?P<fence>`{3,})\n(?P<output>(?s:.*))\n(?P=fence)(\n.*)?")
+_REPORT_OF_OUTPUT = re.compile(r"(?P<opening>.+)\n\n(?P<fence>`{3,})\n(?P<output>(?s:.*))\n(?P=fence)(?P<remark>\n.*)?")
 
 
 def _is_long(text: str, lines: int) -> bool:
@@ -51,9 +51,10 @@ def _closed_message(text: str) -> list[Block]:
         return [*MarkdownDocument(start).finish().blocks(), *hints]
     earlier, *last_lines = report["output"].rsplit("\n", _CLOSED_OUTPUT_LINES)
     end = "\n".join(line[:_CLOSED_OUTPUT_LINE_CHARS] for line in last_lines)
+    was_cut = "This is the end of the output." in (report["remark"] or "")
     return [
         *MarkdownDocument(report["opening"]).finish().blocks(),
-        hidden_lines_hint(earlier.count("\n") + 1, "earlier", BAR_MARGIN),
+        hidden_lines_hint(earlier.count("\n") + 1, "earlier", BAR_MARGIN, is_minimum=was_cut),
         OutputBlock(end, BAR_MARGIN, "muted", clip=True),
     ]
 

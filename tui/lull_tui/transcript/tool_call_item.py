@@ -19,6 +19,7 @@ from lull_tui.transcript.blocks import (
     hidden_lines_hint,
     text_blocks,
 )
+from lull_tui.transcript.cut_output import HiddenLines, hidden_lines
 from lull_tui.transcript.diffs import diff_blocks
 from lull_tui.transcript.item import MAX_LABEL_CHARS, Renderer, TranscriptItem, image_label
 from lull_tui.transcript.layout import BAR_MARGIN, BLANK_MARGIN, Margin
@@ -41,6 +42,8 @@ _PREVIEW_DIFF_LINES = 19  # counting the diff's three header lines
 _PREVIEW_LINE_CHARS = 600
 
 _LIVE_CHARS = 100_000
+_GAP = "…\n"
+_UNREAD_WAS_DROPPED = "[Earlier output was left out.]"  # of a background command; its shown text lacks this note
 _LONGEST_ESCAPE = 40
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(\[[0-?]*)?\Z")
 _EARLY_ARGUMENT = re.compile(r'"(path|command|pattern)"\s*:\s*"((?:[^"\\]|\\u[0-9a-fA-F]{4}|\\[^u])*)')
@@ -51,10 +54,13 @@ class _LiveOutput:
 
     def __init__(self) -> None:
         self.dropped_lines = 0
+        self.has_gaps = False  # a command printed too fast for all of it to be passed on
         self._parts: list[str] = []
         self._size = 0
 
     def append(self, delta: str) -> None:
+        if delta.startswith(_GAP):
+            self.has_gaps = True
         self._parts.append(delta)
         self._size += len(delta)
         if self._size <= 2 * _LIVE_CHARS:
@@ -285,7 +291,7 @@ class ToolCallItem(TranscriptItem):
         if expanded:
             blocks = text_blocks(OutputBlock, text, BAR_MARGIN, style)
             if hidden:
-                blocks.insert(0, hidden_lines_hint(hidden, "earlier", BAR_MARGIN))
+                blocks.insert(0, hidden_lines_hint(hidden, "earlier", BAR_MARGIN, is_minimum=self._live.has_gaps))
             return blocks
 
         total = text.count("\n") + 1
@@ -301,9 +307,18 @@ class ToolCallItem(TranscriptItem):
         preview = OutputBlock(shown, BAR_MARGIN, style, clip=not is_prominent)
         if not hidden:
             return [preview]
+        number, is_minimum = self._real_count(hidden, text)
         if show_end:
-            return [hidden_lines_hint(hidden, "earlier", BAR_MARGIN), preview]
-        return [preview, hidden_lines_hint(hidden, "more", BAR_MARGIN)]
+            return [hidden_lines_hint(number, "earlier", BAR_MARGIN, is_minimum=is_minimum), preview]
+        return [preview, hidden_lines_hint(number, "more", BAR_MARGIN, is_minimum=is_minimum)]
+
+    def _real_count(self, hidden: int, text: str) -> HiddenLines:
+        """Turn the number of hidden lines of `text`, which may have been cut, into that of the whole output."""
+        if self.result is None:
+            return HiddenLines(hidden, self._live.has_gaps)
+        if self.result.text.startswith(_UNREAD_WAS_DROPPED):
+            return HiddenLines(hidden, is_minimum=True)
+        return hidden_lines(text, hidden)
 
 
 def _diff_preview(diff: str) -> list[Block]:
