@@ -369,3 +369,17 @@ async def test_a_count_of_lines_says_when_it_is_only_a_minimum(stage):
         stage.model.script(call("write", path="done", content=""), say("Done."))
         await stage.say("/until test -e done || { seq 5000; false; }")
         await stage.until(lambda: re.search(r"│ … at least \d+ earlier lines\n  │ 4996", stage.screen))
+
+
+@pytest.mark.parametrize(("width", "is_described"), [(80, False), (120, True)])
+async def test_a_long_model_name_is_whole_in_the_settings_and_moves_no_description(stage, width, is_described):
+    name = "anthropic/claude-sonnet-4-5"
+    async with stage.open(size=(width, 24)):
+        stage.session.save_setting(["model"], name)
+        await stage.type("/settings\r")
+        await stage.until("The colours")
+        assert name in stage.screen
+        assert ("What new" in stage.screen) == is_described
+        columns = {row.find(text) for row in stage.screen.split("\n") for text in ("What new", "The colours")}
+        assert len(columns - {-1}) == 1
+        await stage.press("escape")

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from operator import attrgetter
 
+from rich.cells import cell_len, set_cell_size
+
 from lull_extensions.context import CommandContext
 from lull_extensions.session import Session
 from lull_runtime.errors import LullError, SetupError
@@ -17,6 +19,8 @@ from lull_tui.terminal.driver import terminal_of
 from lull_tui.view import View
 from lull_tui.widgets.rows import Row
 
+_NAME_WIDTH = 26
+_NARROWEST_VALUE_COLUMN = 10
 _LISTED_SETTINGS = {
     "model": "What new sessions start with",
     "thinking": "How much it thinks",
@@ -69,10 +73,14 @@ async def change_settings(view: View, session: Session, context: CommandContext)
 
     def draw_row(index: int, width: int) -> Row:
         if index == edit_file_row:
-            return [(f"{'Edit the file':<26}", ""), (short_path(session.paths.settings), "muted")]
+            return [("Edit the file".ljust(_NAME_WIDTH), ""), (short_path(session.paths.settings), "muted")]
         name = names[index]
         value = _format(_read(session, name))
-        return [(f"{name:<26}", ""), (f"{value:<10} ", "accent"), (_LISTED_SETTINGS[name], "muted")]
+        value_width = _value_width(session, width)
+        if cell_len(value) > value_width:  # the value matters more than its description
+            return [(name.ljust(_NAME_WIDTH), ""), (value, "accent")]
+        padded = set_cell_size(value, value_width + 1)
+        return [(name.ljust(_NAME_WIDTH), ""), (padded, "accent"), (_LISTED_SETTINGS[name], "muted")]
 
     searched = [f"{name} {description}" for name, description in _LISTED_SETTINGS.items()]
     searched.append("Edit the file: keys, providers, extensions")
@@ -89,6 +97,13 @@ async def change_settings(view: View, session: Session, context: CommandContext)
             await _change(view, session, context, names[selected])
         except LullError as error:
             view.notices.show(str(error), "error")
+
+
+def _value_width(session: Session, width: int) -> int:
+    """The width of the column of values: that of the longest one which leaves room for every description."""
+    room = width - _NAME_WIDTH - max(map(len, _LISTED_SETTINGS.values())) - 1
+    widths = [cell_len(_format(_read(session, name))) for name in _LISTED_SETTINGS]
+    return max([_NARROWEST_VALUE_COLUMN, *(one for one in widths if one <= room)])
 
 
 def _read(session: Session, name: str) -> object:
