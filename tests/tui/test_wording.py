@@ -307,8 +307,10 @@ async def test_a_reload_by_the_agent_is_named_in_words(stage):
 
 async def test_an_approval_and_the_footer_call_a_tool_by_its_label(stage):
     async def ship_it(target: str):
+        started.set()
         await go_on.wait()
 
+    started = asyncio.Event()
     go_on = asyncio.Event()
     async with stage.open(discover_extensions=True, arguments=["--permissions", "ask"]):
         stage.pi.register_tool(ship_it, label="Deploy to", subject=lambda args: args["target"])
@@ -317,8 +319,10 @@ async def test_an_approval_and_the_footer_call_a_tool_by_its_label(stage):
         await stage.until('Allow "Deploy to staging"?')
         await stage.until('Allow for this session: "Deploy to"')
         await stage.answer("enter")
+        await stage.until(started.is_set)
+        stage.repaint()
         await stage.until("● running Deploy to staging")
-        assert stage.session.activities()[0].name == "ship_it"
+        assert [one.name for one in stage.session.activities() if one.kind == "tools"] == ["ship_it"]
         go_on.set()
         await stage.until("Done.")
 
