@@ -46,8 +46,14 @@ class Listener:
 
     async def visitors(self) -> AsyncIterator[Visitor]:
         """Yield each client that asks to attach. Whatever else connects is dropped."""
-        while True:
-            connection, _ = await asyncio.get_running_loop().sock_accept(self._socket)
+        while self._is_open:
+            await self._wait_for_client()
+            if not self._is_open:
+                return
+            try:
+                connection, _ = self._socket.accept()
+            except (BlockingIOError, ConnectionAbortedError):  # it has gone again
+                continue
             connection.settimeout(_REQUEST_SECONDS)
             try:
                 request, descriptors = await asyncio.to_thread(receive_request, connection)
@@ -58,8 +64,26 @@ class Listener:
 
     def close(self) -> None:
         """Stop listening, and delete the socket."""
+        self._stop_watching()
         self._socket.close()
         remove_socket(self._live_folder, self.path)
+
+    @property
+    def _is_open(self) -> bool:
+        return self._socket.fileno() >= 0
+
+    async def _wait_for_client(self) -> None:
+        """`loop.sock_accept` would log an error if it was cancelled just as a client came."""
+        has_client = asyncio.Event()
+        asyncio.get_running_loop().add_reader(self._socket, has_client.set)
+        try:
+            await has_client.wait()
+        finally:
+            self._stop_watching()
+
+    def _stop_watching(self) -> None:
+        if self._is_open:
+            asyncio.get_running_loop().remove_reader(self._socket)
 
 
 def _new_path(live_folder: Path) -> Path:

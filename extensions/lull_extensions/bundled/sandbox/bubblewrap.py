@@ -13,7 +13,6 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
-from typing import Any
 
 from lull import Process, one_line
 
@@ -120,17 +119,19 @@ def cure() -> str:
 
 
 async def _accept(server: socket.socket, holder: Process) -> socket.socket:
-    server.setblocking(False)
-    accepted = asyncio.create_task(asyncio.get_running_loop().sock_accept(server))
+    """Wait for the holder's connection. `loop.sock_accept` would log an error if it was cancelled just as that came."""
+    loop = asyncio.get_running_loop()
+    connected_or_ended = asyncio.Event()
+    holder.exited.add_done_callback(lambda _: connected_or_ended.set())
+    loop.add_reader(server, connected_or_ended.set)
     try:
-        either: list[asyncio.Future[Any]] = [accepted, holder.exited]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not accepted.done():
-            said = one_line((await holder.stderr.read()).decode(errors="replace"), 200)
-            raise SandboxError(f"bubblewrap does not start ({said or 'it says nothing'}): {cure()}")
+        await connected_or_ended.wait()
     finally:
-        accepted.cancel()
-    line, _ = accepted.result()
+        loop.remove_reader(server)
+    if holder.exited.done():
+        said = one_line((await holder.stderr.read()).decode(errors="replace"), 200)
+        raise SandboxError(f"bubblewrap does not start ({said or 'it says nothing'}): {cure()}")
+    line, _ = server.accept()
     line.settimeout(_HOLDER_SECONDS)
     return line
 
