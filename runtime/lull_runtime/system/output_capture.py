@@ -18,6 +18,7 @@ from lull_runtime.system.redraws import LONE_RETURN, Redraws
 _KEPT_BYTES = 256 * 1024  # of the end; any more output than this is saved as it comes
 _SAVED_AT_ONCE = 32 * 1024  # at least
 _LONGEST_WORD = 1024 * 1024
+_COUNTED_CHARS = 4 * 1024 * 1024  # counting the lines of a flood would slow the command
 _OVERLAP = 8192  # characters that are redacted again with what follows them
 # Output is a flood once thinning it has taken this much CPU time, and this share of the command's time besides.
 _THINNING_SECONDS = 0.2
@@ -144,7 +145,7 @@ class Capture:
         text = tail(self._redact(text))  # before the cut, which could leave half a secret
         file.close(text)
         place = ""
-        if self._copy and not file.full:  # the lines of a flood are not counted
+        if self._copy and self._copy.line_feeds is not None and not file.full:
             first_line = self._copy.line_feeds - text.count("\n") + 1
             place = f", from line {first_line:,}"
         return f"[This is the end of {units.size(self._total)} of output{place}. {file.note()}]\n{text}", file.path
@@ -195,7 +196,8 @@ class _SavedCopy:
 
     def __init__(self, file: OutputFile, redact: Callable[[str], str]) -> None:
         self.file = file
-        self.line_feeds = 0  # in the file
+        self.line_feeds: int | None = 0  # in the file; None once it is too long to count them
+        self._length = 0
         self._redact = redact
         self._decoder = OutputDecoder()
         self._unwritten: list[str] = []
@@ -224,7 +226,11 @@ class _SavedCopy:
             self._unwritten = [text[end:]]
 
     def _save(self, text: str) -> None:
-        self.line_feeds += text.count("\n")
+        self._length += len(text)
+        if self._length > _COUNTED_CHARS:
+            self.line_feeds = None
+        if self.line_feeds is not None:
+            self.line_feeds += text.count("\n")
         self.file.write(text)
 
 
