@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from lull_runtime.config.json_files import json_mistake
 from lull_runtime.config.keys import Grant, Key, clean_key, is_number, secrets_of
 from lull_runtime.errors import SetupError
 from lull_runtime.messages import Json
@@ -146,7 +147,7 @@ class Credentials:
         try:
             document = json.loads(decoded.text)
         except json.JSONDecodeError as error:
-            raise self._broken(f"line {error.lineno} is not valid JSON ({error.msg})") from None
+            raise self._broken(f"line {error.lineno} is not valid JSON ({json_mistake(error)})") from None
         except (ValueError, RecursionError):
             raise self._broken("it is not valid JSON") from None
         version = document.get("version") if isinstance(document, dict) else None

@@ -30,9 +30,14 @@ def read_json(path: Path, *, any_encoding: bool = False) -> object:
         raise LullError(f"{path}: cannot be read: {error.strerror}") from None
     except json.JSONDecodeError as error:
         hint = r"; write a backslash as \\" if "escape" in error.msg else ""
-        raise LullError(f"{path}:{error.lineno}: not valid JSON: {error.msg}{hint}") from None
+        raise LullError(f"{path}:{error.lineno}: not valid JSON: {json_mistake(error)}{hint}") from None
     except (ValueError, RecursionError) as error:
         raise LullError(f"{path}: not valid JSON: {error}") from None
+
+
+def json_mistake(error: json.JSONDecodeError) -> str:
+    """What is wrong, and in which column. Some of Python's messages end in "at", and need the place after them."""
+    return f"{error.msg.removesuffix(' at')} at column {error.colno}"
 
 
 def parse_json(text: str) -> object:

@@ -119,7 +119,7 @@ def _json(text: str) -> list[_Error]:
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
-        return [_Error(error.lineno, error.msg)]
+        return [_Error(error.lineno, error.msg.removesuffix(" at"))]
     return []
 
 

@@ -36,6 +36,7 @@ async def test_an_ordinary_file_gives_the_same_server(tmp_path, saved):
     ("saved", "told"),
     [
         (b'{\n/* a\nb */ "mcpServers": {"s" 1}}', "mcp.json:3: not valid JSON"),
+        (b'{"mcpServers": {"s\n', "mcp.json:1: not valid JSON: Invalid control character at column 19"),
         (b'{"mcpServer": {}}', 'unknown key "mcpServer"; did you mean "mcpServers"?'),
         (b'{"mcpServers": {"s": {}, "s": {}}}', '"s" is given twice'),
         (b"[" * 100_000, "its servers are off"),
