@@ -105,6 +105,7 @@ async def test_the_transcript_can_be_read_while_a_question_about_it_is_open(stag
         await stage.until("Finding 4.")
         await stage.press("ctrl+home")
         await stage.until("❯ look")
+        stage.repaint()  # until then, the footer may still name the call
         assert stage.screen.count("Which width?") == 1
 
 
