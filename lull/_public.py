@@ -4,6 +4,7 @@ from lull._embed import open_session
 from lull_extensions.api import ExtensionAPI
 from lull_extensions.channels import (
     AddedRules,
+    BackgroundSubagents,
     ChangedFilesQuery,
     CheckpointCoverage,
     McpServerFile,
@@ -180,6 +181,7 @@ __all__ = [
     "ApprovalAnswer",
     "ApprovalRequest",
     "AssistantMessage",
+    "BackgroundSubagents",
     "BeforeAgentStart",
     "BeforeProviderRequest",
     "BrowserAnswer",

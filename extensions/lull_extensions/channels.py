@@ -1,5 +1,6 @@
 """What the bundled extensions send each other through `pi.events`."""
 
+import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -37,6 +38,12 @@ class PlanStatus(TypedDict):
     """On `plan:status`: is plan mode on? Send it with `active=False`."""
 
     active: bool
+
+
+class BackgroundSubagents(TypedDict):
+    """On `subagent:background`: which subagents work in the background? Send it with `tasks=[]`."""
+
+    tasks: list[asyncio.Task[None]]  # to wait for; each ends once its report is sent
 
 
 class OnlyLooksQuery(TypedDict):

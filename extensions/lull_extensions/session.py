@@ -139,12 +139,17 @@ class Session(SessionView, ShownByExtensions):
         return RunResult(answer, result.outcome, result.error)
 
     async def finish_background_work(self, result: RunResult) -> RunResult:
-        """After a prompt that gave `result`, wait for background subagents and the runs that their reports start."""
+        """After a prompt that gave `result`, wait for background subagents and the runs that their reports start.
+
+        Returns the last answer. A failure stays the outcome, whatever a later run does.
+        """
         background_work = self._host.binding.background_work
         while background_work and result.outcome != "aborted":
             later = await self._runtime.result_of(asyncio.wait(background_work))
-            if later.text or later.outcome != "done":
+            if later.outcome != "done":
                 result = later
+            elif later.text:
+                result = RunResult(later.text, result.outcome, result.error)
         return result
 
     def abort(self) -> None:

@@ -48,7 +48,9 @@ def launch(flags: Namespace, rest: list[str]) -> int:
 def launch_terminal_app(flags: Namespace, rest: list[str], lender: "Lender", notices: list[str]) -> int:
     """Run the terminal app in this process, and return the exit status. `rest` holds the other arguments."""
     if flags.attach == "" and not _any_session_runs():
-        raise SetupError("no session is running; start one with: lull --detach PROMPT")
+        raise SetupError(
+            "no session is running; start one with: lull --detach PROMPT; to open one that has closed: lull -r"
+        )
     piped = read_piped_input()
     if flags.session:
         _enter_folder_of_session(flags)

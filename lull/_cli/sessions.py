@@ -55,6 +55,8 @@ def _describe(session: SessionInfo, *, with_folder: bool) -> str:
     after = ""
     if session.status != "closed":
         after += f"  [{session.status}]"
+    if session.check_result:
+        after += f"  [{session.check_result}]"
     if with_folder:
         after += f"  ({session.cwd})"
     room = TITLE_CHARS

@@ -80,6 +80,7 @@ class Driver:
         self.run: Run | None = None
         self.outcome: Outcome | None = None  # of the last run
         self.error: str | None = None  # why the last run failed or was stopped at a limit
+        self.declared_failures: list[str] = []  # the reasons given to `ctx.fail`, which a later run does not undo
         self.aborted = False  # from an abort until the next job begins
 
         self._task: asyncio.Task[None] | None = None

@@ -24,6 +24,7 @@ async def result_of(bus: Bus, driver: Driver, submission: Awaitable[object]) -> 
     cut_start = ""  # of an answer that reached the output limit, and that the next reply goes on with
     final_results: list[str] = []  # of the latest step's calls that end the run
     ran = False
+    earlier_failures = len(driver.declared_failures)
 
     def listener(event: Notice) -> None:
         nonlocal answer, cut_start, ran
@@ -46,6 +47,9 @@ async def result_of(bus: Bus, driver: Driver, submission: Awaitable[object]) -> 
         await driver.wait_for_rest()
     finally:
         stop_listening()
+    failures = driver.declared_failures[earlier_failures:]
+    if failures and driver.outcome in ("done", "error"):
+        return RunResult(answer, "error", failures[-1])
     if driver.outcome is None or not (ran or was_due):
         return RunResult(answer, "done")  # any outcome that the driver holds is an earlier prompt's
     if driver.outcome in ("done", "aborted"):

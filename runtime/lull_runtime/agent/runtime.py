@@ -301,6 +301,7 @@ class Runtime:
         """Turn the outcome of the last run into an error, and tell the user."""
         self._driver.outcome = "error"
         self._driver.error = why
+        self._driver.declared_failures.append(why)
         self._bus.notify(why, "error")
 
     @property

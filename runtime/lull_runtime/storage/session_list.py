@@ -38,6 +38,14 @@ class SessionInfo:
     error: str | None = None  # why the file cannot be opened
     status: SessionStatus = "closed"  # what the process that has it open is doing
 
+    @property
+    def check_result(self) -> str:
+        """Whether the last work passed its `--until` check or goal, in a few words. Empty if it had none."""
+        last_check = (self.state or {}).get("until", {}).get("last_check")
+        if self.status == "working" or not isinstance(last_check, dict) or not last_check.get("text"):
+            return ""
+        return "check passed" if last_check.get("passed") else "check not passed"
+
 
 class _FileStamp(NamedTuple):
     """Saved with a summary, to tell whether the session has changed since."""

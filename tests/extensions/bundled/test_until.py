@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from lull.testing import call, hang, open_agent, say
+from lull import RunResult
+from lull.testing import call, fail, hang, open_agent, say
 from support.agents import write
 from support.outside import eventually
 
@@ -90,6 +91,141 @@ async def test_a_new_session_and_off_end_it(agent):
         await agent.prompt("/until true")
         await agent.prompt(command)
         assert footer(agent) == ""
+
+
+def roll_over(*, goes_on):
+    def setup(pi):
+        async def leave(ctx):
+            await ctx.new_session()
+            if goes_on:
+                await pi.send_user_message("go on")
+
+        pi.register_tool(lambda: repr(pi.run_when_idle(leave)), name="roll_over", risk="low")
+
+    return setup
+
+
+def guarded_by(command, *extensions, rounds=1):
+    arguments = ["--until", command, "--until-rounds", str(rounds)]
+    return open_agent(*extensions, discover_extensions=True, arguments=arguments)
+
+
+BREAK_AND_FIX = [call("write", path="broken", content="yes"), say("Done."), say("I cannot fix it.")]
+
+
+@pytest.mark.parametrize("way", ["rollover", "handoff", "fresh plan"])
+async def test_the_check_follows_the_work_into_a_new_session_and_waits_for_it(way):
+    async with guarded_by("test ! -e broken", roll_over(goes_on=True)) as agent:
+        first_session = agent.session.id
+        if way == "fresh plan":
+            agent.model.script(say("The plan."), *BREAK_AND_FIX)
+            await agent.prompt("/plan it")
+            result = await agent.prompt("/plan approve fresh")
+        elif way == "handoff":
+            agent.model.script(call("handoff", goal="more"), say("The summary."), *BREAK_AND_FIX)
+            result = await agent.prompt("go")
+        else:
+            agent.model.script(call("roll_over"), say("Leaving."), *BREAK_AND_FIX)
+            result = await agent.prompt("go")
+
+        assert agent.session.id != first_session
+        assert (result.text, result.outcome) == ("I cannot fix it.", "error")
+        assert "gave up after 1 round" in result.error
+
+
+async def test_work_that_leaves_its_session_unchecked_has_failed():
+    async with guarded_by("true", roll_over(goes_on=False)) as agent:
+        agent.model.script(call("roll_over"), say("Leaving."))
+
+        assert (await agent.prompt("go")).error == "/until true was not checked, because its session was left"
+
+
+async def test_a_plan_that_nobody_can_approve_has_not_passed():
+    async with guarded_by("true") as agent:
+        agent.model.script(say("The plan."))
+
+        assert "was not checked, because plan mode is on" in (await agent.prompt("/plan it")).error
+
+
+@pytest.mark.parametrize("ending", ["reports", "is stopped"])
+async def test_the_check_waits_for_a_subagent_in_the_background(ending):
+    written, release = asyncio.Event(), asyncio.Event()
+    parent = [call("task", prompt="child", background=True), say("Started."), say("Seen.")]
+
+    async def reply(request):
+        if request.messages[0].text == "go":
+            return parent.pop(0)
+        if len(request.messages) == 1:
+            return call("write", path="kid", content="")
+        written.set()
+        await release.wait()
+        return say("Written.")
+
+    async with guarded_by("touch checked; test ! -e kid", rounds=0) as agent:
+        agent.model.otherwise = reply
+        result = await agent.prompt("go")
+        await written.wait()
+        assert not (agent.cwd / "checked").exists()
+        assert "after subagents" in footer(agent)
+
+        finishing = asyncio.create_task(agent.session.finish_background_work(result))
+        if ending == "reports":
+            release.set()
+        else:
+            await agent.session.submit("/agents task-1 stop")
+
+        assert "gave up" in (await finishing).error
+
+
+async def test_a_later_run_does_not_turn_a_failure_into_a_success():
+    def setup(pi):
+        async def fail_and_go_on(ctx):
+            ctx.fail("it is broken")
+            await pi.send_user_message("say goodbye")
+
+        async def wake_later():
+            await release.wait()
+            await pi.send_user_message("once more")
+
+        @pi.register_command("try")
+        def try_it(args, ctx):
+            pi.run_when_idle(fail_and_go_on)
+            pi.spawn(wake_later(), keep_open=True)
+
+    release = asyncio.Event()
+    async with open_agent(setup) as agent:
+        agent.model.script(say("Goodbye."), say("Again."))
+        result = await agent.prompt("/try")
+        assert result == RunResult("Goodbye.", "error", "it is broken")
+
+        release.set()
+        assert await agent.session.finish_background_work(result) == RunResult("Again.", "error", "it is broken")
+
+
+@pytest.mark.parametrize(
+    ("is_broken", "reply", "listed", "told"),
+    [
+        (False, say("Done."), "check passed", "test ! -e broken passes."),
+        (True, say("Done."), "check not passed", "/until test ! -e broken gave up after 0 rounds"),
+        (False, fail(), "check not passed", "/until test ! -e broken had not passed when the work stopped."),
+    ],
+)
+async def test_whoever_comes_back_learns_what_came_of_the_check(agent, is_broken, reply, listed, told):
+    write(agent.home / "settings.toml", "[extensions.until]\nrounds = 0\n")
+    await agent.reopen()
+    await agent.prompt("/until test ! -e broken")
+    if is_broken:
+        write(agent.cwd / "broken", "")
+    agent.model.script(reply)
+    await agent.prompt("go")
+    await agent.reopen()
+
+    assert agent.notices[-1].startswith(f"Last time: {told}")
+    assert [one.check_result for one in await agent.session.list_sessions()] == [listed]
+
+    agent.model.otherwise = say("Hello.")
+    await agent.prompt("something else")
+    assert [one.check_result for one in await agent.session.list_sessions()] == [""]
 
 
 async def test_a_goal_is_judged_on_the_side_and_only_a_plain_yes_passes(agent):

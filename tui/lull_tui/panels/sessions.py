@@ -128,10 +128,12 @@ class SessionPicker(Picker):
             indent = "  " * min(depth - 1, _MAX_INDENT) + "└ "
         title = [(indent, "muted"), (title_of(session), "accent" if session.name else "")]
         if session.status != "closed" and session.id != self._current_id:
-            facts = dotted(_STATUS_WORDS[session.status], _worktree_label(session) or short_path(session.cwd))
+            place = _worktree_label(session) or short_path(session.cwd)
+            facts = dotted(_STATUS_WORDS[session.status], session.check_result, place)
             return spread(title, [(facts, "warning" if session.status == "waiting" else "muted")], width + 2)
         facts = dotted(
             "current" if session.id == self._current_id else "",
+            session.check_result,
             _worktree_label(session) or (short_path(session.cwd) if self._everywhere else ""),
             "cannot be opened" if session.error else counted(session.messages, "message"),
             age(time.time() - session.modified),

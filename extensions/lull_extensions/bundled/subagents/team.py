@@ -6,7 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from lull import Context, ExtensionAPI, LullError, SessionShutdown, ToolError, ToolResult, counted, one_line
+from lull import (
+    BackgroundSubagents,
+    Context,
+    ExtensionAPI,
+    LullError,
+    SessionShutdown,
+    ToolError,
+    ToolResult,
+    counted,
+    one_line,
+)
 
 from .agent_files import GENERAL, AgentKind, AgentKinds
 from .reports import stored_report
@@ -38,6 +48,7 @@ class Team:
         for problem in self.agents.problems:
             self._warn(problem)
         pi.on("session_shutdown", self._on_shutdown)
+        pi.events.on("subagent:background", self._name_background_tasks)
 
     @property
     def subagents(self) -> dict[str, Subagent]:
@@ -169,6 +180,9 @@ class Team:
         if text not in self._warned:
             self._warned.add(text)
             self.pi.context.ui.notify(text, "warning")
+
+    def _name_background_tasks(self, query: BackgroundSubagents) -> None:
+        query["tasks"] += self._in_background.values()
 
     def _show_status(self) -> None:
         count = sum(subagent.is_working for subagent in self.subagents.values())

@@ -1,10 +1,12 @@
 """`--until`, `/until` and `/goal` keep the agent at work until a check passes."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
 from lull import CommandContext, CommandResult, Context, ExtensionAPI, SessionStart
+
+from .last_check import LastCheck
 
 if TYPE_CHECKING:
     from .rounds import Rounds
@@ -23,15 +25,18 @@ def setup(pi: ExtensionAPI) -> None:
     settings = pi.register_settings(UntilSettings)
     pi.register_flag("until", type=str, description="Send the agent back until this command passes")
     pi.register_flag("until-rounds", default=settings.rounds, description="How often to send it back")
+    last_check = pi.register_session_state("last_check", LastCheck, project=asdict)
 
     @cache
     def rounds() -> "Rounds":
         from .rounds import Rounds
 
-        return Rounds(pi, int(pi.flag("until-rounds") or 0), settings.timeout)
+        return Rounds(pi, int(pi.flag("until-rounds") or 0), settings.timeout, last_check)
 
     @pi.on("session_start")
     def start(event: SessionStart, ctx: Context) -> None:
+        if last_check.get().text:
+            rounds().recall_last_check(tell=event.reason in ("startup", "resume"))
         if event.reason == "reload" and "condition" in pi.memory:
             rounds().go_on()
         elif event.reason == "startup" and pi.flag("until") is not None:
