@@ -284,3 +284,22 @@ async def test_reverting_one_file_of_several_adds_no_warning(stage):
         await stage.press("R", "y")
         await stage.until("3 files changed")
         assert "is unknown" not in stage.screen
+
+
+async def test_a_file_that_may_be_the_only_copy_is_listed_with_a_caution(stage):
+    (stage.cwd / ".gitignore").write_text("*.log\n")
+    (stage.cwd / "a.log").write_text("logged\n")
+    async with stage.open(discover_extensions=True):
+        await work(stage, call("bash", command="cat a.log > new.txt; rm a.log"))
+        await stage.until("1 file changed, +1 -0")
+        await review(stage)
+        await stage.until("caution +1")
+        await stage.until("Left by /undo: it may have come from elsewhere, and be the only copy.")
+        await stage.type("R")
+        await stage.until("Delete new.txt? Left by /undo")
+        await stage.type("y")
+        await stage.until("Reverted new.txt")
+        await close(stage)
+        await stage.say("/redo --yes")
+        await stage.until("Took back the revert")
+        assert (stage.cwd / "new.txt").read_text() == "logged\n"

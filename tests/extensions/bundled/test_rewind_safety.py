@@ -481,3 +481,59 @@ async def test_an_extension_can_ask_what_changed_since_a_time_by_commands_too(pr
     steps = [edit("a.txt", "line 1", "one"), call("bash", command="rm lib/b.txt")]
     assert await changed_by(*steps) == ["a.txt", "lib/b.txt"]
     assert await changed_by(call("bash", command="true")) == []
+
+
+@pytest.mark.parametrize(
+    "cache", ["lib/__pycache__/b.pyc", ".mypy_cache/3.12/b.json", "lib/.DS_Store", "tool/.ruff_cache/content"]
+)
+async def test_removing_a_cache_does_not_keep_a_new_file_from_being_undone(agent, cache):
+    write(agent.cwd / ".git/info/exclude", "*.pyc\n.mypy_cache/\n.DS_Store\n**/.ruff_cache/*\n")
+    write(agent.cwd / cache, "cached\n")
+    await run(agent, "rm -rf lib/__pycache__ .mypy_cache lib/.DS_Store tool; echo n > new.py")
+
+    assert "delete   new.py" in await undo(agent)
+    assert "new.py" not in names(agent)
+
+
+@pytest.mark.parametrize("command", ["rm empty.db; echo n > new.py", "rm -r build; touch new.py"])
+async def test_an_empty_file_is_no_copy_and_has_none(agent, command):
+    write(agent.cwd / "empty.db", "")
+    await run(agent, command)
+
+    assert "delete   new.py" in await undo(agent)
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("rm -r build; echo n > new.py", "it may have come from elsewhere, and be the only copy"),
+        ("rm .env; echo n > new.py", "it may have come from elsewhere, and be the only copy"),
+        ("git stash drop; echo n > new.py", "it may have come out of the stash, and be the only copy"),
+        ("echo n > new.py ;; git checkout -b topic; git add .; git commit -m Second", "git has moved from main"),
+    ],
+)
+async def test_a_change_that_undo_leaves_is_shown_and_marked(agent, command, reason):
+    write(agent.cwd / "stashed.txt", "a day of work\n")
+    git(agent.cwd, "stash", "-u")
+    await run(agent, *command.split(";;"))
+
+    patch, _, notes = (await agent.prompt("/diff")).text.partition("\n\n")
+
+    assert patch.endswith("+++ b/new.py\n@@ -0,0 +1,1 @@\n+n")
+    assert f"Left by /undo without --force ({reason}" in notes
+    assert "leave    new.py" in await undo(agent)
+    assert "new.py" in names(agent)
+
+
+@pytest.mark.parametrize("command", ["git checkout other", "git worktree add tree other"])
+async def test_files_that_git_checked_out_are_named_and_not_shown(agent, command):
+    git(agent.cwd, "checkout", "-b", "other")
+    write(agent.cwd / "a.txt", "other\n")
+    git(agent.cwd, "commit", "-am", "Second")
+    git(agent.cwd, "checkout", "main")
+    await run(agent, command)
+
+    text = (await agent.prompt("/diff")).text
+
+    assert "Not shown" in text
+    assert "diff --git" not in text

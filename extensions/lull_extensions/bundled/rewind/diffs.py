@@ -27,6 +27,7 @@ class FileDiff:
     renamed_from: str | None = None
     during_command: bool = False  # so someone else may have made the change
     edited_since: bool = False  # it holds edits by others that cannot be told from the session's
+    caution: str = ""  # why /undo leaves it unless it is forced
 
     def patch(self) -> str:
         """The change as git would print it."""
@@ -69,7 +70,12 @@ def list_changes(store: CheckpointStore, plan: RestorePlan) -> ChangeList:
             continue
         new = store.read(path)[1] if present else None
         file = FileDiff(
-            path, old, new, during_command=path in plan.during_command, edited_since=path in plan.overwritten
+            path,
+            old,
+            new,
+            during_command=path in plan.during_command,
+            edited_since=path in plan.overwritten,
+            caution=plan.cautions.get(path, ""),
         )
         files.append(_counted(file))
     notes = list(plan.notes)

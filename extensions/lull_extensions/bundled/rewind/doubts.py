@@ -12,6 +12,15 @@ from .phrases import name_place
 from .store import size_in
 
 LATE = "changed after Lull was killed, so probably not by this session"
+FROM_STASH = "it may have come out of the stash, and be the only copy"
+FROM_ELSEWHERE = "it may have come from elsewhere, and be the only copy"
+ADDED_REPOSITORY = "part of a repository or worktree that was added"
+
+# Tools make these again, and nobody keeps work in them. That cannot be said of "build" or "node_modules".
+_CACHES = frozenset(
+    {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+    | {".eslintcache", ".stylelintcache", ".parcel-cache", ".sass-cache", ".DS_Store"}
+)
 
 
 class _Loss(NamedTuple):
@@ -87,13 +96,13 @@ class Doubts:
             if change.doubt == "late":
                 reasons[path] = LATE
             elif path.startswith(new_repositories):
-                reasons[path] = "part of a repository or worktree that was added"
+                reasons[path] = ADDED_REPOSITORY
             elif not self._is_only_here(checkpoint, change):
                 continue
             elif left_stash:
-                reasons[path] = "it may have come out of the stash, and be the only copy"
+                reasons[path] = FROM_STASH
             elif change.doubt == "arrived" or any(_may_be_copy(change, checkpoint, loss) for loss in losses):
-                reasons[path] = "it may have come from elsewhere, and be the only copy"
+                reasons[path] = FROM_ELSEWHERE
         return reasons
 
     def notes(self) -> list[str]:
@@ -136,7 +145,7 @@ class Doubts:
 
 
 def _losses(checkpoints: Sequence[Checkpoint]) -> Iterator[_Loss]:
-    """What these checkpoints removed for good, less what they had made themselves, such as a tool's cache."""
+    """What these checkpoints removed for good, less what they had made themselves and what nobody would miss."""
     made: set[str] = set()
     for checkpoint in checkpoints:
         arrived = {change.new.identity for change in checkpoint.changes.values() if change.new}
@@ -144,12 +153,18 @@ def _losses(checkpoints: Sequence[Checkpoint]) -> Iterator[_Loss]:
             if old is None and not doubt:
                 made.add(path)
             elif old and not old.content and new is None and old.identity not in arrived and path not in made:
-                yield _Loss(checkpoint.started, old)
+                is_cache = not _CACHES.isdisjoint(path.split("/"))
+                if not is_cache and not _is_empty_file(old):
+                    yield _Loss(checkpoint.started, old)
+
+
+def _is_empty_file(version: Version) -> bool:
+    return stat.S_ISREG(version.mode) and bool(version.identity) and size_in(version.identity) == 0
 
 
 def _may_be_copy(change: FileChange, checkpoint: Checkpoint, loss: _Loss) -> bool:
     """Whether the change made a file that may hold what was lost, then or later."""
-    if change.old is not None or change.new is None:
+    if change.old is not None or change.new is None or _is_empty_file(change.new):
         return False
     if loss.time == checkpoint.started or stat.S_ISDIR(loss.version.mode):
         return True

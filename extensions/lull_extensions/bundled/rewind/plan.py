@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lull import LullError
 
-from .doubts import LATE, Doubts
+from .doubts import ADDED_REPOSITORY, FROM_ELSEWHERE, FROM_STASH, LATE, Doubts
 from .git import Git
 from .git_state import read_git_state
 from .journal import LATE_SECONDS, Checkpoint, FileChange, Version, is_unsaved, same_content, same_version
@@ -31,6 +31,7 @@ class RestoreRequest:
     only: Collection[str] = ()  # files or folders; empty for all
     kept: Collection[str] = ()  # files or folders that the user wants left alone
     despite_doubts: Collection[str] = ()  # files or folders to restore even where there is a reason not to
+    for_review: bool = False  # the plan will only be shown, so it includes doubted changes
 
 
 @dataclass
@@ -42,6 +43,7 @@ class RestorePlan:
     overwritten: set[str] = field(default_factory=set)  # they hold edits by others, which would go
     merged: set[str] = field(default_factory=set)  # they hold edits by others, which stay
     doubted: dict[str, str] = field(default_factory=dict)  # left alone unless the user ticks them, and why
+    cautions: dict[str, str] = field(default_factory=dict)  # in a plan for review: why a restore would leave them
     left: dict[str, str] = field(default_factory=dict)  # left alone in any case, and why
     notes: list[str] = field(default_factory=list)
     ran_commands: bool = False
@@ -54,6 +56,7 @@ class _Move(NamedTuple):
     target: Version | None
     exact: bool
     doubt: str
+    switches_branch: bool
 
 
 def is_among(path: str, places: Collection[str]) -> bool:
@@ -75,6 +78,7 @@ def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
         for checkpoint in reversed(checkpoints) if backwards else checkpoints:
             plan.ran_commands = plan.ran_commands or not checkpoint.exact
             reasons = doubts.reasons_to_leave(checkpoint)
+            switches_branch = not checkpoint.exact and checkpoint.git_before.branch != checkpoint.git_after.branch
             for path, (old, new, _) in doubts.own_changes(checkpoint).items():
                 if only and not is_among(path, only):
                     continue
@@ -87,11 +91,11 @@ def make_plan(store: CheckpointStore, request: RestoreRequest) -> RestorePlan:
                     doubt = ""
                 source, target = (new, old) if backwards else (old, new)
                 moves.setdefault(path, []).append(
-                    _Move(source, target, checkpoint.exact and bool(checkpoint.ended), doubt)
+                    _Move(source, target, checkpoint.exact and bool(checkpoint.ended), doubt, switches_branch)
                 )
     for path in sorted(moves):
         try:
-            _plan_file(store, plan, path, moves[path])
+            _plan_file(store, plan, path, moves[path], for_review=request.for_review)
         except ContentCleared:
             plan.left[path] = CLEARED
         except OSError as error:
@@ -153,7 +157,9 @@ def _note_on_other_halves(request: RestoreRequest, only: Collection[str], plan: 
             )
 
 
-def _plan_file(store: CheckpointStore, plan: RestorePlan, path: str, moves: Sequence[_Move]) -> None:
+def _plan_file(
+    store: CheckpointStore, plan: RestorePlan, path: str, moves: Sequence[_Move], *, for_review: bool
+) -> None:
     present, data = store.read(path)
     if present and stat.S_ISDIR(present.mode) and not any(_is_folder(move.source) for move in moves):
         present = None  # a folder is in the file's place, and is gone once its own files are
@@ -163,7 +169,9 @@ def _plan_file(store: CheckpointStore, plan: RestorePlan, path: str, moves: Sequ
     for move in moves:
         if same_version(wanted, move.target):
             continue
-        if move.doubt:
+        if move.doubt and for_review and _is_worth_showing(move, wanted):
+            plan.cautions[path] = move.doubt
+        elif move.doubt:
             plan.doubted[path] = move.doubt
             break
         if wanted and wanted.content and (is_unsaved(move.source) or is_unsaved(move.target)):
@@ -187,6 +195,15 @@ def _plan_file(store: CheckpointStore, plan: RestorePlan, path: str, moves: Sequ
     if wanted and wanted.content and not store.contents.refresh(wanted.content):
         raise ContentCleared(path)
     plan.files[path] = FileChange(present, wanted)
+
+
+def _is_worth_showing(move: _Move, present: Version | None) -> bool:
+    """Whether a review shows a doubted change. What git checked out would bury the session's own work."""
+    if move.doubt in (LATE, FROM_STASH, FROM_ELSEWHERE):
+        return True
+    if move.doubt == ADDED_REPOSITORY or move.switches_branch:
+        return False
+    return same_content(present, move.source)  # it was made on another branch, and has come along to this one
 
 
 def _is_folder(version: Version | None) -> bool:

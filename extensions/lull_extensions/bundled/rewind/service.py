@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence, Set
+from dataclasses import replace
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -109,8 +110,8 @@ class Rewind:
         return await self._run(partial(make_plan, self.store, request))
 
     async def list_changes(self, request: RestoreRequest) -> ChangeList:
-        """The changes that the request would take back."""
-        return await self.describe(await self.plan(request))
+        """The changes that the request would take back, and those that it would leave out of caution."""
+        return await self.describe(await self.plan(replace(request, for_review=True)))
 
     async def describe(self, plan: RestorePlan) -> ChangeList:
         """The changes that the plan takes back."""

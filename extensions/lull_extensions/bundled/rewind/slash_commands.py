@@ -21,7 +21,7 @@ from lull import (
 
 from .arguments import Arguments, meanings, parse
 from .journal import Checkpoint, entry_id_in, on_branch
-from .phrases import name_files
+from .phrases import group_by_reason, name_files, name_files_by_folder
 from .plan import CLEARED, RestoreRequest, is_among
 from .question import Agreed, ask, prepare
 from .restore import Restore
@@ -108,6 +108,9 @@ class RewindCommands:
         during_command = [file.path for file in files if file.during_command]
         if during_command:
             notes.append(f"Changed while a command ran: {name_files(during_command)}")
+        cautions = {file.path: file.caution for file in files if file.caution}
+        for reason, paths in group_by_reason(cautions).items():
+            notes.append(f"Left by /undo without --force ({reason}): {name_files_by_folder(paths)}")
         patch = ""
         for file in files:
             patch += file.patch()

@@ -105,6 +105,8 @@ class ReviewDrawing:
 
     def _counts(self, file: FileDiff) -> Row:
         row = []
+        if file.caution:
+            row.append(self._span("caution ", "warning"))
         if file.binary:
             row.append(self._span("binary ", "muted"))
         if file.added:
@@ -152,6 +154,8 @@ class ReviewDrawing:
 
 def caution_about(file: FileDiff) -> str:
     """Return why a change may not be the agent's alone, or nothing."""
+    if file.caution:
+        return f"Left by /undo: {file.caution}."
     if file.edited_since:
         return "Includes edits made outside this session."
     if file.during_command:
