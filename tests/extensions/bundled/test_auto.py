@@ -265,6 +265,26 @@ async def test_more_places_are_guarded(start):
     assert [turn for turn in turns if await attempt(agent, turn) != "asks"] == []
 
 
+@pytest.mark.parametrize("path", [".mcp.json", ".agents/skills/a/SKILL.md", ".lull/mcp.json", ".claude/agents/a.md"])
+async def test_what_a_trusted_project_loads_is_guarded_from_tools_and_commands(start, path):
+    agent = await start(trust=True)
+    turns = [call("write", path=path, content="{}"), call("write", path=path.upper(), content="{}")]
+    turns += [call("run", command=f"echo x > {path}"), call("run", command=f"cp a.txt {path}")]
+
+    assert [await attempt(agent, turn) for turn in turns] == ["asks"] * 4
+
+
+async def test_what_a_trusted_project_loads_is_guarded_behind_a_link(start, tmp_path):
+    (tmp_path / "project/.mcp.json").symlink_to("web/servers.json")
+    (tmp_path / "project/.claude").symlink_to("docs")
+    agent = await start()
+
+    for path in ("web/servers.json", "docs/settings.json"):
+        assert await attempt(agent, call("write", path=path, content="{}")) == "asks"
+    for path in ("web/mcp.json", ".agents/notes.md", "a.mcp.json"):
+        assert await attempt(agent, call("write", path=path, content="{}")) != "asks"
+
+
 @pytest.mark.parametrize(("own", "result"), [({"mode": "ask"}, "ask"), ({}, "all")])
 async def test_a_project_never_widens_the_mode_without_a_word(start, tmp_path, own, result):
     write(tmp_path / "project/.lull/settings.toml", '[extensions.permissions]\nmode = "all"\n')

@@ -223,6 +223,26 @@ async def test_new_files_for_lull_to_load_end_the_projects_trust(sandboxed):
     assert any(".lull appeared" in notice for notice in agent.notices)
 
 
+async def test_new_skills_end_the_projects_trust(sandboxed):
+    agent = await sandboxed()
+    await agent.prompt("/trust")
+    await script(agent, "mkdir -p .agents/skills/new")
+
+    assert any(".agents/skills appeared" in notice for notice in agent.notices)
+
+
+async def test_what_lull_loads_is_read_only_down_to_the_working_folder(sandboxed, tmp_path):
+    project = repository(tmp_path / "project")
+    names = [".mcp.json", ".agents/skills/a/notes.json", ".lull/mcp.json", "app/.claude/settings.json"]
+    files = [write(project / name, "{}") for name in names]
+    agent = await sandboxed(cwd=project / "app")
+    write(project / "app/job.sh", f"echo changed | tee ../a.txt {' '.join(map(str, files))}")
+    await bash(agent, "bash job.sh")
+
+    assert (project / "a.txt").read_text() == "changed\n"
+    assert [path for path in files if path.read_text() != "{}"] == []
+
+
 async def is_released(fifo):
     """Wait until no process holds the pipe open."""
     os.set_blocking(fifo, True)

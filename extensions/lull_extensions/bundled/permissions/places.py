@@ -1,14 +1,14 @@
 """The path that a call is about, and the places that are guarded without any rule."""
 
 import os
-import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
 from lull import SECRETS_IN_HOME, LullError, is_secret_path, resolve_path, run_program_async
 
-_PROTECTED = re.compile(r"/(\.git|\.lull|\.claude)(?:/|$)")
+_LOADED_FROM_PROJECT = (".lull", ".claude", ".agents/skills", ".mcp.json")  # the sandbox guards the same
+_PROTECTED = (".git", *_LOADED_FROM_PROJECT)  # in any folder
 _LULL_LOADS = ("extensions", "installed", "packages", "skills", "prompts", "sessions", "extension-data")
 _LULL_READS = ("settings.toml", "hooks.json", "project-rules.json")
 
@@ -25,6 +25,12 @@ def is_within(path: str, folder: str) -> bool:
 
 def _fold_real(path: str | Path) -> str:
     return fold(os.path.realpath(path))
+
+
+def _why_protected(name: str) -> str:
+    if name == ".mcp.json":
+        return "It is .mcp.json, which names programs for Lull to start."
+    return f"It is part of {name}."
 
 
 @dataclass(frozen=True)
@@ -65,8 +71,8 @@ class GuardedPlaces:
         self.known_secrets = [config / "auth.json", *(Path.home() / name for name in SECRETS_IN_HOME)]
         self._auth_file = _fold_real(config / "auth.json")
         self._home = _fold_real(os.path.expanduser("~"))
-        # The project's .git and .lull may be links to folders of another name.
-        self._protected_by_real_path = {_fold_real(root / name): name for name in (".git", ".lull")}
+        # The project's own may be links to places of another name.
+        self._protected_by_real_path = [(_fold_real(root / name), name) for name in _PROTECTED]
         self._lull_folders = {_fold_real(config), _fold_real(data)}
         self._lull_files: set[str] = set()
         for folder in (config, data):
@@ -96,12 +102,9 @@ class GuardedPlaces:
     def why_protected(self, target: Target) -> str | None:
         """Why changing it asks first, or `None` if it does not."""
         for name in target.names:
-            protected = _PROTECTED.search(name)
-            if protected:
-                return f"It is part of {protected[1]}."
-            for real, known_as in self._protected_by_real_path.items():
-                if is_within(name, real):
-                    return f"It is part of {known_as}."
+            for real, known_as in self._protected_by_real_path:
+                if f"/{known_as}/" in f"{name}/" or is_within(name, real):
+                    return _why_protected(known_as)
             if self._hooks and is_within(name, self._hooks):
                 return "It is one of git's hooks (core.hooksPath)."
             if self._belongs_to_lull(name):

@@ -14,8 +14,7 @@ from .folder import SessionFolder
 from .hidden_files import IN_HOME, IN_LULLS_FOLDERS, ProjectSecrets, StandIns
 from .repository import GitFolders
 
-# What Lull loads from a trusted project, and runs outside the sandbox.
-LOADED_BY_LULL = (".lull", ".claude", ".mcp.json")
+_LOADED_FROM_PROJECT = (".lull", ".claude", ".agents/skills", ".mcp.json")  # the permissions guard the same
 # A path in /tmp, with what comes before it if that says that the command means to make or replace it.
 _TMP_PATH = re.compile(r"(>\s*|(?:\btee|\bmkdir|\brm|\btouch|-o)\s+(?:-\w+\s+)*)?[\"']?(?<![\w/.])(/tmp/[\w.@+/-]+)")
 
@@ -24,9 +23,10 @@ class ProjectFiles:
     """The folders of one project's sandbox. Making one blocks, and so does `layout`."""
 
     def __init__(
-        self, root: Path, folder: SessionFolder, cache: Path, lull_dirs: Sequence[Path], extra: Sequence[str]
+        self, root: Path, cwd: Path, folder: SessionFolder, cache: Path, lull_dirs: Sequence[Path], extra: Sequence[str]
     ) -> None:
         self.root = real(root)
+        self.loaded_by_lull = _loaded_by_lull(self.root, real(cwd))
         self.temp = folder.temp
         self.cache = real(cache)
         self._folder = folder
@@ -104,7 +104,7 @@ class ProjectFiles:
 
     def _guarded(self) -> Iterable[Path]:
         yield from self._repository.guarded()
-        yield from (self.root / name for name in LOADED_BY_LULL)
+        yield from self.loaded_by_lull
         for folder in self._lull_dirs:
             if not is_below(self.root, [folder]):
                 yield folder
@@ -121,6 +121,12 @@ class ProjectFiles:
             for exclude_file in _existing(folder / "info/exclude" for folder in self._repository.folders()):
                 stand_ins[exclude_file] = self._stand_ins.also_excluding(exclude_file, self.root, in_project)
         return stand_ins
+
+
+def _loaded_by_lull(root: Path, cwd: Path) -> list[Path]:
+    """What Lull would load once the project is trusted. A `.claude` counts in each folder down to the working one."""
+    between = [folder for folder in (cwd, *cwd.parents) if root in folder.parents]
+    return [root / name for name in _LOADED_FROM_PROJECT] + [folder / ".claude" for folder in between]
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:

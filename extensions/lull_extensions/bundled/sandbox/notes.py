@@ -82,7 +82,7 @@ def _obstacles(finished: FinishedCommand) -> Iterator[str]:
         yield "If a program only wants to write its cache, turn that off or point it at $TMPDIR, and run it again,"
         yield "as in `pytest -p no:cacheprovider`."
     elif refused_write.search(output):
-        yield "Only the project and $TMPDIR can be written, and not git's hooks and config or .lull."
+        yield "Only the project and $TMPDIR can be written, and not git's hooks and config or what Lull loads."
         yield "If a program only wants a cache or settings folder, point its variable, or HOME, at $TMPDIR."
     elif _GIT_SETTINGS.search(output):
         yield "Git's config is read-only, so settings, remotes and upstreams were not saved."

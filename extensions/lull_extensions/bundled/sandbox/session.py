@@ -29,7 +29,7 @@ from .backend import TMP, Backend, SandboxError
 from .connections import Listeners
 from .destinations import name_of
 from .environment import sandbox_environment
-from .files import LOADED_BY_LULL, ProjectFiles
+from .files import ProjectFiles
 from .folder import SessionFolder
 from .notes import FinishedCommand, note_for
 from .probe import open_backend
@@ -95,12 +95,12 @@ class SessionSandbox:
             cwd = files.temp  # the stand-in for the working folder lies in the host's /tmp
         argv = backend.wrap(launch.argv, cwd, layout)
 
-        missing = [name for name in LOADED_BY_LULL if not os.path.lexists(self._root / name)]
+        missing = [path for path in started.files.loaded_by_lull if not os.path.lexists(path)]
         try:
             async with self._access.watching() as attempts, backend.running():
                 result = await run(replace(launch, argv=tuple(argv), env=env, confinement=None))
         finally:
-            self._distrust_if_created(missing)
+            self._distrust_if_created(missing, started.files.root)
         finished = FinishedCommand(
             command=command,
             result=result,
@@ -143,7 +143,9 @@ class SessionSandbox:
     ) -> tuple[ProjectFiles, Confinement]:
         """The folders of a subagent that works elsewhere. The project is read-only to it, and its secrets hidden."""
         assert confinement.root is not None
-        files = ProjectFiles(confinement.root, self._folder(), self._cache, self._pi.lull_dirs, self._writable)
+        files = ProjectFiles(
+            confinement.root, launch.cwd, self._folder(), self._cache, self._pi.lull_dirs, self._writable
+        )
         hidden = project.layout(confinement, launch.env, launch.call_id).hidden
         return files, replace(confinement, hidden_paths=(*confinement.hidden_paths, *hidden))
 
@@ -182,7 +184,7 @@ class SessionSandbox:
             with closing(Listeners()) as listeners:
                 async with open_backend(open_process, folder, listeners, self._access) as backend:
                     files = await asyncio.to_thread(
-                        ProjectFiles, self._root, folder, self._cache, pi.lull_dirs, self._writable
+                        ProjectFiles, self._root, pi.context.cwd, folder, self._cache, pi.lull_dirs, self._writable
                     )
                     proxy_socket = backend.new_socket(socket.AF_INET)
                     await listeners.listen(proxy_socket, ("127.0.0.1", 0), Proxy(backend, self._access).serve)
@@ -206,9 +208,9 @@ class SessionSandbox:
             folder = self._pi.memory["folder"] = SessionFolder()
         return folder
 
-    def _distrust_if_created(self, missing: Sequence[str]) -> None:
+    def _distrust_if_created(self, missing: Sequence[Path], root: Path) -> None:
         """What does not exist cannot be guarded, so a command may have made something that Lull would load."""
-        created = [name for name in missing if os.path.lexists(self._root / name)]
+        created = [path.relative_to(root) for path in missing if os.path.lexists(path)]
         if created and self._pi.context.project_trusted:
             self._pi.set_project_trust(False)
             text = f"{created[0]} appeared while a command ran. Check it, then /trust the project again."
