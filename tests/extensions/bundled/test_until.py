@@ -281,3 +281,10 @@ async def test_the_users_own_commands_and_flags_of_these_names_win():
         agent.model.script(say("Ok."))
         assert (await agent.prompt("/review")).outcome == "done"
         assert agent.sent() == ["My review"]
+
+
+async def test_a_check_that_no_run_was_made_for_is_named_at_the_end():
+    async with guarded_by("false") as agent:
+        await agent.prompt("/session")
+
+    assert agent.notices[-1] == "/until false had no work to check, as the agent did not run."

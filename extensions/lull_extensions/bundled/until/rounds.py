@@ -174,7 +174,7 @@ class Rounds:
         if plan["active"] and ctx.has_ui:
             ctx.ui.notify(f"{_name(condition)} waits until plan mode is over.")
         elif plan["active"]:
-            ctx.fail(f"{_name(condition)} was not checked, because plan mode is on; give it with /plan approve")
+            ctx.fail(f"{_name(condition)} was not checked, because plan mode is on; approve the plan first")
         return plan["active"]
 
     async def _verdict(self, condition: Condition, ctx: IdleContext) -> Verdict:
@@ -296,6 +296,8 @@ class Rounds:
         if self._handle:
             self._handle.cancel()
         if event.reason == "exit":
+            if condition and not condition["has_run"] and not ctx.has_ui:
+                ctx.ui.notify(f"{_name(condition)} had no work to check, as the agent did not run.", "warning")
             self._clear()
         elif condition and event.reason != "reload":
             # It follows the work if that goes on at once, as after a handoff. Otherwise the next check ends it.
