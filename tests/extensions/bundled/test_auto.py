@@ -141,6 +141,46 @@ async def test_what_undo_cannot_restore_still_asks(start):
     assert await wrong(await start(), {"asks": asks, "inside": inside}) == []
 
 
+OVERWRITING = [
+    *("sed -i s/a/b/ FILE", "sed -Ei.bak -e s/a/b/ -e s/c/d/ FILE", "sed --in-place s/a/b/ FILE", "sed -i '' 1d FILE"),
+    *("perl -pi -e s/a/b/ FILE", "perl -0777 -i -pe s/a/b/ FILE", "ruby -i -pe chop FILE", "yq -i .a=1 FILE"),
+    *("gawk -i inplace 1 FILE", "sd a b FILE", "dos2unix FILE", "ed -s FILE < b.txt", "patch FILE b.txt"),
+    *("sort -o FILE b.txt", "sort -uoFILE b.txt", "sort --output=FILE b.txt", "shuf b.txt -o FILE", "uniq b.txt FILE"),
+    *("curl -so FILE localhost", "wget -O FILE localhost", "iconv -o FILE b.txt", "dd if=b.txt of=FILE"),
+    *("ls | tee FILE", "ls | sponge FILE", "install -m 644 b.txt FILE", "ln -sf b.txt FILE", "rsync -a b.txt FILE"),
+    *("cp b.txt FILE", "truncate -s 0 FILE", "env A=1 sed -i 1d FILE"),
+]
+ONLY_READING = [
+    *("sed s/i/b/ FILE", "sed -i -f FILE build/app", "perl -Ilib -Mstrict -ne print FILE", "perl -i FILE build/app"),
+    *("awk 1 FILE", "yq .a FILE", "sort FILE -o new", "uniq -f 1 FILE", "dd if=FILE of=new", "tee new < FILE"),
+    *("cp FILE new", "cp -t build FILE", "ln -s FILE new", "rsync -a FILE new", "truncate -r FILE new"),
+    *("patch -i FILE", "touch -r FILE new", "dos2unix -n FILE new", "cat FILE", "python FILE"),
+]
+
+
+def on(path, commands):
+    return [command.replace("FILE", path) for command in commands]
+
+
+async def test_overwriting_an_ignored_file_asks_whichever_program_does_it(start):
+    inside = [*on("data/sales.csv", ONLY_READING), *on("a.txt", OVERWRITING), "sed -i s/a/b/ *", "rsync -a docs/ data"]
+    asks = [*on("data/sales.csv", OVERWRITING), "cp -t data new/sales.csv", "cd data && sed -i 1d *.csv"]
+
+    assert await wrong(await start(), {"asks": asks, "inside": inside}) == []
+
+
+async def test_without_checkpoints_overwriting_any_file_asks(start):
+    expected = {"asks": on("a.txt", OVERWRITING), "inside": on("a.txt", ONLY_READING)}
+
+    assert await wrong(await start(bundled=()), expected) == []
+
+
+async def test_overwriting_a_guarded_file_asks_whichever_program_does_it(start, tmp_path):
+    write(tmp_path / "project/.mcp.json", "{}")
+
+    assert await wrong(await start(), {"asks": on(".mcp.json", OVERWRITING)}) == []
+
+
 async def test_without_checkpoints_deleting_any_file_asks(start):
     expected = {"asks": ["rm a.txt", "git restore a.txt"], "inside": ["rm -r build", "git checkout -b new", "make"]}
 

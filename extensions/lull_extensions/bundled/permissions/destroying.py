@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
+from .changing import DELETERS, overwritten_by
 from .parts import Part, Word
 from .shell import Script, commands_of_find, git_subcommand
 
 _MAX_FILES = 2000  # a folder with more is judged as a whole
-_DELETERS = ("rm", "unlink", "shred", "rimraf", "trash")
 # What a build, an install or a test run makes again.
 _MADE_AGAIN = re.compile(
     r"node_modules|__pycache__|\.?venv|build|dist|target|out|\.?tmp|coverage|htmlcov|\.coverage|\.DS_Store"
@@ -87,24 +87,19 @@ def _discards_changes(git: Part) -> bool:
 
 def _deletes(part: Part) -> bool:
     if part.program == "find":
-        return "-delete" in part.texts or any(command.program in _DELETERS for command in commands_of_find(part))
-    return part.program in _DELETERS
+        return "-delete" in part.texts or any(command.program in DELETERS for command in commands_of_find(part))
+    return part.program in DELETERS
 
 
 def _destroyed_by(part: Part) -> list[Word]:
     """The words that name what the part deletes or overwrites."""
-    words = [redirect.target for redirect in part.redirects if redirect.overwrites]
+    words = overwritten_by(part)
     if part.program == "find" and _deletes(part):
         words += _deleted_by_find(part)
-    elif part.program in (*_DELETERS, "truncate", "tee"):
-        appends = part.program == "tee" and part.has_option("a", "--append")
-        words += [] if appends else part.operands()
-    elif part.program == "dd":
-        words += [Word.plain(text.removeprefix("of=")) for text in part.texts if text.startswith("of=")]
+    elif part.program in DELETERS:
+        words += part.operands()
     elif part.program == "rsync" and any(text.startswith("--delete") for text in part.texts):
         words += part.operands()[-1:]
-    elif part.program in ("mv", "cp") and len(part.operands()) > 1:
-        words += _overwritten_by_copy(part)
     return words
 
 
@@ -115,15 +110,6 @@ def _deleted_by_find(part: Part) -> list[Word]:
         return []
     starts = takewhile(lambda word: not word.text.startswith(("-", "(", "!")), part.arguments)
     return list(starts) or [Word.plain(".")]
-
-
-def _overwritten_by_copy(part: Part) -> list[Word]:
-    *sources, destination = part.operands()
-    folders = [path for path in destination.paths(part.folders) if os.path.isdir(path)]
-    if not folders:
-        return [destination]
-    names = [path.name for source in sources for path in source.paths(part.folders)]
-    return [Word.plain(str(folder / name)) for folder in folders for name in names if name]
 
 
 def _files_at(path: Path, root: Path, *, follow_link: bool) -> list[Path]:

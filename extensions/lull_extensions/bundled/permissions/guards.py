@@ -8,6 +8,7 @@ from pathlib import Path
 from lull import match_name
 
 from .actions import Action
+from .changing import overwritten_by
 from .named_files import named_files, searched_folders
 from .parts import Part
 from .patterns import PathPattern
@@ -50,8 +51,9 @@ class Guards:
             for target in map(Target.of_path, shown):
                 if os.path.lexists(target.real) and self._is_unlifted_secret(target):
                     return f"It names {self.short_path(target)}, which may hold secrets."
-            changes = part.program in _CHANGE_FILES or (part.program == "sed" and part.has_option("i", "--in-place"))
-            for target in map(Target.of_path, named_files(part) if changes else opened):
+            changed = [path for word in overwritten_by(part) for path in word.paths(part.folders)]
+            changed += named_files(part) if part.program in _CHANGE_FILES else opened
+            for target in map(Target.of_path, changed):
                 if self._places.why_protected(target):
                     return f"It names {self.short_path(target)}."
         return None
