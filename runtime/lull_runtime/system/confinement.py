@@ -17,6 +17,8 @@ class Confinement:
     is_hidden: Callable[[Path], bool] | None = None
     hidden_paths: tuple[Path, ...] = ()  # absolute; they need not exist
     root: Path | None = None  # the project, if it is a subagent's and not the session's
+    # Absolute paths, each with the reason that the model is given if a command fails to change it.
+    read_only_paths: tuple[tuple[Path, str], ...] = ()
 
     def combined_with(self, other: "Confinement") -> "Confinement":
         """The confinement that meets both demands."""
@@ -30,6 +32,7 @@ class Confinement:
             is_hidden=is_hidden if tests else None,
             hidden_paths=tuple(dict.fromkeys(self.hidden_paths + other.hidden_paths)),
             root=self.root or other.root,
+            read_only_paths=tuple(dict.fromkeys(self.read_only_paths + other.read_only_paths)),
         )
 
 

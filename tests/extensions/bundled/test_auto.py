@@ -294,6 +294,36 @@ async def test_wildcards_and_cd_hide_no_path_and_quoted_text_is_none(start):
     assert await wrong(agent, {"refused": refused, "asks": asks, "outside": goes}) == []
 
 
+@pytest.mark.parametrize(
+    ("mode", "rules", "stopped", "free"),
+    [("auto", "deny", "refused", "inside"), ("auto", "ask", "asks", "inside"), ("all", "deny", "refused", "outside")],
+)
+async def test_an_edit_rule_holds_for_a_command_that_plainly_changes_the_path(start, mode, rules, stopped, free):
+    agent = await start(mode, rules={rules: ["edit(tests/**)", "edit(src/app/core.py)"]})
+    changes = [
+        *on("tests/test_util.py", OVERWRITING),
+        *("echo x > tests/new.py", "echo x >> tests/test_util.py", "ls | tee -a tests/log", "touch tests/new.py"),
+        *("rm tests/test_util.py", "cd tests && rm *.py", "rm -r src", "mv src lib", "mv tests/test_util.py ."),
+        *("cp a.txt tests", "mkdir tests/unit", "rmdir tests/fixtures", "chmod +x tests/test_util.py"),
+        *("git rm -r tests", "git mv src lib", "git restore tests", "git checkout HEAD -- tests/test_util.py"),
+        *("find tests -name '*.py' -delete", "sh -c 'rm -r tests'", "rsync -a --delete docs/ tests/"),
+    ]
+    others = [
+        *on("tests/test_util.py", ONLY_READING),
+        *("pytest tests/ > out", "cp -r tests copy", "git add tests", "git diff tests", "git checkout -b tests"),
+        *("git restore --staged tests", "git rm --cached -r tests", "mkdir -p tests", "echo 'rm tests' > a.txt"),
+        *("rm src/app/util.py", "mv a.txt src", "touch src", "find src -name '*.orig' -delete", "rm -r docs"),
+    ]
+
+    assert await wrong(agent, {stopped: changes, free: others}) == []
+
+
+async def test_a_read_rule_holds_for_a_command_that_makes_or_removes_the_path(start):
+    agent = await start(rules={"deny": ["read(docs/*.md)"]})
+
+    assert await wrong(agent, {"refused": ["echo x > docs/new.md", "mv docs moved"], "inside": ["ls docs"]}) == []
+
+
 async def test_more_places_are_guarded(start):
     agent = await start()
     git(agent.cwd, "config", "core.hooksPath", ".husky/_")

@@ -223,6 +223,53 @@ async def test_new_files_for_lull_to_load_end_the_projects_trust(sandboxed):
     assert any(".lull appeared" in notice for notice in agent.notices)
 
 
+def edit_rules(tmp_path, list_name, *patterns):
+    rules = [f"edit({pattern})" for pattern in patterns]
+    write(tmp_path / "home/settings.toml", f"[extensions.permissions]\n{list_name} = {rules}\n")
+
+
+@pytest.mark.parametrize(("list_name", "advice"), [("deny", "Do not look for a way around"), ("ask", "which asks")])
+async def test_what_an_edit_rule_covers_is_read_only(sandboxed, tmp_path, list_name, advice):
+    project = repository(tmp_path / "project")
+    files = [write(project / name, "kept\n") for name in ("tests/a.py", "web/yarn.lock", "docs/api.md")]
+    edit_rules(tmp_path, list_name, "tests/**", "*.lock", "docs/api.md", "missing/file")
+    agent = await sandboxed()
+    told = await script(agent, "echo x > tests/a.py; touch tests/b.py docs/new.md; rm -r tests; echo x > docs/api.md")
+    told_of_file = await script(agent, "rm web/yarn.lock")
+
+    assert [path.read_text() for path in files] == ["kept\n"] * 3
+    assert not (project / "tests/b.py").exists()
+    assert (project / "docs/new.md").exists()
+    assert "edit(tests/**)" in told
+    assert advice in told
+    assert "outside_sandbox" not in told
+    assert "edit(*.lock)" in told_of_file
+    assert "edit(tests/**)" not in told_of_file
+    assert (await bash(agent, "cat tests/a.py")).strip() == "kept"
+
+
+async def test_an_edit_rule_above_the_project_makes_it_read_only(sandboxed, tmp_path):
+    edit_rules(tmp_path, "deny", f"{tmp_path}/**")
+    agent = await sandboxed()
+    told = await script(agent, "touch made; echo temporary > /tmp/t; cat /tmp/t")
+
+    assert not (agent.cwd / "made").exists()
+    assert "temporary" in told
+
+
+async def test_the_user_is_told_if_an_edit_rule_covers_too_many_paths(sandboxed, tmp_path):
+    for number in range(120):
+        write(tmp_path / f"project/{number}.snap", "")
+    write(tmp_path / "project/deep/er/tests/a.py", "kept")
+    edit_rules(tmp_path, "deny", "*.snap", "tests")
+    agent = await sandboxed()
+    await script(agent, "echo x > deep/er/tests/a.py")
+    await bash(agent, "true")
+
+    assert (agent.cwd / "deep/er/tests/a.py").read_text() == "kept"
+    assert len([notice for notice in agent.notices if "edit(*.snap) covers more than 100" in notice]) == 1
+
+
 async def test_new_skills_end_the_projects_trust(sandboxed):
     agent = await sandboxed()
     await agent.prompt("/trust")

@@ -1,6 +1,7 @@
 """What a tool call would do, in the terms that rules use."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any, Literal
 
 from lull import ToolError, ToolInfo
 
+from .changing import changed_paths
 from .named_files import named_files
+from .parts import Part
 from .places import Target
 from .shell import Script, read_command
 
@@ -37,16 +40,24 @@ class Action:
     @cached_property
     def named_files(self) -> list[Target]:
         """The files that the command names, with wildcards expanded and `cd` followed."""
-        parts = self.script.parts
-        if not self.script.is_understood:  # each word starts a guess, so the rest would only be repeats
-            parts = [*parts[:_MAX_GUESSES], *(replace(part, words=part.words[:1]) for part in parts[_MAX_GUESSES:])]
-        paths = dict.fromkeys(path for part in dict.fromkeys(parts) for path in named_files(part))
-        return [Target.of_path(path) for path in paths]
+        return self._files_of_parts(named_files)
+
+    @cached_property
+    def changed_files(self) -> list[Target]:
+        """The files and folders that the command's own words say that it changes."""
+        return self._files_of_parts(changed_paths)
 
     @cached_property
     def existing_files(self) -> list[Target]:
         """Those of the named files that are there."""
         return [target for target in self.named_files if os.path.lexists(target.real)]
+
+    def _files_of_parts(self, paths_of: Callable[[Part], list[Path]]) -> list[Target]:
+        parts = self.script.parts
+        if not self.script.is_understood:  # each word starts a guess, so the rest would only be repeats
+            parts = [*parts[:_MAX_GUESSES], *(replace(part, words=part.words[:1]) for part in parts[_MAX_GUESSES:])]
+        paths = dict.fromkeys(path for part in dict.fromkeys(parts) for path in paths_of(part))
+        return [Target.of_path(path) for path in paths]
 
 
 def _host_of(address: str) -> str:

@@ -2,11 +2,16 @@
 
 import os
 import re
-from itertools import pairwise
+from dataclasses import replace
+from itertools import dropwhile, pairwise, takewhile
+from pathlib import Path
 
 from .parts import Part, Word
+from .places import NOT_WALKED, walk
+from .shell import commands_of_find, git_subcommand
 
-DELETERS = ("rm", "unlink", "shred", "rimraf", "trash")
+_DELETERS = ("rm", "unlink", "shred", "rimraf", "trash")
+_CHANGE_ALL_OPERANDS = ("tee", "sponge", "touch", "rmdir", "chmod", "chown", "chgrp")
 _COPIERS = ("cp", "mv", "install", "ln", "rsync")
 # The option with which each rewrites its files. Only letters that take no value can come before it in a group.
 _IN_PLACE_OPTIONS = {
@@ -35,6 +40,48 @@ _OPTIONS_WITH_VALUE = {
 }
 
 
+def changed_paths(part: Part) -> list[Path]:
+    """The paths that the part makes, changes, moves or deletes, with what the moved and deleted folders hold."""
+    words = [redirect.target for redirect in part.redirects if redirect.writes]
+    words += overwritten_by(part)
+    if part.program == "git":
+        return _paths(words, part) + _changed_by_git(git_subcommand(part))
+    if part.program in _CHANGE_ALL_OPERANDS:
+        words += _operands(part)
+    elif part.program == "find" and deletes(part):
+        words += starts_of_find(part)
+    paths = _paths(words, part)
+    if part.program == "mkdir":
+        paths += [path for path in _paths(_operands(part), part) if not os.path.isdir(path)]
+    for path in _paths(_taken_away_by(part), part):
+        paths.append(path)
+        if not os.path.islink(path) and path.name not in NOT_WALKED:
+            paths += walk(path)
+    return paths
+
+
+def deletes(part: Part) -> bool:
+    """Whether the part is a command for deleting files."""
+    if part.program == "find":
+        return "-delete" in part.texts or any(command.program in _DELETERS for command in commands_of_find(part))
+    return part.program in _DELETERS
+
+
+def starts_of_find(part: Part) -> list[Word]:
+    """The places in which a `find` looks."""
+    starts = takewhile(lambda word: not word.text.startswith(("-", "(", "!")), part.arguments)
+    return list(starts) or [Word.plain(".")]
+
+
+def emptied_by(part: Part) -> list[Word]:
+    """The words that name what the part deletes, or deletes from as it copies."""
+    if part.program in _DELETERS:
+        return part.operands()
+    if part.program == "rsync" and any(text.startswith("--delete") for text in part.texts):
+        return _operands(part)[-1:]
+    return []
+
+
 def overwritten_by(part: Part) -> list[Word]:
     """The words that name the files whose content the part replaces, if they exist."""
     words = [redirect.target for redirect in part.redirects if redirect.overwrites]
@@ -50,9 +97,30 @@ def overwritten_by(part: Part) -> list[Word]:
     elif part.program in _COPIERS:
         words += _overwritten_by_copy(part)
     else:
-        paths = [path for word in _edited_in_place(part) for path in word.paths(part.folders)]
+        paths = _paths(_edited_in_place(part), part)
         words += [Word.plain(str(path)) for path in paths if os.path.isfile(path)]
     return words
+
+
+def _taken_away_by(part: Part) -> list[Word]:
+    if part.program == "mv":
+        sources, _ = _sources_and_destinations(part)
+        return sources
+    return emptied_by(part)
+
+
+def _changed_by_git(git: Part) -> list[Path]:
+    if git.program in ("rm", "mv") and not git.has_option("n", "--dry-run", "--cached"):
+        return changed_paths(replace(git, redirects=()))  # they read like the programs of those names
+    if git.program == "restore" and (not git.has_option("S", "--staged") or git.has_option("W", "--worktree")):
+        return _paths(git.operands(("-s", "--source")), git)
+    if git.program == "checkout" and "--" in git.texts:  # without it, a word may be a branch
+        return _paths(list(dropwhile(lambda word: word.text != "--", git.arguments))[1:], git)
+    return []
+
+
+def _paths(words: list[Word], part: Part) -> list[Path]:
+    return [path for word in words for path in word.paths(part.folders)]
 
 
 def _operands(part: Part) -> list[Word]:
@@ -103,8 +171,8 @@ def _sources_and_destinations(part: Part) -> tuple[list[Word], list[Word]]:
 
 def _overwritten_by_copy(part: Part) -> list[Word]:
     sources, destinations = _sources_and_destinations(part)
-    folders = [path for word in destinations for path in word.paths(part.folders) if os.path.isdir(path)]
+    folders = [path for path in _paths(destinations, part) if os.path.isdir(path)]
     if not folders:
         return destinations
-    names = [path.name for source in sources for path in source.paths(part.folders)]
+    names = [path.name for path in _paths(sources, part)]
     return [Word.plain(str(folder / name)) for folder in folders for name in names if name]

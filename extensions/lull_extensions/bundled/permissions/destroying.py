@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise
 from pathlib import Path
 
-from .changing import DELETERS, overwritten_by
+from .changing import deletes, emptied_by, overwritten_by, starts_of_find
 from .parts import Part, Word
-from .shell import Script, commands_of_find, git_subcommand
+from .shell import Script, git_subcommand
 
 _MAX_FILES = 2000  # a folder with more is judged as a whole
 # What a build, an install or a test run makes again.
@@ -40,11 +40,11 @@ def losses_of(script: Script, root: Path) -> Losses:
             losses.discards_changes |= _discards_changes(subcommand)
         words = _destroyed_by(part)
         is_unknown = part.gets_more_arguments or not part.knows_folder or any(word.patterns is None for word in words)
-        if is_unknown and _deletes(part):
+        if is_unknown and deletes(part):
             losses.beyond_undo = "What it deletes is known only when it runs, so /undo may not restore it."
         for word in words:
             for path in word.paths(part.folders):
-                losses.files += _files_at(path, root, follow_link=not _deletes(part) or word.text.endswith("/"))
+                losses.files += _files_at(path, root, follow_link=not deletes(part) or word.text.endswith("/"))
     return losses
 
 
@@ -85,21 +85,11 @@ def _discards_changes(git: Part) -> bool:
     return False
 
 
-def _deletes(part: Part) -> bool:
-    if part.program == "find":
-        return "-delete" in part.texts or any(command.program in DELETERS for command in commands_of_find(part))
-    return part.program in DELETERS
-
-
 def _destroyed_by(part: Part) -> list[Word]:
     """The words that name what the part deletes or overwrites."""
-    words = overwritten_by(part)
-    if part.program == "find" and _deletes(part):
+    words = overwritten_by(part) + emptied_by(part)
+    if part.program == "find" and deletes(part):
         words += _deleted_by_find(part)
-    elif part.program in DELETERS:
-        words += part.operands()
-    elif part.program == "rsync" and any(text.startswith("--delete") for text in part.texts):
-        words += part.operands()[-1:]
     return words
 
 
@@ -108,8 +98,7 @@ def _deleted_by_find(part: Part) -> list[Word]:
     names = [name for option, name in pairwise(texts) if option in ("-name", "-iname")]
     if names and all(map(_MADE_AGAIN.fullmatch, names)) and {"!", "-not"}.isdisjoint(texts):
         return []
-    starts = takewhile(lambda word: not word.text.startswith(("-", "(", "!")), part.arguments)
-    return list(starts) or [Word.plain(".")]
+    return starts_of_find(part)
 
 
 def _files_at(path: Path, root: Path, *, follow_link: bool) -> list[Path]:

@@ -1,8 +1,6 @@
 """The reasons for which an action asks first although the mode, or a broad rule, would let it go ahead."""
 
 import os
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from lull import match_name
@@ -12,12 +10,10 @@ from .changing import overwritten_by
 from .named_files import named_files, searched_folders
 from .parts import Part
 from .patterns import PathPattern
-from .places import GuardedPlaces, Target
+from .places import GuardedPlaces, Target, walk
 from .rules import Rule, Rules
 from .shell import git_subcommand
 
-_MAX_WALKED = 20_000  # files and folders, in one search for guarded ones
-_NOT_WALKED = (".git", "node_modules", ".venv", "__pycache__")
 _SHOW_NO_CONTENT = ("echo", "printf", "ls", "stat", "test", "[", "du", "touch")
 _CHANGE_FILES = ("rm", "mv", "cp", "ln", "tee", "touch", "mkdir", "chmod", "truncate", "install", "rsync", "dd")
 _GIT_SETTINGS_THAT_RUN = ("core.hookspath", "core.fsmonitor", "core.sshcommand")
@@ -84,7 +80,7 @@ class Guards:
             if not pattern.has_wildcard:
                 paths.append(pattern.folder)
                 continue
-            for path in _walk(pattern.folder):
+            for path in walk(pattern.folder):
                 is_inside_last = bool(paths) and path.is_relative_to(paths[-1])
                 if not is_inside_last and pattern.may_match(Target.as_written(self._cwd, str(path))):
                     paths.append(path)
@@ -117,7 +113,7 @@ class Guards:
             return None
         included = [text.removeprefix("--include=") for text in part.texts if text.startswith("--include=")]
         for folder in searched_folders(part):
-            for path in _walk(folder):
+            for path in walk(folder):
                 if included and not any(match_name(path.name, glob) for glob in included):
                     continue
                 target = Target.as_written(self._cwd, str(path))
@@ -137,15 +133,3 @@ class Guards:
     def _ruled_out_patterns(self) -> list[PathPattern]:
         rules = [*self._rules.lists["deny"], *self._rules.lists["ask"]]
         return [rule.path for rule in rules if rule.path and rule.kind == "read"]
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    """The first files and folders below a folder. A folder comes right before what it holds."""
-
-    def everything() -> Iterator[Path]:
-        for parent, folders, files in os.walk(folder):
-            folders[:] = [name for name in folders if name not in _NOT_WALKED]
-            yield Path(parent)
-            yield from (Path(parent, name) for name in files)
-
-    return islice(everything(), _MAX_WALKED)

@@ -2,11 +2,15 @@
 
 import os
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from lull import SECRETS_IN_HOME, LullError, is_secret_path, resolve_path, run_program_async
 
+MAX_WALKED = 20_000  # files and folders, in one search for guarded ones
+NOT_WALKED = (".git", "node_modules", ".venv", "__pycache__")
 _LOADED_FROM_PROJECT = (".lull", ".claude", ".agents/skills", ".mcp.json")  # the sandbox guards the same
 _PROTECTED = (".git", *_LOADED_FROM_PROJECT)  # in any folder
 _LULL_LOADS = ("extensions", "installed", "packages", "skills", "prompts", "sessions", "extension-data")
@@ -21,6 +25,18 @@ def fold(path: object) -> str:
 def is_within(path: str, folder: str) -> bool:
     """Whether the path is the folder or lies below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """The first files and folders below a folder. A folder comes right before what it holds."""
+
+    def everything() -> Iterator[Path]:
+        for parent, folders, files in os.walk(folder):
+            folders[:] = [name for name in folders if name not in NOT_WALKED]
+            yield Path(parent)
+            yield from (Path(parent, name) for name in files)
+
+    return islice(everything(), MAX_WALKED)
 
 
 def _fold_real(path: str | Path) -> str:

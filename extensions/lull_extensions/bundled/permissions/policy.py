@@ -51,7 +51,7 @@ class Policy:
         self._places = GuardedPlaces(self._root, *pi.lull_dirs)
         self._rules = rules or Rules.load(pi, self._root)
         self._guards = Guards(self._places, self._rules, self._cwd)
-        self._sandboxing = Sandboxing(pi, self._guards, self._root)
+        self._sandboxing = Sandboxing(pi, self._guards, self._rules, self._root)
         self.allowances = Allowances(pi, self._rules, self._guards, self._root)
         self._elsewhere: dict[Path, Policy] = {}  # for subagents, by their folder
         self._report_problems(self._rules.problems)

@@ -79,7 +79,9 @@ class Rule:
             return self._names_host(action.host) or self._names_host(without_port)
         if self.path:
             if action.kind == "bash":
-                return self.kind == "read" and any(map(self.path.may_match, action.existing_files))
+                if self.kind == "read" and any(map(self.path.may_match, action.existing_files)):
+                    return True
+                return any(map(self.path.may_match, action.changed_files))
             # What must not be read must not be edited either, because an edit shows the file.
             applies = self.kind == "read" or not action.read_only
             return applies and action.target is not None and self.path.may_match(action.target)

@@ -18,15 +18,19 @@ from lull import (
 from .destroying import Losses
 from .guards import Guards
 from .places import Target
+from .read_only import MAX_PATHS, read_only_paths
+from .rules import Rules
 
 
 class Sandboxing:
     """Finds out whether a command can run in the sandbox unasked, and what must be hidden from it there."""
 
-    def __init__(self, pi: ExtensionAPI, guards: Guards, root: Path) -> None:
+    def __init__(self, pi: ExtensionAPI, guards: Guards, rules: Rules, root: Path) -> None:
         self._pi = pi
         self._guards = guards
+        self._rules = rules
         self._root = root
+        self._reported_rules: set[str] = set()  # of which the user knows that they cover too much
         self._temporary_files: set[Path] = set()  # the real places that `real_place` has returned
 
     async def is_working(self) -> bool:
@@ -42,11 +46,13 @@ class Sandboxing:
         return status["active"]
 
     async def confinement(self, ctx: Context) -> Confinement:
-        """What to demand for a command. Hidden files are looked for once in a run."""
+        """What to demand for a command. Hidden and read-only files are looked for once in a run."""
         found = ctx.run.data if ctx.run else {}
-        if "hidden" not in found:
-            found["hidden"] = await asyncio.to_thread(self._guards.hidden_paths)
-        return Confinement(is_hidden=self._guards.is_hidden, hidden_paths=found["hidden"], root=self._root)
+        if "confinement" not in found:
+            found["confinement"], cut_short = await asyncio.to_thread(self._work_out_confinement)
+            self._report_rules(cut_short)
+        confinement: Confinement = found["confinement"]
+        return confinement
 
     async def real_place(self, path: Path, *, changes: bool) -> Path | None:
         """Where the file is that commands see at `path`, if that is in the sandbox's own `/tmp`."""
@@ -71,6 +77,24 @@ class Sandboxing:
         if coverage.uncovered:
             return f"/undo cannot restore {self._guards.short_path(Target.of_path(coverage.uncovered[0]))}."
         return None
+
+    def _work_out_confinement(self) -> tuple[Confinement, list[str]]:
+        """Look at the disk. Returns the confinement, and the rules that it does not carry out in full."""
+        read_only = read_only_paths(self._rules, self._root)
+        confinement = Confinement(
+            is_hidden=self._guards.is_hidden,
+            hidden_paths=self._guards.hidden_paths(),
+            root=self._root,
+            read_only_paths=tuple(read_only.reasons.items()),
+        )
+        return confinement, read_only.cut_short
+
+    def _report_rules(self, cut_short: list[str]) -> None:
+        for text in cut_short:
+            if text not in self._reported_rules:
+                self._reported_rules.add(text)
+                problem = f"{text} covers more than {MAX_PATHS} paths, and the sandbox keeps only that many read-only."
+                self._pi.context.ui.notify(f"The rule {problem} A rule for their folder covers them all.", "warning")
 
 
 def redirect(event: ToolCallEvent, path: str, real: Path) -> None:

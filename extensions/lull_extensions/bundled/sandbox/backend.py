@@ -34,6 +34,7 @@ class Layout:
     guarded: Sequence[Path] = ()  # read-only, although they lie in a writable folder
     hidden: Sequence[Path] = ()
     stand_ins: Mapping[Path, Path] = field(default_factory=dict)  # files, and the file that is shown in place of each
+    reasons: Mapping[Path, str] = field(default_factory=dict)  # why a policy wants some of `guarded` read-only
 
     def shows(self, path: Path) -> bool:
         """Whether a path of the host's means the same file to a command on Linux."""

@@ -49,7 +49,8 @@ class ProjectFiles:
             writable += self._project_folders()
         visible = [path for path in self._visible(env) if not is_below(path, writable)]
         guarded = [path for path in _existing(self._guarded()) if is_below(path, writable)]
-        layout = Layout(self.temp, visible, writable, guarded)
+        reasons = self._kept_read_only(confinement)
+        layout = Layout(self.temp, visible, writable, [*guarded, *reasons], reasons=reasons)
 
         in_project = self._secrets.find(confinement.is_hidden, occasion) if confinement.is_hidden else []
         certificates = {real(value) for name, value in env.items() if "CERT" in name or "_CA" in name}
@@ -110,6 +111,21 @@ class ProjectFiles:
                 yield folder
         if is_below(self._home, [self.root]):
             yield from self._home.glob(".*")
+
+    def _kept_read_only(self, confinement: Confinement) -> dict[Path, str]:
+        """What the policy wants read-only of what could be written, each with its reason."""
+        if confinement.read_only or not confinement.read_only_paths:
+            return {}
+        folders = self._project_folders()
+        reasons: dict[Path, str] = {}
+        for wanted, reason in confinement.read_only_paths:
+            for path in _existing([wanted]):
+                if is_below(path, folders):
+                    reasons.setdefault(path, reason)
+                for folder in folders:
+                    if is_below(folder, [path]):
+                        reasons.setdefault(folder, reason)
+        return reasons
 
     def _stand_ins_for(self, hidden: Sequence[Path]) -> dict[Path, Path]:
         stand_ins = {}

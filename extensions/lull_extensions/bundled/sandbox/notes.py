@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from lull import CommandOutput
 
@@ -16,6 +17,10 @@ _WAY_OUT = (
 )
 _READ_ONLY = re.compile(r"Read-only file system|EROFS", re.IGNORECASE)
 _NOT_PERMITTED = re.compile(r"Operation not permitted")  # how Seatbelt refuses
+# A file that is a mount is "busy" to whoever deletes or replaces it.
+_NOT_CHANGED = re.compile(
+    r"^.*(?:Read-only file system|EROFS|resource busy|EBUSY|Operation not permitted).*$", re.IGNORECASE | re.MULTILINE
+)
 _GIT_SETTINGS = re.compile(r"(could not write|unable to write upstream).*config|config.*Device or resource busy")
 _DENIED = re.compile(r"^.*(?:permission denied|EACCES|Operation not permitted).*$", re.IGNORECASE | re.MULTILINE)
 _NO_NETWORK = re.compile(
@@ -48,7 +53,9 @@ class FinishedCommand:
 def note_for(finished: FinishedCommand) -> str | None:
     """The note to add to a command's output, if the sandbox got in its way."""
     sentences = list(_about_hosts(finished))
-    obstacles = list(_obstacles(finished))
+    ruled_out = _ruled_out(finished)
+    sentences += [f"{path} is read-only: {reason}" for path, reason in ruled_out]
+    obstacles = list(_obstacles(finished, writes_are_explained=bool(ruled_out)))
     if obstacles:
         sentences += obstacles
         if not finished.read_only:
@@ -74,15 +81,26 @@ def _about_hosts(finished: FinishedCommand) -> Iterator[str]:
         yield f"The command had to wait until the user allowed {names}. If that made it time out, run it again."
 
 
-def _obstacles(finished: FinishedCommand) -> Iterator[str]:
+def _ruled_out(finished: FinishedCommand) -> list[tuple[Path, str]]:
+    """For each of the policy's reasons, one read-only path that the command seems to have tried to change."""
+    if not finished.layout.reasons:
+        return []
+    failures = "\n".join(_NOT_CHANGED.findall(finished.result.output))
+    named = {reason: path for path, reason in finished.layout.reasons.items() if path.name in failures}
+    return [(path, reason) for reason, path in named.items()]
+
+
+def _obstacles(finished: FinishedCommand, *, writes_are_explained: bool) -> Iterator[str]:
     output = finished.result.output
     refused_write = _READ_ONLY if finished.has_own_tmp else _NOT_PERMITTED
     if refused_write.search(output) and finished.read_only:
         yield "The project is read-only for now; only $TMPDIR can be written."
         yield "If a program only wants to write its cache, turn that off or point it at $TMPDIR, and run it again,"
         yield "as in `pytest -p no:cacheprovider`."
-    elif refused_write.search(output):
+    elif refused_write.search(output) and not writes_are_explained:
         yield "Only the project and $TMPDIR can be written, and not git's hooks and config or what Lull loads."
+        one_of_each = {reason: path for path, reason in finished.layout.reasons.items()}
+        yield from (f"Nor can {path}: {reason}" for reason, path in one_of_each.items())
         yield "If a program only wants a cache or settings folder, point its variable, or HOME, at $TMPDIR."
     elif _GIT_SETTINGS.search(output):
         yield "Git's config is read-only, so settings, remotes and upstreams were not saved."
