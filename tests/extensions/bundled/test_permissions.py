@@ -374,6 +374,36 @@ def test_with_nobody_to_ask_the_model_and_the_user_are_told_the_flag(tmp_path):
     assert not (tmp_path / "x").exists()
 
 
+def hook(event, command):
+    return json.dumps({"hooks": {event: [{"matcher": "Bash", "hooks": [{"type": "command", "command": command}]}]}})
+
+
+ASKING_HOOK = {"hookSpecificOutput": {"permissionDecision": "ask", "permissionDecisionReason": "Sure?"}}
+
+
+@pytest.mark.process
+@pytest.mark.parametrize(
+    ("name", "text", "why"),
+    [
+        ("settings.toml", table({"deny": ["bash(touch *)"]}), "the rule bash(touch *) denies it."),
+        ("hooks.json", hook("PreToolUse", "printf 'Not\\nnow' >&2; exit 2"), "a hook blocked it. Not now"),
+        ("hooks.json", hook("PreToolUse", f"echo '{json.dumps(ASKING_HOOK)}'"), "there is nobody to ask. Sure?"),
+    ],
+    ids=["rule", "hook", "asking hook"],
+)
+def test_with_nobody_watching_a_blocked_call_prints_one_line(tmp_path, monkeypatch, name, text, why):
+    monkeypatch.setenv("LULL_HOME", str(write(tmp_path / "home" / name, text).parent))
+    project = write(tmp_path / "project/a.txt", "").parent
+    with servers.FakeServer() as server:
+        server.script(servers.call("bash", command="touch x"), servers.say("I could not."))
+        done = lull(*server.flags, "--permissions", "all", "-p", "go", cwd=project)
+
+    (line,) = done.stderr.splitlines()
+    assert "Refused bash (touch x): " in line
+    assert line.endswith(why)
+    assert not (project / "x").exists()
+
+
 @pytest.mark.parametrize(
     ("pattern", "denied", "free"),
     [

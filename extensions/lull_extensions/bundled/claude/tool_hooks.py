@@ -12,6 +12,7 @@ from lull import (
     ToolError,
     ToolExecutionEnd,
     ToolResultEvent,
+    one_line,
 )
 
 from .answers import Answer
@@ -57,19 +58,40 @@ class ToolHooks:
         self._stop_reasons += combined.stops
 
         if combined.blocks or combined.stops:
-            event.block("a hook blocked it. " + "\n".join([*combined.blocks, *combined.stops]))
+            why = "a hook blocked it. " + "\n".join([*combined.blocks, *combined.stops])
+            event.block(why)
+            if not combined.stops:  # the end of the run is reported with its reason
+                self._report_refusal(event, ctx, why)
             return
         if combined.new_input is not None:
             inputs = [answer.new_input or call.input for answer, call in zip(answers, calls, strict=True)]
             try:
                 event.args = translation.to_lull(event.args, inputs)
             except ToolError as error:
-                event.block(f"a hook's updatedInput cannot be used: {error}.")
+                why = f"a hook's updatedInput cannot be used: {error}."
+                event.block(why)
+                self._report_refusal(event, ctx, why)
                 return
         if combined.asks:
-            event.require_approval("A hook asks you to check this call", "\n".join(combined.asks))
+            self._ask(event, ctx, "\n".join(combined.asks))
         elif answers and all(answer.allows for answer in answers):
             state.allowed_args = event.args
+
+    def _ask(self, event: ToolCallEvent, ctx: Context, reasons: str) -> None:
+        def on_answer(choice: str | None) -> None:
+            if choice is None:
+                self._report_refusal(event, ctx, f"a hook wants it checked, and there is nobody to ask. {reasons}")
+
+        event.require_approval("A hook asks you to check this call", reasons, on_answer=on_answer)
+
+    def _report_refusal(self, event: ToolCallEvent, ctx: Context, why: str) -> None:
+        """Tell a user who has no terminal app, and so has not seen the call."""
+        if ctx.has_ui:
+            return
+        tool = self._pi.tool(event.name)
+        subject = one_line(tool.subject(event.args), 80) if tool else ""
+        call = f"{event.name} ({subject})" if subject else event.name
+        ctx.ui.notify(f"Refused {call}: {one_line(why, 300)}", "warning")
 
     async def _on_approval(self, request: ApprovalRequest, ctx: Context) -> ApprovalAnswer | None:
         state = self._calls.get((ctx.session.id, request.call_id))

@@ -166,6 +166,8 @@ class Policy:
                     f"the user's rule {rule.text} denies it. Do not look for a way around that.",
                     shown=f"The rule {rule.text} denies it.",
                 )
+                if not ctx.has_ui:
+                    self._report_refusal(event, ctx, f"the rule {rule.text} denies it.")
                 return True
         if self._mode() != "read-only" or actions[0].read_only:
             return False
