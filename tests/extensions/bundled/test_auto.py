@@ -443,6 +443,34 @@ async def test_a_refusal_for_want_of_anyone_to_ask_names_auto(start):
     assert "--permissions auto" in agent.sent()[-1]
 
 
+@pytest.mark.parametrize("mode", ["edits", "auto"])
+@pytest.mark.parametrize("command", ["git push -f", "git stash drop", "git add -A && git push origin :old"])
+async def test_the_rule_suggested_for_a_destructive_command_covers_only_that(start, mode, command):
+    agent = await start(mode, ui=False)
+    agent.model.script(call("run", command=command), say("No."))
+
+    await agent.prompt("go")
+
+    assert f"add bash({command}) to allow" in agent.notices[-1]
+
+
+async def test_a_lasting_yes_to_a_forced_push_covers_only_that(start):
+    agent = await start()
+
+    assert await judge(agent, "git push -f", "Allow for this session: this command") == "outside"
+    assert await wrong(agent, {"outside": ["git push -f"], "asks": ["git push -f origin main"]}) == []
+    await judge(agent, "git push", outside_sandbox="It needs the keys")
+    assert "Always allow: git push …" in agent.dialogs.asked[-1].choices
+
+
+async def test_a_question_spells_out_the_working_folder(start):
+    agent = await start()
+
+    await judge(agent, "find . -delete")
+
+    assert agent.dialogs.asked[-1].description == f"/undo cannot restore all that is in {agent.cwd}."
+
+
 async def test_a_result_can_end_the_run_once_its_step_is_stored(start):
     agent = await start("all")
     agent.model.script(together(call("run", command="make"), call("read", path="a.txt")))

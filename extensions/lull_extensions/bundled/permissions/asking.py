@@ -9,6 +9,7 @@ from lull import Context, LullError, ToolCallEvent, ToolInfo, one_line
 
 from .actions import Action
 from .allowances import Allowances
+from .destroying import is_destructive
 from .guards import Guards
 from .parts import Part
 from .patterns import pattern_for
@@ -130,7 +131,7 @@ class Question:
         action = self._action
         if action.kind == "bash":
             prefixes = [suggested_prefix(plain_words(part) or []) or "" for part in self._parts]
-            if prefixes and all(prefixes):
+            if prefixes and all(prefixes) and not any(map(is_destructive, self._parts)):
                 return self._for_prefixes(prefixes)
             command = (action.command or "").strip()
             # In the settings, a command that ends in a star would be read as a prefix.

@@ -48,6 +48,14 @@ def losses_of(script: Script, root: Path) -> Losses:
     return losses
 
 
+def is_destructive(part: Part) -> bool:
+    """Whether the part deletes files, or has git throw away history or changes."""
+    if part.program != "git":
+        return deletes(part)
+    subcommand = git_subcommand(part)
+    return _loses_history(subcommand) or _discards_changes(subcommand)
+
+
 def _loses_history(git: Part) -> bool:
     first = next(iter(git.texts), "")
     match git.program:

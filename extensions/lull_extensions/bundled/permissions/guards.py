@@ -87,8 +87,8 @@ class Guards:
         return tuple(paths)
 
     def short_path(self, target: Target) -> str:
-        """The path as the user would write it."""
-        if target.real.is_relative_to(self._cwd):
+        """The path as the user would write it. The working folder is spelt out, as a dot gets lost in a sentence."""
+        if self._cwd in target.real.parents:
             return str(target.real.relative_to(self._cwd))
         return str(target.real)
 

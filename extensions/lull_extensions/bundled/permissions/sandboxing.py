@@ -1,6 +1,7 @@
 """The policy's dealings with the sandbox, rewind and plan mode, which are other extensions and may be off."""
 
 import asyncio
+import os
 from pathlib import Path
 
 from lull import (
@@ -75,7 +76,11 @@ class Sandboxing:
         if not coverage.enabled:
             return "It deletes or overwrites files, and checkpoints are off, so /undo cannot restore them."
         if coverage.uncovered:
-            return f"/undo cannot restore {self._guards.short_path(Target.of_path(coverage.uncovered[0]))}."
+            lost = Target.of_path(coverage.uncovered[0])
+            name = self._guards.short_path(lost)
+            if os.path.isdir(lost.real):
+                return f"/undo cannot restore all that is in {name}."
+            return f"/undo cannot restore {name}."
         return None
 
     def _work_out_confinement(self) -> tuple[Confinement, list[str]]:
