@@ -76,6 +76,7 @@ class Lifecycle:
             # Asking for it with -e outranks the setting.
             if source.id in host.settings.current.disabled_extensions and source.kind != "given":
                 self._results.note(source, "disabled")
+                self._results.problems += self._warnings_without(source)
             elif _is_replaced(source, sources[index + 1 :]):
                 self._results.note(source, "replaced")
                 self._results.problems.append(f'Your extension "{source.id}" replaces the bundled one of that name.')
@@ -132,6 +133,8 @@ class Lifecycle:
         for extension in list(self._registry.loaded):
             if extension.id == extension_id:
                 await self._disable(extension)
+                for warning in self._warnings_without(extension.source):
+                    self._runtime.notify(warning, "warning")
         voided.void(self._runtime.paths.sessions, extension_id)
         self._results.note_disabled(extension_id)
         self._drop_orphaned_messages()
@@ -146,6 +149,14 @@ class Lifecycle:
         await self.host.jobs.clean_up()
         await _end_tasks(self._registry.all)
         await self._unload(list(self._registry.loaded), "the session was closed")
+
+    def _warnings_without(self, disabled: Source) -> list[str]:
+        """What the user may not know to have turned off with this extension."""
+        if disabled.kind != "bundled" or disabled.id != "claude":
+            return []
+        from lull_extensions.unread_hooks import unread_hooks
+
+        return unread_hooks(self._runtime.paths.config, self._runtime.cwd, trusted=self.host.trust.is_trusted)
 
     def _void_disabled(self) -> None:
         """Void what the user's settings disable, unless -e or the project's settings have loaded it after all."""

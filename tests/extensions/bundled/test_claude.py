@@ -328,3 +328,24 @@ async def test_an_abort_ends_a_hook_and_the_call_is_not_run(team, project):
         await agent.idle()
         assert agent.session.outcome == "aborted"
         assert not (project / "a").exists()
+
+
+@pytest.mark.parametrize("name", ["home/hooks.json", "home/settings.json", "project/.lull/hooks.json"])
+async def test_hooks_that_are_off_with_the_extension_are_named_then_and_at_each_start(team, project, name):
+    file = put(project.parent / name, {"hooks": on("PreToolUse", "exit 2")})
+    warning = f'The hooks in {file} do not run while the extension "claude" is disabled; /extensions enable claude'
+
+    async with team() as agent:
+        assert warning not in agent.notices
+        await agent.prompt("/extensions disable claude")
+        assert agent.notices.count(warning) == 1
+    async with team() as agent:
+        assert agent.notices.count(warning) == 1
+
+
+async def test_turning_off_claude_codes_own_hooks_brings_no_warning(team, project):
+    put(project.parent / "home/settings.toml", 'disabled_extensions = ["claude"]')
+    put(project.parent / "home/settings.json", {"theme": "dark"})
+
+    async with team(on("PreToolUse", "exit 2")) as agent:
+        assert agent.notices == []
