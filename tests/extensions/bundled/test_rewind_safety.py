@@ -424,7 +424,8 @@ async def test_calls_made_while_checkpoints_were_off_are_not_denied(agent):
     [
         ("echo new > a.txt; git add a.txt", "git's index keeps its own version of a.txt"),
         ("git mv a.txt c.txt", "git's index keeps its own version of a.txt, c.txt"),
-        ("git rm -q --cached key", "What was staged or unstaged is not taken back"),
+        ("git rm -q --cached key", "If anything was staged or unstaged meanwhile, that is not taken back."),
+        ("touch a.txt; git status", "If anything was staged or unstaged meanwhile, that is not taken back."),
     ],
 )
 async def test_staging_is_not_taken_back_and_undo_says_so(agent, command, note):
@@ -439,7 +440,10 @@ async def test_an_index_that_was_left_alone_is_not_mentioned(agent):
     os.utime(agent.cwd / ".git/index", (1.1e9, 1.1e9))
     await run(agent, "echo new > a.txt")
 
-    assert "index" not in await undo(agent)
+    report = await undo(agent)
+
+    assert "index" not in report
+    assert "staged" not in report
 
 
 async def test_a_tools_cache_is_named_as_one_folder(agent):

@@ -21,7 +21,8 @@ def staging_notes(root: Path, request: RestoreRequest, plan: RestorePlan) -> lis
         return [f"Staging is not taken back, so git's index keeps its own version of {name_files(staged)}."]
     # A commit or a stash writes the index too, and has a sentence of its own.
     if any(not one.exact and one.git_before == one.git_after for one in request.undone):
-        return ["Git's index has been written since. What was staged or unstaged is not taken back."]
+        # So does `git status`. To tell it from staging, the index would have to be read before every command.
+        return ["If anything was staged or unstaged meanwhile, that is not taken back."]
     return []
 
 
