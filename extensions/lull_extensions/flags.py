@@ -17,6 +17,7 @@ BUILT_IN = frozenset(
 TAKEN_LATER = frozenset({"worktree", "detach", "attach", "stop", "system-prompt", "append-system-prompt"})
 # Flags of the bundled extension "until", which give way to those of an extension that had the names first.
 _GIVE_WAY = {"until": "until", "until-rounds": "until"}
+_BUNDLED_WITH_VALUE = ("--permissions", "--until", "--until-rounds")
 _ARGUMENT = re.compile(r"(?P<flag>--?[A-Za-z][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
 _TYPE_NAMES: dict[type, str] = {bool: "true or false", int: "a whole number", float: "a number", str: "a value"}
 
@@ -59,6 +60,23 @@ class _Parsed:
 
     values: dict[str, FlagValue] = field(default_factory=dict)
     words: list[str] = field(default_factory=list)
+
+
+def likely_words(arguments: Sequence[str]) -> list[str]:
+    """Guess the words of the prompt, before any extension has said which of its flags take a value."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    words = []
+    after_unknown_flags = []
+    open_flag = ""  # the argument before, if that is a flag without "="
+    for argument in arguments[:end]:
+        found = _ARGUMENT.fullmatch(argument)
+        if found is None and not open_flag:
+            words.append(argument)
+        elif found is None and open_flag not in _BUNDLED_WITH_VALUE:
+            after_unknown_flags.append(argument)
+        open_flag = found["flag"] if found and found["value"] is None else ""
+    words += arguments[end + 1 :]
+    return words or after_unknown_flags[-1:]
 
 
 class Flags:

@@ -7,6 +7,7 @@ from pathlib import Path
 from lull._cli import arguments
 from lull._process.console import print_error
 from lull_extensions.bundled.worktree.repository import Repository
+from lull_extensions.flags import likely_words
 from lull_runtime.errors import LullError, SetupError
 from lull_runtime.system.paths import Paths, project_root
 
@@ -14,7 +15,7 @@ from lull_runtime.system.paths import Paths, project_root
 def enter_worktree(flags: Namespace, rest: list[str]) -> list[str]:
     """Change to the worktree that the flags ask for. Returns `rest` as it must read from there."""
     here = arguments.current_folder()
-    prompt = next((word for word in rest if " " in word), "")
+    prompt = " ".join(word for word in likely_words(rest) if " " in word or not word.startswith("@"))
     try:
         repository = Repository(project_root(here), Paths.locate().data)
         if flags.continue_last or flags.resume:

@@ -212,3 +212,28 @@ def test_caches_do_not_keep_a_worktree_but_other_ignored_files_do(repository, co
         (tree / name).unlink()
     assert command("/worktree remove") == (0, "Removed the worktree side and its branch.\n")
     assert not tree.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        (["Refactor", "--until", "true -q"], "refactor"),
+        (["--until", "true -q", "Fix the bug"], "fix-the-bug"),
+        (["--until=true -q", "@a.txt", "fix", "it"], "fix-it"),
+        (["--label", "not this", "Refactor"], "refactor"),
+        (["--fast", "Fix the bug"], "fix-the-bug"),
+        (["--until", "true -q", "@a.txt"], "work"),
+        (["--", "--explain", "this"], "explain-this"),
+    ],
+)
+def test_a_worktree_is_named_after_the_prompt_and_not_a_flags_value(repository, server, tmp_path, arguments, name):
+    flags = tmp_path / "flags.py"
+    flags.write_text(
+        "def setup(pi):\n    pi.register_flag('label', type=str)\n    pi.register_flag('fast', type=bool)\n"
+    )
+    server.script(say("Done."))
+
+    done = lull(*server.flags, "-e", str(flags), "-p", "--worktree", *arguments)
+
+    assert done.returncode == 0, done.stderr
+    assert worktree_of(repository).name == name
