@@ -303,3 +303,35 @@ async def test_a_file_that_may_be_the_only_copy_is_listed_with_a_caution(stage):
         await stage.say("/redo --yes")
         await stage.until("Took back the revert")
         assert (stage.cwd / "new.txt").read_text() == "logged\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "lines"),
+    [
+        ("chmod 755 old.txt", "b/old.txt\nold mode 100644\nnew mode 100755\n"),
+        ("chmod 600 old.txt; echo more >> old.txt", "b/old.txt\nold mode 100644\nnew mode 100600\n--- "),
+        ("mv old.txt run; chmod 755 run", "b/run\nold mode 100644\nnew mode 100755\nrename from old.txt\n"),
+        ("touch run; chmod 755 run", "b/run\nnew file mode 100755\n"),
+        ("ln -s old.txt link", "b/link\nnew file mode 120000\n"),
+        ("rm old.txt", "b/old.txt\ndeleted file mode 100644\n"),
+    ],
+)
+async def test_the_text_of_a_diff_gives_the_modes(command, lines):
+    async with open_agent(discover_extensions=True) as agent:
+        fill(agent.cwd)
+        (agent.cwd / "old.txt").chmod(0o644)
+        agent.model.script(call("bash", command=command), say("Done."))
+        await agent.prompt("go")
+
+        assert lines in (await agent.prompt("/diff")).text
+
+
+async def test_a_change_of_mode_is_on_the_screen(stage):
+    (stage.cwd / "old.txt").chmod(0o644)
+    async with stage.open(discover_extensions=True):
+        await work(stage, call("bash", command="chmod 755 old.txt; echo more >> old.txt"))
+        await review(stage)
+        await stage.until("The mode changed from 100644 to 100755.")
+        await close(stage)
+        await stage.say("/diff old.txt")
+        await stage.until("old.txt  mode changed")

@@ -91,6 +91,8 @@ def _file_status(attributes: list[str], *, has_hunks: bool) -> str:
         for status in ("new file", "deleted file"):
             if line.startswith(status):
                 return status
+    if any(line.startswith("old mode") for line in attributes):
+        return "mode changed"
     if has_hunks:
         return ""
     if attributes and "Binary" in attributes[-1]:

@@ -1,5 +1,6 @@
 """What the session changed, in the form that is shown: files with their old and new bytes."""
 
+import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,12 +29,30 @@ class FileDiff:
     during_command: bool = False  # so someone else may have made the change
     edited_since: bool = False  # it holds edits by others that cannot be told from the session's
     caution: str = ""  # why /undo leaves it unless it is forced
+    old_mode: int = 0  # as in `st_mode`; 0 where the file does not exist
+    new_mode: int = 0
+
+    @property
+    def mode_change(self) -> tuple[str, str] | None:
+        """The old and the new mode in octal, if the file had one and now has another."""
+        if not self.old_mode or not self.new_mode:
+            return None
+        old = _octal(self.old_mode)
+        new = _octal(self.new_mode)
+        return None if old == new else (old, new)
 
     def patch(self) -> str:
         """The change as git would print it."""
         old_name = escape_name(self.renamed_from or self.path)
         new_name = escape_name(self.path)
         lines = [f"diff --git a/{old_name} b/{new_name}\n"]
+        if self.mode_change:
+            old_mode, new_mode = self.mode_change
+            lines.append(f"old mode {old_mode}\nnew mode {new_mode}\n")
+        elif self.new_mode and not self.old_mode:
+            lines.append(f"new file mode {_octal(self.new_mode)}\n")
+        elif self.old_mode and not self.new_mode:
+            lines.append(f"deleted file mode {_octal(self.old_mode)}\n")
         if self.renamed_from:
             lines.append(f"rename from {old_name}\nrename to {new_name}\n")
         if self.binary and self.old != self.new:
@@ -76,6 +95,8 @@ def list_changes(store: CheckpointStore, plan: RestorePlan) -> ChangeList:
             during_command=path in plan.during_command,
             edited_since=path in plan.overwritten,
             caution=plan.cautions.get(path, ""),
+            old_mode=wanted.mode if wanted else 0,
+            new_mode=present.mode if present else 0,
         )
         files.append(_counted(file))
     notes = list(plan.notes)
@@ -93,6 +114,13 @@ def _counted(file: FileDiff) -> FileDiff:
         return replace(file, binary=True)
     diff = unified_diff(file.path, _text(file.old), _text(file.new))
     return replace(file, added=diff.added, removed=diff.removed)
+
+
+def _octal(mode: int) -> str:
+    """A mode as git spells it, but with all of a file's permissions, so that a `chmod 600` shows too."""
+    if stat.S_ISLNK(mode):
+        return f"{stat.S_IFLNK:o}"
+    return f"{mode:o}"
 
 
 def _text(data: bytes | None) -> str | None:
@@ -113,7 +141,7 @@ def _with_renames(files: list[FileDiff]) -> list[FileDiff]:
             source = next((path for path, gone in deleted.items() if _are_alike(gone.old or b"", file.new)), None)
         if source in deleted:
             gone = deleted.pop(source)
-            renamed[file.path] = _counted(replace(file, old=gone.old, renamed_from=gone.path))
+            renamed[file.path] = _counted(replace(file, old=gone.old, old_mode=gone.old_mode, renamed_from=gone.path))
     sources = {file.renamed_from for file in renamed.values()}
     return [renamed.get(file.path, file) for file in files if file.path not in sources]
 

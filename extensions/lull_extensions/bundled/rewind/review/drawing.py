@@ -118,6 +118,9 @@ class ReviewDrawing:
     def _diff_rows(self, pane: DiffPane, width: int, height: int) -> list[Row]:
         caution = caution_about(pane.file)
         head = [[self._span(f"  {caution}", "warning")]] if caution else []
+        if pane.file.mode_change:
+            old_mode, new_mode = pane.file.mode_change
+            head.append([Segment(f"  The mode changed from {old_mode} to {new_mode}.")])
         pane.resize(width - 1, height - 1 - len(head))
         position = f"file {self._review.selected + 1:,} of {len(self._review.files):,}"
         if pane.has_more_below:
