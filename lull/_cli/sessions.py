@@ -51,7 +51,8 @@ def run(argv: list[str]) -> int:
 
 def _describe(session: SessionInfo, *, with_folder: bool) -> str:
     changed = time.strftime("%Y-%m-%d %H:%M", time.localtime(session.modified))
-    before = f"{session.id[:8]:8}  {changed}  {session.messages:5} messages  "
+    noun = "message" if session.messages == 1 else "messages"
+    before = f"{session.id[:8]:8}  {changed}  {session.messages:5} {noun:8}  "
     after = ""
     if session.status != "closed":
         after += f"  [{session.status}]"

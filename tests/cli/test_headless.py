@@ -291,3 +291,9 @@ def test_a_problem_that_a_command_lists_is_not_also_printed_as_a_warning(server)
     for prompt in ("/mcp tools x", "/mcp nonsense", "hello"):
         server.script(say("Hello."))
         assert lull(*server.flags, "-p", prompt).stderr.count('"y": it needs either') == 1
+
+
+def test_one_message_is_listed_in_the_singular(project, server):
+    lull(*server.flags, "-p", "!true")
+
+    assert " 1 message " in lull("sessions").stdout

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lull_runtime.config.json_files import read_json
 from lull_runtime.errors import SetupError
+from lull_runtime.system.units import counted
 
 _MANIFEST = ".claude-plugin/plugin.json"
 _MARKETPLACE = ".claude-plugin/marketplace.json"
@@ -61,4 +62,5 @@ def _only_plugin_of(marketplace: Path) -> Path:
     if len(sources) == 1 and folders:
         return marketplace / folders[0].lstrip("/")
     example = f", such as {folders[0]}" if folders else ""
-    raise SetupError(f"it is a marketplace of {len(sources)} plugins; give the folder of one in a clone of it{example}")
+    size = counted(len(sources), "plugin")
+    raise SetupError(f"it is a marketplace of {size}; give the folder of one in a clone of it{example}")

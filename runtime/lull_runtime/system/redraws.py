@@ -4,6 +4,7 @@ import re
 import string
 
 from lull_runtime.system.escapes import ESCAPE, split_unfinished, without_colours, without_escapes
+from lull_runtime.system.units import counted
 
 LONE_RETURN = re.compile(rb"\r(?!\n)")
 
@@ -68,7 +69,8 @@ class _Frames:
         kept = [frame for kind, frame in reversed(self._by_kind.items()) if kind not in outdated]
         if len(kept) == self.count:
             return kept
-        return [f"[{self.count - len(kept):,} lines that were drawn over are left out]".encode(), *kept]
+        left_out = counted(self.count - len(kept), "line that was drawn over is", "lines that were drawn over are")
+        return [f"[{left_out} left out]".encode(), *kept]
 
 
 def _kinds(lines: list[bytes]) -> list[bytes]:

@@ -50,7 +50,9 @@ def notebook_cell(name: str, data: bytes, number: int) -> ToolResult:
     for picture in pictures[:_MOST_PICTURES]:
         with suppress(LullError):
             images.append(load_image(picture))
-    if len(images) < len(pictures):
+    if len(pictures) == 1 and not images:
+        text += "\n[Its picture is not attached.]"
+    elif len(images) < len(pictures):
         text += f"\n[{len(images)} of its {len(pictures)} pictures are attached.]"
     return ToolResult(legible(text), images=tuple(images), details={"summary": f"cell {number}"})
 

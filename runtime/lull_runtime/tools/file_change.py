@@ -214,7 +214,7 @@ def _places(changes: list[ChangedLines]) -> str:
         first = change.new_start + 1
         places.append(f"{first}-{change.new_end}" if change.new_end > first else str(first))
     if len(changes) > _PLACES_LISTED:
-        places.append(f"and {len(changes) - _PLACES_LISTED} more places")
+        places.append(f"and {units.counted(len(changes) - _PLACES_LISTED, 'more place')}")
     listed = ", ".join(places)
     if not listed:
         return ""

@@ -146,7 +146,7 @@ def _parse(typed: str, field: Field) -> str | float:
         raise ValueError("This one is required.")
     kind = field.get("type")
     if kind not in ("integer", "number"):
-        _check_range(len(typed), field.get("minLength"), field.get("maxLength"), "Type {} characters.")
+        _check_range(len(typed), field.get("minLength"), field.get("maxLength"), "The number of characters must be {}.")
         return typed
     try:
         number = float(typed)

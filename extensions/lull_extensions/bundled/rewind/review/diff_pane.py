@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.segment import Segment
 
-from lull import escape_name, format_size
+from lull import counted, escape_name, format_size
 
 from ..diffs import FileDiff
 from .hunks import Hunk, split_hunks
@@ -121,9 +121,9 @@ def _shortened(hunk: Hunk) -> str:
     lines = []
     for line in hunk.lines[:_MOST_LINES]:
         if len(line) > _LONGEST_LINE:
-            lines.append(f"{line[:_LONGEST_LINE]}… ({len(line) - _LONGEST_LINE:,} more characters)")
+            lines.append(f"{line[:_LONGEST_LINE]}… ({counted(len(line) - _LONGEST_LINE, 'more character')})")
         else:
             lines.append(line)
     if len(hunk.lines) > _MOST_LINES:
-        lines.append(f"… {len(hunk.lines) - _MOST_LINES:,} more lines are not shown")
+        lines.append(f"… {counted(len(hunk.lines) - _MOST_LINES, 'more line')} not shown")
     return hunk.header + "\n".join(lines)
