@@ -41,6 +41,7 @@ from lull_runtime.config.checking import Checked, Fault, check_config
 from lull_runtime.config.front_matter import read_front_matter
 from lull_runtime.config.json_files import parse_json, read_json
 from lull_runtime.config.keys import Grant
+from lull_runtime.config.search_paths import LOADED_FROM_PROJECT
 from lull_runtime.config.templates import split_arguments
 from lull_runtime.errors import (
     AdmissionError,
@@ -166,6 +167,7 @@ from lull_runtime.tools.subjects import call_line
 from lull_runtime.tools.types import Risk, ToolError, ToolResult
 
 __all__ = [
+    "LOADED_FROM_PROJECT",
     "SECRETS_IN_HOME",
     "THINKING_LEVELS",
     "UI",

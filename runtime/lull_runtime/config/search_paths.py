@@ -13,6 +13,8 @@ from lull_runtime.immutable import immutable
 from lull_runtime.system.paths import Paths, folders_down_to, project_root
 
 ResourceKind = Literal["skills", "prompts", "themes", "agents"]
+# All that Lull loads from a trusted project lies in these, so the permissions and the sandbox guard them.
+LOADED_FROM_PROJECT = (".lull", ".claude", ".agents/skills", ".mcp.json")
 _CLAUDE_SET_UP = ("settings.json", "settings.local.json", "skills", "commands", "agents")
 
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from lull import SECRETS_IN_HOME, LullError, is_secret_path, resolve_path, run_program_async
+from lull import LOADED_FROM_PROJECT, SECRETS_IN_HOME, LullError, is_secret_path, resolve_path, run_program_async
 
 MAX_WALKED = 20_000  # files and folders, in one search for guarded ones
 NOT_WALKED = (".git", "node_modules", ".venv", "__pycache__")
-_LOADED_FROM_PROJECT = (".lull", ".claude", ".agents/skills", ".mcp.json")  # the sandbox guards the same
-_PROTECTED = (".git", *_LOADED_FROM_PROJECT)  # in any folder
+_PROTECTED = (".git", *LOADED_FROM_PROJECT)  # in any folder
 _LULL_LOADS = ("extensions", "installed", "packages", "skills", "prompts", "sessions", "extension-data")
 _LULL_READS = ("settings.toml", "hooks.json", "project-rules.json")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lull import Confinement
+from lull import LOADED_FROM_PROJECT, Confinement
 
 from .backend import TMP, Layout, is_below, is_replaced, real
 from .environment import named_in_replaced_folders, prepare_cache
@@ -14,7 +14,6 @@ from .folder import SessionFolder
 from .hidden_files import IN_HOME, IN_LULLS_FOLDERS, ProjectSecrets, StandIns
 from .repository import GitFolders
 
-_LOADED_FROM_PROJECT = (".lull", ".claude", ".agents/skills", ".mcp.json")  # the permissions guard the same
 # A path in /tmp, with what comes before it if that says that the command means to make or replace it.
 _TMP_PATH = re.compile(r"(>\s*|(?:\btee|\bmkdir|\brm|\btouch|-o)\s+(?:-\w+\s+)*)?[\"']?(?<![\w/.])(/tmp/[\w.@+/-]+)")
 
@@ -142,7 +141,7 @@ class ProjectFiles:
 def _loaded_by_lull(root: Path, cwd: Path) -> list[Path]:
     """What Lull would load once the project is trusted. A `.claude` counts in each folder down to the working one."""
     between = [folder for folder in (cwd, *cwd.parents) if root in folder.parents]
-    return [root / name for name in _LOADED_FROM_PROJECT] + [folder / ".claude" for folder in between]
+    return [root / name for name in LOADED_FROM_PROJECT] + [folder / ".claude" for folder in between]
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
