@@ -335,3 +335,10 @@ async def test_a_change_of_mode_is_on_the_screen(stage):
         await close(stage)
         await stage.say("/diff old.txt")
         await stage.until("old.txt  mode changed")
+
+
+async def test_a_rename_in_the_transcript_has_its_name_and_is_no_change_of_mode(stage):
+    async with stage.open(discover_extensions=True):
+        await work(stage, call("bash", command="mv old.txt a-much-longer-name.txt"))
+        await stage.say("/diff old.txt")
+        await stage.until("± a-much-longer-name.txt  renamed from old.txt")

@@ -78,7 +78,8 @@ def _file_blocks(file: str) -> list[Block]:
     head, _, hunks = file.partition("\n@@ ")
     names, *attributes = head.split("\n")
     second_name = names[len(names) // 2 + 1 :]  # a name may hold spaces, but both are equally long
-    name = excerpt(second_name.replace("b/", "", 1), MAX_LABEL_CHARS)
+    renamed_to = _attribute(attributes, "rename to ")
+    name = excerpt(renamed_to or second_name.replace("b/", "", 1), MAX_LABEL_CHARS)
     status = _file_status(attributes, has_hunks=bool(hunks))
     header = HeaderBlock(name, Margin("± ", "  ", "accent"), "bold", status=status)
     if not hunks:
@@ -86,13 +87,24 @@ def _file_blocks(file: str) -> list[Block]:
     return [header, *diff_blocks(f"@@ {hunks}")]
 
 
+def _attribute(attributes: list[str], opening: str) -> str:
+    """Return the rest of the line that begins with `opening`, or nothing."""
+    return next((line.removeprefix(opening) for line in attributes if line.startswith(opening)), "")
+
+
 def _file_status(attributes: list[str], *, has_hunks: bool) -> str:
     for line in attributes:
         for status in ("new file", "deleted file"):
             if line.startswith(status):
                 return status
-    if any(line.startswith("old mode") for line in attributes):
-        return "mode changed"
+    changes = []
+    old_name = _attribute(attributes, "rename from ")
+    if old_name:
+        changes.append(f"renamed from {excerpt(old_name, MAX_LABEL_CHARS)}")
+    if _attribute(attributes, "old mode "):
+        changes.append("mode changed")
+    if changes:
+        return ", ".join(changes)
     if has_hunks:
         return ""
     if attributes and "Binary" in attributes[-1]:
