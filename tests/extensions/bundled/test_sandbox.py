@@ -228,6 +228,20 @@ def edit_rules(tmp_path, list_name, *patterns):
     write(tmp_path / "home/settings.toml", f"[extensions.permissions]\n{list_name} = {rules}\n")
 
 
+async def test_a_rule_for_a_name_leaves_out_the_folders_above_the_project(sandboxed, tmp_path):
+    project = repository(tmp_path / "project")
+    kept = write(project / "web" / tmp_path.name / "a.py", "kept\n")
+    edit_rules(tmp_path, "deny", f"{tmp_path.name}/**")
+    agent = await sandboxed()
+    await script(agent, f"touch free; echo x > {kept}")
+    agent.model.script(call("write", path="also free", content=""), say("Done."))
+    await agent.prompt("write it")
+
+    assert (project / "free").exists()
+    assert (project / "also free").exists()
+    assert kept.read_text() == "kept\n"
+
+
 @pytest.mark.parametrize(("list_name", "advice"), [("deny", "Do not look for a way around"), ("ask", "which asks")])
 async def test_what_an_edit_rule_covers_is_read_only(sandboxed, tmp_path, list_name, advice):
     project = repository(tmp_path / "project")

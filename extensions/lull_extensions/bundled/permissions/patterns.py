@@ -54,10 +54,14 @@ class PathPattern:
         # The pattern itself, taken as a path. It shows whether the rule names a guarded place.
         self.example = Target(Path(real, rest), (fold(Path(written, rest)), fold(Path(real, rest))))
         self._strict = _Subtree(real, rest)
+        self._outside_project: list[_Subtree] = []
+        self._project = {fold(written), fold(real)} if in_any_folder else set()
         if not in_any_folder:
             self._loose = [_Subtree(fold(folder), fold(rest)) for folder in {written, real}]
             return
-        self._loose = [_Subtree("/", fold(rest))]
+        # In the project, the folders above it do not count: "src/**" must not cover all of a project in ~/src.
+        self._loose = [_Subtree(folder, fold(rest)) for folder in self._project]
+        self._outside_project = [_Subtree("/", fold(rest))]
         if not wildcard:  # the name may be a link in the project
             self._loose.append(_Subtree(fold(os.path.realpath(root / text)), ""))
 
@@ -67,10 +71,12 @@ class PathPattern:
 
     def may_match(self, target: Target) -> bool:
         """For asking and denying: the real or the written path matches, whatever its letter case."""
-        for subtree in self._loose:
-            for name in target.names:
-                if subtree.holds(name):
-                    return True
+        for name in target.names:
+            subtrees = self._loose
+            if not any(is_within(name, folder) for folder in self._project):
+                subtrees = subtrees + self._outside_project
+            if any(subtree.holds(name) for subtree in subtrees):
+                return True
         return False
 
 
